@@ -1,0 +1,1 @@
+"""Text in, PCM out. Knows nothing of calls."""

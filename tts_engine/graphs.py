@@ -1,0 +1,98 @@
+"""Runs a batched step from CUDA graphs, captured at a few batch sizes."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Rows = NDArray[np.int64]
+# Records what a function does, and returns a function that does it again on the same memory.
+Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
+
+
+class CudaCapture:
+    """Its graphs share their scratch memory, so a result lasts only until the next replay."""
+
+    def __init__(self) -> None:
+        self._pool = torch.cuda.graph_pool_handle()
+
+    def __call__(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        # Compiling kernels and choosing algorithms cannot be captured, so they happen first.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            run()
+        torch.cuda.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool):
+            result = run()
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay
+
+
+def batch_sizes(most: int, least: int = 1) -> list[int]:
+    """Sizes up to `most` that waste little on padding: doubling at first, then in steps."""
+    sizes = []
+    size = least
+    while size < most:
+        sizes.append(size)
+        size += min(size, max(16, size // 4 // 16 * 16))
+    return [*sizes, most]
+
+
+class BatchedStep:
+    """Calls `step` on rows of integers, which are all that the host sends to the device.
+
+    With `capture`, the rows are padded with `idle_row` to one of `sizes` and a graph is replayed.
+    So `step` must never read a value back to the host, and `idle_row` must touch only scratch
+    state. More rows than the largest size take several calls, in order.
+    """
+
+    def __init__(
+        self,
+        step: Callable[[Tensor], Tensor],
+        idle_row: Sequence[int],
+        sizes: Sequence[int],
+        device: torch.device,
+        capture: Capture | None,
+    ) -> None:
+        self._step = step
+        self._idle_row = idle_row
+        self._sizes = sizes
+        self._input = torch.tensor([idle_row] * sizes[-1], device=device)
+        self._replays: dict[int, Callable[[], Tensor]] = {}
+        if capture:
+            # Largest first, so that the others fit into the memory that it leaves.
+            for size in reversed(sizes):
+                self._replays[size] = capture(self._bind(size))
+
+    def __call__(self, rows: Rows) -> Tensor:
+        """The step's results, a row each, on the host."""
+        return torch.cat([self._launch(part).to("cpu", copy=True) for part in self._split(rows)])
+
+    def enqueue(self, rows: Rows) -> None:
+        """Run the step for its effect, without waiting for the device."""
+        for part in self._split(rows):
+            self._launch(part)
+
+    def _bind(self, size: int) -> Callable[[], Tensor]:
+        return lambda: self._step(self._input[:size])
+
+    def _split(self, rows: Rows) -> list[Rows]:
+        most = self._sizes[-1]
+        return [rows[start : start + most] for start in range(0, len(rows), most)]
+
+    def _launch(self, rows: Rows) -> Tensor:
+        if not self._replays:
+            return self._step(torch.from_numpy(rows).to(self._input.device))
+        size = self._sizes[bisect_left(self._sizes, len(rows))]
+        padded = np.full((size, rows.shape[1]), self._idle_row, np.int64)
+        padded[: len(rows)] = rows
+        self._input[:size].copy_(torch.from_numpy(padded))
+        return self._replays[size]()[: len(rows)]

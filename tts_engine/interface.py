@@ -1,0 +1,148 @@
+"""All that the rest of Sayline may know about speech synthesis."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pcm = NDArray[np.int16]
+
+# A synthesizer stops this far ahead of what has been played. More would be thrown away by a
+# barge-in. A listener must start playing before it holds this much, or both wait for ever.
+LEAD_S = 1.0
+
+MAX_TEXT_CHARS = 100_000
+
+
+class ModelError(Exception):
+    """A model cannot be loaded. The message says what to do about it."""
+
+
+class SpeechError(Exception):
+    """An utterance was refused, or failed on the way."""
+
+    code = "synthesis_failed"
+
+
+class InvalidRequest(SpeechError):
+    code = "invalid_request"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Overloaded(SpeechError):
+    code = "overloaded"
+
+
+class Unavailable(SpeechError):
+    code = "unavailable"
+
+
+_SAMPLING_RANGES: dict[str, tuple[float, float]] = {
+    "temperature": (0.0, 2.0),
+    "top_p": (0.0, 1.0),
+    "top_k": (0, 1_000_000),
+    "repetition_penalty": (0.5, 2.0),
+    "max_tokens": (7, 1_000_000),
+    "seed": (0, 2**63 - 1),
+}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a codec LLM picks its tokens. `None` leaves a setting to the model."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    repetition_penalty: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _SAMPLING_RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (type(value) in (int, type(low)) and low <= value <= high):
+                kind = "an integer" if isinstance(low, int) else "a number"
+                raise InvalidRequest(f"{name} must be {kind} from {low} to {high}", name)
+
+
+@dataclass(frozen=True)
+class SpeechRequest:
+    voice: str | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Mono audio, with the characters of the utterance's text that it speaks."""
+
+    pcm: Pcm
+    sample_rate: int
+    span: tuple[int, int]
+    # All the text that can be spoken has been, so a silence after this chunk is no underrun.
+    drained: bool = False
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something went wrong that the utterance survives."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Status:
+    engine: str
+    voices: Sequence[str]
+    active_requests: int
+    max_concurrent: int
+
+
+class Utterance(Protocol):
+    """One stretch of speech. Iterating ends once `end_text` was called and all is spoken."""
+
+    def add_text(self, text: str) -> None: ...
+
+    def end_text(self) -> None: ...
+
+    def report_played(self, samples: int) -> None:
+        """Tell how many samples have been played in all: this is both credit and deadline."""
+
+    def __aiter__(self) -> AsyncIterator[Chunk | Notice]: ...
+
+
+class Synthesizer(Protocol):
+    @property
+    def voices(self) -> Sequence[str]:
+        """The names that a request may use, the default first."""
+
+    async def status(self) -> Status:
+        """Raises `Unavailable` unless the engine is warm."""
+
+    def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
+        """Entering admits the request or raises `SpeechError`; leaving cancels what is left."""
+
+
+def choose_voice(wanted: str | None, voices: Sequence[str]) -> str:
+    if wanted is None:
+        return voices[0]
+    if wanted not in voices:
+        raise InvalidRequest(f"unknown voice {wanted!r}; choose from {', '.join(voices)}", "voice")
+    return wanted
+
+
+def check_text_length(chars: int) -> None:
+    if chars > MAX_TEXT_CHARS:
+        raise InvalidRequest(f"an utterance takes at most {MAX_TEXT_CHARS} characters", "text")
+
+
+def to_pcm(samples: NDArray[np.float32]) -> Pcm:
+    pcm: Pcm = np.rint(np.clip(samples, -1.0, 1.0) * 32767).astype(np.int16)
+    return pcm

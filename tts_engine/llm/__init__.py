@@ -1,0 +1,1 @@
+"""A compact Llama with continuous batching over a paged KV cache."""

@@ -1,0 +1,1 @@
+"""Piper voices on the CPU, streamed in chunks."""

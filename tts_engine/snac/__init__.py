@@ -1,0 +1,1 @@
+"""SNAC, decoded as a stream."""

@@ -1,0 +1,111 @@
+"""Cuts text, as it arrives, into pieces that a model can speak in one go."""
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from itertools import accumulate
+
+_CLOSERS = r"""["'”’»)\]」』）]*"""
+# A Western stop ends a sentence only before white space; a full-width one needs none.
+_SENTENCE_END = re.compile(rf"[.!?…।؟]+{_CLOSERS}(?=\s|$)|[。！？]+{_CLOSERS}|\n\s*\n")
+_CLAUSE_END = re.compile(r"[,;:](?=\s)|[，；：、—\n]")
+_SPACE = re.compile(r"\s")
+_BLANK = re.compile(r"[\s\x00-\x1f\x7f]+")
+# What a full stop may follow without ending the sentence.
+_ABBREVIATION = re.compile(
+    r"""(?x)
+    (?<![\w'’])
+    (?: Mr|Mrs|Ms|Mx|Dr|Prof|Sr|Jr|St|Mt|Gen|Capt|Lt|Sgt|Rev|Hon|[Ff]ig|vs|cf|approx
+      | [A-HJ-Z]                  # an initial
+      | (?:[^\W\d_]\.)+[^\W\d_]   # e.g, p.m, U.S
+    )$
+    | ^\s*\d{1,2}$                # the number of a list item
+    """
+)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A slice of an utterance's text, exactly as written, that starts at character `start`."""
+
+    text: str
+    start: int
+
+
+def speech_length(text: str) -> int:
+    """How long text takes to say, counted in Latin letters."""
+    return sum(map(_char_length, text))
+
+
+def _char_length(char: str) -> int:
+    if char.isdigit():
+        return 5
+    return 3 if char >= "\u2e80" else 1  # CJK: a syllable each
+
+
+def tidy(text: str) -> str:
+    """Text as a model should see it: one line, without control characters."""
+    return _BLANK.sub(" ", text).strip()
+
+
+class Splitter:
+    """Gives one sentence at a time. One over `limit` is cut at a clause, or else at a word."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._pending = ""
+        self._start = 0
+        self.closed = False
+
+    @property
+    def chars(self) -> int:
+        """How much text has been added in all."""
+        return self._start + len(self._pending)
+
+    @property
+    def finished(self) -> bool:
+        return self.closed and not self._pending
+
+    def add(self, text: str) -> None:
+        self._pending += text
+
+    def close(self) -> None:
+        self.closed = True
+
+    def take(self, *, stalled: bool = False) -> Piece | None:
+        """The next piece with anything to say in it, if one is ready.
+
+        A stop at the very end of the text may yet turn out to be part of "3.50", so it counts
+        only when the text is closed or has `stalled`.
+        """
+        while cut := self._find_cut(stalled):
+            piece = Piece(self._pending[:cut], self._start)
+            self._pending = self._pending[cut:]
+            self._start += cut
+            if any(map(str.isalnum, piece.text)):
+                return piece
+        return None
+
+    def _find_cut(self, stalled: bool) -> int:
+        text = self._pending
+        fits = bisect_right(list(accumulate(map(_char_length, text[: self._limit]))), self._limit)
+        for end in _SENTENCE_END.finditer(text, 0, fits + 1):
+            if end.end() <= fits and _ends_sentence(text, end, stalled):
+                return end.end()
+        if fits == len(text):
+            return fits if self.closed else 0
+        for pattern in (_CLAUSE_END, _SPACE):
+            # Nothing from the first third: a scrap of a piece sounds worse than a worse cut.
+            if cuts := list(pattern.finditer(text, fits // 3, fits)):
+                return cuts[-1].end()
+        return fits
+
+
+def _ends_sentence(text: str, end: re.Match[str], stalled: bool) -> bool:
+    mark = end.group()
+    if mark == "." and _ABBREVIATION.search(text, 0, end.start()):
+        return False
+    following = text[end.end() :].lstrip()
+    if not following:
+        return stalled
+    return mark[0] == "\n" or not following[0].islower() or mark in ("!", "?", "。", "！", "？")

@@ -1,0 +1,144 @@
+"""Both ends of a worker's life: `supervise` in the parent, and `run_worker` in the child.
+
+The child writes one line of JSON when it is ready, or has failed to load. It exits when its
+standard input closes, so it cannot outlive its parent, however that ends.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from tts_engine.backend import Backend
+from tts_engine.engine import Engine
+from tts_engine.interface import ModelError, Unavailable
+from tts_engine.worker.client import WorkerClient
+from tts_engine.worker.server import worker_app
+
+logger = logging.getLogger(__name__)
+
+# Long enough to download Orpheus on a slow line.
+_START_TIMEOUT_S = 6 * 3600
+_EXIT_TIMEOUT_S = 3.0
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 30.0
+
+
+class Supervisor:
+    """Keeps one worker running. Its command is given the socket's path as a last argument."""
+
+    def __init__(self, command: Sequence[str], socket_path: Path) -> None:
+        self._command = [*command, str(socket_path)]
+        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.client = WorkerClient(socket_path)
+        self.pid: int | None = None
+
+    async def ready(self) -> None:
+        """Wait for the first start. If that fails it is not tried again: raises `ModelError`."""
+        await asyncio.shield(self._started)
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        pause = _FIRST_PAUSE_S
+        while True:
+            began = loop.time()
+            try:
+                problem = await self._run_once()
+            except (ModelError, Unavailable, OSError) as error:
+                problem = str(error)
+            if not self._started.done():
+                self._started.set_exception(ModelError(problem))
+                return
+            if loop.time() - began > 10 * _LONGEST_PAUSE_S:
+                pause = _FIRST_PAUSE_S
+            logger.error("%s Starting it again in %g s.", problem, pause)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    async def _run_once(self) -> str:
+        process = await asyncio.create_subprocess_exec(
+            *self._command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE
+        )
+        assert process.stdin and process.stdout
+        self.pid = process.pid
+        try:
+            try:
+                line = await asyncio.wait_for(process.stdout.readline(), _START_TIMEOUT_S)
+            except TimeoutError:
+                return "The engine's worker did not finish loading."
+            if line:
+                if problem := json.loads(line).get("error"):
+                    raise ModelError(problem)
+                await self.client.status()
+                if not self._started.done():
+                    self._started.set_result(None)
+            return _describe_exit(await process.wait())
+        finally:
+            process.stdin.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _EXIT_TIMEOUT_S)
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "The engine's worker was killed; the system may have run out of memory."
+    return f"The engine's worker exited with status {code}."
+
+
+@asynccontextmanager
+async def supervise(command: Sequence[str]) -> AsyncIterator[Supervisor]:
+    # The folder is private to this user, and so the socket is.
+    with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
+        supervisor = Supervisor(command, Path(folder) / "worker")
+        task = asyncio.create_task(supervisor.run(), name="supervisor")
+        try:
+            yield supervisor
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await supervisor.client.close()
+
+
+def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
+    # Whatever a library prints must not be taken for the report.
+    report_to = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
+    sys.setswitchinterval(0.0005)
+
+    def report(**fields: str) -> None:
+        os.write(report_to, json.dumps(fields).encode() + b"\n")
+
+    async def serve(backend: Backend) -> None:
+        async with Engine(backend).running() as engine:
+            runner = web.AppRunner(worker_app(engine), access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            await web.UnixSite(runner, socket_path, backlog=1024).start()
+            report()
+            await engine.stopped.wait()
+            await runner.cleanup()
+
+    try:
+        asyncio.run(serve(load()))
+    except ModelError as error:
+        report(error=str(error))
+    return 1
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
