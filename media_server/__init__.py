@@ -1,0 +1,1 @@
+"""Calls: playout, turn-taking and transports. No routes, no tensors."""

@@ -1,0 +1,1 @@
+"""Codecs, resampling and voice detection."""

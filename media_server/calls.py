@@ -1,0 +1,61 @@
+"""The calls of one process: admits them, finds them, and owns their tasks."""
+
+import asyncio
+from collections.abc import Callable
+
+from media_server.audio.vad import Vad
+from media_server.call import CONNECT_TIMEOUT_S, Call
+from media_server.errors import CallError
+from media_server.leg import CallLeg
+from tts_engine.interface import Synthesizer
+
+
+class Calls:
+    def __init__(
+        self,
+        synthesizer: Synthesizer,
+        new_vad: Callable[[], Vad],
+        limit: int,
+        connect_timeout_s: float = CONNECT_TIMEOUT_S,
+    ) -> None:
+        self.synthesizer = synthesizer
+        self.limit = limit
+        self._new_vad = new_vad
+        self._connect_timeout_s = connect_timeout_s
+        self._calls: dict[str, Call] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def live(self) -> list[Call]:
+        """A call leaves this, and frees its slot, the moment it ends."""
+        return [call for call in self._calls.values() if call.state != "ended"]
+
+    def open(self, leg: CallLeg) -> Call:
+        if self._closed or not self.synthesizer.voices:
+            raise CallError("unavailable", "the server is not ready; try again soon")
+        if len(self.live) >= self.limit:
+            raise CallError("too_many_calls", f"the server is at its limit of {self.limit} calls")
+        call = Call(leg, self.synthesizer, self._new_vad())
+        self._calls[call.id] = call
+        task = asyncio.create_task(call.run(self._connect_timeout_s), name=call.id)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return call
+
+    def find(self, call_id: str) -> Call:
+        call = self._calls.get(call_id)
+        if call is None or call.state == "ended":
+            raise CallError("call_not_found", "there is no such call; it may have ended")
+        return call
+
+    async def close(self) -> None:
+        self._closed = True
+        for call in self.live:
+            call.end("shutdown")
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.remove(task)
+        del self._calls[task.get_name()]

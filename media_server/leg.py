@@ -1,0 +1,41 @@
+"""The two sides of the joint between a call and its transport."""
+
+from typing import Any, Protocol
+
+from tts_engine.interface import Pcm
+
+PACKET_S = 0.02
+CALLER_RATE = 16000
+
+Event = dict[str, Any]
+
+
+class Line(Protocol):
+    """The call, as its transport sees it. Nothing here blocks or raises."""
+
+    def connected(self) -> None: ...
+
+    def pull(self) -> Pcm:
+        """The next `PACKET_S` of audio to send. The transport's pace is the call's clock."""
+
+    def hear(self, pcm: Pcm) -> None:
+        """The caller's audio, at `CALLER_RATE`, as soon as it arrives."""
+
+    def receive(self, message: str | bytes) -> None:
+        """A JSON message from the caller."""
+
+    def end(self, reason: str) -> None: ...
+
+
+class CallLeg(Protocol):
+    transport: str
+    # The rate at which it wants to pull.
+    sample_rate: int
+
+    def attach(self, line: Line) -> None: ...
+
+    def send(self, event: Event) -> None:
+        """Pass an event to the caller, if the transport has a way to."""
+
+    async def close(self) -> None:
+        """Deliver the events already sent, if that is quick, and free everything."""

@@ -1,0 +1,82 @@
+"""What a client may send to a call."""
+
+import json
+from dataclasses import fields
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from media_server.errors import CallError
+from tts_engine.interface import Sampling
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Say(_Message):
+    type: Literal["say"] = "say"
+    # May be left out only by a message that continues an utterance.
+    text: str | None = None
+    id: str | None = Field(None, min_length=1, max_length=128)
+    more: bool = False
+    interruptible: bool = True
+    voice: str | None = Field(None, max_length=128)
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    repetition_penalty: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+
+    def sampling(self) -> Sampling:
+        return Sampling(**{field.name: getattr(self, field.name) for field in fields(Sampling)})
+
+
+class Interrupt(_Message):
+    type: Literal["interrupt"] = "interrupt"
+
+
+class Configure(_Message):
+    type: Literal["configure"] = "configure"
+    voice: str | None = Field(None, max_length=128)
+    barge_in: bool | None = None
+    end_of_turn_ms: int | None = Field(None, ge=100, le=5000)
+
+
+class Hangup(_Message):
+    type: Literal["hangup"] = "hangup"
+
+
+Message = Say | Interrupt | Configure | Hangup
+
+_ANY_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+
+
+def parse_message(data: str | bytes) -> Message:
+    try:
+        return _ANY_MESSAGE.validate_json(data)
+    except ValidationError as error:
+        raise _explain(error, skip=1) from None  # a location starts with the message's type
+
+
+def parse_say(data: str | bytes) -> Say:
+    """A `say` whose `type` goes without saying."""
+    try:
+        return Say.model_validate_json(data)
+    except ValidationError as error:
+        raise _explain(error, skip=0) from None
+
+
+def dump_event(event: dict[str, Any]) -> str:
+    return json.dumps(event, ensure_ascii=False)
+
+
+def _explain(error: ValidationError, skip: int) -> CallError:
+    first = error.errors()[0]
+    if first["type"].startswith("union_tag"):
+        message = "type must be say, interrupt, configure or hangup"
+        return CallError("invalid_request", message, "type")
+    param = ".".join(map(str, first["loc"][skip:]))[:128] or None
+    problem = "unknown field" if first["type"] == "extra_forbidden" else first["msg"]
+    return CallError("invalid_request", f"{param}: {problem}" if param else problem, param)

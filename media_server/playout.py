@@ -1,0 +1,86 @@
+"""The jitter buffer's rules: when to start, and how to stop without a click. No I/O, no clock."""
+
+import numpy as np
+
+from media_server.leg import PACKET_S
+from media_server.speech_buffer import Samples, SpeechBuffer
+from tts_engine.interface import LEAD_S, Pcm, to_pcm
+
+# How much must be in hand before playing starts. It grows with each underrun, so that a slow engine
+# gives a few pauses and no stutter, and shrinks after each utterance that had none. It must stay
+# below the engine's lead, or neither would move.
+_LEAST_THRESHOLD_S = 0.06
+_MOST_THRESHOLD_S = 0.8 * LEAD_S
+_THRESHOLD_GROWTH = 3.0
+_FADE_S = 0.005
+# Lead-ins are trimmed, so queued utterances would otherwise run into each other.
+_GAP_PACKETS = 5
+
+
+class Playout:
+    def __init__(self, sample_rate: int) -> None:
+        self._rate = sample_rate
+        self._packet = round(PACKET_S * sample_rate)
+        self._fade = round(_FADE_S * sample_rate)
+        self._flowing = False
+        self._had_underrun = False
+        self._gap_packets = 0
+        self._last_words: Samples | None = None
+        self.threshold_s = _LEAST_THRESHOLD_S
+        self.underruns = 0
+
+    def pull(self, speech: SpeechBuffer | None) -> Pcm:
+        """One packet of `speech`, or of silence."""
+        samples = self._next_samples(speech)
+        packet = np.zeros(self._packet, np.int16)
+        if samples is not None:
+            packet[: len(samples)] = to_pcm(samples)
+        return packet
+
+    def cut(self, speech: SpeechBuffer) -> None:
+        """Fade out over the next packet. `speech` is not to be pulled again."""
+        if self._flowing:
+            self._last_words = samples = speech.read(self._packet)
+            samples *= _ramp(len(samples))[::-1]
+        self._flowing = self._had_underrun = False
+
+    def _next_samples(self, speech: SpeechBuffer | None) -> Samples | None:
+        if self._last_words is not None:
+            samples, self._last_words = self._last_words, None
+            return samples
+        if self._gap_packets:
+            self._gap_packets -= 1
+            return None
+        if speech is None or not speech.available:
+            return None
+        starting = not self._flowing
+        if starting and not speech.at_rest and speech.available < self.threshold_s * self._rate:
+            return None
+
+        # Playing goes on only while enough is left over to fade out with next time.
+        self._flowing = speech.available >= self._packet + self._fade
+        samples = speech.read(self._packet)
+        ramp = _ramp(min(self._fade, len(samples)))
+        if starting:
+            samples[: len(ramp)] *= ramp
+        if not self._flowing:
+            samples[-len(ramp) :] *= ramp[::-1]
+            self._ran_out(speech)
+        return samples
+
+    def _ran_out(self, speech: SpeechBuffer) -> None:
+        if not speech.at_rest:
+            self.underruns += 1
+            self._had_underrun = True
+            self.threshold_s = min(self.threshold_s * _THRESHOLD_GROWTH, _MOST_THRESHOLD_S)
+            return
+        speech.read(self._fade)  # the few samples that lay beyond the fade
+        if not self._had_underrun:
+            self.threshold_s = max(self.threshold_s / 2, _LEAST_THRESHOLD_S)
+        self._had_underrun = False
+        self._gap_packets = _GAP_PACKETS
+
+
+def _ramp(length: int) -> Samples:
+    ramp: Samples = np.sin(np.linspace(0, np.pi / 2, length, dtype=np.float32)) ** 2
+    return ramp

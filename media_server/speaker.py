@@ -1,0 +1,168 @@
+"""A call's voice: the queue of utterances, from `say` to `speech.ended`."""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from media_server.errors import CallError
+from media_server.leg import Event
+from media_server.messages import Say
+from media_server.playout import Playout
+from media_server.speech import Speech
+from tts_engine.interface import Pcm, SpeechRequest, Synthesizer, choose_voice
+
+MAX_QUEUED = 64
+# A quarter of an hour of speech. Its `heard_text` still fits in one data channel message.
+MAX_UTTERANCE_CHARS = 15_000
+# An utterance whose text stops coming would otherwise hold an engine seat, and the queue, for good.
+TEXT_TIMEOUT_S = 30.0
+
+
+class Speaker:
+    def __init__(
+        self,
+        synthesizer: Synthesizer,
+        sample_rate: int,
+        emit: Callable[[Event], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._synthesizer = synthesizer
+        self._rate = sample_rate
+        self._emit = emit
+        self._clock = clock
+        self._playout = Playout(sample_rate)
+        self._queue: deque[Speech] = deque()
+        self._syntheses: dict[Speech, asyncio.Task[None]] = {}
+        # Utterances that ended while their text was still coming. The rest of it is ignored.
+        self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
+        self._ttfa_ms: int | None = None
+        self.voice: str | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    def figures(self) -> dict[str, Any]:
+        head = self._queue[0] if self._queue else None
+        return {
+            "speech": head and {"id": head.id, **_progress(head, head.heard_text)},
+            "queued": len(self._queue),
+            "buffer_ms": head.buffer.available * 1000 // self._rate if head else 0,
+            "start_threshold_ms": round(self._playout.threshold_s * 1000),
+            "underruns": self._playout.underruns,
+            "ttfa_ms": self._ttfa_ms,
+        }
+
+    def say(self, message: Say) -> str:
+        """Queue an utterance or add to one, and return its id. A refusal changes nothing."""
+        if message.id is not None and message.id in self._cut_off:
+            if not message.more:
+                self._cut_off.remove(message.id)
+            return message.id
+        speech = next((queued for queued in self._queue if queued.id == message.id), None)
+        if speech and not speech.open:
+            raise CallError("invalid_request", f"the text of {speech.id!r} has ended", "id")
+        text = message.text or ""
+        if len(text) + (len(speech.text) if speech else 0) > MAX_UTTERANCE_CHARS:
+            problem = f"an utterance takes at most {MAX_UTTERANCE_CHARS} characters"
+            raise CallError("invalid_request", problem, "text")
+        speech = speech or self._enqueue(message)
+        speech.add_text(text, self._clock())
+        if not message.more:
+            speech.end_text()
+        self._synthesize_next()
+        return speech.id
+
+    def end_all_text(self) -> None:
+        for speech in self._queue:
+            if speech.open:
+                speech.end_text()
+
+    def barge_in(self) -> None:
+        if self._queue and self._queue[0].interruptible:
+            self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
+
+    def cancel(self) -> None:
+        self._drop(list(self._queue), "cancelled")
+
+    def pull(self) -> Pcm:
+        if not self._queue:
+            return self._playout.pull(None)
+        speech = self._queue[0]
+        packet = self._playout.pull(speech.buffer)
+        speech.report_progress()
+        if speech.buffer.audible and not speech.announced:
+            speech.announced = True
+            self._ttfa_ms = round((self._clock() - speech.asked_at) * 1000)
+            self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
+        if speech.buffer.exhausted:
+            self._retire(speech, "error" if speech.failed else "completed")
+            self._synthesize_next()
+        elif speech.open and self._clock() - speech.text_at > TEXT_TIMEOUT_S:
+            self._warn(speech, "text_timeout", f"no more text came for {TEXT_TIMEOUT_S:g} s")
+            speech.end_text()
+        return packet
+
+    async def close(self) -> None:
+        self.cancel()
+        if self._syntheses:
+            await asyncio.wait(self._syntheses.values())
+
+    def _enqueue(self, message: Say) -> Speech:
+        if message.text is None:
+            raise CallError("invalid_request", "text: Field required", "text")
+        if message.more and message.id is None:
+            raise CallError("invalid_request", "more needs an id to continue by", "id")
+        if len(self._queue) >= MAX_QUEUED:
+            raise CallError("queue_full", f"{MAX_QUEUED} utterances are already queued")
+        voice = choose_voice(message.voice or self.voice, self._synthesizer.voices)
+        speech = Speech(
+            message.id or f"say_{secrets.token_hex(6)}",
+            SpeechRequest(voice, message.sampling()),
+            interruptible=message.interruptible,
+            sample_rate=self._rate,
+            now=self._clock(),
+        )
+        self._queue.append(speech)
+        return speech
+
+    def _synthesize_next(self) -> None:
+        """A call takes one engine seat at a time, and prepares one utterance ahead."""
+        speech = next((s for s in list(self._queue)[:2] if not s.buffer.closed), None)
+        if speech is None or speech in self._syntheses:
+            return
+
+        def done(_: object) -> None:
+            del self._syntheses[speech]
+            self._synthesize_next()
+
+        work = speech.synthesize(self._synthesizer, lambda *why: self._warn(speech, *why))
+        self._syntheses[speech] = asyncio.create_task(work, name=f"speech {speech.id}")
+        self._syntheses[speech].add_done_callback(done)
+
+    def _drop(self, speeches: list[Speech], reason: str) -> None:
+        """Silence the line first; the engine hears of it when the tasks next run."""
+        if speeches:
+            self._playout.cut(speeches[0].buffer)
+        for speech in speeches:
+            if task := self._syntheses.get(speech):
+                task.cancel()
+            self._retire(speech, reason)
+        self._synthesize_next()
+
+    def _retire(self, speech: Speech, reason: str) -> None:
+        self._queue.remove(speech)
+        if speech.open:
+            self._cut_off.append(speech.id)
+        progress = _progress(speech, speech.text if reason == "completed" else speech.heard_text)
+        self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
+
+    def _warn(self, speech: Speech, code: str, message: str) -> None:
+        self._emit({"type": "error", "code": code, "message": message, "id": speech.id})
+
+
+def _progress(speech: Speech, heard_text: str) -> dict[str, Any]:
+    return {"played_ms": speech.played_ms, "heard_text": heard_text}

@@ -1,0 +1,113 @@
+"""One `say`: its text, its audio, and the synthesis that turns one into the other."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Callable
+
+from media_server.speech_buffer import SpeechBuffer
+from tts_engine.interface import LEAD_S, Chunk, SpeechError, SpeechRequest, Synthesizer, Utterance
+
+logger = logging.getLogger(__name__)
+
+# The engine schedules by these reports, so they must be frequent beside its lead.
+_REPORT_EVERY_S = 0.08
+# Reading stops here, in case a synthesizer pays no heed to the reports.
+_MOST_BUFFERED_S = 4 * LEAD_S
+# A character of a word. Chinese and Japanese have no spaces, and each character stands alone.
+_WORD_CHAR = r"[^\s\u2e80-\u9fff]"
+_UNFINISHED_WORD = re.compile(rf"(?<!{_WORD_CHAR}){_WORD_CHAR}+\Z")
+_REST_OF_WORD = re.compile(f"{_WORD_CHAR}*")
+
+
+class Speech:
+    def __init__(
+        self,
+        id: str,
+        request: SpeechRequest,
+        *,
+        interruptible: bool,
+        sample_rate: int,
+        now: float,
+    ) -> None:
+        self.id = id
+        self.interruptible = interruptible
+        self.buffer = SpeechBuffer(sample_rate)
+        self.asked_at = self.text_at = now
+        self.text = ""
+        self.open = True
+        self.announced = False
+        self.failed = False
+        self._request = request
+        self._rate = sample_rate
+        self._utterance: Utterance | None = None
+        self._reported_samples = 0
+        self._room = asyncio.Event()
+
+    @property
+    def played_ms(self) -> int:
+        return self.buffer.played_samples * 1000 // self._rate
+
+    @property
+    def heard_text(self) -> str:
+        """The text up to the end of the last word that was played whole."""
+        chars = self.buffer.heard_chars
+        heard = self.text[:chars]
+        rest = _REST_OF_WORD.match(self.text, chars)
+        assert rest is not None
+        if any(map(str.isalnum, rest.group())):
+            heard = _UNFINISHED_WORD.sub("", heard)
+        return heard.rstrip()
+
+    def add_text(self, text: str, now: float) -> None:
+        self.text += text
+        self.text_at = now
+        if self._utterance:
+            self._utterance.add_text(text)
+
+    def end_text(self) -> None:
+        self.open = False
+        if self._utterance:
+            self._utterance.end_text()
+
+    def report_progress(self) -> None:
+        if self.buffer.played_samples - self._reported_samples >= _REPORT_EVERY_S * self._rate:
+            self._report()
+
+    async def synthesize(self, synthesizer: Synthesizer, warn: Callable[[str, str], None]) -> None:
+        """Fill the buffer. After a failure, what has come so far is still played."""
+        try:
+            async with synthesizer.speak(self._request) as utterance:
+                utterance.add_text(self.text)
+                if not self.open:
+                    utterance.end_text()
+                self._utterance = utterance
+                async for item in utterance:
+                    if isinstance(item, Chunk):
+                        await self._take(item)
+                    else:
+                        warn(item.code, item.message)
+        except SpeechError as error:
+            self.failed = True
+            warn(error.code, str(error))
+        except Exception:
+            logger.exception("Synthesis failed")
+            self.failed = True
+            warn(SpeechError.code, "synthesis failed; the server's log has the cause")
+        finally:
+            self._utterance = None
+            self.buffer.close()
+
+    async def _take(self, chunk: Chunk) -> None:
+        self.buffer.write(chunk)
+        if not self.buffer.audible:
+            self._report()  # a trimmed lead-in counts as played, or it would use up the lead
+        while self.buffer.available > _MOST_BUFFERED_S * self._rate:
+            self._room.clear()
+            await self._room.wait()
+
+    def _report(self) -> None:
+        self._reported_samples = self.buffer.played_samples
+        self._room.set()
+        if self._utterance:
+            self._utterance.report_played(self.buffer.source_position)

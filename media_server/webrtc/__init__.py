@@ -1,0 +1,1 @@
+"""The WebRTC transport: the only code that knows aiortc."""

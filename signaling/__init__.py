@@ -1,0 +1,1 @@
+"""All that a client addresses over HTTP. No call logic."""

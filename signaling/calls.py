@@ -1,0 +1,109 @@
+"""`/v1/calls`: offers, trickle ICE and hang-up as in WHIP, and control from a back end."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Literal
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.messages import Interrupt, parse_say
+from media_server.webrtc.leg import WebRtcLeg
+
+_BODY_TIMEOUT_S = 10.0
+_SDP = "application/sdp"
+_JSON = "application/json"
+_FRAGMENT = "application/trickle-ice-sdpfrag"
+
+
+class _JsonOffer(BaseModel):
+    sdp: str
+    type: Literal["offer"] = "offer"
+
+
+def call_routes(calls: Calls, new_leg: Callable[[], WebRtcLeg]) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+
+    @routes.post("/v1/calls")
+    async def create(request: web.Request) -> web.Response:
+        offer = await _read_offer(request)
+        leg = new_leg()
+        call = calls.open(leg)
+        try:
+            answer = await leg.answer(offer)
+        except BaseException:
+            call.end("rejected")
+            raise
+        headers = {"Location": f"/v1/calls/{call.id}"}
+        if request.content_type == _SDP:
+            return web.Response(
+                status=201, body=answer.encode(), content_type=_SDP, headers=headers
+            )
+        body = {"sdp": answer, "type": "answer", "id": call.id}
+        return web.json_response(body, status=201, headers=headers)
+
+    @routes.get("/v1/calls")
+    async def index(_: web.Request) -> web.Response:
+        return web.json_response({"data": [call.describe() for call in calls.live]})
+
+    @routes.get("/v1/calls/{id}")
+    async def show(request: web.Request) -> web.Response:
+        return web.json_response(calls.find(request.match_info["id"]).describe())
+
+    @routes.patch("/v1/calls/{id}")
+    async def trickle(request: web.Request) -> web.Response:
+        leg = calls.find(request.match_info["id"]).leg
+        if not isinstance(leg, WebRtcLeg):
+            raise CallError("unsupported_offer", "only a WebRTC call takes candidates")
+        _require_type(request, _FRAGMENT)
+        await leg.trickle(await _read_text(request))
+        return web.Response(status=204)
+
+    @routes.delete("/v1/calls/{id}")
+    async def hang_up(request: web.Request) -> web.Response:
+        call = calls.find(request.match_info["id"])
+        call.end("hangup")
+        return web.json_response(call.describe())
+
+    @routes.post("/v1/calls/{id}/say")
+    async def say(request: web.Request) -> web.Response:
+        call = calls.find(request.match_info["id"])
+        speech_id = call.say(parse_say(await _read_text(request)))
+        return web.json_response({"id": speech_id}, status=202)
+
+    @routes.post("/v1/calls/{id}/interrupt")
+    async def interrupt(request: web.Request) -> web.Response:
+        call = calls.find(request.match_info["id"])
+        call.handle(Interrupt())
+        return web.json_response(call.describe())
+
+    return routes
+
+
+async def _read_offer(request: web.Request) -> str:
+    _require_type(request, _SDP, _JSON)
+    text = await _read_text(request)
+    if request.content_type == _SDP:
+        return text
+    try:
+        return _JsonOffer.model_validate_json(text).sdp
+    except ValidationError:
+        problem = 'the body must be {"type": "offer", "sdp": "..."}'
+        raise CallError("invalid_request", problem, "sdp") from None
+
+
+def _require_type(request: web.Request, *allowed: str) -> None:
+    if request.content_type not in allowed:
+        raise CallError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
+
+
+async def _read_text(request: web.Request) -> str:
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
+            return (await request.read()).decode("utf-8-sig")
+    except TimeoutError:
+        raise CallError("request_timeout", "the body did not arrive in time") from None
+    except (UnicodeDecodeError, web.RequestPayloadError):
+        raise CallError("invalid_request", "the body must be UTF-8 text") from None
