@@ -1,0 +1,3 @@
+from sayline.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,17 @@
+"""How benchmarks sum up and print their times."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+Spread = dict[str, float] | None
+
+
+def spread_ms(seconds: Sequence[float]) -> Spread:
+    if not seconds:
+        return None
+    return {f"p{p}": round(float(np.percentile(seconds, p)) * 1000, 1) for p in (50, 95, 99)}
+
+
+def show(spread: Spread) -> str:
+    return " / ".join(f"{ms:.0f}" for ms in spread.values()) + " ms" if spread else "none"

@@ -1,0 +1,9 @@
+"""Logging, set up the same way in every process."""
+
+import logging
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    for package in ("sayline", "signaling", "media_server", "tts_engine"):
+        logging.getLogger(package).setLevel(logging.INFO)

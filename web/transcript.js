@@ -1,0 +1,71 @@
+// The list of utterances, each showing the words that were heard against those that were not.
+
+const MOST_LINES = 200;
+const LABELS = {
+  queued: "Queued",
+  speaking: "Speaking",
+  completed: "Heard in full",
+  barge_in: "You talked over it",
+  cancelled: "Stopped",
+  error: "Failed",
+};
+
+export class Transcript {
+  #list;
+  #open = new Map();
+
+  constructor(list) {
+    this.#list = list;
+  }
+
+  /** Whether any utterance has yet to end. */
+  get busy() {
+    return this.#open.size > 0;
+  }
+
+  add(id, text, voice) {
+    const item = document.createElement("li");
+    item.innerHTML =
+      '<p><span class="heard"></span><span class="unheard"></span></p><small><b></b><span></span></small>';
+    this.#list.append(item);
+    if (this.#list.children.length > MOST_LINES) this.#list.firstChild.remove();
+    this.#open.set(id, { item, text, facts: [voice] });
+    this.#mark(id, "queued");
+    this.progress(id, "");
+    this.#list.scrollTop = this.#list.scrollHeight;
+  }
+
+  start(id, ttfaMs) {
+    this.#mark(id, "speaking", `first audio in ${ttfaMs} ms`);
+  }
+
+  progress(id, heardText) {
+    const line = this.#open.get(id);
+    if (!line) return;
+    line.item.querySelector(".heard").textContent = heardText;
+    line.item.querySelector(".unheard").textContent = line.text.slice(heardText.length);
+  }
+
+  end({ id, reason, played_ms, heard_text }) {
+    this.progress(id, heard_text);
+    this.#mark(id, reason, `${(played_ms / 1000).toFixed(1)} s played`);
+    this.#open.delete(id);
+  }
+
+  /** For utterances whose end the server will never send. */
+  abandon(state, ids = [...this.#open.keys()]) {
+    for (const id of ids) {
+      this.#mark(id, state);
+      this.#open.delete(id);
+    }
+  }
+
+  #mark(id, state, fact) {
+    const line = this.#open.get(id);
+    if (!line) return;
+    if (fact) line.facts.push(fact);
+    line.item.dataset.state = state;
+    line.item.querySelector("b").textContent = LABELS[state];
+    line.item.querySelector("small span").textContent = ` · ${line.facts.join(" · ")}`;
+  }
+}
