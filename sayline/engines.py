@@ -1,14 +1,13 @@
 """Chooses a speech engine and loads it. Nothing heavy is imported until it is needed."""
 
 import logging
-import os
 import shutil
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from sayline.settings import Settings
-from tts_engine.backend import Backend
+from tts_engine.backend import Backend, spare_cores
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
 from tts_engine.piper.catalog import find_voices, names_piper_voices
@@ -75,8 +74,8 @@ class EngineSpec:
 
         from tts_engine.orpheus.loader import Placement, load_orpheus, random_orpheus
 
-        # torch's threads slow to a crawl when one shares its core, so leave one for the calls.
-        torch.set_num_threads(max(1, min(torch.get_num_threads(), (os.cpu_count() or 1) - 1)))
+        # torch's threads slow to a crawl when one has to share its core.
+        torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
         if self.random_weights:
             return random_orpheus(self.max_streams, Placement.best())
         return load_orpheus(*self.orpheus_sources(), self.max_streams, Placement.best())

@@ -1,11 +1,12 @@
 """What a model family gives the engine to schedule."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tts_engine.interface import Pcm, Sampling
-from tts_engine.text import Piece
+from tts_engine.interface import Notice, Pcm, Sampling
+from tts_engine.text import Piece, tidy
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +17,10 @@ class Job:
     voice: str
     sampling: Sampling
 
+    @property
+    def quoted(self) -> str:
+        return repr(tidy(self.piece.text))
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -24,8 +29,7 @@ class Progress:
     # How many characters of the piece have been spoken by the end of `pcm`.
     spoken_chars: int
     done: bool = False
-    # The model did not stop by itself.
-    cut_short: bool = False
+    notice: Notice | None = None
 
 
 class Backend(Protocol):
@@ -48,3 +52,9 @@ class Backend(Protocol):
 
     def release(self, job: Job) -> None:
         """Free what a job holds, if anything."""
+
+
+def spare_cores() -> int:
+    """How many cores a model may keep busy, leaving one for the calls."""
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return max(1, (len(usable) if usable else os.cpu_count() or 1) - 1)

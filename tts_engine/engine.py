@@ -20,7 +20,7 @@ from tts_engine.interface import (
     choose_voice,
 )
 from tts_engine.scheduler import Plan, Scheduler, Stream
-from tts_engine.text import Splitter, tidy
+from tts_engine.text import Splitter
 
 logger = logging.getLogger(__name__)
 
@@ -173,15 +173,10 @@ class Engine:
 
     def _deliver(self, plan: Plan, outcome: _Outcome, now: float) -> None:
         for job in outcome.rejected:
-            self._end(plan.batch[job], SpeechError(f"the model could not speak {_quote(job)}"))
+            self._end(plan.batch[job], SpeechError(f"the model could not speak {job.quoted}"))
         for progress in outcome.progress:
             stream = plan.batch[progress.job]
             if utterance := self._utterances.get(stream):  # unless cancelled during the step
                 utterance.output.put_nowait(stream.advance(progress, now))
-                if progress.cut_short:
-                    message = f"the model did not stop after {_quote(progress.job)} and was cut off"
-                    utterance.output.put_nowait(Notice("length_guard", message))
-
-
-def _quote(job: Job) -> str:
-    return repr(tidy(job.piece.text))
+                if progress.notice:
+                    utterance.output.put_nowait(progress.notice)

@@ -71,7 +71,7 @@ class SileroModel:
 
 class SileroVad:
     window_samples = 512
-    least_speech_ms = 96
+    least_speech_ms = 64
     _CONTEXT_SAMPLES = 64
 
     def __init__(self, model: SileroModel) -> None:
@@ -88,5 +88,6 @@ class SileroVad:
             state = {"h": self._state[:1], "c": self._state[1:]}
         probability, *new_state = self._model.session.run(None, {"input": self._input, **state})
         self._state = np.concatenate(new_state)
-        # Silero's own export is the more excitable of the two.
-        return bool(probability.item() >= (0.85 if self._model.joint_state else 0.5))
+        # The two exports need different thresholds. Some way into a call, faster-whisper's is slow
+        # to reach the usual 0.5, and misses short words.
+        return bool(probability.item() >= (0.85 if self._model.joint_state else 0.35))

@@ -24,6 +24,8 @@ def check_offer(sdp: str) -> None:
         raise _unsupported("the audio must be sendrecv or recvonly, or there is no way to speak")
     if not any(codec.mimeType.lower() == "audio/opus" for codec in audio.rtp.codecs):
         raise _unsupported("the audio must offer Opus")
+    if not (audio.dtls and audio.dtls.fingerprints):
+        raise CallError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
     bundles = [group.items for group in offer.group if group.semantic == "BUNDLE"]
     if len(offer.media) > 1 and not any(len(items) == 2 for items in bundles):
         raise _unsupported("the audio and the data channel must be bundled")

@@ -10,6 +10,13 @@ from torch import Tensor
 
 from tts_engine.interface import ModelError
 
+_LLAMA3_ROPE_KEYS = (
+    "factor",
+    "low_freq_factor",
+    "high_freq_factor",
+    "original_max_position_embeddings",
+)
+
 
 @dataclass(frozen=True)
 class LlamaConfig:
@@ -44,6 +51,8 @@ class LlamaConfig:
                     f"The model's config.json has {name} = {value!r}, which Sayline cannot run. "
                     "Give an unquantised Llama checkpoint, such as Orpheus as published."
                 )
+        for key in _LLAMA3_ROPE_KEYS if rope["rope_type"] == "llama3" else ():
+            rope[key] = float(rope[key])
         heads = raw["num_attention_heads"]
         return cls(
             vocab_size=raw["vocab_size"],

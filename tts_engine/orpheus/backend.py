@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from tts_engine.backend import Job, Progress
-from tts_engine.interface import Sampling, to_pcm
+from tts_engine.interface import Notice, Sampling, to_pcm
 from tts_engine.orpheus.prompt import LAYOUT, VOICES, Encode, build_prompt
 from tts_engine.snac.decoder import (
     FRAME_SAMPLES,
@@ -119,12 +119,18 @@ class OrpheusBackend:
 
     def _conclude(self, job: Job, unstopped: Samples | None, tail: Samples) -> Progress:
         """`unstopped` is the audio of a last frame that the model would have gone on from."""
-        if unstopped is None:
-            pace = self._work[job].audio.frames * FRAME_SAMPLES / speech_length(job.piece.text)
-            self._samples_per_char[job.voice] += 0.2 * (pace - self._samples_per_char[job.voice])
+        samples = self._work[job].audio.frames * FRAME_SAMPLES
         self.release(job)
-        pcm = to_pcm(tail if unstopped is None else np.concatenate([unstopped, tail]))
-        return Progress(job, pcm, len(job.piece.text), done=True, cut_short=unstopped is not None)
+        notice = None
+        if unstopped is not None:
+            tail = np.concatenate([unstopped, tail])
+            notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
+        elif not samples:
+            notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
+        else:
+            pace = samples / speech_length(job.piece.text)
+            self._samples_per_char[job.voice] += 0.2 * (pace - self._samples_per_char[job.voice])
+        return Progress(job, to_pcm(tail), len(job.piece.text), done=True, notice=notice)
 
 
 def _given(value: _T | None, default: _T) -> _T:

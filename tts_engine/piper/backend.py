@@ -1,25 +1,28 @@
-"""Piper under the engine's scheduler: each step is one chunk of one job."""
+"""Piper under the engine's scheduler: each step is one chunk for each core."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from tts_engine.backend import Job, Progress
+from tts_engine.backend import Job, Progress, spare_cores
 from tts_engine.piper.catalog import VoiceFiles
 from tts_engine.piper.voice import Part, Voice
 
-# A medium voice takes under a tenth of a core for each real-time stream, and has one core.
-_DEFAULT_SEATS = 8
+# A medium voice takes up to a seventh of a slow core for each real-time stream.
+_SEATS_PER_CORE = 5
+_MOST_CORES = 8
 
 
 class PiperBackend:
     name = "piper"
-    batch_size = 1
-    # The encoder reads a whole piece before any of it is heard, so a longer one starts later.
+    # The encoder takes a whole piece in one step, for which other callers wait.
     piece_limit = 300
 
     def __init__(self, files: Sequence[VoiceFiles], seats: int | None = None) -> None:
         self._voices = {voice.name: Voice(voice) for voice in files}
         self.voices: Mapping[str, int] = {n: v.sample_rate for n, v in self._voices.items()}
-        self.seats = seats or _DEFAULT_SEATS
+        self.batch_size = min(spare_cores(), _MOST_CORES)
+        self.seats = seats or _SEATS_PER_CORE * self.batch_size
+        self._threads = ThreadPoolExecutor(self.batch_size, "piper")  # ONNX Runtime frees the GIL
         self._work: dict[Job, Iterator[tuple[list[Part], bool]]] = {}
         for voice in self._voices.values():  # a session's first run is slow
             list(voice.speak("Warming up takes about one sentence of this length."))
@@ -30,8 +33,8 @@ class PiperBackend:
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
         progress = []
-        for job in jobs:
-            (*parts, (pcm, chars)), done = next(self._work[job])
+        chunks = self._threads.map(next, [self._work[job] for job in jobs])
+        for job, ((*parts, (pcm, chars)), done) in zip(jobs, chunks, strict=True):
             progress += [Progress(job, *part) for part in parts]
             progress.append(Progress(job, pcm, len(job.piece.text) if done else chars, done))
             if done:

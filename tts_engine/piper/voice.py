@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tts_engine.hub import read_json, reading
 from tts_engine.interface import Pcm, to_pcm
 from tts_engine.piper.catalog import VoiceFiles
-from tts_engine.piper.network import Sentence, load_network
+from tts_engine.piper.network import Stretch, load_network
 from tts_engine.text import tidy
 
 # isort: split
@@ -41,31 +41,30 @@ class Voice:
         The text is read at once; the audio is made as it is asked for.
         """
         ids = self._phonemizer.phonemes_to_ids(self._phonemes(text))
-        return self._by_words(text, self._network.speak(ids, self._scales))
+        return _by_words(self._network.speak(ids, self._scales), *self._find_words(text, len(ids)))
 
     def _phonemes(self, text: str) -> list[str]:
         # Piper takes what stands in [[double brackets]] for phonemes. Text must stay text.
         sentences = self._phonemizer.phonemize(tidy(re.sub(r"\[(?=\[)", "", text)))
         return [phoneme for sentence in sentences for phoneme in (*sentence, " ")][:-1]
 
-    def _by_words(self, text: str, sentence: Sentence) -> Iterator[tuple[list[Part], bool]]:
-        word_chars, word_times = self._time_words(text, sentence)
-        began = 0.0
-        for audio, ended in sentence.chunks:
-            first, last = np.searchsorted(word_times, [began, ended])
-            cuts = ((word_times[first:last] - began) / (ended - began) * len(audio)).astype(int)
-            spoken = [*word_chars[first + 1 : last + 1], word_chars[last]]
-            yield list(zip(np.split(to_pcm(audio * _GAIN), cuts), spoken, strict=True)), ended == 1
-            began = ended
-
-    def _time_words(self, text: str, sentence: Sentence) -> tuple[list[int], NDArray[np.float32]]:
-        """0 and the character at which each word ends; and when each ends, as a share of the time.
+    def _find_words(self, text: str, id_count: int) -> tuple[list[int], NDArray[np.int64]]:
+        """0 and the character at which each word ends; and each word's last phoneme id.
 
         espeak joins some words and expands others, so the sentence's phonemes do not divide into
         words. Each word is given a share of them by how many it has when read alone.
         """
         words = list(re.finditer(r"\S+", text))
         shares = np.cumsum([len(self._phonemes(word.group())) + 1 for word in words])
-        ends = sentence.phoneme_ends
-        last_ids = ((shares - 1) / shares[-1] * (len(ends) - 1)).astype(int)
-        return [0, *(word.end() for word in words)], ends[last_ids]
+        return [0, *(word.end() for word in words)], (shares - 1) * (id_count - 1) // shares[-1]
+
+
+def _by_words(
+    stretches: Iterator[Stretch], word_chars: list[int], last_ids: NDArray[np.int64]
+) -> Iterator[tuple[list[Part], bool]]:
+    for stretch in stretches:
+        word_ends = stretch.id_ends[last_ids[last_ids < len(stretch.id_ends)]]
+        first, last = np.searchsorted(word_ends, [0, len(stretch.audio)])
+        parts = np.split(to_pcm(stretch.audio * _GAIN), word_ends[first:last])
+        spoken = [*word_chars[first + 1 : last + 1], word_chars[last]]
+        yield list(zip(parts, spoken, strict=True)), stretch.last
