@@ -1,0 +1,96 @@
+import json
+import os
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soxr
+
+from sayline.engines import cuda_gpu
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+for name in [name for name in os.environ if name.startswith("SAYLINE_")]:
+    del os.environ[name]
+HAS_GPU = cuda_gpu() is not None
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        pytest.skip("needs a CUDA GPU")
+
+
+@dataclass
+class Tiny:
+    model: Path
+    codec: Path
+    sentences: list[dict]
+
+    @property
+    def flags(self):
+        return ["--engine", "orpheus", "--model", str(self.model), "--codec", str(self.codec)]
+
+    def sentence(self, start, voice="tara"):
+        return next(
+            s for s in self.sentences if s["text"].startswith(start) and s["voice"] == voice
+        )
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    with tarfile.open(Path(__file__).parent / "data" / "tiny-orpheus.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+    root = folder / "tiny-orpheus"
+    lines = (root / "expected.jsonl").read_text().splitlines()
+    return Tiny(root / "model", root / "snac_24khz", [json.loads(line) for line in lines])
+
+
+@pytest.fixture(scope="session")
+def piper():
+    from sayline.engines import PIPER_VOICES
+    from tts_engine.piper.backend import PiperBackend
+    from tts_engine.piper.catalog import find_voices
+
+    return PiperBackend(find_voices(PIPER_VOICES), seats=2)
+
+
+@pytest.fixture(scope="session")
+def caller_speech(piper):
+    """A caller's words at 16 kHz, starting with the first sound."""
+    from tts_engine.backend import Job
+    from tts_engine.interface import Sampling
+    from tts_engine.text import Piece
+
+    job = Job(
+        Piece("All right, wait a moment, I have a question.", 0), "en_US-john-medium", Sampling()
+    )
+    piper.start(job)
+    progress = piper.step([job])
+    while not progress[-1].done:
+        progress += piper.step([job])
+    pcm = soxr.resample(np.concatenate([p.pcm for p in progress]), 22050, 16000)
+    return pcm[np.argmax(np.abs(pcm) > 1000) :]
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    """Transcribes 16-bit audio into lower-case words."""
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    from tests.support.audio import words
+
+    processor = WhisperProcessor.from_pretrained("openai/whisper-base")
+    model = WhisperForConditionalGeneration.from_pretrained("openai/whisper-base")
+
+    def transcribe(pcm, rate=16000):
+        audio = soxr.resample(pcm / 32768, rate, 16000)
+        features = processor(audio, sampling_rate=16000, return_tensors="pt").input_features
+        ids = model.generate(features, language="en", task="transcribe")
+        return words(processor.batch_decode(ids, skip_special_tokens=True)[0])
+
+    return transcribe

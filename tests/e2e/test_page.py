@@ -1,0 +1,173 @@
+"""The demo page in real Chromium, whose microphone plays a recording.
+
+Set SCREENSHOTS to a folder to keep a picture of each state.
+"""
+
+import os
+import re
+import shutil
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from media_server.audio.files import write_audio
+from tests.support.servers import run, served
+
+PIPER = ["--engine", "piper"]
+FLAGS = [
+    "--use-fake-device-for-media-stream",
+    "--allow-loopback-in-peer-connection",
+    # Keep the browser off the network.
+    "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def server(piper):
+    with served(*PIPER) as server:
+        yield server
+
+
+@pytest.fixture
+def browse(tmp_path):
+    @contextmanager
+    def browse(url, recording=None, *, microphone=True, **context):
+        quiet = np.zeros(16000, np.int16)
+        write_audio(tmp_path / "mic.wav", quiet if recording is None else recording, 16000)
+        flags = [
+            *FLAGS,
+            f"--use-file-for-fake-audio-capture={tmp_path / 'mic.wav'}",
+            "--use-fake-ui-for-media-stream" + ("" if microphone else "=deny"),
+        ]
+        found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+        with sync_playwright() as playwright:
+            path = next(found, playwright.chromium.executable_path)
+            browser = playwright.chromium.launch(executable_path=path, args=flags)
+            page = browser.new_page(**{"viewport": {"width": 1120, "height": 680}, **context})
+            errors = []
+            page.on("pageerror", lambda error: errors.append(error))
+            page.goto(url)
+            yield page
+            assert errors == []
+            browser.close()
+
+    return browse
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
+def connect(page, button="Connect"):
+    page.get_by_role("button", name=button).click()
+    expect(page.get_by_role("status")).to_have_text("Connected")
+
+
+def say(page, text=None):
+    if text:
+        page.get_by_label("What to say").fill(text)
+    page.get_by_label("What to say").press("Enter")
+    return page.locator("#transcript li").last
+
+
+def wait_for_level(page, side):
+    """Until the meter has drawn a bar that reaches well above its middle."""
+    page.locator(f"#{side}-level").evaluate(
+        """canvas => new Promise((resolve, reject) => {
+            setTimeout(() => reject(new Error("no level")), 30000);
+            setInterval(() => {
+                const pen = canvas.getContext("2d");
+                const row = pen.getImageData(0, canvas.height * 0.4, canvas.width, 1);
+                if (row.data.some(Boolean)) resolve();
+            }, 50);
+        })"""
+    )
+
+
+def test_listen_then_interrupt_by_talking(server, browse, caller_speech):
+    recording = np.concatenate([np.zeros(16000 * 6, np.int16), caller_speech])
+    with browse(server.url, recording) as page:
+        expect(page.get_by_role("status")).to_have_text("Not connected")
+        picture(page, "idle")
+        story = " ".join([page.get_by_label("What to say").input_value()] * 2)
+        connect(page)
+        expect(say(page, "Hello!")).to_contain_text("Heard in full")
+        line = say(page, story)
+        wait_for_level(page, "voice")
+        expect(page.locator("#ttfa")).to_have_text(re.compile(r"\d+ ms"))
+        expect(page.locator("#buffer")).to_have_text(re.compile(r"[1-9]\d+ ms"))
+        expect(line.locator(".heard")).to_contain_text("Let me tell")
+        picture(page, "speaking")
+
+        expect(line).to_contain_text("You talked over it")
+        wait_for_level(page, "caller")
+        heard, unheard = (line.locator(part).text_content() for part in (".heard", ".unheard"))
+        assert heard + unheard == story
+        assert unheard.startswith(" ") or unheard[0] in ",."
+        expect(line.locator(".unheard")).to_have_css("text-decoration-line", "line-through")
+        page.wait_for_timeout(700)
+        picture(page, "interrupted")
+
+
+def test_pick_a_voice_interrupt_with_the_button_and_hang_up(server, browse):
+    with browse(server.url, color_scheme="dark") as page:
+        connect(page)
+        page.get_by_label("Voice", exact=True).select_option("en_US-john-medium")
+        text = "Markup such as <img src=x> stays text, and this goes on for quite a long while."
+        line = say(page, text)
+        expect(line.locator(".heard")).to_contain_text("Markup")
+        wait_for_level(page, "voice")
+        page.get_by_role("button", name="Interrupt").click()
+        expect(line.locator("small")).to_contain_text("Stopped · en_US-john-medium")
+        expect(line.locator("p")).to_have_text(text)
+        picture(page, "dark")
+        page.get_by_role("button", name="Hang up").click()
+        expect(page.get_by_role("status")).to_have_text("Not connected")
+        expect(page.get_by_role("alert")).to_be_hidden()
+        server.wait_for("ended: hangup", timeout=20)
+
+
+def test_a_denied_microphone_is_explained_and_listening_still_works(server, browse):
+    with browse(server.url, microphone=False, viewport={"width": 390, "height": 800}) as page:
+        connect(page)
+        expect(page.get_by_role("alert")).to_contain_text("Microphone blocked")
+        line = say(page, "You can still hear me.")
+        wait_for_level(page, "voice")
+        expect(line).to_contain_text("Heard in full")
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        picture(page, "denied")
+
+
+def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper, browse):
+    with served(*PIPER, "--api-key", "sesame") as server, browse(server.url) as page:
+        for key in ("wrong", "sesame"):
+            page.get_by_label("API key").fill(key)
+            page.get_by_role("button", name="Use key").click()
+            if key == "wrong":
+                expect(page.get_by_role("alert")).to_contain_text("Wrong key")
+        connect(page)
+        line = say(page)
+        expect(line.locator(".heard")).to_contain_text("Let me")
+        server.process.kill()
+        expect(page.get_by_role("status")).to_have_text("Connection lost")
+        expect(line).to_contain_text("Stopped")
+        picture(page, "lost")
+        page.get_by_role("button", name="Reconnect").click()
+        expect(page.get_by_role("alert")).to_contain_text("the server cannot be reached")
+
+
+def test_it_all_works_on_a_machine_with_only_loopback(piper):
+    """Runs the first test again, in a network namespace of its own."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    if not shutil.which("unshare") or run("true", command=isolated).returncode:
+        pytest.skip("needs unshare, ip, and leave to make a network namespace")
+    tests = [__file__, "-k", "by_talking", "-p", "no:cacheprovider"]
+    result = run(sys.executable, "-m", "pytest", *tests, command=isolated)
+    assert "1 passed" in result.stdout, result.stdout + result.stderr

@@ -1,0 +1,123 @@
+"""`sayline serve` with real models, through real WebRTC calls."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import aiohttp
+import numpy as np
+import psutil
+import pytest
+
+from media_server.webrtc.caller import dial
+from tests.support.audio import words
+from tests.support.doubles import until
+from tests.support.servers import get, served
+
+
+@pytest.fixture(scope="module")
+def orpheus(tiny):
+    with served(*tiny.flags) as server:
+        yield server
+
+
+@pytest.fixture
+async def http(orpheus):
+    async with aiohttp.ClientSession(orpheus.url) as http:
+        yield http
+
+
+def audio(caller):
+    return np.concatenate([packet.pcm for packet in caller.received])
+
+
+async def healthy(http):
+    async with http.get("/health") as response:
+        return response.status == 200
+
+
+def worker_of(server):
+    (worker,) = psutil.Process(server.process.pid).children()
+    return worker
+
+
+@pytest.mark.parametrize("voice", ["tara", "leo"])
+async def test_whisper_hears_orpheus_through_a_call(http, whisper, voice):
+    text = "Hello, how can I help you today? The weather tomorrow will be warm and sunny."
+    async with dial(http) as caller:
+        for word in text.split(" "):
+            caller.send("say", id="reply", text=f"{word} ", voice=voice, more=True)
+        caller.send("hangup")
+        await caller.expect("call.ended", timeout=90)
+    assert (await caller.expect("speech.ended"))["reason"] == "completed"
+    assert whisper(audio(caller)) == words(text)
+
+
+async def test_talking_stops_orpheus_and_frees_the_engine(http, tiny, caller_speech):
+    story = f"{tiny.sentence('Let me')['text']} " * 3
+
+    async def heard_some():
+        speech = (await get(http, f"/v1/calls/{caller.id}"))["speech"]
+        return speech and speech["played_ms"] > 1500
+
+    async def engine_is_idle():
+        return (await get(http, "/v1/stats"))["active_requests"] == 0
+
+    async with dial(http) as caller:
+        caller.send("say", text=story)
+        await until(heard_some, timeout=60)
+        assert not await engine_is_idle()
+        await caller.talk(caller_speech)
+        ended = await caller.expect("speech.ended")
+        await until(engine_is_idle)
+        fade_is_over = len(caller.received) + 4
+        await caller.expect("caller.stopped")
+    assert ended["reason"] == "barge_in"
+    assert story.startswith(ended["heard_text"])
+    assert 3 <= len(words(ended["heard_text"])) <= 12
+    assert np.abs(audio(caller)[fade_is_over * 320 :]).max() < 100
+
+
+def test_the_media_process_never_loads_torch(orpheus):
+    def has_torch(pid):
+        return "libtorch" in Path(f"/proc/{pid}/maps").read_text()
+
+    if not Path("/proc/self/maps").exists():
+        pytest.skip("needs /proc")
+    assert (has_torch(orpheus.process.pid), has_torch(worker_of(orpheus).pid)) == (False, True)
+
+
+async def test_a_call_survives_its_worker(orpheus, http, tiny):
+    async with dial(http) as caller:
+        caller.send("say", id="cut", text=tiny.sentence("Let me")["text"])
+        await caller.expect("speech.started")
+        worker_of(orpheus).kill()
+        assert (await caller.expect("speech.ended", id="cut"))["reason"] == "error"
+        assert (await caller.expect("error"))["code"] == "unavailable"
+        await until(lambda: healthy(http), timeout=120)
+        caller.send("say", id="again", text="Of course.")
+        assert (await caller.expect("speech.ended", id="again"))["reason"] == "completed"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+async def test_from_cold_to_gone(piper, number):
+    flags = ["--model", "en_US-ljspeech-medium", "--vad", "webrtc"]
+    with served(*flags, ready=False, start_new_session=True) as server:
+        async with aiohttp.ClientSession(server.url) as http:
+            worker = await until(lambda: psutil.Process(server.process.pid).children())
+            worker[0].suspend()
+            assert not await healthy(http)
+            assert (await http.post("/v1/calls", json={"sdp": ""})).status == 503
+            worker[0].resume()
+            await asyncio.to_thread(server.wait_for, "Ready")
+            assert await healthy(http)
+            async with dial(http) as caller:
+                caller.send("say", text="This sentence is long enough to be cut off by the end.")
+                await caller.expect("speech.started")
+                # Ctrl-C goes to the whole group.
+                (os.killpg if number == signal.SIGINT else os.kill)(server.process.pid, number)
+                if number != signal.SIGKILL:
+                    assert (await caller.expect("call.ended"))["reason"] == "shutdown"
+                    assert await asyncio.to_thread(server.process.wait, 20) == 0
+        await until(lambda: not worker[0].is_running() or worker[0].status() == "zombie")

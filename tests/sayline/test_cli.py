@@ -1,0 +1,72 @@
+import socket
+import wave
+
+import pytest
+
+from media_server.audio.files import read_audio
+from sayline.cli import main
+from tests.support.audio import words
+
+
+def test_say_writes_every_sample_that_orpheus_makes(tiny, tmp_path):
+    sentence = tiny.sentence("Hello", "leo")
+    path = tmp_path / "hello.wav"
+    assert main(["say", sentence["text"], "-o", str(path), "--voice", "leo", *tiny.flags]) == 0
+    with wave.open(str(path)) as file:
+        assert file.getparams()[:4] == (1, 2, 24000, sentence["samples"])
+
+
+def test_say_with_piper_is_understood(tmp_path, whisper):
+    text, path = "Good morning. How are you today?", tmp_path / "morning.mp3"
+    assert main(["say", text, "-o", str(path), "--model", "en_US-ljspeech-medium"]) == 0
+    assert whisper(read_audio(path, 16000)) == words(text)
+
+
+@pytest.mark.parametrize(
+    ("args", "complaint"),
+    [
+        (["say", "Hi.", "-o", "out.txt"], "must end in one of .wav"),
+        (["say", "Hi.", "-o", "/no/such/folder/out.wav"], "Cannot write"),
+        (["say", "...", "-o", "out.wav"], "no words"),
+        (["say", "Hi.", "-o", "out.wav", "--seed", "-1"], "seed must be"),
+        (["serve", "--host", "0.0.0.0"], "Give --api-key, or --no-auth"),
+        (["serve", "--vad", "best"], "--vad must be one of silero, webrtc"),
+        (["serve", "--config", "missing.yaml"], "Cannot read missing.yaml"),
+        (["bench", "engine", "--streams", "many"], "whole number"),
+        (["bench", "barge-in", "."], "holds no recordings"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(args, complaint, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(args) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert complaint in line
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_failed_say_leaves_the_old_file(tiny, tmp_path, capsys):
+    path = tmp_path / "kept.wav"
+    path.write_text("old")
+    assert main(["say", "Of course.", "-o", str(path), "--voice", "nobody", *tiny.flags]) == 1
+    assert "choose from tara" in capsys.readouterr().err
+    assert path.read_text() == "old"
+
+
+def test_doctor_reports_what_is_there_and_what_is_not(piper, capsys):
+    assert main(["doctor", "--engine", "piper", "--port", "0"]) == 0
+    assert "en_US-ljspeech-medium" in capsys.readouterr().out
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert main(["doctor", "--model", "/no/model", "--vad-model", "x", "--port", port]) == 1
+    lines = [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    assert [name for verdict, name in lines if verdict == "problem"] == [
+        "Model",
+        "Barge-in",
+        "Port",
+    ]
+
+
+def test_orpheus_without_its_extra_says_how_to_get_it(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr("sayline.engines.find_spec", lambda name: name != "snac")
+    assert main(["say", "Hi.", "-o", str(tmp_path / "a.wav"), "--engine", "orpheus"]) == 1
+    assert "needs snac. Install Sayline with its extra [orpheus]" in capsys.readouterr().err

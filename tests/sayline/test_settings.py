@@ -1,0 +1,70 @@
+import pytest
+
+from sayline.engines import EngineSpec
+from sayline.settings import Settings, UsageError, load_settings
+
+
+@pytest.fixture
+def from_file(tmp_path):
+    def load(text, encoding="utf-8", flags=None, environ=None):
+        (tmp_path / "sayline.yaml").write_bytes(text.encode(encoding))
+        flags = {"config": str(tmp_path / "sayline.yaml"), **(flags or {})}
+        return load_settings(flags, environ or {})
+
+    return load
+
+
+def test_by_default_it_stays_on_this_machine():
+    settings = load_settings({}, {})
+    assert (settings.host, settings.port, settings.stun_server) == ("127.0.0.1", 8000, None)
+
+
+def test_a_flag_beats_a_variable_which_beats_the_file(from_file):
+    settings = from_file(
+        "port: 1\nmax-calls: 1\nvad: webrtc\napi_key: [file]",
+        flags={"port": "3"},
+        environ={"SAYLINE_PORT": "2", "SAYLINE_MAX_CALLS": "2", "SAYLINE_API_KEY": "a, b"},
+    )
+    assert settings == Settings(port=3, max_calls=2, vad="webrtc", api_key=("a", "b"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_reads_files_as_people_save_them(from_file, encoding):
+    text = (
+        "# mine\r\nmodel: 声\r\napi_key: 0123\r\nrtc_port: 4000-4001\r\nno_auth: Yes\r\ncodec:\r\n"
+    )
+    expected = Settings(model="声", api_key=("0123",), rtc_port=range(4000, 4002), no_auth=True)
+    assert from_file(text, encoding) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("max_cals: 3", "unknown option 'max_cals'. Did you mean 'max_calls'"),
+        ("port: eighty", "port in .* must be a whole number from 0 to 65535"),
+        ("port: [1, 2]", "single value"),
+        ("rtc_port: 9-1", "rising range"),
+        ("host: my box", "must be an IP address"),
+        ("api_key: ['']", "must not be empty"),
+        ("- port", "option: value"),
+        ("port: [", "not valid YAML"),
+    ],
+)
+def test_a_bad_value_is_named_with_its_source(from_file, text, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        from_file(text)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpu", "engine"),
+    [
+        ({}, None, "piper"),
+        ({}, "H100", "orpheus"),
+        ({"engine": "piper"}, "H100", "piper"),
+        ({"model": "en_GB-cori-high"}, "H100", "piper"),
+        ({"model": "acme/my-orpheus"}, None, "orpheus"),
+    ],
+)
+def test_auto_goes_by_the_model_then_the_gpu(monkeypatch, settings, gpu, engine):
+    monkeypatch.setattr("sayline.engines.cuda_gpu", lambda: gpu)
+    assert EngineSpec.of(Settings(**settings)).choose() == engine

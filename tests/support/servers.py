@@ -1,0 +1,92 @@
+"""Servers for tests, all on loopback."""
+
+import asyncio
+import re
+import subprocess
+import sys
+import time
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import aiohttp
+
+from sayline.serve import listening
+from sayline.settings import Settings
+from tests.support.doubles import ToneBackend
+from tts_engine.engine import Engine
+
+SAYLINE = [sys.executable, "-m", "sayline"]
+
+
+@asynccontextmanager
+async def tone_server(backend=None, **settings):
+    """The real server in this process, speaking in tones. Gives a client for it."""
+    async with (
+        Engine(backend or ToneBackend()).running() as engine,
+        listening(Settings(port=0, **settings), engine) as url,
+        aiohttp.ClientSession(url) as http,
+    ):
+        yield http
+
+
+async def get(http, path):
+    async with http.get(path, raise_for_status=True) as response:
+        return await response.json()
+
+
+@dataclass
+class Served:
+    process: subprocess.Popen
+    log: Path
+    url: str = ""
+
+    def wait_for(self, pattern, timeout=240):
+        deadline = time.monotonic() + timeout
+        while not (found := re.search(pattern, self.log.read_text())):
+            assert self.process.poll() is None, self.log.read_text()
+            assert time.monotonic() < deadline, self.log.read_text()
+            time.sleep(0.02)
+        return found
+
+
+@contextmanager
+def served(*flags, command=SAYLINE, ready=True, **popen):
+    """`sayline serve` as a user runs it."""
+    with TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
+        process = subprocess.Popen([*command, "serve", "--port", "0", *flags], stderr=log, **popen)
+        server = Served(process, Path(log.name))
+        try:
+            server.url = server.wait_for(r"Listening at (\S+);").group(1)
+            if ready:
+                server.wait_for("Ready")
+            yield server
+            assert "Traceback" not in server.log.read_text(), server.log.read_text()
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
+
+
+def run(*args, command=SAYLINE, **options):
+    return subprocess.run(
+        [*command, *map(str, args)], capture_output=True, text=True, timeout=240, **options
+    )
+
+
+async def udp_socket():
+    """A socket on loopback that keeps what it gets, and never replies."""
+
+    class Keeper(asyncio.DatagramProtocol):
+        def __init__(self):
+            self.got = []
+
+        def datagram_received(self, data, addr):
+            self.got.append((data, addr))
+
+    loop = asyncio.get_running_loop()
+    transport, keeper = await loop.create_datagram_endpoint(Keeper, local_addr=("127.0.0.1", 0))
+    return transport, transport.get_extra_info("sockname")[1], keeper.got

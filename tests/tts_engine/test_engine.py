@@ -1,0 +1,75 @@
+import asyncio
+
+import pytest
+
+from sayline.say import speak_whole
+from tests.support.doubles import ToneBackend, until
+from tts_engine.engine import Engine
+from tts_engine.interface import Overloaded, SpeechError, SpeechRequest, Unavailable
+
+LONG = "a long text " * 10
+
+
+def begin(utterance, text=LONG):
+    utterance.add_text(text)
+    utterance.end_text()
+
+
+async def test_cancelling_in_mid_step_frees_the_job_before_any_other_step():
+    backend = ToneBackend()
+    backend.gate.clear()
+    async with Engine(backend).running() as engine:
+        async with engine.speak(SpeechRequest()) as utterance:
+            begin(utterance)
+            await until(lambda: backend.steps == 1)
+        assert (await engine.status()).active_requests == 1
+        backend.gate.set()
+        await until(lambda: not backend.held)
+        assert ((await engine.status()).active_requests, backend.steps) == (0, 1)
+
+
+async def test_a_full_cache_delays_admitted_work_and_refuses_new():
+    backend = ToneBackend(seats=4, room=1)
+    async with Engine(backend).running() as engine:
+        async with engine.speak(SpeechRequest()) as hog:
+            begin(hog)
+            await until(lambda: backend.held)
+            waiting = asyncio.create_task(speak_whole(engine, SpeechRequest(), "Hello."))
+            await until(lambda: engine._scheduler.starved)
+            with pytest.raises(Overloaded, match="cache"):
+                await speak_whole(engine, SpeechRequest(), "Me too.")
+        assert sum(len(chunk.pcm) for chunk in await waiting) == 6 * 1200
+        assert await speak_whole(engine, SpeechRequest(), "Me too.")
+
+
+async def test_credit_is_given_only_for_audio_that_was_read():
+    backend = ToneBackend()
+    async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
+        begin(utterance)
+        for _ in range(50):
+            utterance.report_played(10**9)
+            await asyncio.sleep(0.005)
+        await until(lambda: backend.steps >= 10)
+        assert backend.steps == 10
+
+
+async def test_text_that_the_model_rejects_fails_that_utterance_alone():
+    async with Engine(ToneBackend()).running() as engine:
+        bad, good = await asyncio.gather(
+            speak_whole(engine, SpeechRequest(), "This is unspeakable."),
+            speak_whole(engine, SpeechRequest(), "Fine."),
+            return_exceptions=True,
+        )
+    assert isinstance(bad, SpeechError)
+    assert "This is unspeakable." in str(bad)
+    assert good[-1].span[1] == 5
+
+
+async def test_a_failed_step_stops_the_engine_and_tells_every_utterance():
+    async with Engine(ToneBackend()).running() as engine, engine.speak(SpeechRequest()) as idle:
+        with pytest.raises(Unavailable):
+            await speak_whole(engine, SpeechRequest(), "explode right now")
+        with pytest.raises(Unavailable):
+            await anext(aiter(idle))
+        with pytest.raises(Unavailable):
+            await engine.status()

@@ -1,0 +1,91 @@
+import numpy as np
+import onnx
+import pytest
+
+from sayline.say import speak_whole
+from tests.support.audio import words
+from tts_engine.backend import Job
+from tts_engine.engine import Engine
+from tts_engine.interface import ModelError, Sampling, SpeechRequest
+from tts_engine.piper.backend import PiperBackend
+from tts_engine.piper.catalog import find_voices
+from tts_engine.piper.network import SplitNetwork, WholeNetwork
+from tts_engine.text import Piece
+
+NAME = "en_US-ljspeech-medium"
+TEXT = "The people who live along the river say that the water is very cold in the early morning."
+
+
+async def speak(piper, text):
+    async with Engine(piper).running() as engine:
+        return await speak_whole(engine, SpeechRequest(), text)
+
+
+@pytest.mark.parametrize("length", [6, 60])
+def test_the_chunks_join_into_what_the_uncut_network_gives(length):
+    path = find_voices(NAME)[0].model
+    ids = [1, 0, *[id for i in range(length) for id in (14 + i % 25, 0)], 2]
+    no_noise = np.array([0, 1, 0], np.float32)
+    (whole,) = WholeNetwork(onnx.load(path)).speak(ids, no_noise)
+    chunks = [each.audio for each in SplitNetwork(onnx.load(path)).speak(ids, no_noise)]
+    assert len(chunks[0]) == 12 * 256
+    np.testing.assert_allclose(np.concatenate(chunks), whole.audio, atol=1e-4)
+
+
+def test_first_audio_costs_the_same_however_long_the_sentence(piper, monkeypatch):
+    network, encoded = piper._voices[NAME]._network, []
+    encode = network._encode
+    monkeypatch.setattr(
+        network, "_encode", lambda ids, s: encoded.append(len(ids)) or encode(ids, s)
+    )
+    for text in (TEXT, TEXT * 3):
+        next(piper._voices[NAME].speak(text))
+    assert encoded == [85, 85]
+
+
+async def test_whisper_hears_the_text_and_each_span_is_where_it_says(piper, whisper):
+    chunks = await speak(piper, TEXT)
+    assert len(set(whisper(np.concatenate([c.pcm for c in chunks]), 22050)) ^ set(words(TEXT))) <= 2
+    end = TEXT.index(" say")
+    heard = whisper(np.concatenate([c.pcm for c in chunks if c.span[1] <= end]), 22050)
+    assert abs(len(heard) - len(words(TEXT[:end]))) <= 1
+
+
+@pytest.mark.parametrize(
+    "text", ["a\x00b\x1b c", "你好", "x" * 400, "9" * 70, "ǂ", "[[ h@l'oU ]] <b>"]
+)
+async def test_odd_text_is_spoken_to_its_end(piper, text):
+    assert (await speak(piper, text))[-1].span[1] == len(text)
+
+
+def test_several_cores_each_take_a_job(monkeypatch):
+    monkeypatch.setattr("tts_engine.piper.backend.spare_cores", lambda: 2)
+    backend = PiperBackend(find_voices(NAME))
+    jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
+    assert (backend.batch_size, backend.seats, *map(backend.start, jobs)) == (2, 10, True, True)
+    progress = backend.step(jobs)
+    assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [12 * 256] * 2
+
+
+def test_pipers_phoneme_brackets_stay_text(piper):
+    phonemes = piper._voices[NAME]._phonemes
+    assert phonemes("say [[[cat]]] now") == phonemes("say [cat] now")
+
+
+def test_finds_voices_by_file_and_folder(tmp_path):
+    (published,) = find_voices(NAME)
+    (tmp_path / "mine.onnx").symlink_to(published.model)
+    with pytest.raises(ModelError, match=r"has no mine\.onnx\.json"):
+        find_voices(str(tmp_path))
+    (tmp_path / "mine.onnx.json").symlink_to(published.config)
+    found = find_voices(f"{tmp_path}, {tmp_path / 'mine.onnx'},{NAME}")
+    assert [voice.name for voice in found] == ["mine", "mine", NAME]
+
+
+def test_a_bad_voice_says_what_to_do(tmp_path):
+    with pytest.raises(ModelError, match="not a Piper voice"):
+        find_voices("ljspeech")
+    (tmp_path / "bad.onnx").write_text("not a model")
+    (tmp_path / "bad.onnx.json").symlink_to(find_voices(NAME)[0].config)
+    with pytest.raises(ModelError, match=r"bad\.onnx is damaged"):
+        PiperBackend(find_voices(str(tmp_path)))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from tts_engine.backend import Progress
+from tts_engine.interface import Overloaded, Sampling
+from tts_engine.scheduler import TEXT_STALL_S, Scheduler, Stream
+from tts_engine.text import Splitter
+
+
+def admit(scheduler, in_hand_ms=0, text="One. Two.", ended=True):
+    stream = Stream("voice", Sampling(), 1000, Splitter(100), made_samples=in_hand_ms)
+    stream.add_text(text, now=0)
+    if ended:
+        stream.end_text()
+    scheduler.admit(stream)
+    return stream
+
+
+def batch(scheduler, now=0):
+    return list(scheduler.plan(now).batch.values())
+
+
+def test_least_audio_in_hand_goes_first():
+    scheduler = Scheduler(seats=4, batch_size=2)
+    _, thin, new = admit(scheduler, 300), admit(scheduler, 100), admit(scheduler, 0)
+    assert batch(scheduler) == [new, thin]
+
+
+def test_the_well_fed_wait_while_an_utterance_starts():
+    scheduler = Scheduler(seats=4, batch_size=4)
+    fed = admit(scheduler, 800)
+    assert batch(scheduler) == [fed]
+    new = admit(scheduler)
+    assert batch(scheduler) == [new]
+    fed.played_samples = 600
+    assert batch(scheduler) == [new, fed]
+
+
+def test_the_lead_is_bounded():
+    scheduler = Scheduler(seats=1, batch_size=1)
+    stream = admit(scheduler, 1000)
+    assert batch(scheduler) == []
+    stream.played_samples = 1
+    assert batch(scheduler) == [stream]
+
+
+def test_the_next_piece_starts_before_the_last_has_played():
+    scheduler = Scheduler(seats=1, batch_size=1)
+    stream = admit(scheduler)
+    (first,) = scheduler.plan(0).batch
+    chunk = stream.advance(Progress(first, np.zeros(500, np.int16), 4, done=True), now=0)
+    (second,) = scheduler.plan(0).batch
+    assert (chunk.span, chunk.drained, second.piece.text) == ((0, 4), False, " Two.")
+    chunk = stream.advance(Progress(second, np.zeros(100, np.int16), 5, done=True), now=0)
+    assert (chunk.span, chunk.drained, stream.finished) == ((4, 9), True, True)
+
+
+def test_a_cancelled_seat_is_free_at_once_and_released_by_the_next_step():
+    scheduler = Scheduler(seats=1, batch_size=1)
+    stream = admit(scheduler)
+    (job,) = scheduler.plan(0).batch
+    with pytest.raises(Overloaded):
+        admit(scheduler)
+    scheduler.remove(stream)
+    successor = admit(scheduler)
+    plan = scheduler.plan(0)
+    assert (plan.released, list(plan.batch.values()), scheduler.active) == ([job], [successor], 1)
+
+
+def test_a_final_stop_waits_for_the_text_to_stall():
+    scheduler = Scheduler(seats=1, batch_size=1)
+    stream = admit(scheduler, text="It costs 3.", ended=False)
+    assert batch(scheduler, now=0.1) == []
+    assert scheduler.next_deadline() == TEXT_STALL_S
+    assert batch(scheduler, now=TEXT_STALL_S) == [stream]
+    assert scheduler.next_deadline() is None

@@ -1,0 +1,86 @@
+import os
+import signal
+import sys
+
+import aiohttp
+import psutil
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+
+from sayline.say import speak_whole
+from tests.support.doubles import ToneBackend, until
+from tts_engine.engine import Engine
+from tts_engine.interface import ModelError, SpeechRequest, Unavailable
+from tts_engine.worker import protocol
+from tts_engine.worker.process import supervise
+from tts_engine.worker.server import worker_app
+
+WORKER = """
+import sys
+from pathlib import Path
+from tests.support.doubles import ToneBackend
+from tts_engine.worker.process import run_worker
+
+def load():
+    print("a chatty library")
+    return ToneBackend()
+
+sys.exit(run_worker(load, Path(sys.argv[1])))
+"""
+ANY = {"request": protocol.dump_request(SpeechRequest())}
+
+
+async def speaks(client):
+    try:
+        return await speak_whole(client, SpeechRequest(), "Hi.")
+    except Unavailable:
+        return None
+
+
+@pytest.mark.parametrize("fault", ["killed", "failed step"])
+async def test_a_dead_worker_fails_its_utterances_and_is_replaced(fault):
+    async with supervise([sys.executable, "-c", WORKER]) as worker:
+        with pytest.raises(Unavailable):
+            await worker.client.status()
+        await worker.ready()
+        first = worker.pid
+        with pytest.raises(Unavailable):
+            async with worker.client.speak(SpeechRequest()) as utterance:
+                utterance.add_text("explode at once." if fault == "failed step" else "Hello there.")
+                async for _ in utterance:
+                    if fault == "killed" and worker.pid == first and psutil.pid_exists(first):
+                        os.kill(first, signal.SIGKILL)
+        await until(lambda: worker.pid != first)
+        await until(lambda: speaks(worker.client))
+    assert not psutil.pid_exists(worker.pid)
+
+
+async def test_a_worker_that_dies_while_loading_is_not_tried_again():
+    async with supervise([sys.executable, "-c", "raise SystemExit(3)"]) as worker:
+        with pytest.raises(ModelError, match="status 3"):
+            await worker.ready()
+
+
+@pytest.fixture
+async def http():
+    async with (
+        Engine(ToneBackend(seats=1)).running() as engine,
+        TestClient(TestServer(worker_app(engine))) as client,
+    ):
+        yield client
+
+
+async def test_refusals_come_before_the_upgrade(http):
+    async with http.ws_connect("/speak", params=ANY):
+        for params, status in [(ANY, 503), ({"request": "[]"}, 400), ({}, 400)]:
+            with pytest.raises(aiohttp.WSServerHandshakeError) as refusal:
+                await http.ws_connect("/speak", params=params)
+            assert refusal.value.status == status
+
+
+@pytest.mark.parametrize("message", ["nonsense", "[]", '{"text": 5}', '{"played": "x"}', "null"])
+async def test_a_malformed_message_ends_the_utterance_with_an_error(http, message):
+    async with http.ws_connect("/speak", params=ANY) as socket:
+        await socket.send_str(message)
+        assert (await socket.receive_json(timeout=10))["code"] == "invalid_request"
+    assert (await (await http.get("/status")).json())["active_requests"] == 0
