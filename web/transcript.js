@@ -42,8 +42,10 @@ export class Transcript {
   progress(id, heardText) {
     const line = this.#open.get(id);
     if (!line) return;
-    line.item.querySelector(".heard").textContent = heardText;
-    line.item.querySelector(".unheard").textContent = line.text.slice(heardText.length);
+    const unheard = line.text.slice(heardText.length).trimStart();
+    const heard = line.text.slice(0, line.text.length - unheard.length);
+    line.item.querySelector(".heard").textContent = heard;
+    line.item.querySelector(".unheard").textContent = unheard;
   }
 
   end({ id, reason, played_ms, heard_text }) {

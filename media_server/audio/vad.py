@@ -73,11 +73,15 @@ class SileroVad:
     window_samples = 512
     least_speech_ms = 64
     _CONTEXT_SAMPLES = 64
+    # With earlier turns in its state, the model is up to 200 ms later to notice the next one. So
+    # it starts afresh half a second after each.
+    _FORGET_AFTER_WINDOWS = 16
 
     def __init__(self, model: SileroModel) -> None:
         self._model = model
         self._input = np.zeros((1, self._CONTEXT_SAMPLES + self.window_samples), np.float32)
         self._state = np.zeros((2, 1, 128), np.float32)
+        self._quiet_windows = self._FORGET_AFTER_WINDOWS
 
     def is_speech(self, window: Pcm) -> bool:
         self._input[0, : self._CONTEXT_SAMPLES] = self._input[0, -self._CONTEXT_SAMPLES :]
@@ -88,6 +92,9 @@ class SileroVad:
             state = {"h": self._state[:1], "c": self._state[1:]}
         probability, *new_state = self._model.session.run(None, {"input": self._input, **state})
         self._state = np.concatenate(new_state)
-        # The two exports need different thresholds. Some way into a call, faster-whisper's is slow
-        # to reach the usual 0.5, and misses short words.
-        return bool(probability.item() >= (0.85 if self._model.joint_state else 0.35))
+        # Silero's own export is the more excitable of the two.
+        speech = bool(probability.item() >= (0.85 if self._model.joint_state else 0.5))
+        self._quiet_windows = 0 if speech else self._quiet_windows + 1
+        if self._quiet_windows == self._FORGET_AFTER_WINDOWS:
+            self._state[:] = 0
+        return speech
