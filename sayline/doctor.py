@@ -43,7 +43,10 @@ def _webrtc() -> str:
 
 def _gpu() -> str:
     if card := cuda_gpu():
-        return f"{card}, torch {version('torch')}"
+        from tts_engine.orpheus.loader import Placement
+
+        path = "Triton and CUDA graphs" if Placement.best().capture else "plain torch (slow)"
+        return f"{card}, torch {version('torch')}, {path}"
     if not has_nvidia_driver():
         return "no NVIDIA GPU; Orpheus needs one to speak in real time"
     if missing_orpheus_packages():

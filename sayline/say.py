@@ -1,7 +1,6 @@
 """`sayline say`: speaks a text into a file."""
 
 import asyncio
-import logging
 import os
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from media_server.audio.files import WRITABLE, write_audio
 from sayline.engines import EngineSpec
 from sayline.settings import UsageError
 from tts_engine.engine import Engine
-from tts_engine.interface import Chunk, SpeechRequest, Synthesizer, check_text_length
-
-logger = logging.getLogger(__name__)
+from tts_engine.interface import Chunk, SpeechRequest, check_text_length
+from tts_engine.whole import speak_whole
 
 
 def say(spec: EngineSpec, request: SpeechRequest, text: str, output: Path) -> None:
@@ -39,19 +37,3 @@ def say(spec: EngineSpec, request: SpeechRequest, text: str, output: Path) -> No
     except OSError as error:
         raise UsageError(f"Cannot write {output}: {error.strerror}.") from error
     print(f"Wrote {len(pcm) / rate:.2f} s to {output}")
-
-
-async def speak_whole(synthesizer: Synthesizer, request: SpeechRequest, text: str) -> list[Chunk]:
-    """As fast as the engine can go: each chunk counts as played as soon as it has come."""
-    chunks, samples = [], 0
-    async with synthesizer.speak(request) as utterance:
-        utterance.add_text(text)
-        utterance.end_text()
-        async for item in utterance:
-            if isinstance(item, Chunk):
-                chunks.append(item)
-                samples += len(item.pcm)
-                utterance.report_played(samples)
-            else:
-                logger.warning("%s", item.message)
-    return chunks

@@ -93,7 +93,7 @@ class Settings:
     cors_origin: tuple[str, ...] = _option(
         (), _text, "ORIGIN", "let this site's pages use a server without keys; may be repeated"
     )
-    max_calls: int = _option(25, whole_number(1, 10_000), "N", "calls at once")
+    max_calls: int = _option(16, whole_number(1, 10_000), "N", "calls at once")
     rtc_host: str | None = _option(None, _ip, "IP", "the address for audio, if not --host")
     rtc_port: range | None = _option(
         None, _ports, "PORT[-PORT]", "one UDP port for all calls, or a range with one for each"

@@ -1,3 +1,5 @@
+"""Imports no media library until a fixture needs it, so that the GPU tests run without them."""
+
 import json
 import os
 import tarfile
@@ -6,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soxr
 
 from sayline.engines import cuda_gpu
 
@@ -62,6 +63,8 @@ def piper():
 @pytest.fixture(scope="session")
 def caller_speech(piper):
     """A caller's words at 16 kHz, starting with the first sound."""
+    import soxr
+
     from tts_engine.backend import Job
     from tts_engine.interface import Sampling
     from tts_engine.text import Piece
@@ -80,6 +83,7 @@ def caller_speech(piper):
 @pytest.fixture(scope="session")
 def whisper():
     """Transcribes 16-bit audio into lower-case words."""
+    import soxr
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
     from tests.support.audio import words

@@ -1,5 +1,6 @@
 """Runs a batched step from CUDA graphs, captured at a few batch sizes."""
 
+import gc
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
@@ -17,17 +18,20 @@ class CudaCapture:
     """Its graphs share their scratch memory, so a result lasts only until the next replay."""
 
     def __init__(self) -> None:
+        gc.collect()  # an earlier model's graph, if collected during a capture, would spoil it
         self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()  # only one, as cuBLAS keeps a workspace for each
 
     def __call__(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
         # Compiling kernels and choosing algorithms cannot be captured, so they happen first.
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(self._stream):
             run()
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool):
+        with torch.cuda.graph(graph, self._pool, self._stream):
             result = run()
+        graph.replay()  # the first launch is slow
 
         def replay() -> Tensor:
             graph.replay()

@@ -80,7 +80,7 @@ class ModelSource:
 
     def _unreachable(self, filename: str, cause: BaseException) -> ModelError:
         return ModelError(
-            f"Could not download {filename} of {self.name} ({_first_line(cause)}). Check the "
+            f"Could not download {filename} of {self.name} ({first_line(cause)}). Check the "
             "network, the name and HF_TOKEN, or download it elsewhere and give its folder."
         )
 
@@ -94,7 +94,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(
-            f"{path} is damaged or of the wrong kind ({_first_line(error)}). "
+            f"{path} is damaged or of the wrong kind ({first_line(error)}). "
             "Delete it and download it again."
         ) from error
 
@@ -104,7 +104,7 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
 
 
-def _first_line(error: BaseException) -> str:
+def first_line(error: BaseException) -> str:
     if isinstance(error, KeyError):
         return f"it lacks {error}"
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -19,7 +19,8 @@ class OpusEncoder:
         assert isinstance(codec, av.AudioCodecContext)
         codec.sample_rate, codec.layout, codec.format = sample_rate, "mono", "s16"
         codec.bit_rate = _BIT_RATE
-        codec.options = {"application": "voip", "compression_level": "5"}
+        # At this bit rate "audio" codes with CELT, for a third of the CPU that "voip" takes.
+        codec.options = {"application": "audio", "compression_level": "5"}
         self._rate = sample_rate
         self._encode = codec.encode
         self._silent_packets = 0

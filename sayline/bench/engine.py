@@ -1,6 +1,8 @@
 """`sayline bench engine`: times run from the request to PCM in hand, through a real worker."""
 
 import asyncio
+import gc
+import logging
 import platform
 import time
 from importlib.util import find_spec
@@ -12,6 +14,8 @@ from sayline.engines import EngineSpec, cuda_gpu
 from sayline.settings import UsageError
 from sayline.worker import worker_command
 from tts_engine.worker.process import supervise
+
+logger = logging.getLogger(__name__)
 
 _USUAL_LOADS = (1, 2, 4, 8, 32, 64, 96, 128, 160, 256)
 _FIRST_AUDIO_TRIES = 20
@@ -31,6 +35,7 @@ def bench_engine(
         "random_weights": spec.random_weights,
         "hardware": hardware,
     }
+    gc.freeze()  # a pause to collect would count against the engine
     figures |= asyncio.run(_measure(spec, loads, seconds))
 
     rows = {"Sayline": figures}
@@ -38,7 +43,11 @@ def bench_engine(
         from sayline.bench.baseline import bench_baseline
 
         tried = [load["streams"] for load in figures["loads"]]
-        rows["transformers"] = figures["baseline"] = bench_baseline(spec, tried, seconds)
+        try:
+            rows["transformers"] = figures["baseline"] = bench_baseline(spec, tried, seconds)
+        except Exception as error:  # the figures that have been measured are still worth having
+            logger.exception("The baseline failed")
+            figures["baseline"] = {"error": repr(error)}
     print(f"\n{'':<14}{'First audio, one stream (p50 / p95 / p99)':<44}Real-time streams")
     for name, row in rows.items():
         print(f"{name:<14}{show(row['first_audio_ms']):<44}{row['real_time_streams']}")

@@ -50,12 +50,13 @@ def test_silero_tells_speech_from_loud_noise(caller_speech):
     assert share_of_speech(noise(2, -20, 16000)) == 0
 
 
-def test_silero_is_as_quick_after_many_turns_as_at_first(caller_speech):
-    vad, turn = SileroModel(packaged_silero())(), np.zeros(512 * 90, np.int16)
-    turn[: 512 * 60] = caller_speech[: 512 * 60] // 8
-    verdicts = [[vad.is_speech(window) for window in turn.reshape(-1, 512)] for _ in range(6)]
-    assert any(verdicts[0])
-    assert verdicts[-1] == verdicts[0]
+def test_silero_carries_nothing_over_from_earlier_turns(caller_speech):
+    vad, states = SileroModel(packaged_silero())(), []
+    turn = np.concatenate([caller_speech[: 512 * 20], np.zeros(512 * 40, np.int16)])
+    for _ in range(6):
+        assert sum(vad.is_speech(window) for window in turn.reshape(-1, 512)) > 10
+        states.append(vad._state)
+    np.testing.assert_array_equal(states[1], states[-1])
 
 
 def test_a_wrong_vad_model_says_what_to_do(tmp_path):

@@ -143,5 +143,5 @@ async def test_says_what_it_has(http):
         "active_requests": 0,
         "max_concurrent": 4,
         "active_calls": 0,
-        "max_calls": 25,
+        "max_calls": 16,
     }

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from sayline.say import speak_whole
 from tests.support.doubles import ToneBackend, until
 from tts_engine.engine import Engine
 from tts_engine.interface import Overloaded, SpeechError, SpeechRequest, Unavailable
+from tts_engine.whole import speak_whole
 
 LONG = "a long text " * 10
 

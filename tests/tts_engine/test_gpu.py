@@ -5,7 +5,6 @@ import asyncio
 import pytest
 import torch
 
-from sayline.say import speak_whole
 from tests.support.llm import generate, make_orpheus, make_runner, request
 from tests.support.snac import worst_error
 from tts_engine.engine import Engine
@@ -13,6 +12,7 @@ from tts_engine.interface import SpeechRequest
 from tts_engine.orpheus.loader import Placement
 from tts_engine.snac.decoder import StreamingDecoder
 from tts_engine.snac.weights import random_snac
+from tts_engine.whole import speak_whole
 
 pytestmark = pytest.mark.gpu
 
@@ -37,10 +37,12 @@ def test_streamed_snac_equals_the_whole_decode(placement):
         assert worst_error(model, decoder, [1, 2, 5, 9, 14, 20, 31], 6, seed=0) < 1e-4
 
 
-async def test_the_engine_speaks_many_sentences_at_once(tiny, placement):
-    async with Engine(make_orpheus(tiny, placement, seats=32)).running() as engine:
-        spoken = await asyncio.gather(
-            *(speak_whole(engine, SpeechRequest(s["voice"]), s["text"]) for s in tiny.sentences)
-        )
-    lengths = [sum(len(chunk.pcm) for chunk in chunks) for chunks in spoken]
+def test_the_engine_speaks_many_sentences_at_once(tiny, placement):
+    async def speak_all():
+        async with Engine(make_orpheus(tiny, placement, seats=32)).running() as engine:
+            return await asyncio.gather(
+                *(speak_whole(engine, SpeechRequest(s["voice"]), s["text"]) for s in tiny.sentences)
+            )
+
+    lengths = [sum(len(chunk.pcm) for chunk in chunks) for chunks in asyncio.run(speak_all())]
     assert lengths == [s["samples"] for s in tiny.sentences]

@@ -1,6 +1,7 @@
 """Each Triton kernel against plain torch: on a GPU if there is one, else under the interpreter."""
 
 import os
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -8,7 +9,6 @@ import pytest
 import torch
 
 from tests.support.llm import CPU, generate, make_runner, request
-from tests.support.servers import run
 from tts_engine.llm import ops
 
 pytest.importorskip("triton", reason="Triton exists for Linux only")
@@ -78,6 +78,7 @@ def test_the_runner_gives_the_expected_ids_through_the_kernels(tiny):
 
 def test_every_kernel_compiles_for_real_gpus(tmp_path):
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    result = run("-m", "tests.support.compile_kernels", command=[sys.executable], env=env)
+    command = [sys.executable, "-m", "tests.support.compile_kernels"]
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stderr
     assert len(set(result.stdout.splitlines())) == 4 * 2

@@ -3,7 +3,6 @@ import asyncio
 import numpy as np
 import pytest
 
-from sayline.say import speak_whole
 from tests.support.llm import make_orpheus
 from tts_engine.engine import Engine
 from tts_engine.hub import ModelSource
@@ -11,6 +10,7 @@ from tts_engine.interface import Chunk, ModelError, Sampling, SpeechRequest
 from tts_engine.orpheus import backend as orpheus_backend
 from tts_engine.orpheus.loader import plan_cache
 from tts_engine.orpheus.prompt import build_prompt, load_tokenizer
+from tts_engine.whole import speak_whole
 
 GIB = 1 << 30
 PAGE_3B = 114_688 * 64
@@ -104,11 +104,11 @@ async def test_cancelling_gives_back_the_cache(backend):
     assert cache.free_pages == before
 
 
-@pytest.mark.parametrize(("free_gib", "seats"), [(72, 160), (17, 115), (5, 25)])
+@pytest.mark.parametrize(("free_gib", "seats"), [(72, 160), (17, 110), (5, 22)])
 def test_the_cache_is_sized_from_free_memory(free_gib, seats):
     planned_seats, pages = plan_cache(free_gib * GIB, PAGE_3B, wanted_seats=160)
     assert planned_seats == seats
-    assert free_gib - 4 < pages * PAGE_3B / GIB < free_gib - 1.5
+    assert free_gib / 2 < pages * PAGE_3B / GIB < min(free_gib - 2, free_gib * 7 / 8)
 
 
 def test_too_little_memory_says_what_to_do():

@@ -2,7 +2,6 @@ import numpy as np
 import onnx
 import pytest
 
-from sayline.say import speak_whole
 from tests.support.audio import words
 from tts_engine.backend import Job
 from tts_engine.engine import Engine
@@ -11,6 +10,7 @@ from tts_engine.piper.backend import PiperBackend
 from tts_engine.piper.catalog import find_voices
 from tts_engine.piper.network import SplitNetwork, WholeNetwork
 from tts_engine.text import Piece
+from tts_engine.whole import speak_whole
 
 NAME = "en_US-ljspeech-medium"
 TEXT = "The people who live along the river say that the water is very cold in the early morning."
@@ -62,7 +62,7 @@ def test_several_cores_each_take_a_job(monkeypatch):
     monkeypatch.setattr("tts_engine.piper.backend.spare_cores", lambda: 2)
     backend = PiperBackend(find_voices(NAME))
     jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
-    assert (backend.batch_size, backend.seats, *map(backend.start, jobs)) == (2, 10, True, True)
+    assert (backend.batch_size, backend.seats, *map(backend.start, jobs)) == (2, 8, True, True)
     progress = backend.step(jobs)
     assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [12 * 256] * 2
 

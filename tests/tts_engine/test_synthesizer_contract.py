@@ -9,7 +9,6 @@ from tempfile import TemporaryDirectory
 import pytest
 from aiohttp import web
 
-from sayline.say import speak_whole
 from tests.support.doubles import ToneBackend, until
 from tests.support.llm import make_orpheus
 from tts_engine.engine import Engine
@@ -20,6 +19,7 @@ from tts_engine.interface import (
     Overloaded,
     SpeechRequest,
 )
+from tts_engine.whole import speak_whole
 from tts_engine.worker.client import WorkerClient
 from tts_engine.worker.server import worker_app
 

@@ -7,10 +7,10 @@ import psutil
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from sayline.say import speak_whole
 from tests.support.doubles import ToneBackend, until
 from tts_engine.engine import Engine
 from tts_engine.interface import ModelError, SpeechRequest, Unavailable
+from tts_engine.whole import speak_whole
 from tts_engine.worker import protocol
 from tts_engine.worker.process import supervise
 from tts_engine.worker.server import worker_app

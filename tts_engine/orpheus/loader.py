@@ -11,7 +11,7 @@ import torch
 from snac import SNAC
 
 from tts_engine.graphs import Capture, CudaCapture
-from tts_engine.hub import ModelSource
+from tts_engine.hub import ModelSource, first_line
 from tts_engine.interface import ModelError
 from tts_engine.llm import ops as plain_ops
 from tts_engine.llm.cache import KvCache, page_bytes, pages_for
@@ -53,9 +53,9 @@ ORPHEUS_3B: dict[str, Any] = {
 _CONTEXT = guard_tokens(PIECE_LIMIT) + 4 * PIECE_LIMIT
 # What an ordinary sentence reserves. A seat is offered only if the cache can back it with this.
 _USUAL_PAGES = pages_for(guard_tokens(80))
-# Memory kept out of the cache: for the graphs and the libraries, and for each seat's codec state
-# and activations.
-_SPARE_BYTES = 3 << 29
+# Memory kept out of the cache: for the graphs and the libraries (this, or an eighth if that is
+# more), and for each seat's codec state and activations.
+_SPARE_BYTES = 2 << 30
 _SPARE_BYTES_PER_SEAT = 12 << 20
 
 
@@ -81,6 +81,13 @@ class Placement:
             return cls(device, torch.bfloat16)
         from tts_engine.llm import kernels
 
+        try:
+            kernels.gate(torch.zeros(1, 32, device=device))
+        except Exception as error:  # from the compiler, the linker or the driver
+            raise ModelError(
+                f"Triton cannot run on this GPU ({first_line(error)}). It needs a C compiler and "
+                "Python's headers; on Debian or Ubuntu: sudo apt install gcc python3-dev"
+            ) from error
         return cls(device, torch.bfloat16, kernels, CudaCapture())
 
     def free_bytes(self) -> int:
@@ -127,7 +134,7 @@ def encode_roughly(text: str) -> list[int]:
 
 def plan_cache(free_bytes: int, bytes_per_page: int, wanted_seats: int) -> tuple[int, int]:
     """How many seats and pages to have, given the memory that the weights have left."""
-    room = free_bytes - _SPARE_BYTES
+    room = free_bytes - max(_SPARE_BYTES, free_bytes // 8)
     seats = min(wanted_seats, room // (_USUAL_PAGES * bytes_per_page + _SPARE_BYTES_PER_SEAT))
     pages = min(
         (room - seats * _SPARE_BYTES_PER_SEAT) // bytes_per_page, seats * pages_for(_CONTEXT)

@@ -8,7 +8,7 @@ from tts_engine.piper.catalog import VoiceFiles
 from tts_engine.piper.voice import Part, Voice
 
 # A medium voice takes up to a seventh of a slow core for each real-time stream.
-_SEATS_PER_CORE = 5
+_SEATS_PER_CORE = 4
 _MOST_CORES = 8
 
 

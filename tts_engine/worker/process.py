@@ -5,6 +5,7 @@ standard input closes, so it cannot outlive its parent, however that ends.
 """
 
 import asyncio
+import gc
 import json
 import logging
 import os
@@ -128,6 +129,7 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
             runner = web.AppRunner(worker_app(engine), access_log=None, shutdown_timeout=1)
             await runner.setup()
             await web.UnixSite(runner, socket_path, backlog=1024).start()
+            gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
             report()
             await engine.stopped.wait()
             await runner.cleanup()
