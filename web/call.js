@@ -4,6 +4,7 @@ const REQUEST_TIMEOUT_MS = 10_000;
 const CONNECT_TIMEOUT_MS = 15_000;
 // A browser reports "disconnected" after a few seconds of silence, and sometimes recovers.
 const RECOVERY_MS = 3_000;
+const OUTSIDE_CANDIDATE = /^a=candidate:(\S+ ){4}(?!127\.|::1 )/m;
 
 export class Server {
   key = "";
@@ -83,7 +84,12 @@ export class Call {
 
   #opened() {
     return new Promise((resolve, reject) => {
-      const fail = () => reject(new Error("no audio path to the server; UDP may be blocked"));
+      const onLoopback = !OUTSIDE_CANDIDATE.test(this.#peer.remoteDescription.sdp);
+      const why = onLoopback
+        ? "the server takes audio on loopback only, which Firefox and other machines cannot reach; " +
+          "start it with --rtc-host 0.0.0.0"
+        : "no audio path to the server; UDP may be blocked";
+      const fail = () => reject(new Error(why));
       setTimeout(fail, CONNECT_TIMEOUT_MS);
       this.#channel.onopen = resolve;
       this.#channel.onclose = fail;

@@ -6,10 +6,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import aiohttp
 import numpy as np
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
 from media_server.audio.files import read_audio
 from media_server.leg import CALLER_RATE
@@ -24,6 +25,12 @@ _STORY = (
     "Let me tell you a long story about an old house by the river, where a family lived for many "
     "years with their dog and a garden full of flowers. "
 ) * 4
+
+
+class _Entry(BaseModel):
+    file: str
+    kind: Literal["speech", "noise", "backchannel"] = Field(default="speech", alias="class")
+    speech_onset_s: FiniteFloat | None = None
 
 
 @dataclass(frozen=True)
@@ -80,18 +87,20 @@ def load_clips(folder: Path) -> list[Clip]:
     manifest = folder / "manifest.json"
     try:
         if manifest.exists():
-            entries = json.loads(manifest.read_bytes())
+            entries = TypeAdapter(list[_Entry]).validate_python(json.loads(manifest.read_bytes()))
         else:
             paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
-            entries = [{"file": str(path.relative_to(folder))} for path in paths]
-        clips = []
-        for entry in entries:
-            pcm = read_audio(folder / entry["file"], CALLER_RATE)
-            onset_s = entry.get("speech_onset_s")
-            onset_s = first_sound_s(pcm) if onset_s is None else float(onset_s)
-            clips.append(Clip(entry["file"], pcm, entry.get("class", "speech"), onset_s))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"Cannot read the clips in {folder}: {error}") from error
+            entries = [_Entry(file=str(path.relative_to(folder))) for path in paths]
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {manifest}: {error}") from error
+    clips = []
+    for entry in entries:
+        try:
+            pcm = read_audio(folder / entry.file, CALLER_RATE)
+        except ValueError as error:
+            raise UsageError(str(error)) from error
+        onset_s = first_sound_s(pcm) if entry.speech_onset_s is None else entry.speech_onset_s
+        clips.append(Clip(entry.file, pcm, entry.kind, onset_s))
     if not clips:
         raise UsageError(f"{folder} holds no recordings.")
     return clips

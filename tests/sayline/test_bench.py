@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from media_server.audio.files import write_audio
+from sayline.bench.barge_in import load_clips
 from sayline.bench.engine import summarise
 from sayline.bench.load import Listener
+from sayline.settings import UsageError
 from tests.support.audio import tone
 from tests.support.servers import run, tone_server
 from tts_engine.interface import Chunk
@@ -59,6 +61,20 @@ def test_bench_engine_runs_beside_transformers_with_no_download_or_media_library
         "Sayline",
         "transformers",
     ]
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ({"class": "Speech."}, "0.class"),
+        ({"speech_onset_s": float("nan")}, "0.speech_onset_s"),
+        ({"file": "gone.wav"}, "gone.wav cannot be read"),
+    ],
+)
+def test_a_bad_manifest_names_what_is_wrong(tmp_path, entry, complaint):
+    (tmp_path / "manifest.json").write_text(json.dumps([{"file": "a.wav"} | entry]))
+    with pytest.raises(UsageError, match=complaint):
+        load_clips(tmp_path)
 
 
 async def test_bench_barge_in_tells_speech_from_quiet(tmp_path, caller_speech):
