@@ -36,7 +36,7 @@ class Speaker:
         self._playout = Playout(sample_rate)
         self._queue: deque[Speech] = deque()
         self._syntheses: dict[Speech, asyncio.Task[None]] = {}
-        # Utterances that ended while their text was still coming. The rest of it is ignored.
+        # Utterances that were ended while their text was still coming. The rest of it is ignored.
         self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
         self._ttfa_ms: int | None = None
         self.voice: str | None = None
@@ -103,6 +103,7 @@ class Speaker:
             self._synthesize_next()
         elif speech.open and self._clock() - speech.text_at > TEXT_TIMEOUT_S:
             self._warn(speech, "text_timeout", f"no more text came for {TEXT_TIMEOUT_S:g} s")
+            self._cut_off.append(speech.id)
             speech.end_text()
         return packet
 
@@ -157,7 +158,8 @@ class Speaker:
         self._queue.remove(speech)
         if speech.open:
             self._cut_off.append(speech.id)
-        progress = _progress(speech, speech.text if reason == "completed" else speech.heard_text)
+        whole = reason == "completed" and not speech.flawed
+        progress = _progress(speech, speech.text if whole else speech.heard_text)
         self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
 
     def _warn(self, speech: Speech, code: str, message: str) -> None:

@@ -38,6 +38,8 @@ class Speech:
         self.open = True
         self.announced = False
         self.failed = False
+        # The model cut a piece short, or skipped one.
+        self.flawed = False
         self._request = request
         self._rate = sample_rate
         self._utterance: Utterance | None = None
@@ -86,6 +88,7 @@ class Speech:
                     if isinstance(item, Chunk):
                         await self._take(item)
                     else:
+                        self.flawed = True
                         warn(item.code, item.message)
         except SpeechError as error:
             self.failed = True

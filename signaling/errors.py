@@ -40,7 +40,7 @@ async def error_replies(request: web.Request, handler: Handler) -> web.StreamRes
             reply.headers["Allow"] = allowed
         return reply
     except ConnectionError:
-        raise  # the client has gone
+        return _reply(400, "invalid_request", "the connection was lost")  # nobody reads this
     except Exception:
         logger.exception("%s %r failed", request.method, request.path)
         return _reply(500, "internal_error", "the server failed; its log has the cause")

@@ -143,8 +143,9 @@ class Engine:
         if plan.batch or plan.released:
             outcome = await loop.run_in_executor(thread, self._step, plan)
             self._deliver(plan, outcome, loop.time())
-        self._scheduler.starved = outcome.starved
-        if not outcome.stepped:
+        if self._scheduler.starved != outcome.starved:
+            self._scheduler.starved = outcome.starved  # which changes the plan
+        elif not outcome.stepped:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._scheduler.next_deadline()):
                     await self._changed.wait()

@@ -107,10 +107,11 @@ class Scheduler:
             stream.find_job(now)
         hungry = [(s.job, s) for s in self._streams if s.job is not None and s.in_hand_s < LEAD_S]
         hungry.sort(key=lambda pair: pair[1].in_hand_s)
+        # While the neediest waits for room, holding back those who have it would free none.
         batch = {
             job: stream
             for job, stream in hungry[: self._batch_size]
-            if stream.in_hand_s < hungry[0][1].in_hand_s + WELL_FED_S
+            if self.starved or stream.in_hand_s < hungry[0][1].in_hand_s + WELL_FED_S
         }
         released, self._abandoned = self._abandoned, []
         return Plan(released, batch)

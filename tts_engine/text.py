@@ -10,6 +10,7 @@ _CLOSERS = r"""["'”’»)\]」』）]*"""
 _SENTENCE_END = re.compile(rf"[.!?…।؟]+{_CLOSERS}(?=\s|$)|[。！？]+{_CLOSERS}|\n\s*\n")
 _CLAUSE_END = re.compile(r"[,;:](?=\s)|[，；：、—\n]")
 _SPACE = re.compile(r"\s")
+_WORDLESS = re.compile(r"[\W_]{16,}\s")  # skipped in one go, not a stop at a time
 _BLANK = re.compile(r"[\s\x00-\x1f\x7f]+")
 # What a full stop may follow without ending the sentence.
 _ABBREVIATION = re.compile(
@@ -75,16 +76,19 @@ class Splitter:
     def take(self, *, stalled: bool = False) -> Piece | None:
         """The next piece with anything to say in it, if one is ready.
 
-        A stop at the very end of the text may yet turn out to be part of "3.50", so it counts
-        only when the text is closed or has `stalled`.
+        A stop at the very end of the text may yet turn out to be part of "3.50", and one before
+        a lower-case word may end an abbreviation. They count once open text has `stalled`.
         """
-        while cut := self._find_cut(stalled):
+        while True:
+            wordless = _WORDLESS.match(self._pending)
+            cut = wordless.end() if wordless else self._find_cut(stalled and not self.closed)
+            if not cut:
+                return None
             piece = Piece(self._pending[:cut], self._start)
             self._pending = self._pending[cut:]
             self._start += cut
             if any(map(str.isalnum, piece.text)):
                 return piece
-        return None
 
     def _find_cut(self, stalled: bool) -> int:
         text = self._pending
@@ -106,6 +110,6 @@ def _ends_sentence(text: str, end: re.Match[str], stalled: bool) -> bool:
     if mark == "." and _ABBREVIATION.search(text, 0, end.start()):
         return False
     following = text[end.end() :].lstrip()
-    if not following:
+    if stalled or not following:
         return stalled
     return mark[0] == "\n" or not following[0].islower() or mark in ("!", "?", "。", "！", "？")

@@ -26,9 +26,13 @@ def check_offer(sdp: str) -> None:
         raise _unsupported("the audio must offer Opus")
     if not (audio.dtls and audio.dtls.fingerprints):
         raise CallError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
-    bundles = [group.items for group in offer.group if group.semantic == "BUNDLE"]
-    if len(offer.media) > 1 and not any(len(items) == 2 for items in bundles):
+    mids = sorted({media.rtp.muxId for media in offer.media if media.rtp.muxId})
+    bundles = [sorted(map(str, group.items)) for group in offer.group if group.semantic == "BUNDLE"]
+    if len(mids) > 1 and not bundles:
         raise _unsupported("the audio and the data channel must be bundled")
+    if len(mids) != len(offer.media) or bundles not in ([], [mids]):
+        problem = "each m= section needs a mid of its own, and BUNDLE must list exactly those"
+        raise CallError("invalid_sdp", problem, "sdp")
 
 
 def without_candidates(sdp: str) -> str:

@@ -79,6 +79,26 @@ async def test_talking_stops_orpheus_and_frees_the_engine(http, tiny, caller_spe
     assert np.abs(audio(caller)[fade_is_over * 320 :]).max() < 100
 
 
+async def test_a_sentence_that_was_cut_short_is_not_reported_as_heard(http, tiny):
+    story = tiny.sentence("Let me")["text"]
+    async with dial(http) as caller:
+        caller.send("say", text=story, max_tokens=70)
+        ended = await caller.expect("speech.ended")
+    assert (await caller.expect("error"))["code"] == "length_guard"
+    assert story.startswith(ended["heard_text"])
+    assert 1 <= len(words(ended["heard_text"])) <= 5
+
+
+async def test_quick_interruptions_leave_no_trace_in_the_log(orpheus, http):
+    async with dial(http) as caller:
+        for index in range(100):
+            caller.send("say", id=str(index), text="Of course.")
+            await asyncio.sleep(index % 5 / 1000)
+            caller.send("interrupt")
+            await caller.expect("speech.ended", id=str(index))
+    assert "Traceback" not in orpheus.log.read_text()
+
+
 def test_the_media_process_never_loads_torch(orpheus):
     def has_torch(pid):
         return "libtorch" in Path(f"/proc/{pid}/maps").read_text()

@@ -68,5 +68,6 @@ def test_a_wrong_vad_model_says_what_to_do(tmp_path):
 def test_files_keep_their_length_and_pitch(tmp_path, suffix):
     write_audio(tmp_path / f"tone{suffix}", tone(1, 22050), 22050)
     pcm = read_audio(tmp_path / f"tone{suffix}", 16000)
-    assert len(pcm) == pytest.approx(16000, abs=20)
-    assert pitch(pcm, 16000) == pytest.approx(440, abs=1)
+    padding = 400 if suffix == ".mp3" else 20  # some FFmpeg versions leave 24 ms of silence
+    assert 16000 - 20 <= len(pcm) <= 16000 + padding
+    assert pitch(pcm[:16000], 16000) == pytest.approx(440, abs=1)

@@ -97,9 +97,10 @@ async def test_text_that_stops_coming_times_out(rig, monkeypatch):
     rig.tell("say", id="a", text="And then", more=True)
     await rig.play(1)
     rig.tell("say", id="a", text=" too late")
-    await rig.play(0.2)
+    await rig.play(1)
     assert [event["code"] for event in rig.of("error")] == ["text_timeout"]
     assert rig.ends() == [("a", "completed")]
+    assert len(rig.backend.started) == 1
 
 
 async def test_speech_fades_the_voice_drops_the_queue_and_frees_the_engine(new_vad, caller_speech):

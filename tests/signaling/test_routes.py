@@ -1,3 +1,5 @@
+import asyncio
+
 import aiohttp
 import pytest
 
@@ -113,7 +115,9 @@ async def test_a_bad_offer_is_refused_and_holds_no_slot(http, offer, change, exp
     assert (await get(http, "/v1/stats"))["active_calls"] == 0
 
 
-async def test_an_offer_with_any_one_line_missing_or_cut_never_fails_the_server(http, offer):
+async def test_an_offer_with_any_one_line_missing_or_cut_never_fails_the_server(
+    http, offer, caplog
+):
     lines = offer.splitlines(keepends=True)
     for index, line in enumerate(lines):
         for damaged in ("", line[: len(line) // 2] + "\r\n"):
@@ -122,6 +126,20 @@ async def test_an_offer_with_any_one_line_missing_or_cut_never_fails_the_server(
             assert response.status in (201, 400, 422), line
             if response.status == 201:
                 await http.delete(response.headers["Location"])
+    assert "Traceback" not in caplog.text
+
+
+async def test_a_client_that_leaves_in_mid_body_is_no_error(http, caplog):
+    _, writer = await asyncio.open_connection("127.0.0.1", http._base_url.port)
+    writer.write(
+        b"POST /v1/calls HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/sdp\r\n"
+        b"Content-Length: 100\r\n\r\nv=0"
+    )
+    await get(http, "/health")
+    writer.close()
+    await get(http, "/health")
+    await get(http, "/health")
+    assert "Traceback" not in caplog.text
 
 
 async def test_other_mistakes_get_the_same_shape(http, offer):

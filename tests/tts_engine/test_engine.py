@@ -42,6 +42,20 @@ async def test_a_full_cache_delays_admitted_work_and_refuses_new():
         assert await speak_whole(engine, SpeechRequest(), "Me too.")
 
 
+async def test_a_piece_that_waits_for_cache_does_not_hold_back_those_who_have_it():
+    backend = ToneBackend(room=1)
+    backend.gate.clear()
+    async with (
+        Engine(backend).running() as engine,
+        engine.speak(SpeechRequest()) as holder,
+        engine.speak(SpeechRequest()) as waiter,
+    ):
+        begin(holder)
+        begin(waiter)
+        backend.gate.set()
+        await until(lambda: backend.steps == 10)  # its whole lead, which its listener may need
+
+
 async def test_credit_is_given_only_for_audio_that_was_read():
     backend = ToneBackend()
     async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:

@@ -58,6 +58,18 @@ async def test_odd_text_is_spoken_to_its_end(piper, text):
     assert (await speak(piper, text))[-1].span[1] == len(text)
 
 
+async def test_text_that_espeak_spells_out_is_encoded_in_bounded_runs(piper, monkeypatch):
+    network, encoded = piper._voices[NAME]._network, []
+    encode = network._encode
+    monkeypatch.setattr(
+        network, "_encode", lambda ids, s: encoded.append(len(ids)) or encode(ids, s)
+    )
+    text = "Hello " + "привет мир " * 5 + "and goodbye."
+    chunks = await speak(piper, text)
+    assert max(encoded) < 730 < sum(length for length in encoded if length != 85)
+    assert {chunk.span[1] for chunk in chunks} >= {5, text.index(" and"), len(text)}
+
+
 def test_several_cores_each_take_a_job(monkeypatch):
     monkeypatch.setattr("tts_engine.piper.backend.spare_cores", lambda: 2)
     backend = PiperBackend(find_voices(NAME))

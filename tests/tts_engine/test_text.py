@@ -15,7 +15,7 @@ def split(parts, limit=280):
         splitter.add(part)
         pieces += drain(splitter)
     splitter.close()
-    pieces += drain(splitter)
+    pieces += drain(splitter, stalled=True)
     assert splitter.finished
     return pieces
 
@@ -42,7 +42,13 @@ def test_cuts_at_sentence_ends(sentences, arrives):
 
 @pytest.mark.parametrize(
     ("text", "spoken"),
-    [("Sure thing.", ["Sure thing."]), ("你好。", ["你好。"]), ("Ask Dr.", []), ("And then", [])],
+    [
+        ("Sure thing.", ["Sure thing."]),
+        ("你好。", ["你好。"]),
+        ("Ask Dr.", []),
+        ("sure thing. let me", ["sure thing."]),
+        ("And then", []),
+    ],
 )
 def test_a_stall_releases_only_a_whole_sentence(text, spoken):
     splitter = Splitter(280)
@@ -62,6 +68,7 @@ def test_a_long_sentence_is_cut_at_a_clause_then_a_word_then_anywhere():
 
 def test_text_with_nothing_to_say_gives_no_piece():
     assert split(["... *** 🙂 !!"]) == []
+    assert [(piece.text, piece.start) for piece in split(["! " * 7500 + "$5"])] == [("$5", 15000)]
 
 
 @settings(deadline=None, derandomize=True)

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 import sys
@@ -53,6 +54,20 @@ async def test_a_dead_worker_fails_its_utterances_and_is_replaced(fault):
         await until(lambda: worker.pid != first)
         await until(lambda: speaks(worker.client))
     assert not psutil.pid_exists(worker.pid)
+
+
+async def test_a_silent_worker_is_given_up_on_but_not_while_text_trickles_in(monkeypatch):
+    monkeypatch.setattr("tts_engine.worker.client._SILENCE_TIMEOUT_S", 1.0)
+    async with supervise([sys.executable, "-c", WORKER]) as worker:
+        await worker.ready()
+        async with worker.client.speak(SpeechRequest()) as utterance:
+            reading = asyncio.create_task(anext(aiter(utterance)))
+            for _ in range(25):
+                utterance.add_text(" ")
+                await asyncio.sleep(0.1)
+            assert not reading.done()
+            with pytest.raises(Unavailable, match="stopped answering"):
+                await reading
 
 
 async def test_a_worker_that_dies_while_loading_is_not_tried_again():

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -120,17 +120,17 @@ class OrpheusBackend:
     def _conclude(self, job: Job, unstopped: Samples | None, tail: Samples) -> Progress:
         """`unstopped` is the audio of a last frame that the model would have gone on from."""
         samples = self._work[job].audio.frames * FRAME_SAMPLES
+        progress = self._carry_on(job, tail if unstopped is None else np.append(unstopped, tail))
         self.release(job)
-        notice = None
         if unstopped is not None:
-            tail = np.concatenate([unstopped, tail])
             notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-        elif not samples:
+            return replace(progress, done=True, notice=notice)
+        if not samples:
             notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
-        else:
-            pace = samples / speech_length(job.piece.text)
-            self._samples_per_char[job.voice] += 0.2 * (pace - self._samples_per_char[job.voice])
-        return Progress(job, to_pcm(tail), len(job.piece.text), done=True, notice=notice)
+            return replace(progress, done=True, notice=notice)
+        pace = samples / speech_length(job.piece.text)
+        self._samples_per_char[job.voice] += 0.2 * (pace - self._samples_per_char[job.voice])
+        return replace(progress, done=True, spoken_chars=len(job.piece.text))
 
 
 def _given(value: _T | None, default: _T) -> _T:

@@ -18,6 +18,9 @@ from piper import PiperConfig, PiperVoice
 
 # Stock Piper scales each sentence to full peak, which a stream cannot. Voices peak near 0.5.
 _GAIN = 1.4
+# A little more than the longest piece of English. espeak spells out emoji and foreign letters, to
+# ten times their length, and encoding all that at once would hold up every other call for seconds.
+_MOST_PHONEMES = 360
 
 # Audio, and how many characters of the text have been spoken at its end.
 Part = tuple[Pcm, int]
@@ -40,8 +43,16 @@ class Voice:
 
         The text is read at once; the audio is made as it is asked for.
         """
-        ids = self._phonemizer.phonemes_to_ids(self._phonemes(text))
-        return _by_words(self._network.speak(ids, self._scales), *self._find_words(text, len(ids)))
+        runs = [self._phonemizer.phonemes_to_ids(run) for run in _in_runs(self._phonemes(text))]
+        return _by_words(self._speak_runs(runs), *self._find_words(text, sum(map(len, runs))))
+
+    def _speak_runs(self, runs: list[list[int]]) -> Iterator[Stretch]:
+        passed = np.zeros(0, np.int64)
+        for ids in runs:
+            for stretch in self._network.speak(ids, self._scales):
+                id_ends = np.concatenate([passed, stretch.id_ends])
+                yield Stretch(stretch.audio, id_ends, stretch.last and ids is runs[-1])
+            passed = np.full(len(passed) + len(ids), -1)
 
     def _phonemes(self, text: str) -> list[str]:
         # Piper takes what stands in [[double brackets]] for phonemes. Text must stay text.
@@ -57,6 +68,15 @@ class Voice:
         words = list(re.finditer(r"\S+", text))
         shares = np.cumsum([len(self._phonemes(word.group())) + 1 for word in words])
         return [0, *(word.end() for word in words)], (shares - 1) * (id_count - 1) // shares[-1]
+
+
+def _in_runs(phonemes: list[str]) -> Iterator[list[str]]:
+    while len(phonemes) > _MOST_PHONEMES:
+        spaces = (at for at in range(_MOST_PHONEMES, 0, -1) if phonemes[at - 1] == " ")
+        cut = next(spaces, _MOST_PHONEMES)
+        yield phonemes[:cut]
+        phonemes = phonemes[cut:]
+    yield phonemes
 
 
 def _by_words(

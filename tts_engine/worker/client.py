@@ -31,6 +31,7 @@ class _RemoteUtterance:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any]) -> None:
         self._socket = socket
         self._chars = 0
+        self._texts_posted = 0
         self._ended = False
         # All that is unsent merges into one message, so nothing queues up behind a slow worker.
         self._unsent: dict[str, Any] = {}
@@ -41,6 +42,7 @@ class _RemoteUtterance:
             raise InvalidRequest("the utterance's text has ended")
         check_text_length(self._chars + len(text))
         self._chars += len(text)
+        self._texts_posted += 1
         self._post("text", self._unsent.get("text", "") + text)
 
     def end_text(self) -> None:
@@ -52,9 +54,12 @@ class _RemoteUtterance:
 
     async def __aiter__(self) -> AsyncIterator[Chunk | Notice]:
         while True:
+            posted = self._texts_posted
             try:
                 message = await self._socket.receive(_SILENCE_TIMEOUT_S)
             except TimeoutError:
+                if self._texts_posted > posted:
+                    continue  # text is still trickling in, and may only now make a sentence
                 raise Unavailable("the speech engine stopped answering") from None
             if message.type is aiohttp.WSMsgType.BINARY:
                 yield protocol.parse_chunk(message.data)

@@ -31,7 +31,8 @@ def worker_app(synthesizer: Synthesizer) -> web.Application:
             with suppress(ConnectionError):
                 await socket.send_str(protocol.dump_error(error))
         except ConnectionError:
-            pass  # the client has gone, which is how it cancels
+            if not socket.prepared:
+                return web.Response(status=400)  # the client has left, which is how it cancels
         return socket
 
     app = web.Application()
