@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sayline.engines import cuda_gpu
+from sayline.engines import PIPER_VOICES, cuda_gpu
+from tts_engine.piper.catalog import find_voices
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("SAYLINE_")]:
@@ -52,12 +53,23 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def piper():
-    from sayline.engines import PIPER_VOICES
-    from tts_engine.piper.backend import PiperBackend
-    from tts_engine.piper.catalog import find_voices
+def steady_voices(tmp_path_factory):
+    """The default Piper voices without their randomness, as a `--model`."""
+    folder = tmp_path_factory.mktemp("voices")
+    published = find_voices(PIPER_VOICES)
+    for voice in published:
+        config = json.loads(voice.config.read_bytes())
+        config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+        (folder / voice.config.name).write_text(json.dumps(config))
+        (folder / voice.model.name).symlink_to(voice.model)
+    return ",".join(str(folder / voice.model.name) for voice in published)
 
-    return PiperBackend(find_voices(PIPER_VOICES), seats=2)
+
+@pytest.fixture(scope="session")
+def piper(steady_voices):
+    from tts_engine.piper.backend import PiperBackend
+
+    return PiperBackend(find_voices(steady_voices), seats=2)
 
 
 @pytest.fixture(scope="session")

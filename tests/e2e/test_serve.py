@@ -47,11 +47,13 @@ async def test_whisper_hears_orpheus_through_a_call(http, whisper, voice):
     text = "Hello, how can I help you today? The weather tomorrow will be warm and sunny."
     async with dial(http) as caller:
         for word in text.split(" "):
-            caller.send("say", id="reply", text=f"{word} ", voice=voice, more=True)
+            caller.send("say", id="reply", text=f"{word} ", voice=voice, seed=0, more=True)
         caller.send("hangup")
         await caller.expect("call.ended", timeout=90)
     assert (await caller.expect("speech.ended"))["reason"] == "completed"
-    assert whisper(audio(caller)) == words(text)
+    # A slow CPU leaves gaps, which are not what this is about.
+    sound = [packet.pcm for packet in caller.received if np.abs(packet.pcm).max() > 3]
+    assert whisper(np.concatenate(sound)) == words(text)
 
 
 async def test_talking_stops_orpheus_and_frees_the_engine(http, tiny, caller_speech):

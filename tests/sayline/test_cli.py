@@ -16,9 +16,9 @@ def test_say_writes_every_sample_that_orpheus_makes(tiny, tmp_path):
         assert file.getparams()[:4] == (1, 2, 24000, sentence["samples"])
 
 
-def test_say_with_piper_is_understood(tmp_path, whisper):
+def test_say_with_piper_is_understood(tmp_path, steady_voices, whisper):
     text, path = "Good morning. How are you today?", tmp_path / "morning.mp3"
-    assert main(["say", text, "-o", str(path), "--model", "en_US-ljspeech-medium"]) == 0
+    assert main(["say", text, "-o", str(path), "--model", steady_voices]) == 0
     assert whisper(read_audio(path, 16000)) == words(text)
 
 

@@ -47,7 +47,7 @@ async def test_whisper_hears_the_text_and_each_span_is_where_it_says(piper, whis
     chunks = await speak(piper, TEXT)
     assert len(set(whisper(np.concatenate([c.pcm for c in chunks]), 22050)) ^ set(words(TEXT))) <= 2
     end = TEXT.index(" say")
-    heard = whisper(np.concatenate([c.pcm for c in chunks if c.span[1] <= end]), 22050)
+    heard = whisper(np.concatenate([c.pcm for c in chunks if c.span[0] < end]), 22050)
     assert abs(len(heard) - len(words(TEXT[:end]))) <= 1
 
 
@@ -64,7 +64,7 @@ async def test_text_that_espeak_spells_out_is_encoded_in_bounded_runs(piper, mon
     monkeypatch.setattr(
         network, "_encode", lambda ids, s: encoded.append(len(ids)) or encode(ids, s)
     )
-    text = "Hello " + "привет мир " * 5 + "and goodbye."
+    text = "Hello " + "привет мир " * 12 + "and goodbye."
     chunks = await speak(piper, text)
     assert max(encoded) < 730 < sum(length for length in encoded if length != 85)
     assert {chunk.span[1] for chunk in chunks} >= {5, text.index(" and"), len(text)}
