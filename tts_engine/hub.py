@@ -1,6 +1,7 @@
 """Finds a model's files in a folder or on Hugging Face, and says what to do when it cannot."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tts_engine.interface import ModelError
+
+logger = logging.getLogger(__name__)
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -59,6 +62,7 @@ class ModelSource:
             raise ModelError(
                 f"{filename} of {self.name} is not here yet. Run `sayline doctor --download`."
             )
+        logger.info("Fetching %s from %s", filename, self.name)  # bars show on a terminal only
         try:
             return Path(hf_hub_download(self.name, filename))
         except errors.GatedRepoError as error:
