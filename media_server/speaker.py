@@ -27,12 +27,10 @@ class Speaker:
         synthesizer: Synthesizer,
         sample_rate: int,
         emit: Callable[[Event], None],
-        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._synthesizer = synthesizer
         self._rate = sample_rate
         self._emit = emit
-        self._clock = clock
         self._playout = Playout(sample_rate)
         self._queue: deque[Speech] = deque()
         self._syntheses: dict[Speech, asyncio.Task[None]] = {}
@@ -70,7 +68,7 @@ class Speaker:
             problem = f"an utterance takes at most {MAX_UTTERANCE_CHARS} characters"
             raise CallError("invalid_request", problem, "text")
         speech = speech or self._enqueue(message)
-        speech.add_text(text, self._clock())
+        speech.add_text(text, time.monotonic())
         if not message.more:
             speech.end_text()
         self._synthesize_next()
@@ -96,12 +94,12 @@ class Speaker:
         speech.report_progress()
         if speech.buffer.audible and not speech.announced:
             speech.announced = True
-            self._ttfa_ms = round((self._clock() - speech.asked_at) * 1000)
+            self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
             self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
         if speech.buffer.exhausted:
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
-        elif speech.open and self._clock() - speech.text_at > TEXT_TIMEOUT_S:
+        elif speech.open and time.monotonic() - speech.text_at > TEXT_TIMEOUT_S:
             self._warn(speech, "text_timeout", f"no more text came for {TEXT_TIMEOUT_S:g} s")
             self._cut_off.append(speech.id)
             speech.end_text()
@@ -125,7 +123,7 @@ class Speaker:
             SpeechRequest(voice, message.sampling()),
             interruptible=message.interruptible,
             sample_rate=self._rate,
-            now=self._clock(),
+            now=time.monotonic(),
         )
         self._queue.append(speech)
         return speech

@@ -48,7 +48,7 @@ def packaged_silero() -> Path:
 
 
 class SileroModel:
-    """One session serves every call. A window takes under 0.1 ms, so it runs on the event loop."""
+    """One copy serves every call. A window takes about 0.15 ms, so it runs on the event loop."""
 
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
