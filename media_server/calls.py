@@ -40,7 +40,8 @@ class Calls:
         self._calls[call.id] = call
         task = asyncio.create_task(call.run(self._connect_timeout_s), name=call.id)
         self._tasks.add(task)
-        task.add_done_callback(self._forget)
+        task.add_done_callback(self._tasks.remove)
+        task.add_done_callback(lambda _: self._calls.pop(call.id))
         return call
 
     def find(self, call_id: str) -> Call:
@@ -55,7 +56,3 @@ class Calls:
             call.end("shutdown")
         if self._tasks:
             await asyncio.wait(self._tasks)
-
-    def _forget(self, task: asyncio.Task[None]) -> None:
-        self._tasks.remove(task)
-        del self._calls[task.get_name()]

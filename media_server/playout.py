@@ -3,8 +3,8 @@
 import numpy as np
 
 from media_server.leg import PACKET_S
-from media_server.speech_buffer import Samples, SpeechBuffer
-from tts_engine.interface import LEAD_S, Pcm, to_pcm
+from media_server.speech_buffer import SpeechBuffer
+from tts_engine.interface import LEAD_S, Pcm, Samples, to_pcm
 
 # How much must be in hand before playing starts. It grows with each underrun, so that a slow engine
 # gives a few pauses and no stutter, and shrinks after each utterance that had none. It must stay

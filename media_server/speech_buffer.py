@@ -4,11 +4,8 @@ from collections import deque
 
 import numpy as np
 import soxr
-from numpy.typing import NDArray
 
-from tts_engine.interface import Chunk
-
-Samples = NDArray[np.float32]
+from tts_engine.interface import Chunk, Samples
 
 # Models begin with a stretch of near-silence, which a listener takes for delay. It is dropped, but
 # for a little before the first sound, since consonants start softly.

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Pcm = NDArray[np.int16]
+Samples = NDArray[np.float32]  # from -1 to 1
 
 # A synthesizer stops this far ahead of what has been played. More would be thrown away by a
 # barge-in. A listener must start playing before it holds this much, or both wait for ever.
@@ -143,6 +144,6 @@ def check_text_length(chars: int) -> None:
         raise InvalidRequest(f"an utterance takes at most {MAX_TEXT_CHARS} characters", "text")
 
 
-def to_pcm(samples: NDArray[np.float32]) -> Pcm:
+def to_pcm(samples: Samples) -> Pcm:
     pcm: Pcm = np.rint(np.clip(samples, -1.0, 1.0) * 32767).astype(np.int16)
     return pcm

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from media_server.webrtc.caller import dial
-from tests.support.audio import words
+from tests.support.audio import received, words
 from tests.support.doubles import until
 from tests.support.servers import get, served
 
@@ -26,10 +26,6 @@ def orpheus(tiny):
 async def http(orpheus):
     async with aiohttp.ClientSession(orpheus.url) as http:
         yield http
-
-
-def audio(caller):
-    return np.concatenate([packet.pcm for packet in caller.received])
 
 
 async def healthy(http):
@@ -78,7 +74,7 @@ async def test_talking_stops_orpheus_and_frees_the_engine(http, tiny, caller_spe
     assert ended["reason"] == "barge_in"
     assert story.startswith(ended["heard_text"])
     assert 3 <= len(words(ended["heard_text"])) <= 12
-    assert np.abs(audio(caller)[fade_is_over * 320 :]).max() < 100
+    assert np.abs(received(caller)[fade_is_over * 320 :]).max() < 100
 
 
 async def test_a_sentence_that_was_cut_short_is_not_reported_as_heard(http, tiny):

@@ -8,7 +8,7 @@ import pytest
 from media_server.webrtc.caller import Caller
 from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
-from tests.support.audio import pitch, tone
+from tests.support.audio import pitch, received, tone
 from tests.support.doubles import until
 
 
@@ -48,8 +48,7 @@ async def test_carries_audio_both_ways(ends):
     await until(lambda: len(line.heard) >= 25 and len(far_end.received) >= 25)
     assert line.connections == 1
     assert pitch(np.concatenate(line.heard), 16000) == pytest.approx(700, abs=3)
-    received = np.concatenate([packet.pcm for packet in far_end.received])
-    assert pitch(received, 16000) == pytest.approx(500, abs=3)
+    assert pitch(received(far_end), 16000) == pytest.approx(500, abs=3)
 
 
 async def test_carries_messages_and_events_from_first_to_last(ends):

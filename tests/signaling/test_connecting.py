@@ -10,7 +10,6 @@ from functools import partial
 from itertools import pairwise
 
 import aiohttp
-import numpy as np
 import psutil
 import pytest
 from aioice import stun
@@ -20,7 +19,7 @@ from media_server.calls import Calls
 from media_server.webrtc.caller import Caller, dial
 from media_server.webrtc.leg import WebRtcLeg
 from sayline.settings import UsageError
-from tests.support.audio import pitch, sounds
+from tests.support.audio import pitch, received, sounds
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import get, tone_server, udp_socket
 
@@ -64,10 +63,6 @@ def free_ports(count):
             for probe in probes:
                 probe.close()
     raise AssertionError("no free ports")
-
-
-def audio(caller):
-    return np.concatenate([packet.pcm for packet in caller.received])
 
 
 async def no_calls(http):
@@ -176,7 +171,7 @@ async def test_one_port_carries_every_call():
                 stray.sendto(junk, ("127.0.0.1", ports[0]))
             for caller, hz in ((low, 440), (high, 1000)):
                 await caller.expect("speech.ended", reason="completed")
-                assert pitch(audio(caller), 16000) == pytest.approx(hz, abs=3)
+                assert pitch(received(caller), 16000) == pytest.approx(hz, abs=3)
             assert replies == []
             stray.close()
         async with dial(http) as later:
@@ -241,7 +236,7 @@ async def test_replies_far_apart_are_all_heard_on_one_steady_rtp_clock():
             caller.send("say", id=f"reply {index}", text="Hello there.")
         caller.send("hangup")
         await caller.expect("call.ended")
-    lengths = [end - start for start, end in sounds(audio(caller), 16000, floor=2000)]
+    lengths = [end - start for start, end in sounds(received(caller), 16000, floor=2000)]
     assert lengths == pytest.approx([0.6] * 3, abs=0.02)
     steps = [(b.rtp_time - a.rtp_time) % 2**32 for a, b in pairwise(caller.received)]
     assert all(step and step % 960 == 0 for step in steps)

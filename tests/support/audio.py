@@ -39,5 +39,9 @@ def sounds(pcm, rate=24000, floor=200):
     return [(run[0] / rate, run[-1] / rate) for run in runs if len(run)]
 
 
+def received(caller):
+    return np.concatenate([packet.pcm for packet in caller.received])
+
+
 def words(text):
     return re.findall(r"[a-z']+", text.lower())

@@ -8,15 +8,9 @@ from typing import TypeVar
 import numpy as np
 
 from tts_engine.backend import Job, Progress
-from tts_engine.interface import Notice, Sampling, to_pcm
+from tts_engine.interface import Notice, Samples, Sampling, to_pcm
 from tts_engine.orpheus.prompt import LAYOUT, VOICES, Encode, build_prompt
-from tts_engine.snac.decoder import (
-    FRAME_SAMPLES,
-    SAMPLE_RATE,
-    CodeStream,
-    Samples,
-    StreamingDecoder,
-)
+from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, StreamingDecoder
 from tts_engine.text import Piece, speech_length
 from tts_engine.token_runner import TokenRequest, TokenRunner
 

@@ -11,6 +11,7 @@ from snac import SNAC
 from torch import Tensor
 
 from tts_engine.graphs import BatchedStep, Capture, batch_sizes
+from tts_engine.interface import Samples
 from tts_engine.snac.layers import Builder, Cursor, Tap
 
 SAMPLE_RATE = 24000
@@ -22,8 +23,6 @@ _SLOTS = ((0, 0, 0, 0), (1, 1, 4, 4), (2, 3, 5, 6))
 # chunking and batching cannot change it, and a graph needs no random state. It repeats after 43 s.
 _NOISE_SAMPLES = 1 << 20
 _UNENDED = 1 << 40
-
-Samples = NDArray[np.float32]
 
 
 @dataclass(eq=False)
