@@ -17,7 +17,7 @@ from media_server.listener import Listener
 from media_server.messages import Configure, Hangup, Interrupt, Message, Say, parse_message
 from media_server.speaker import Speaker
 from media_server.turns import Cue
-from tts_engine.interface import InvalidRequest, Pcm, Synthesizer, choose_voice
+from tts_engine.interface import InvalidRequest, Pcm, Synthesizer
 
 logger = logging.getLogger(__name__)
 
@@ -139,7 +139,7 @@ class Call:
     def _configure(self, message: Configure) -> None:
         if message.voice is not None:
             with _as_call_error():
-                self._speaker.voice = choose_voice(message.voice, self._synthesizer.voices)
+                self._speaker.voice = self._synthesizer.voices.choose(message.voice)
         if message.barge_in is not None:
             self._barge_in = message.barge_in
         if message.end_of_turn_ms is not None:

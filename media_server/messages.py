@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from media_server.errors import CallError
-from tts_engine.interface import Sampling
+from tts_engine.interface import MAX_VOICE_CHARS, Sampling
 
 
 class _Message(BaseModel):
@@ -21,7 +21,7 @@ class Say(_Message):
     id: str | None = Field(None, min_length=1, max_length=128)
     more: bool = False
     interruptible: bool = True
-    voice: str | None = Field(None, max_length=128)
+    voice: str | None = Field(None, max_length=MAX_VOICE_CHARS)
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -39,7 +39,7 @@ class Interrupt(_Message):
 
 class Configure(_Message):
     type: Literal["configure"] = "configure"
-    voice: str | None = Field(None, max_length=128)
+    voice: str | None = Field(None, max_length=MAX_VOICE_CHARS)
     barge_in: bool | None = None
     end_of_turn_ms: int | None = Field(None, ge=100, le=5000)
 

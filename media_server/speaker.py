@@ -12,7 +12,7 @@ from media_server.leg import Event
 from media_server.messages import Say
 from media_server.playout import Playout
 from media_server.speech import Speech
-from tts_engine.interface import Pcm, SpeechRequest, Synthesizer, choose_voice
+from tts_engine.interface import Pcm, SpeechRequest, Synthesizer
 
 MAX_QUEUED = 64
 # A quarter of an hour of speech. Its `heard_text` still fits in one data channel message.
@@ -117,7 +117,7 @@ class Speaker:
             raise CallError("invalid_request", "more needs an id to continue by", "id")
         if len(self._queue) >= MAX_QUEUED:
             raise CallError("queue_full", f"{MAX_QUEUED} utterances are already queued")
-        voice = choose_voice(message.voice or self.voice, self._synthesizer.voices)
+        voice = self._synthesizer.voices.choose(message.voice or self.voice)
         speech = Speech(
             message.id or f"say_{secrets.token_hex(6)}",
             SpeechRequest(voice, message.sampling()),

@@ -7,11 +7,13 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sayline.engines import EngineSpec
+from sayline.engines import EngineSpec, require_orpheus_packages
 from sayline.logs import start_logging
+from sayline.output import check_writable, writing
 from sayline.settings import (
     ENGINE_OPTIONS,
     OPTIONS,
@@ -24,6 +26,8 @@ from sayline.settings import (
 from tts_engine.interface import ModelError, Sampling, SpeechError, SpeechRequest
 
 Command = Callable[[Settings, argparse.Namespace], int]
+
+_PLOT_KINDS = (".png", ".svg", ".pdf")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -59,11 +63,12 @@ def _parser() -> argparse.ArgumentParser:
     say = add(commands, "say", _say, ENGINE_OPTIONS, "speak a text into a file")
     say.add_argument("text", help="what to say")
     say.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
-    say.add_argument("--voice")
-    say.add_argument("--seed", type=int, help="make Orpheus's speech repeatable")
+    say.add_argument("--voice", help="a name, or for Maya1 a description")
+    say.add_argument("--seed", type=int, help="make an LLM's speech repeatable")
 
     doctor = add(commands, "doctor", _doctor, list(OPTIONS), "check what `serve` would need")
     doctor.add_argument("--download", action="store_true", help="fetch the models that are missing")
+    doctor.add_argument("--speak", action="store_true", help="load the model, and time a sentence")
 
     benches = commands.add_parser("bench", help="measure").add_subparsers(
         required=True, metavar="BENCHMARK"
@@ -75,14 +80,20 @@ def _parser() -> argparse.ArgumentParser:
         "--random-weights", action="store_true", help="Orpheus-3B's shapes, with no download"
     )
     engine.add_argument("--streams", metavar="N,N", help="the loads to try")
-    engine.add_argument("--seconds", default="20", help="how long each load lasts (default: 20)")
+    engine.add_argument("--seconds", default="60", help="how long each load lasts (default: 60)")
     engine.add_argument("--no-baseline", action="store_true", help="leave out transformers")
+    engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first audio against load")
+
+    precision = add(
+        benches, "precision", _bench_precision, ["model"], "what bf16 and FP8 cost in accuracy"
+    )
+    precision.add_argument("--tokens", default="256", help="in each of 8 texts (default: 256)")
 
     barge_in = add(benches, "barge-in", _bench_barge_in, ["api_key"], "how soon the voice stops")
     barge_in.add_argument("clips", type=Path, help="a folder of recordings")
     barge_in.add_argument("--url", default="http://127.0.0.1:8000", help="a server on this machine")
 
-    for bench in (engine, barge_in):
+    for bench in (engine, precision, barge_in):
         bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     return parser
 
@@ -105,7 +116,7 @@ def _say(settings: Settings, args: argparse.Namespace) -> int:
 def _doctor(settings: Settings, args: argparse.Namespace) -> int:
     from sayline.doctor import doctor
 
-    return 0 if doctor(settings, download=args.download) else 1
+    return 0 if doctor(settings, download=args.download, speak=args.speak) else 1
 
 
 def _bench_engine(settings: Settings, args: argparse.Namespace) -> int:
@@ -117,10 +128,32 @@ def _bench_engine(settings: Settings, args: argparse.Namespace) -> int:
         seconds = count(args.seconds)
     except ValueError as error:
         raise UsageError(f"Each of --streams and --seconds {error}.") from None
-    spec = replace(EngineSpec.of(settings), random_weights=args.random_weights)
-    if spec.random_weights and (spec.engine == "piper" or spec.model or spec.codec):
-        raise UsageError("--random-weights stands in for Orpheus: give no other engine or model.")
-    return _save(bench_engine(spec, loads, seconds, baseline=not args.no_baseline), args.json)
+    spec = EngineSpec.of(settings, random_weights=args.random_weights)
+    if args.plot and args.plot.suffix.lower() not in _PLOT_KINDS:
+        raise UsageError(f"--plot must end in one of {', '.join(_PLOT_KINDS)}.")
+    if args.plot and not find_spec("matplotlib"):
+        raise UsageError("--plot needs the extra [bench].")
+    for path in filter(None, (args.json, args.plot)):
+        check_writable(path)  # now, and not after ten minutes of measuring
+    figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline)
+    _save(figures, args.json)
+    if args.plot:
+        from sayline.bench.plot import plot_first_audio
+
+        with writing(args.plot):
+            plot_first_audio(figures, args.plot)
+    return 0
+
+
+def _bench_precision(settings: Settings, args: argparse.Namespace) -> int:
+    try:
+        tokens = whole_number(1, 2048)(args.tokens)
+    except ValueError as error:
+        raise UsageError(f"--tokens {error}.") from None
+    require_orpheus_packages()
+    from sayline.bench.precision import bench_precision
+
+    return _save(bench_precision(EngineSpec(model=settings.model), tokens), args.json)
 
 
 def _bench_barge_in(settings: Settings, args: argparse.Namespace) -> int:
@@ -130,9 +163,7 @@ def _bench_barge_in(settings: Settings, args: argparse.Namespace) -> int:
 
 
 def _save(figures: dict[str, Any], path: Path | None) -> int:
-    try:
-        if path:
+    if path:
+        with writing(path):
             path.write_text(json.dumps(figures, indent=2) + "\n")
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
     return 0

@@ -1,38 +1,56 @@
 """`sayline doctor`: what was found, what is missing, and what to do about it."""
 
+import asyncio
 import platform
 import socket
+import subprocess
+import time
 from collections.abc import Callable
 from importlib import import_module
 from importlib.metadata import version
 
 from sayline.engines import EngineSpec, cuda_gpu, has_nvidia_driver, missing_orpheus_packages
 from sayline.settings import Settings, UsageError
-from tts_engine.interface import ModelError
+from sayline.worker import module_command, supervised_worker
+from tts_engine.interface import Chunk, ModelError, SpeechError, SpeechRequest, Status
+
+_SENTENCE = "Hello, how can I help you today?"
+_IMPORT_TIMEOUT_S = 60
 
 
-def doctor(settings: Settings, *, download: bool) -> bool:
+def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     """Print a line for each check. Returns whether `sayline serve` has all that it needs."""
     spec = EngineSpec.of(settings)
-    checks: dict[str, Callable[[], str]] = {
-        "Python": lambda: f"{platform.python_version()} on {platform.system()}",
-        "WebRTC": _webrtc,
-        "GPU": _gpu,
-        "Engine": spec.choose,
-        "Model": lambda: spec.fetch(download=download),
-        "Barge-in": lambda: _vad(settings),
-        "Port": lambda: _port(settings),
-    }
-    well = True
-    for name, check in checks.items():
-        try:
-            verdict, finding = "ok", check()
-        except (ModelError, UsageError) as error:
-            verdict, finding = "problem", str(error)
-        except ImportError as error:
-            verdict, finding = "problem", f"{error}. Install Sayline again."
-        well &= verdict == "ok"
-        print(f"{verdict:<8} {name:<9} {finding}")
+    verdicts = [
+        _report("Python", lambda: f"{platform.python_version()} on {platform.system()}"),
+        _report("WebRTC", _webrtc),
+    ]
+    if spec.worker_python:
+        can_speak = _report("Worker", lambda: _other_python(spec))
+    else:
+        verdicts += [_report("GPU", lambda: _gpu(spec)), _report("Engine", spec.choose)]
+        can_speak = _report("Model", lambda: spec.fetch(download=download))
+    verdicts += [
+        can_speak,
+        _report("Barge-in", lambda: _vad(settings)),
+        _report("Port", lambda: _port(settings)),
+    ]
+    if speak and can_speak:
+        verdicts.append(_speech(spec))
+    return all(verdicts)
+
+
+def _report(name: str, check: Callable[[], str]) -> bool:
+    try:
+        return _line(name, check(), well=True)
+    except (ModelError, UsageError) as error:
+        return _line(name, str(error), well=False)
+    except ImportError as error:
+        return _line(name, f"{error}. Install Sayline again.", well=False)
+
+
+def _line(name: str, finding: str, *, well: bool) -> bool:
+    print(f"{'ok' if well else 'problem':<8} {name:<9} {finding}", flush=True)
     return well
 
 
@@ -41,12 +59,20 @@ def _webrtc() -> str:
     return f"aiortc {version('aiortc')}, PyAV {version('av')}"
 
 
-def _gpu() -> str:
-    if card := cuda_gpu():
-        from tts_engine.orpheus.loader import Placement
+def _other_python(spec: EngineSpec) -> str:
+    command = [*module_command(spec, "sayline"), "--help"]
+    try:
+        subprocess.run(command, capture_output=True, check=True, timeout=_IMPORT_TIMEOUT_S)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise UsageError(f"{spec.worker_python} cannot run Sayline. Install it there.") from error
+    return f"{spec.worker_python}; --speak fetches its model and tries it"
 
-        path = "Triton and CUDA graphs" if Placement.best().capture else "plain torch (slow)"
-        return f"{card}, torch {version('torch')}, {path}"
+
+def _gpu(spec: EngineSpec) -> str:
+    if card := cuda_gpu():
+        from tts_engine.placement import Placement
+
+        return f"{card}, torch {version('torch')}, {Placement.best(spec.precision).llm_path}"
     if not has_nvidia_driver():
         return "no NVIDIA GPU; Orpheus needs one to speak in real time"
     if missing_orpheus_packages():
@@ -70,3 +96,39 @@ def _port(settings: Settings) -> str:
     except OSError as error:
         raise UsageError(f"{error.strerror}. Give another --host or --port.") from error
     return f"{settings.port} is free on {settings.host}"
+
+
+def _speech(spec: EngineSpec) -> bool:
+    try:
+        status, arrivals, audio_s = asyncio.run(_speak(spec))
+    except (ModelError, SpeechError) as error:
+        return _line("Speech", str(error), well=False)
+    _line("Runs on", f"{status.setup}; {status.memory_bytes / 1e9:.1f} GB in use", well=True)
+    for fallback in status.fallbacks:
+        _line("Fast path", fallback, well=False)
+    speed = audio_s / arrivals[-1]
+    timing = (
+        f"first audio after {arrivals[0] * 1000:.0f} ms; {audio_s:.2f} s of speech in "
+        f"{arrivals[-1]:.2f} s, {speed:.1f} times real time"
+    )
+    in_time = _line("Speech", timing + ": too slow for a call" * (speed < 1), well=speed >= 1)
+    return in_time and not status.fallbacks
+
+
+async def _speak(spec: EngineSpec) -> tuple[Status, list[float], float]:
+    """Through a real worker. Gives when each chunk came, and how long they play in all."""
+    arrivals, samples = [], 0
+    async with supervised_worker(spec) as worker:
+        await worker.ready()
+        began = time.monotonic()
+        async with worker.client.speak(SpeechRequest()) as utterance:
+            utterance.add_text(_SENTENCE)
+            utterance.end_text()
+            async for item in utterance:
+                if not isinstance(item, Chunk):
+                    raise SpeechError(item.message)
+                arrivals.append(time.monotonic() - began)
+                samples += len(item.pcm)
+                audio_s = samples / item.sample_rate
+                utterance.report_played(samples)
+        return await worker.client.status(), arrivals, audio_s

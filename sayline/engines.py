@@ -1,4 +1,4 @@
-"""Chooses a speech engine and loads it. Nothing heavy is imported until it is needed."""
+"""Chooses a speech engine. Nothing heavy is imported until it is needed."""
 
 import logging
 import shutil
@@ -6,49 +6,61 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from sayline.settings import Settings
-from tts_engine.backend import Backend, spare_cores
+from sayline.settings import ENGINE_OPTIONS, REMOTE_RUNNERS, EngineSettings, UsageError
+from tts_engine.backend import Backend
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
+from tts_engine.orpheus.family import MAYA1, Family, orpheus_for
 from tts_engine.piper.catalog import find_voices, names_piper_voices
 
 logger = logging.getLogger(__name__)
 
-ORPHEUS_MODEL = "canopylabs/orpheus-3b-0.1-ft"
 SNAC_MODEL = "hubertsiuzdak/snac_24khz"
 PIPER_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
 ORPHEUS_PACKAGES = ("torch", "snac", "safetensors", "tokenizers")
 
 
 @dataclass(frozen=True)
-class EngineSpec:
+class EngineSpec(EngineSettings):
     """All that a worker needs to be told."""
 
-    engine: str
-    model: str | None
-    codec: str | None
-    max_streams: int | None
     random_weights: bool = False
 
     @classmethod
-    def of(cls, settings: Settings) -> "EngineSpec":
-        return cls(settings.engine, settings.model, settings.codec, settings.max_streams)
+    def of(cls, settings: EngineSettings, *, random_weights: bool = False) -> "EngineSpec":
+        options = {name: getattr(settings, name) for name in ENGINE_OPTIONS}
+        spec = cls(**options, random_weights=random_weights)
+        if problem := spec._conflict():
+            raise UsageError(problem)
+        return spec
 
     def choose(self) -> str:
-        """`auto` goes by the model, if one is named, and else by whether there is a GPU to use."""
+        """`auto` goes by the other options, if they tell, and else by whether there is a GPU."""
         if self.engine != "auto":
             return self.engine
-        if self.model and names_piper_voices(self.model):
+        if self._names_piper:
             return "piper"
-        if self.model or self.codec or self.random_weights or cuda_gpu():
+        if self.model and "maya1" in Path(self.model).name.lower():
+            return "maya1"
+        asked = self.model or self.codec or self.language or self.random_weights
+        if asked or self.runner != "torch" or cuda_gpu():
             return "orpheus"
         if has_nvidia_driver():
             logger.warning("There is an NVIDIA driver, but no GPU for torch: see `sayline doctor`")
         return "piper"
 
-    def orpheus_sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
+    @property
+    def family(self) -> Family:
+        return MAYA1 if self.choose() == "maya1" else orpheus_for(self.language, self.model)
+
+    @property
+    def max_bytes(self) -> int | None:
+        return int(self.max_memory * 1e9) if self.max_memory else None
+
+    def sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
+        """The LLM's and the codec's."""
         return (
-            ModelSource(self.model or ORPHEUS_MODEL, download),
+            ModelSource(self.model or self.family.default_model, download),
             ModelSource(self.codec or SNAC_MODEL, download),
         )
 
@@ -58,11 +70,9 @@ class EngineSpec:
             voices = find_voices(self.model or PIPER_VOICES, download=download)
             return ", ".join(voice.name for voice in voices)
         require_orpheus_packages()
-        from tts_engine.orpheus.loader import fetch_orpheus
+        from sayline.codec_llm import fetch
 
-        model, codec = self.orpheus_sources(download=download)
-        fetch_orpheus(model, codec)
-        return f"{model.name} with {codec.name}"
+        return " with ".join(source.name for source in fetch(self, download=download))
 
     def load(self) -> Backend:
         if self.choose() == "piper":
@@ -70,15 +80,32 @@ class EngineSpec:
 
             return PiperBackend(find_voices(self.model or PIPER_VOICES), self.max_streams)
         require_orpheus_packages()
-        import torch
+        from sayline.codec_llm import load
 
-        from tts_engine.orpheus.loader import Placement, load_orpheus, random_orpheus
+        return load(self)
 
-        # torch's threads slow to a crawl when one has to share its core.
-        torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
-        if self.random_weights:
-            return random_orpheus(self.max_streams, Placement.best())
-        return load_orpheus(*self.orpheus_sources(), self.max_streams, Placement.best())
+    @property
+    def _names_piper(self) -> bool:
+        by_model = self.engine == "auto" and self.model and names_piper_voices(self.model)
+        return bool(self.engine == "piper" or by_model)
+
+    def _conflict(self) -> str | None:
+        remote = self.runner in REMOTE_RUNNERS
+        if remote and not self.runner_url:
+            return f"--runner {self.runner} needs --runner-url."
+        if self.runner_url and not remote:
+            return f"--runner-url needs one of --runner {', '.join(REMOTE_RUNNERS)}."
+        if self._names_piper and self.runner != "torch":
+            return "Piper has no LLM to run: leave out --runner."
+        if self.language and self.choose() != "orpheus":
+            return "--language is for Orpheus. Other engines speak the language of their --model."
+        if self.random_weights and (
+            self._names_piper or self.model or self.codec or self.runner != "torch"
+        ):
+            return "--random-weights stands in for Orpheus: give no other engine, model or runner."
+        if self.worker_python and not shutil.which(self.worker_python):
+            return f"--worker-python {self.worker_python} is not a program that can be run."
+        return None
 
 
 def has_nvidia_driver() -> bool:

@@ -16,11 +16,10 @@ from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
 from sayline.engines import EngineSpec
 from sayline.settings import Settings, UsageError
-from sayline.worker import worker_command
+from sayline.worker import supervised_worker
 from signaling.access import Access, is_loopback
 from signaling.app import create_app
 from tts_engine.interface import Synthesizer
-from tts_engine.worker.process import supervise
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +36,7 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, this_task.cancel)
     with suppress(asyncio.CancelledError):
         async with (
-            supervise(worker_command(EngineSpec.of(settings))) as worker,
+            supervised_worker(EngineSpec.of(settings)) as worker,
             listening(settings, worker.client) as url,
         ):
             logger.info("Listening at %s; loading the voice", url)

@@ -2,13 +2,19 @@
 
 import argparse
 import difflib
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import yaml
+
+from tts_engine.orpheus.family import ORPHEUS_VOICES
+
+REMOTE_RUNNERS = ("vllm", "sglang", "trtllm-serve", "llama.cpp")
 
 
 class UsageError(Exception):
@@ -22,6 +28,23 @@ def whole_number(low: int, high: int) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _gigabytes(text: str) -> float:
+    number = text.strip().upper().removesuffix("GB").strip()
+    if not re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?", number) or float(number) < 1:
+        raise ValueError("must be a number of gigabytes, from 1 to 9999")
+    return float(number)
+
+
+def _http_url(text: str) -> str:
+    try:
+        parts = urlsplit(text.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text.strip()
+    except ValueError:
+        pass
+    raise ValueError("must be a URL such as http://127.0.0.1:8080")
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -74,18 +97,33 @@ def _option(default: Any, parse: Callable[[str], Any], metavar: str, help: str) 
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help})
 
 
+def _choice(default: str | None, *choices: str, help: str) -> Any:
+    return _option(default, _one_of(*choices), "NAME", f"{help}: {', '.join(choices)}")
+
+
 @dataclass(frozen=True)
-class Settings:
-    engine: str = _option(
-        "auto", _one_of("auto", "orpheus", "piper"), "NAME", "auto, orpheus or piper"
-    )
+class EngineSettings:
+    engine: str = _choice("auto", "auto", "orpheus", "maya1", "piper", help="the speech model")
     model: str | None = _option(
-        None, _text, "MODEL", "Orpheus: a folder or Hugging Face id. Piper: voices, with commas"
+        None, _text, "MODEL", "a folder or Hugging Face id; for Piper, voices with commas"
     )
     codec: str | None = _option(None, _text, "MODEL", "SNAC: a folder or Hugging Face id")
-    max_streams: int | None = _option(
-        None, whole_number(1, 4096), "N", "utterances that the engine takes at once"
+    language: str | None = _choice(None, *ORPHEUS_VOICES, help="Orpheus's model and voices")
+    precision: str = _choice("auto", "auto", "fp8", "bf16", help="the LLM's weights and cache")
+    runner: str = _choice("torch", "torch", "trtllm", *REMOTE_RUNNERS, help="what runs the LLM")
+    runner_url: str | None = _option(None, _http_url, "URL", "the server that runs the LLM")
+    runner_key: str | None = _option(None, _text, "KEY", "its bearer key")
+    worker_python: str | None = _option(
+        None, _text, "FILE", "the Python of another environment, to run the engine in"
     )
+    max_streams: int | None = _option(
+        None, whole_number(1, 4096), "N", "the most utterances that the engine takes at once"
+    )
+    max_memory: float | None = _option(None, _gigabytes, "GB", "the most of the GPU to use")
+
+
+@dataclass(frozen=True)
+class Settings(EngineSettings):
     host: str = _option("127.0.0.1", _ip, "IP", "the address to listen on")
     port: int = _option(8000, whole_number(0, 65535), "PORT", "the HTTP port; 0 for any free one")
     api_key: tuple[str, ...] = _option((), _text, "KEY", "require this bearer key; may be repeated")
@@ -102,12 +140,12 @@ class Settings:
     stun_server: tuple[str, int] | None = _option(
         None, _stun_server, "HOST[:PORT]", "learn the public address from this server"
     )
-    vad: str = _option("silero", _one_of("silero", "webrtc"), "NAME", "silero or webrtc")
+    vad: str = _choice("silero", "silero", "webrtc", help="the speech detector")
     vad_model: str | None = _option(None, _text, "FILE", "a Silero ONNX file of your own")
 
 
 OPTIONS = {option.name: option for option in fields(Settings)}
-ENGINE_OPTIONS = ("engine", "model", "codec", "max_streams")
+ENGINE_OPTIONS = tuple(option.name for option in fields(EngineSettings))
 
 
 def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:

@@ -1,21 +1,33 @@
-"""The engine worker's entry point, and the command that starts one."""
+"""The engine worker's entry point, and how one is started."""
 
 import json
+import os
 import sys
+from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
 from pathlib import Path
 
 from sayline.engines import EngineSpec
 from sayline.logs import start_logging
-from tts_engine.worker.process import run_worker
+from tts_engine.worker.process import Supervisor, run_worker, supervise
+
+# It may hold a key, and any user of the machine can read a command line.
+_SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
 
 
-def worker_command(spec: EngineSpec) -> list[str]:
+def supervised_worker(spec: EngineSpec) -> AbstractAsyncContextManager[Supervisor]:
+    environ = {**os.environ, _SPEC_VARIABLE: json.dumps(asdict(spec))}
+    return supervise(module_command(spec, "sayline.worker"), environ)
+
+
+def module_command(spec: EngineSpec, module: str) -> list[str]:
+    """Runs a module of Sayline in the worker's environment."""
     # Import from the working directory only when that is where Sayline itself is.
     safe_path = [] if Path.cwd() == Path(__file__).parent.parent else ["-P"]
-    return [sys.executable, *safe_path, "-m", "sayline.worker", json.dumps(asdict(spec))]
+    return [spec.worker_python or sys.executable, *safe_path, "-m", module]
 
 
 if __name__ == "__main__":
     start_logging()
-    sys.exit(run_worker(EngineSpec(**json.loads(sys.argv[1])).load, Path(sys.argv[2])))
+    given = EngineSpec(**json.loads(os.environ.pop(_SPEC_VARIABLE)))
+    sys.exit(run_worker(given.load, Path(sys.argv[1])))

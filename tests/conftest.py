@@ -1,6 +1,7 @@
 """Imports no media library until a fixture needs it, so that the GPU tests run without them."""
 
 import json
+import logging
 import os
 import tarfile
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from tts_engine.piper.catalog import find_voices
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("SAYLINE_")]:
     del os.environ[name]
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads slow to a crawl when they share a core
 HAS_GPU = cuda_gpu() is not None
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
@@ -23,6 +26,13 @@ if not HAS_GPU:
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not HAS_GPU:
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def _usual_log_level():
+    """Running the command line in a test turns on INFO, which the next test would capture."""
+    yield
+    logging.getLogger("tts_engine").setLevel(logging.NOTSET)
 
 
 @dataclass

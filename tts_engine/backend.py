@@ -1,11 +1,15 @@
 """What a model family gives the engine to schedule."""
 
 import os
-from collections.abc import Mapping, Sequence
+import resource
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple
 
-from tts_engine.interface import Notice, Pcm, Sampling
+from tts_engine.headroom import Headroom
+from tts_engine.interface import Notice, Pcm, Sampling, SpeechError, Voices
 from tts_engine.text import Piece, tidy
 
 
@@ -22,36 +26,61 @@ class Job:
         return repr(tidy(self.piece.text))
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     job: Job
     pcm: Pcm
     # How many characters of the piece have been spoken by the end of `pcm`.
     spoken_chars: int
     done: bool = False
     notice: Notice | None = None
+    # Ends the utterance, after this audio.
+    error: SpeechError | None = None
 
 
-class Backend(Protocol):
-    """A loaded model. Its methods block, and are all called on one thread."""
+class Backend(ABC):
+    """A loaded model. `start`, `step` and `release` block, and are all called on one thread."""
 
     name: str
-    # Each voice's sample rate, the default voice first.
-    voices: Mapping[str, int]
+    voices: Voices
     # How many utterances it can hold, and how many of them one step can advance.
     seats: int
     batch_size: int
     # The longest piece that it can finish, by `text.speech_length`.
     piece_limit: int
+    # Without one, all its seats may be taken.
+    headroom: Headroom | None = None
+    # As in `Status`.
+    setup: str = "CPU"
+    fallbacks: Sequence[str] = ()
 
+    @abstractmethod
+    def sample_rate(self, voice: str) -> int: ...
+
+    @abstractmethod
     def start(self, job: Job) -> bool:
         """Take a job on, or return False while there is no room for it."""
 
+    @abstractmethod
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
-        """Advance started jobs a little. One that is `done` has been released."""
+        """Advance started jobs a little. One that is `done` has been released.
 
+        After a `MemoryError`, nothing is lost, and any of the jobs may be stepped again.
+        """
+
+    @abstractmethod
     def release(self, job: Job) -> None:
         """Free what a job holds, if anything."""
+
+    def memory_bytes(self) -> int:
+        return peak_resident_bytes()
+
+    def close(self) -> None:  # noqa: B027
+        """Stop whatever would outlive this process."""
+
+
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def spare_cores() -> int:

@@ -2,22 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from tts_engine.backend import Backend, Job, Progress
 from tts_engine.interface import (
+    LEAD_S,
     Chunk,
     InvalidRequest,
     Notice,
+    Overloaded,
     SpeechError,
     SpeechRequest,
     Status,
     Unavailable,
+    Voices,
     check_text_length,
-    choose_voice,
 )
 from tts_engine.scheduler import Plan, Scheduler, Stream
 from tts_engine.text import Splitter
@@ -47,7 +49,8 @@ class _Utterance:
     def report_played(self, samples: int) -> None:
         stream = self._stream
         stream.played_samples = max(stream.played_samples, min(samples, self._read_samples))
-        self._wake()
+        if stream.in_hand_s < LEAD_S:
+            self._wake()
 
     async def __aiter__(self) -> AsyncIterator[Chunk | Notice]:
         while (item := await self.output.get()) is not None:
@@ -63,7 +66,9 @@ class _Outcome:
     progress: list[Progress] = field(default_factory=list)
     rejected: list[Job] = field(default_factory=list)
     starved: bool = False
-    stepped: bool = False
+    # The jobs that the step was for.
+    jobs: list[Job] = field(default_factory=list)
+    out_of_memory: bool = False
 
 
 class Engine:
@@ -71,27 +76,44 @@ class Engine:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._scheduler = Scheduler(backend.seats, backend.batch_size)
+        self._scheduler = Scheduler(backend.seats, backend.batch_size, backend.headroom)
         self._utterances: dict[Stream, _Utterance] = {}
         self._changed = asyncio.Event()
+        self._released = asyncio.Event()
         self._started: set[Job] = set()  # the step thread's own
         self.stopped = asyncio.Event()
 
     @property
-    def voices(self) -> Sequence[str]:
-        return list(self._backend.voices)
+    def voices(self) -> Voices:
+        return self._backend.voices
 
     async def status(self) -> Status:
         self._check_running()
-        return Status(self._backend.name, self.voices, self._scheduler.active, self._backend.seats)
+        backend = self._backend
+        memory = await asyncio.to_thread(backend.memory_bytes)  # it may ask the GPU's driver
+        return Status(
+            engine=backend.name,
+            voices=backend.voices,
+            active_requests=self._scheduler.active,
+            max_concurrent=backend.seats,
+            setup=backend.setup,
+            fallbacks=backend.fallbacks,
+            memory_bytes=memory,
+        )
+
+    async def released(self) -> None:
+        """Wait for the step in progress to let go of the utterances that have been cancelled."""
+        if self._scheduler.releasing:
+            self._released.clear()
+            await self._released.wait()
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[_Utterance]:
         self._check_running()
         backend = self._backend
-        voice = choose_voice(request.voice, self.voices)
+        voice = self.voices.choose(request.voice)
         stream = Stream(
-            voice, request.sampling, backend.voices[voice], Splitter(backend.piece_limit)
+            voice, request.sampling, backend.sample_rate(voice), Splitter(backend.piece_limit)
         )
         self._scheduler.admit(stream)
         utterance = self._utterances[stream] = _Utterance(stream, self._changed.set)
@@ -135,17 +157,24 @@ class Engine:
 
     async def _take_turn(self, thread: ThreadPoolExecutor) -> None:
         loop = asyncio.get_running_loop()
-        plan = self._scheduler.plan(loop.time())
-        for stream in [stream for stream in self._utterances if stream.finished]:
+        began = loop.time()
+        plan = self._scheduler.plan(began)
+        self._released.set()
+        for stream in plan.finished:
             self._end(stream, None)
         self._changed.clear()
         outcome = _Outcome()
         if plan.batch or plan.released:
             outcome = await loop.run_in_executor(thread, self._step, plan)
             self._deliver(plan, outcome, loop.time())
+        go_on = bool(outcome.jobs)
+        if outcome.out_of_memory:
+            go_on = self._make_do([plan.batch[job] for job in outcome.jobs], loop.time())
+        elif outcome.jobs:
+            self._scheduler.stepped(len(outcome.jobs), loop.time() - began)
         if self._scheduler.starved != outcome.starved:
             self._scheduler.starved = outcome.starved  # which changes the plan
-        elif not outcome.stepped:
+        elif not go_on:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._scheduler.next_deadline()):
                     await self._changed.wait()
@@ -166,11 +195,20 @@ class Engine:
                 except Exception:
                     logger.exception("The model could not start on a piece of text")
                     outcome.rejected.append(job)
-        if jobs := [job for job in plan.batch if job in self._started]:
-            outcome.progress = self._backend.step(jobs)
-            outcome.stepped = True
-            self._started.difference_update(p.job for p in outcome.progress if p.done)
+        outcome.jobs = [job for job in plan.batch if job in self._started]
+        try:
+            outcome.progress = self._backend.step(outcome.jobs) if outcome.jobs else []
+        except MemoryError:
+            outcome.out_of_memory = True
+        self._started.difference_update(p.job for p in outcome.progress if p.done)
         return outcome
+
+    def _make_do(self, streams: list[Stream], now: float) -> bool:
+        """After a step ran out of memory. Returns whether a smaller one can be tried at once."""
+        logger.warning("A step for %d streams ran out of memory", len(streams))
+        if self._scheduler.ran_out_of_memory(len(streams), now):
+            self._end(streams[0], Overloaded("the engine has run out of memory"))
+        return len(streams) > 1
 
     def _deliver(self, plan: Plan, outcome: _Outcome, now: float) -> None:
         for job in outcome.rejected:
@@ -181,3 +219,5 @@ class Engine:
                 utterance.output.put_nowait(stream.advance(progress, now))
                 if progress.notice:
                     utterance.output.put_nowait(progress.notice)
+                if progress.error:
+                    self._end(stream, progress.error)

@@ -2,14 +2,15 @@
 
 import gc
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-Rows = NDArray[np.int64]
+Rows = NDArray[Any]
 # Records what a function does, and returns a function that does it again on the same memory.
 Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
@@ -40,10 +41,10 @@ class CudaCapture:
         return replay
 
 
-def batch_sizes(most: int, least: int = 1) -> list[int]:
+def batch_sizes(most: int) -> list[int]:
     """Sizes up to `most` that waste little on padding: doubling at first, then in steps."""
     sizes = []
-    size = least
+    size = 1
     while size < most:
         sizes.append(size)
         size += min(size, max(16, size // 4 // 16 * 16))
@@ -51,52 +52,40 @@ def batch_sizes(most: int, least: int = 1) -> list[int]:
 
 
 class BatchedStep:
-    """Calls `step` on rows of integers, which are all that the host sends to the device.
+    """Calls `step` on at most `most` rows of numbers, which are all that the host sends the device.
 
-    With `capture`, the rows are padded with `idle_row` to one of `sizes` and a graph is replayed.
-    So `step` must never read a value back to the host, and `idle_row` must touch only scratch
-    state. More rows than the largest size take several calls, in order.
+    With `capture`, the rows are padded with `idle_row` and a graph is replayed. So `step` must
+    never read a value back to the host, and `idle_row` must touch only scratch state.
     """
 
     def __init__(
         self,
         step: Callable[[Tensor], Tensor],
-        idle_row: Sequence[int],
-        sizes: Sequence[int],
+        idle_row: Rows,
+        most: int,
         device: torch.device,
         capture: Capture | None,
     ) -> None:
         self._step = step
         self._idle_row = idle_row
-        self._sizes = sizes
-        self._input = torch.tensor([idle_row] * sizes[-1], device=device)
+        self._sizes = batch_sizes(most)
+        self._input = torch.from_numpy(np.tile(idle_row, (most, 1))).to(device)
         self._replays: dict[int, Callable[[], Tensor]] = {}
         if capture:
             # Largest first, so that the others fit into the memory that it leaves.
-            for size in reversed(sizes):
+            for size in reversed(self._sizes):
                 self._replays[size] = capture(self._bind(size))
 
     def __call__(self, rows: Rows) -> Tensor:
-        """The step's results, a row each, on the host."""
-        return torch.cat([self._launch(part).to("cpu", copy=True) for part in self._split(rows)])
-
-    def enqueue(self, rows: Rows) -> None:
-        """Run the step for its effect, without waiting for the device."""
-        for part in self._split(rows):
-            self._launch(part)
-
-    def _bind(self, size: int) -> Callable[[], Tensor]:
-        return lambda: self._step(self._input[:size])
-
-    def _split(self, rows: Rows) -> list[Rows]:
-        most = self._sizes[-1]
-        return [rows[start : start + most] for start in range(0, len(rows), most)]
-
-    def _launch(self, rows: Rows) -> Tensor:
+        """The step's results, a row each. They are on the device, which may not have them yet."""
         if not self._replays:
             return self._step(torch.from_numpy(rows).to(self._input.device))
         size = self._sizes[bisect_left(self._sizes, len(rows))]
-        padded = np.full((size, rows.shape[1]), self._idle_row, np.int64)
+        padded = np.tile(self._idle_row, (size, 1))
         padded[: len(rows)] = rows
-        self._input[:size].copy_(torch.from_numpy(padded))
+        # Memory that is not pinned has been copied by the time that this returns.
+        self._input[:size].copy_(torch.from_numpy(padded), non_blocking=True)
         return self._replays[size]()[: len(rows)]
+
+    def _bind(self, size: int) -> Callable[[], Tensor]:
+        return lambda: self._step(self._input[:size])

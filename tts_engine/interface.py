@@ -1,5 +1,6 @@
 """All that the rest of Sayline may know about speech synthesis."""
 
+import unicodedata
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ Samples = NDArray[np.float32]  # from -1 to 1
 LEAD_S = 1.0
 
 MAX_TEXT_CHARS = 100_000
+MAX_VOICE_CHARS = 500
 
 
 class ModelError(Exception):
@@ -99,11 +101,41 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Voices:
+    """What a request may give as its voice, and the tags that its text may hold."""
+
+    # The default comes first.
+    names: Sequence[str] = ()
+    unlisted: Sequence[str] = ()
+    # Whether a description will do too. It is told from a mistyped name by having several words.
+    described: bool = False
+    tags: Sequence[str] = ()
+
+    def choose(self, wanted: str | None) -> str:
+        if wanted is None:
+            return self.names[0]
+        for spelling in (wanted, unicodedata.normalize("NFC", wanted)):
+            if spelling in self.names or spelling in self.unlisted:
+                return spelling
+        if len(wanted) > MAX_VOICE_CHARS:
+            raise InvalidRequest(f"a voice takes at most {MAX_VOICE_CHARS} characters", "voice")
+        if self.described and len(wanted.split()) > 1:
+            return wanted
+        choices = ", ".join(self.names) + ", or describe one in a few words" * self.described
+        raise InvalidRequest(f"unknown voice {wanted!r}; choose from {choices}", "voice")
+
+
+@dataclass(frozen=True)
 class Status:
     engine: str
-    voices: Sequence[str]
+    voices: Voices
     active_requests: int
     max_concurrent: int
+    # What it runs on and how, for people to read.
+    setup: str
+    # Each fast path that failed its self-check, and why.
+    fallbacks: Sequence[str]
+    memory_bytes: int
 
 
 class Utterance(Protocol):
@@ -121,22 +153,13 @@ class Utterance(Protocol):
 
 class Synthesizer(Protocol):
     @property
-    def voices(self) -> Sequence[str]:
-        """The names that a request may use, the default first."""
+    def voices(self) -> Voices: ...
 
     async def status(self) -> Status:
         """Raises `Unavailable` unless the engine is warm."""
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
         """Entering admits the request or raises `SpeechError`; leaving cancels what is left."""
-
-
-def choose_voice(wanted: str | None, voices: Sequence[str]) -> str:
-    if wanted is None:
-        return voices[0]
-    if wanted not in voices:
-        raise InvalidRequest(f"unknown voice {wanted!r}; choose from {', '.join(voices)}", "voice")
-    return wanted
 
 
 def check_text_length(chars: int) -> None:

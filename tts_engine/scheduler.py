@@ -1,8 +1,10 @@
 """Decides whose audio is made next, from how much each listener has in hand. No I/O, no clock."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from operator import itemgetter
 
 from tts_engine.backend import Job, Progress
+from tts_engine.headroom import Headroom
 from tts_engine.interface import LEAD_S, Chunk, Overloaded, Sampling
 from tts_engine.text import Splitter
 
@@ -11,6 +13,9 @@ from tts_engine.text import Splitter
 WELL_FED_S = 0.35
 # Text that ends in a full stop is spoken once nothing has followed it for this long.
 TEXT_STALL_S = 0.2
+# After memory has run out: how long batches stay small, and how long one stream may wait for it.
+CRAMPED_S = 0.5
+MEMORY_PATIENCE_S = 5.0
 
 
 @dataclass(eq=False)
@@ -34,10 +39,6 @@ class Stream:
     def in_hand_s(self) -> float:
         return (self.made_samples - self.played_samples) / self.sample_rate
 
-    @property
-    def finished(self) -> bool:
-        return self.job is None and self.text.finished
-
     def add_text(self, text: str, now: float) -> None:
         self.text.add(text)
         self.stalls_at = now + TEXT_STALL_S
@@ -49,10 +50,11 @@ class Stream:
         self.unread = True
 
     def find_job(self, now: float) -> None:
+        """For a stream that has none."""
         if self.stalls_at is not None and now >= self.stalls_at:
             self.stalls_at = None
             self.unread = True
-        if self.job is None and self.unread:
+        if self.unread:
             piece = self.text.take(stalled=self.stalls_at is None)
             self.unread = piece is not None
             self.job = Job(piece, self.voice, self.sampling) if piece else None
@@ -71,16 +73,23 @@ class Stream:
 class Plan:
     """One step: free `released`, then advance `batch`, which has the neediest first."""
 
-    released: list[Job] = field(default_factory=list)
-    batch: dict[Job, Stream] = field(default_factory=dict)
+    released: list[Job]
+    batch: dict[Job, Stream]
+    # Those that have said all that they had to.
+    finished: list[Stream]
 
 
 class Scheduler:
-    def __init__(self, seats: int, batch_size: int) -> None:
+    def __init__(self, seats: int, batch_size: int, headroom: Headroom | None = None) -> None:
         self._seats = seats
-        self._batch_size = batch_size
+        self._batch_size = self._full_batch_size = batch_size
+        self._headroom = headroom
         self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
         self._abandoned: list[Job] = []
+        # Until when batches stay small, after a step ran out of memory.
+        self._cramped_until: float | None = None
+        # Since when every step has.
+        self._stuck_since: float | None = None
         # Whether a piece is waiting for the back end to have room.
         self.starved = False
 
@@ -88,11 +97,23 @@ class Scheduler:
     def active(self) -> int:
         return len(self._streams) + len(self._abandoned)
 
+    @property
+    def releasing(self) -> bool:
+        return bool(self._abandoned)
+
     def admit(self, stream: Stream) -> None:
-        if len(self._streams) >= self._seats:
+        count = len(self._streams)
+        if count >= self._seats:
             raise Overloaded(f"all {self._seats} of the engine's seats are taken; try again soon")
         if self.starved:
             raise Overloaded("the engine's cache is full; try again soon")
+        if self._cramped_until is not None:
+            raise Overloaded("the engine is short of memory; try again soon")
+        # A lone stream holds nobody up, however slow, and shows whether things have improved.
+        if count and self._headroom and not self._headroom.allows(count + 1):
+            raise Overloaded(
+                f"the engine cannot keep up with more than its {count} streams; try again soon"
+            )
         self._streams[stream] = None
 
     def remove(self, stream: Stream) -> None:
@@ -103,19 +124,43 @@ class Scheduler:
             stream.job = None
 
     def plan(self, now: float) -> Plan:
+        if self._cramped_until is not None and now >= self._cramped_until:
+            self._cramped_until, self._batch_size = None, self._full_batch_size
+        hungry, finished = [], []
         for stream in self._streams:
-            stream.find_job(now)
-        hungry = [(s.job, s) for s in self._streams if s.job is not None and s.in_hand_s < LEAD_S]
-        hungry.sort(key=lambda pair: pair[1].in_hand_s)
+            if stream.job is None:
+                stream.find_job(now)
+            if stream.job is None:
+                if stream.text.finished:
+                    finished.append(stream)
+            elif (in_hand_s := stream.in_hand_s) < LEAD_S:
+                hungry.append((in_hand_s, stream.job, stream))
+        hungry.sort(key=itemgetter(0))
         # While the neediest waits for room, holding back those who have it would free none.
         batch = {
             job: stream
-            for job, stream in hungry[: self._batch_size]
-            if self.starved or stream.in_hand_s < hungry[0][1].in_hand_s + WELL_FED_S
+            for in_hand_s, job, stream in hungry[: self._batch_size]
+            if self.starved or in_hand_s < hungry[0][0] + WELL_FED_S
         }
+        if not batch:
+            self._stuck_since = None
         released, self._abandoned = self._abandoned, []
-        return Plan(released, batch)
+        return Plan(released, batch, finished)
+
+    def stepped(self, streams: int, seconds: float) -> None:
+        self._stuck_since = None
+        if self._headroom:
+            self._headroom.observe(streams, seconds)
+
+    def ran_out_of_memory(self, streams: int, now: float) -> bool:
+        """Halve the batch for a while. Returns whether its one stream has now waited too long."""
+        self._batch_size = max(1, streams // 2)
+        self._cramped_until = now + CRAMPED_S
+        if self._stuck_since is None:
+            self._stuck_since = now
+        return streams == 1 and now - self._stuck_since >= MEMORY_PATIENCE_S
 
     def next_deadline(self) -> float | None:
         """When `plan` may find new work though nothing else has happened."""
-        return min((s.stalls_at for s in self._streams if s.stalls_at is not None), default=None)
+        times = [self._cramped_until, *(s.stalls_at for s in self._streams if s.job is None)]
+        return min((time for time in times if time is not None), default=None)

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Protocol
+
+from tts_engine.interface import SpeechError
 
 
 @dataclass(frozen=True)
@@ -28,20 +31,41 @@ class TokenRequest:
     top_k: int  # 0 for all
     repetition_penalty: float
     seed: int
+    # The model may not stop sooner than this.
+    min_frames: int = 0
+    # A guess, by which room is set aside.
+    likely_frames: int = 0
+
+
+class NoFrame(Enum):
+    """Why a step has no frame for a request."""
+
+    NOT_YET = auto()
+    STOPPED = auto()  # the model chose to
+    CUT_OFF = auto()  # it ran out of tokens first
+
+
+# A frame's codes, one for each slot; or why there are none. An error ends that request alone.
+Stepped = list[int] | NoFrame | SpeechError
 
 
 class TokenRunner(Protocol):
+    """Its methods block, and are called on one thread at a time."""
+
     # The most tokens that one request may hold, prompt included.
     context: int
 
     def add(self, request: TokenRequest) -> bool:
         """Take a request on, or return False while there is no room for it."""
 
-    def step(self, requests: Sequence[TokenRequest]) -> list[list[int] | None]:
-        """Each request's next frame of codes, or None if it has stopped.
+    def step(self, requests: Sequence[TokenRequest]) -> list[Stepped]:
+        """Each request's next frame. The neediest request comes first.
 
-        A request that has stopped, or has had `max_frames`, must not be stepped again.
+        One that has ended, or has had `max_frames`, must not be stepped again.
         """
 
     def abort(self, request: TokenRequest) -> None:
         """Free all that a request holds. Every request that was added ends this way."""
+
+    def close(self) -> None:
+        """Stop whatever would outlive this process."""

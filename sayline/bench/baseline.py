@@ -9,8 +9,9 @@ from snac import SNAC
 
 from sayline.bench.figures import spread_ms
 from sayline.engines import EngineSpec
-from tts_engine.orpheus.loader import ORPHEUS_3B, Placement
-from tts_engine.orpheus.prompt import LAYOUT
+from tts_engine.orpheus.family import LAYOUT
+from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.placement import Placement
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE
 from tts_engine.snac.weights import load_snac, random_snac
 
@@ -98,7 +99,7 @@ def _load(spec: EngineSpec, placement: Placement) -> tuple[Any, SNAC]:
             model = causal_lm.from_config(config, dtype=placement.dtype)
         snac = random_snac()
     else:
-        source, codec = spec.orpheus_sources()
+        source, codec = spec.sources()
         model = causal_lm.from_pretrained(source.file("config.json").parent, dtype=placement.dtype)
         snac = load_snac(codec)
     return model.to(placement.device).eval(), snac.to(placement.device)

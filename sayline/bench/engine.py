@@ -8,35 +8,35 @@ import time
 from importlib.util import find_spec
 from typing import Any
 
-from sayline.bench.figures import show, spread_ms
-from sayline.bench.load import Listener, run_load, time_first_audio
-from sayline.engines import EngineSpec, cuda_gpu
+from sayline.bench.audience import Audience
+from sayline.bench.figures import FIRST_AUDIO_LIMIT_MS, show, spread_ms
+from sayline.bench.load import Listener, time_first_audio
+from sayline.engines import EngineSpec
 from sayline.settings import UsageError
-from sayline.worker import worker_command
-from tts_engine.worker.process import supervise
+from sayline.worker import supervised_worker
+from tts_engine.worker.client import WorkerClient
 
 logger = logging.getLogger(__name__)
 
-_USUAL_LOADS = (1, 2, 4, 8, 32, 64, 96, 128, 160, 256)
+_FEW_LOADS = (1, 2, 4, 8, 16, 32)
+_MANY_LOADS = (1, 64, 96, 200, 300, 450, 600, 800)
+# After the first load that fails, the gap below it is halved this many times.
+_REFINEMENTS = 2
 _FIRST_AUDIO_TRIES = 20
+_LEAST_GAPLESS = 0.999
+
+Figures = dict[str, Any]
 
 
 def bench_engine(
     spec: EngineSpec, loads: list[int] | None, seconds: int, *, baseline: bool
-) -> dict[str, Any]:
+) -> Figures:
     engine = spec.choose()
-    baseline &= engine == "orpheus"
+    baseline &= engine != "piper" and spec.runner == "torch"
     if baseline and not find_spec("transformers"):
         raise UsageError("The baseline needs the extra [bench]. Install it, or add --no-baseline.")
-    hardware = (engine == "orpheus" and cuda_gpu()) or f"CPU ({platform.machine()})"
-    print(f"{engine}{' with random weights' * spec.random_weights} on {hardware}")
-    figures: dict[str, Any] = {
-        "engine": engine,
-        "random_weights": spec.random_weights,
-        "hardware": hardware,
-    }
     gc.freeze()  # a pause to collect would count against the engine
-    figures |= asyncio.run(_measure(spec, loads, seconds))
+    figures = asyncio.run(_measure(spec, loads, seconds))
 
     rows = {"Sayline": figures}
     if baseline:  # after the worker has gone, since it holds most of the memory
@@ -54,43 +54,82 @@ def bench_engine(
     return figures
 
 
-async def _measure(spec: EngineSpec, loads: list[int] | None, seconds: int) -> dict[str, Any]:
-    async with supervise(worker_command(spec)) as worker:
+async def _measure(spec: EngineSpec, loads: list[int] | None, seconds: int) -> Figures:
+    async with supervised_worker(spec) as worker:
         await worker.ready()
-        seats = (await worker.client.status()).max_concurrent
-
-        firsts: list[float] = []
-        ends_at = time.monotonic() + seconds
-        while len(firsts) < _FIRST_AUDIO_TRIES and time.monotonic() < ends_at:
-            firsts.append(await time_first_audio(worker.client))
-
-        print(f"\n{'Streams':>7}{'Utterances':>12}{'Underruns':>11}{'Refused':>9}  First audio")
-        results = []
-        for streams in loads or [*(load for load in _USUAL_LOADS if load < seats), seats]:
-            row = summarise(streams, await run_load(worker.client, streams, seconds))
-            results.append(row)
-            print(
-                f"{streams:>7}{row['utterances']:>12}{row['underruns']:>11}{row['refused']:>9}"
-                f"  {show(row['first_audio_ms'])}"
-            )
-            if not row["real_time"]:
-                break
+        status = await worker.client.status()
+        print(f"{status.engine}{' with random weights' * spec.random_weights} on {status.setup}")
+        for fallback in status.fallbacks:
+            print(f"NOT THE FAST PATH: {fallback}")
+        measured = await measure(worker.client, loads, seconds)
+    device = status.setup.partition(";")[0]
     return {
-        "seats": seats,
-        "first_audio_ms": spread_ms(firsts),
-        "real_time_streams": max((r["streams"] for r in results if r["real_time"]), default=0),
-        "loads": results,
+        "engine": status.engine,
+        "random_weights": spec.random_weights,
+        "hardware": f"CPU ({platform.machine()})" if device == "CPU" else device,
+        "setup": status.setup,
+        "fallbacks": status.fallbacks,
+        "max_memory_gb": spec.max_memory,
+        **measured,
     }
 
 
-def summarise(streams: int, listeners: list[Listener]) -> dict[str, Any]:
-    underruns = sum(listener.underruns for listener in listeners)
-    firsts = [each.first_audio_s for each in listeners if each.first_audio_s is not None]
+async def measure(client: WorkerClient, loads: list[int] | None, seconds: int) -> Figures:
+    seats = (await client.status()).max_concurrent
+    usual = _MANY_LOADS if seats > _MANY_LOADS[1] else _FEW_LOADS
+    ladder = loads or [*(load for load in usual if load < seats), seats]
+    rows: list[Figures] = []
+    with Audience(client.socket_path, max(ladder)) as audience:
+        firsts: list[float] = []
+        ends_at = time.monotonic() + seconds
+        while len(firsts) < _FIRST_AUDIO_TRIES and time.monotonic() < ends_at:
+            firsts.append(await time_first_audio(client))
+
+        print("\nStreams  Utterances  Gapless  Underruns  Refused    Memory  ", end="")
+        print(f"{'First audio':<24}Cancel")
+        while streams := next_load(ladder, rows, refinements=0 if loads else _REFINEMENTS):
+            row = summarise(streams, await audience.listen(streams, seconds))
+            row["memory_gb"] = round((await client.status()).memory_bytes / 1e9, 2)
+            rows.append(row)
+            print(
+                f"{streams:>7}{row['utterances']:>12}{row['gapless']:>9.1%}{row['underruns']:>11}"
+                f"{row['refused']:>9}{row['memory_gb']:>7.1f} GB  "
+                f"{show(row['first_audio_ms']):<24}{show(row['cancel_ms'])}",
+                flush=True,
+            )
+    return {
+        "seats": seats,
+        "seconds": seconds,
+        "first_audio_ms": spread_ms(firsts),
+        "real_time_streams": max((row["streams"] for row in rows if row["real_time"]), default=0),
+        "loads": sorted(rows, key=lambda row: row["streams"]),
+    }
+
+
+def next_load(ladder: list[int], rows: list[Figures], refinements: int) -> int | None:
+    """Climb until a load fails, and then look between that and the last that held."""
+    held = max((row["streams"] for row in rows if row["real_time"]), default=0)
+    failed = min((row["streams"] for row in rows if not row["real_time"]), default=None)
+    if failed is None:
+        return next((load for load in ladder if load > held), None)
+    refined = sum(row["streams"] not in ladder for row in rows)
+    middle = (held + failed) // 2
+    return middle if middle > held and refined < refinements else None
+
+
+def summarise(streams: int, listeners: list[Listener]) -> Figures:
+    measured = [each for each in listeners if each.measured]
+    gapless = sum(each.gapless for each in measured) / max(1, len(measured))
+    first = spread_ms([each.first_audio_s for each in measured if each.first_audio_s is not None])
     return {
         "streams": streams,
-        "utterances": len(listeners),
-        "underruns": underruns,
-        "refused": sum(listener.refused for listener in listeners),
-        "first_audio_ms": spread_ms(firsts),
-        "real_time": not underruns and len(firsts) == len(listeners),
+        "utterances": len(measured),
+        "gapless": gapless,
+        "underruns": sum(each.underruns for each in measured),
+        "refused": sum(each.refused for each in measured),
+        "first_audio_ms": first,
+        "cancel_ms": spread_ms([each.cancel_s for each in listeners if each.cancel_s is not None]),
+        "real_time": bool(
+            first and first["p95"] <= FIRST_AUDIO_LIMIT_MS and gapless >= _LEAST_GAPLESS
+        ),
     }

@@ -10,6 +10,7 @@ from tts_engine.interface import (
     Chunk,
     Overloaded,
     Sampling,
+    SpeechError,
     SpeechRequest,
     Synthesizer,
     Utterance,
@@ -17,9 +18,15 @@ from tts_engine.interface import (
 
 START_DELAY_S = 0.06
 _REPORT_EVERY_S = 0.08
+_RETRY_S = 1.0
 _TOKENS_PER_S = 82
-_CHARS_PER_S = 15
+# With the random weights' tokenizer, these make prompts of 20 to 60 tokens.
+_CHARS_PER_S, _EXTRA_CHARS = 15, 5
 _SHORTEST_S, _LONGEST_S = 2, 10
+# While even the shortest utterance is still being made.
+_CANCEL_WITHIN_S = (0.2, 0.8)
+# About how many streams cancel their utterances at the end of a load. The rest keep it up.
+_CANCELLERS = 16
 _PROSE = (
     "the people who live along the river say that it used to freeze every winter and that "
     "their parents walked across it to the market with baskets of bread and apples before the "
@@ -28,19 +35,54 @@ _PROSE = (
 _WORDS = _PROSE.split()
 
 
+@dataclass(frozen=True)
+class Load:
+    """So many utterances at once, each replaced when it has played.
+
+    Those that begin within `seconds` are measured. The load is then kept up while they end, and
+    that is when cancelling is timed.
+    """
+
+    streams: int
+    seconds: float
+    starts_at: float
+
+    @property
+    def measured_until(self) -> float:
+        return self.starts_at + self.seconds
+
+    @property
+    def ends_at(self) -> float:
+        return self.measured_until + min(self.seconds, _LONGEST_S)
+
+    def start_of(self, stream: int) -> float:
+        stagger_s = min(self.seconds / 2, (_SHORTEST_S + _LONGEST_S) / 2)
+        return self.starts_at + stream / self.streams * stagger_s
+
+
 @dataclass
 class Listener:
     """Starts `START_DELAY_S` after the first audio, and waits whenever it has run dry."""
 
     asked_at: float
+    measured: bool = True
     first_audio_s: float | None = None
     underruns: int = 0
     refused: bool = False
+    # Whether the engine got to the utterance's end.
+    whole: bool = False
+    cancel_s: float | None = None
     samples: int = 0
     sample_rate: int = 1
     dry_at: float = 0.0
 
+    @property
+    def gapless(self) -> bool:
+        return self.whole and self.samples > 0 and not self.underruns
+
     def receive(self, chunk: Chunk, now: float) -> None:
+        if not len(chunk.pcm):
+            return
         if self.first_audio_s is None:
             self.first_audio_s = now - self.asked_at
             self.dry_at = now + START_DELAY_S
@@ -68,49 +110,74 @@ async def time_first_audio(synthesizer: Synthesizer) -> float:
         return time.monotonic() - began
 
 
-async def run_load(synthesizer: Synthesizer, streams: int, seconds: float) -> list[Listener]:
-    """Keep `streams` utterances playing, each replaced when it has played."""
+async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> list[Listener]:
+    """Play these streams of a load."""
     listeners: list[Listener] = []
-    ends_at = time.monotonic() + seconds
 
-    async def keep_listening(index: int) -> None:
-        chance = random.Random(index)
-        await asyncio.sleep(index / streams * min(seconds / 2, (_SHORTEST_S + _LONGEST_S) / 2))
-        while time.monotonic() < ends_at:
-            listeners.append(listener := Listener(time.monotonic()))
-            await _listen(synthesizer, listener, chance)
+    async def keep_listening(stream: int) -> None:
+        chance = random.Random(stream)
+        cancels = stream % max(1, load.streams // _CANCELLERS) == 0
+        await asyncio.sleep(load.start_of(stream) - time.monotonic())
+        while (now := time.monotonic()) < load.ends_at:
+            listeners.append(listener := Listener(now, measured=now < load.measured_until))
+            if listener.measured:
+                await listen(synthesizer, listener, chance.uniform(_SHORTEST_S, _LONGEST_S))
+            else:
+                cancel_after_s = chance.uniform(*_CANCEL_WITHIN_S) if cancels else None
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(load.ends_at):
+                        await listen(synthesizer, listener, _LONGEST_S, cancel_after_s)
 
     # What is under way at the end may finish, unless it is so slow that it has plainly failed.
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds + 2 * _LONGEST_S):
-            await asyncio.gather(*map(keep_listening, range(streams)))
+        async with asyncio.timeout_at(load.measured_until + 2 * _LONGEST_S):
+            await asyncio.gather(*map(keep_listening, streams))
     return listeners
 
 
-async def _listen(synthesizer: Synthesizer, listener: Listener, chance: random.Random) -> None:
-    length_s = chance.uniform(_SHORTEST_S, _LONGEST_S)
-    words = " ".join(_WORDS[chance.randrange(12) :])
-    text = words[: round(length_s * _CHARS_PER_S)].rpartition(" ")[0] + "."
-    # Random weights never choose to stop, so the length is given too.
-    sampling = Sampling(max_tokens=round(length_s * _TOKENS_PER_S))
+def utterance_of(length_s: float) -> tuple[str, Sampling]:
+    """Random weights never choose to stop, so the length is given in tokens too."""
+    text = _PROSE[: round(length_s * _CHARS_PER_S) + _EXTRA_CHARS].strip() + "."
+    return text, Sampling(max_tokens=round(length_s * _TOKENS_PER_S))
+
+
+async def listen(
+    synthesizer: Synthesizer,
+    listener: Listener,
+    length_s: float,
+    cancel_after_s: float | None = None,
+) -> None:
+    text, sampling = utterance_of(length_s)
     try:
-        async with synthesizer.speak(SpeechRequest(sampling=sampling)) as utterance:
+        async with (
+            asyncio.TaskGroup() as tasks,
+            synthesizer.speak(SpeechRequest(sampling=sampling)) as utterance,
+        ):
             utterance.add_text(text)
             utterance.end_text()
-            reporter = asyncio.create_task(_keep_reporting(utterance, listener))
-            try:
-                async for item in utterance:
-                    if isinstance(item, Chunk):
-                        listener.receive(item, time.monotonic())
-            except asyncio.CancelledError:
-                listener.underruns += 1  # it never got its end
-                raise
-            finally:
-                reporter.cancel()
-    except Overloaded:
-        listener.refused = True
-        await asyncio.sleep(1)
-    await asyncio.sleep(listener.dry_at - time.monotonic())
+            # The reader is left running: were it cancelled, aiohttp would close the socket
+            # without waiting for the worker's answer, which is what is being timed.
+            playing = tasks.create_task(_play(utterance, listener))
+            await asyncio.wait([playing], timeout=cancel_after_s)
+            cancelled_at = None if playing.done() else time.monotonic()
+    except* SpeechError as errors:
+        listener.refused, cancelled_at = bool(errors.subgroup(Overloaded)), None
+    if cancelled_at:
+        listener.cancel_s = time.monotonic() - cancelled_at
+    else:
+        await asyncio.sleep(listener.dry_at - time.monotonic() if listener.whole else _RETRY_S)
+
+
+async def _play(utterance: Utterance, listener: Listener) -> None:
+    reporting = asyncio.create_task(_keep_reporting(utterance, listener))
+    try:
+        with suppress(SpeechError):
+            async for item in utterance:
+                if isinstance(item, Chunk):
+                    listener.receive(item, time.monotonic())
+            listener.whole = True
+    finally:
+        reporting.cancel()
 
 
 async def _keep_reporting(utterance: Utterance, listener: Listener) -> None:

@@ -1,4 +1,6 @@
+import re
 import socket
+import sys
 import wave
 
 import pytest
@@ -33,6 +35,18 @@ def test_say_with_piper_is_understood(tmp_path, steady_voices, whisper):
         (["serve", "--vad", "best"], "--vad must be one of silero, webrtc"),
         (["serve", "--config", "missing.yaml"], "Cannot read missing.yaml"),
         (["bench", "engine", "--streams", "many"], "whole number"),
+        (["bench", "engine", "--plot", "out.bmp"], "must end in one of .png"),
+        (["bench", "engine", "--json", "/no/such/folder/out.json"], "Cannot write"),
+        (["bench", "engine", "--random-weights", "--engine", "piper"], "stands in for Orpheus"),
+        (["bench", "precision", "--tokens", "0"], "--tokens must be a whole number"),
+        (["serve", "--precision", "int4"], "must be one of auto, fp8, bf16"),
+        (["serve", "--max-memory", "lots"], "must be a number of gigabytes"),
+        (["serve", "--runner", "vllm"], "--runner vllm needs --runner-url"),
+        (["serve", "--runner-url", "http://127.0.0.1:1"], "needs one of --runner vllm"),
+        (["serve", "--runner", "vllm", "--runner-url", "localhost:1"], "must be a URL"),
+        (["serve", "--engine", "piper", "--runner", "trtllm"], "Piper has no LLM"),
+        (["serve", "--engine", "maya1", "--language", "de"], "--language is for Orpheus"),
+        (["serve", "--worker-python", "/no/python"], "is not a program"),
         (["bench", "barge-in", "."], "holds no recordings"),
     ],
 )
@@ -66,7 +80,28 @@ def test_doctor_reports_what_is_there_and_what_is_not(piper, capsys):
     ]
 
 
+def test_doctor_speaks_in_another_python_and_gives_its_timing(tiny, tmp_path, capsys):
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/runs\nexec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    flags = ["--port", "0", "--worker-python", str(python), "--runner-key", "secret"]
+    main(["doctor", "--speak", *tiny.flags, *flags])  # a busy machine may be too slow for a call
+    report = capsys.readouterr().out
+    seconds = tiny.sentence("Hello")["samples"] / 24000
+    assert re.search(rf"Speech +first audio after \d+ ms; {seconds:.2f} s of speech in", report)
+    assert "CPU; LLM: float32 with plain torch" in report
+    commands = (tmp_path / "runs").read_text()
+    assert "sayline.worker" in commands
+    assert "secret" not in commands
+
+
+def test_doctor_says_when_the_other_python_lacks_sayline(capsys):
+    assert main(["doctor", "--speak", "--port", "0", "--worker-python", "false"]) == 1
+    assert "problem  Worker    false cannot run Sayline" in capsys.readouterr().out
+
+
 def test_orpheus_without_its_extra_says_how_to_get_it(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr("sayline.engines.find_spec", lambda name: name != "snac")
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['snac'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert main(["say", "Hi.", "-o", str(tmp_path / "a.wav"), "--engine", "orpheus"]) == 1
     assert "needs snac. Install Sayline with its extra [orpheus]" in capsys.readouterr().err

@@ -1,60 +1,71 @@
-"""Compiles each kernel to machine code for an A100 and an H100, at Orpheus-3B's shapes.
+"""Compiles each kernel to machine code, for the capability given as an argument. Needs no GPU.
 
-This needs no GPU. The arguments come from the real launchers.
+The launches are those of one layer of Orpheus-3B and of SNAC, and Triton's own code
+binds their arguments, as it would on that card.
 """
+
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from tempfile import NamedTemporaryFile
+from types import SimpleNamespace
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from tts_engine.llm import kernels
-from tts_engine.llm.ops import Places
+from tts_engine.llm import kernels as llm_kernels
+from tts_engine.llm.config import LlamaConfig
+from tts_engine.llm.model import Llama
+from tts_engine.llm.weights import random_checkpoint
+from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.snac import kernels as snac_kernels
+from tts_engine.snac.network import Network
+from tts_engine.snac.ops import Cursor
+from tts_engine.snac.weights import random_snac
 
-TYPES = {
-    torch.bfloat16: "*bf16",
-    torch.float32: "*fp32",
-    torch.int64: "*i64",
-    int: "i32",
-    float: "fp32",
-}
-
-
-class Compiler:
-    def __init__(self, kernel):
-        self.kernel = kernel
-
-    def __getitem__(self, grid):
-        return self.compile
-
-    def compile(self, *args, **options):
-        signature, constants, aligned = {}, {}, {}
-        for param, arg in zip(self.kernel.params, args, strict=True):
-            if param.is_constexpr:
-                signature[param.name], constants[param.name] = "constexpr", arg
-            else:
-                signature[param.name] = TYPES[getattr(arg, "dtype", type(arg))]
-            if isinstance(arg, torch.Tensor):
-                aligned[param.num,] = [["tt.divisibility", 16]]
-        for capability in (80, 90):
-            source = ASTSource(self.kernel, signature, constants, aligned)
-            built = triton.compile(source, GPUTarget("cuda", capability, 32), options)
-            assert built.asm["cubin"]
-            assert built.metadata.shared < 99 * 1024  # what a consumer card has
-            print(built.name, capability, built.metadata.shared)
+CAPABILITY, PARTS = int(sys.argv[1]), sys.argv[2:]
+CPU = torch.device("cpu")
+triton.runtime.driver.set_active(
+    SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", CAPABILITY, 32),
+    )
+)
+built = {}
 
 
-def half(*shape):
-    return torch.empty(shape, dtype=torch.bfloat16)
+def compile_in_place_of_launching(kernel, grid):
+    def launch(*args, **options):
+        # SNAC's later layers differ only in their sizes, and take a second or two each.
+        if sum(each.name == kernel.__name__ for each in built.values()) < 3:
+            compiled = kernel.run(*args, grid=grid, warmup=True, **options)
+            built[compiled.hash] = compiled
+
+    return launch
 
 
-for name, value in list(vars(kernels).items()):
-    if isinstance(value, triton.JITFunction):
-        setattr(kernels, name, Compiler(value))
+triton.JITFunction.__getitem__ = compile_in_place_of_launching
+row = torch.zeros(1, dtype=torch.int64)
 
-places = Places(*(torch.zeros(shape, dtype=torch.int64) for shape in (2, 2, (3, 73))))
-cache = half(2, 4, 8, 64, 128)
-kernels.add_norm(half(2, 3072), half(2, 3072), half(3072), 1e-5)
-queries = kernels.rotate_and_store(half(2, 40 * 128), torch.empty(64, 2, 64), cache, places)
-kernels.attend(queries, cache, places)
-kernels.gate(half(2, 2 * 8192))
+for precision in {"bf16", "fp8"}.intersection(PARTS):
+    config = replace(LlamaConfig.from_json(ORPHEUS_3B), layers=1, vocab_size=16)
+    weights = random_checkpoint(config, CPU, torch.bfloat16).load(fp8=precision == "fp8")
+    Llama(weights, llm_kernels, seats=1, pages=71, context=4544)(row, row, row)
+    for count in (4096, 4112):
+        logits, seen = torch.zeros(1, count).bfloat16(), torch.zeros(1, 4112).bool()
+        llm_kernels.sample(logits, seen, torch.zeros(1, 4), torch.zeros(1))
+if "snac" in PARTS:
+    network = Network(random_snac(), 1, snac_kernels, CPU, torch.float16)
+    network(row.expand(1, 1, 7), Cursor(row, row, row, row), row)
+
+for kernel in built.values():
+    with NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        usage = subprocess.check_output(command, text=True)
+    registers, spilled = re.search(r"REG:(\d+) STACK:(\d+)", usage).groups()
+    print(kernel.name, kernel.metadata.shared, registers, spilled)

@@ -7,19 +7,20 @@ import time
 import numpy as np
 
 from tests.support.audio import tone
-from tts_engine.backend import Progress
+from tts_engine.backend import Backend, Progress
+from tts_engine.interface import Voices
 
 CHAR_S = 0.05
 
 
-class ToneBackend:
+class ToneBackend(Backend):
     """Says each character as 50 ms of a tone, two characters a step. The voice is the pitch."""
 
     name = "tone"
     piece_limit = 200
 
     def __init__(self, seats=4, room=None):
-        self.voices = {"440": 24000, "1000": 24000}
+        self.voices = Voices(["440", "1000"])
         self.seats = self.batch_size = seats
         self.room = room or seats
         self.held = {}
@@ -27,6 +28,9 @@ class ToneBackend:
         self.steps = 0
         self.gate = threading.Event()
         self.gate.set()
+
+    def sample_rate(self, voice):
+        return 24000
 
     def start(self, job):
         if "unspeakable" in job.piece.text:

@@ -5,33 +5,49 @@ import random
 import torch
 
 from tts_engine.hub import ModelSource
-from tts_engine.llm.cache import KvCache
 from tts_engine.llm.model import Llama
 from tts_engine.llm.runner import TorchRunner
-from tts_engine.llm.weights import load_weights
-from tts_engine.orpheus.loader import Placement, load_orpheus
-from tts_engine.orpheus.prompt import LAYOUT
-from tts_engine.token_runner import TokenRequest
+from tts_engine.llm.weights import open_checkpoint
+from tts_engine.orpheus.family import LAYOUT, ORPHEUS
+from tts_engine.orpheus.loader import Loader, fetch_weights
+from tts_engine.orpheus.prompt import load_tokenizer
+from tts_engine.placement import Placement
+from tts_engine.snac.weights import load_snac
+from tts_engine.token_runner import NoFrame, TokenRequest
 
 CPU = Placement(torch.device("cpu"), torch.float32)
 
 
+def checkpoint(model, placement=CPU):
+    return open_checkpoint(ModelSource(str(model)), placement.device, placement.dtype)
+
+
 def make_llama(model, placement=CPU, seats=4, pages=96):
-    where = {"device": placement.device, "dtype": placement.dtype}
-    weights = load_weights(ModelSource(str(model)), **where)
-    cache = KvCache(weights.config, seats=seats, pages=pages, context=1024, **where)
-    for layer in cache.layers:
+    weights = checkpoint(model, placement).load(fp8=placement.fp8)
+    llama = Llama(weights, placement.llm_ops, seats=seats, pages=pages, context=1024)
+    for layer in llama.cache.layers:
         layer.fill_(torch.nan)  # reading anything that was not written must show
-    return Llama(weights, cache, placement.ops)
+    return llama
+
+
+def runner_on(llama, capture=None):
+    return TorchRunner(llama, LAYOUT, llama.cache.seats, capture)
 
 
 def make_runner(model, placement=CPU, **sizes):
-    return TorchRunner(make_llama(model, placement, **sizes), LAYOUT, placement.capture)
+    return runner_on(make_llama(model, placement, **sizes), placement.capture())
 
 
-def make_orpheus(tiny, placement=CPU, seats=2):
-    sources = ModelSource(str(tiny.model)), ModelSource(str(tiny.codec))
-    return load_orpheus(*sources, seats, placement)
+def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS, paced=False):
+    """Unless `paced`, all its seats may be taken however busy this machine is."""
+    source = ModelSource(str(tiny.model))
+    fetch_weights(source)
+    encode, snac = load_tokenizer(source, family), load_snac(ModelSource(str(tiny.codec)))
+    loader = Loader(family, encode, snac, placement, seats)
+    backend = loader.with_own_runner(checkpoint(tiny.model, placement))
+    if not paced:
+        backend.headroom = None
+    return backend
 
 
 def request(prompt, max_frames=115, **settings):
@@ -49,11 +65,11 @@ def generate(runner, requests, churn=None):
         batch = [each for each in running if churn is None or chance.random() < 0.8]
         chance.shuffle(batch)
         for each, frame in zip(batch, runner.step(batch) if batch else [], strict=True):
-            if frame is None:
+            if frame is NoFrame.STOPPED:
                 ids[each].append(LAYOUT.stop_id)
-            else:
+            elif frame is not NoFrame.NOT_YET:
                 ids[each] += [LAYOUT.slot_ids(slot)[code] for slot, code in enumerate(frame)]
-            if frame is None or len(ids[each]) == 7 * each.max_frames:
+            if frame is NoFrame.STOPPED or len(ids[each]) == 7 * each.max_frames:
                 running.remove(each)
                 runner.abort(each)
     return list(ids.values())

@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 _NEEDS_THE_HOST = (
     "_local_scalar_dense",
@@ -51,9 +51,9 @@ class Replay:
         return replay
 
     def _launch(self, kernel, *args):
-        assert all(arg.is_contiguous() for arg in args if isinstance(arg, torch.Tensor))
+        assert all(x.is_contiguous() for x in tree_leaves(args) if isinstance(x, torch.Tensor))
         with _disable_current_modes():
-            outputs = kernel(*args).contiguous()
+            outputs = tree_map_only(torch.Tensor, torch.Tensor.contiguous, kernel(*args))
         if self._tape is not None:
             self._tape.append((kernel, args, {}, outputs))
         return outputs

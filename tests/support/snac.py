@@ -5,22 +5,40 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from snac.layers import Snake1d
 
-from tts_engine.snac.layers import Tap
+from tests.support.llm import CPU
+from tts_engine.snac.decoder import StreamingDecoder
+from tts_engine.snac.network import NOISE_SAMPLES, noise_start
+from tts_engine.snac.ops import Tap
+
+
+def exact_decoder(model, seats, placement=CPU):
+    return StreamingDecoder(model, seats, seats, placement, exact=True)
+
+
+def livened(model):
+    """As initialised, the signal dies away under the biases, and a wrong seam would hardly show."""
+    for name, parameter in model.decoder.named_parameters():
+        if name.endswith("original0"):
+            parameter *= 1.5
+    for module in model.modules():
+        if isinstance(module, Snake1d):
+            module.alpha.uniform_(0.5, 2)
+    return model
 
 
 def decode_whole(model, decoder, codes, noise_offset):
     """`snac`'s own decode of [frames, 7] codes, given the noise that the stream had."""
-    device = next(model.parameters()).device
-    frames = torch.as_tensor(codes, device=device)
+    frames, noise = torch.as_tensor(codes), decoder.network.noise.cpu()
 
     def same_noise(shape, **_):
-        positions = torch.arange(shape[-1], device=device)
-        return decoder.noise(Tap(shape[-1] // len(frames), 0), noise_offset, positions).view(shape)
+        start = noise_offset + noise_start(Tap(shape[-1] // len(frames), 0))
+        return noise[(start + torch.arange(shape[-1])) % NOISE_SAMPLES].view(shape)
 
     books = [frames[:, slots].reshape(1, -1) for slots in ([0], [1, 4], [2, 3, 5, 6])]
     with patch("torch.randn", same_noise):
-        return model.decode(books)[0, 0].cpu().numpy()
+        return model.decode(books)[0, 0].numpy()
 
 
 def worst_error(model, decoder, lengths, seats, seed, chunks=(1, 1, 2, 3, 5)):
@@ -32,17 +50,19 @@ def worst_error(model, decoder, lengths, seats, seed, chunks=(1, 1, 2, 3, 5)):
         if waiting and len(running) < seats:
             running[decoder.open(chance.randrange(1000))] = waiting.pop(), []
         size = chance.choice(chunks)
-        batch = [
-            s for s in running if s.frames + size <= len(running[s][0]) and chance.random() < 0.8
-        ]
-        fed = [running[s][0][s.frames : s.frames + size].ravel() for s in batch]
-        for stream, audio in zip(batch, decoder.decode(batch, fed), strict=True):
-            running[stream][1].append(audio)
-        ended = [s for s in running if s.frames == len(running[s][0])]
-        for stream, tail in zip(ended, decoder.finish(ended), strict=True):
-            codes, parts = running.pop(stream)
+        fed = {}
+        for stream, (codes, _) in running.items():
+            left = codes[stream.frames :]
+            if chance.random() < 0.8 and not 0 < len(left) < size:
+                fed[stream] = left[:size].ravel().tolist() or None
+        for stream, audio in zip(fed, decoder.decode(list(fed), list(fed.values())), strict=True):
+            codes, parts = running[stream]
+            parts.append(audio)
+            if stream.frames < len(codes) or stream.owed_samples:
+                continue
+            del running[stream]
             decoder.close(stream)
-            streamed = np.concatenate([*parts, tail])
+            streamed = np.concatenate(parts)
             whole = decode_whole(model, decoder, codes, stream.noise_offset)
             assert streamed.shape == whole.shape == (2048 * len(codes),)
             errors.append(np.linalg.norm(streamed - whole) / np.linalg.norm(whole))

@@ -1,9 +1,11 @@
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
 from tests.support.doubles import ToneBackend, until
 from tts_engine.engine import Engine
+from tts_engine.headroom import StepPace
 from tts_engine.interface import Overloaded, SpeechError, SpeechRequest, Unavailable
 from tts_engine.whole import speak_whole
 
@@ -87,3 +89,28 @@ async def test_a_failed_step_stops_the_engine_and_tells_every_utterance():
             await anext(aiter(idle))
         with pytest.raises(Unavailable):
             await engine.status()
+
+
+async def test_with_no_memory_for_any_step_utterances_are_refused_and_the_engine_lives(monkeypatch):
+    monkeypatch.setattr("tts_engine.scheduler.CRAMPED_S", 0.02)
+    monkeypatch.setattr("tts_engine.scheduler.MEMORY_PATIENCE_S", 0.1)
+    backend = ToneBackend()
+    async with Engine(backend).running() as engine:
+        with patch.object(backend, "step", side_effect=MemoryError):
+            speaking = [speak_whole(engine, SpeechRequest(), LONG) for _ in range(3)]
+            errors = await asyncio.gather(*speaking, return_exceptions=True)
+        assert [str(error) for error in errors] == ["the engine has run out of memory"] * 3
+        await until(lambda: not backend.held and engine._scheduler.next_deadline() is None)
+        assert await speak_whole(engine, SpeechRequest(), "Fine.")
+
+
+async def test_steps_are_timed_and_a_slow_engine_takes_one_stream_only():
+    backend = ToneBackend()
+    backend.headroom = StepPace(1e-6, 0, audio_s=2e-6, batch_size=4)  # which no real step can match
+    assert backend.headroom.allows(4)
+    async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
+        with patch("tts_engine.headroom._MEMORY_S", 1e-6):
+            begin(utterance)
+            await until(lambda: backend.steps >= 10)
+        with pytest.raises(Overloaded, match="cannot keep up with more than its 1 "):
+            await speak_whole(engine, SpeechRequest(), "Me too.")

@@ -1,26 +1,28 @@
 """The real fast path: Triton kernels inside CUDA graphs."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 import torch
 
 from tests.support.llm import generate, make_orpheus, make_runner, request
-from tests.support.snac import worst_error
+from tests.support.snac import exact_decoder, livened, worst_error
 from tts_engine.engine import Engine
 from tts_engine.interface import SpeechRequest
-from tts_engine.orpheus.loader import Placement
-from tts_engine.snac.decoder import StreamingDecoder
+from tts_engine.placement import Placement
 from tts_engine.snac.weights import random_snac
 from tts_engine.whole import speak_whole
 
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture
-def placement():
-    placement = Placement.best()
-    assert placement.capture
+@pytest.fixture(params=["bf16", "fp8"])
+def placement(request):
+    placement = Placement.best(request.param)
+    assert placement.graphed
+    if placement.precision != request.param:
+        pytest.skip("this card has no FP8")
     return placement
 
 
@@ -30,16 +32,20 @@ def test_the_runner_gives_the_expected_ids_in_a_changing_batch(tiny, placement):
     assert ids == [s["output_ids"] for s in tiny.sentences]
 
 
-def test_streamed_snac_equals_the_whole_decode(placement):
-    model = random_snac().cuda()
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        decoder = StreamingDecoder(model, 6, placement.capture)
-        assert worst_error(model, decoder, [1, 2, 5, 9, 14, 20, 31], 6, seed=0) < 1e-4
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 2e-3), (torch.float16, 5e-2)])
+def test_streamed_snac_equals_the_whole_decode(dtype, limit):
+    torch.manual_seed(0)
+    model = livened(random_snac())  # which magnifies any rounding some twenty times
+    decoder = exact_decoder(model, 6, replace(Placement.best(), codec_dtype=dtype))
+    assert worst_error(model, decoder, [1, 2, 5, 9, 14, 20, 31], 6, seed=0, chunks=[1]) < limit
 
 
-def test_the_engine_speaks_many_sentences_at_once(tiny, placement):
+def test_the_engine_passes_its_self_check_and_speaks_many_sentences_at_once(tiny, placement):
+    backend = make_orpheus(tiny, placement, seats=32)
+    assert not backend.fallbacks
+
     async def speak_all():
-        async with Engine(make_orpheus(tiny, placement, seats=32)).running() as engine:
+        async with Engine(backend).running() as engine:
             return await asyncio.gather(
                 *(speak_whole(engine, SpeechRequest(s["voice"]), s["text"]) for s in tiny.sentences)
             )

@@ -2,12 +2,15 @@
 
 import pytest
 import torch
+from torch.nn.functional import rms_norm
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from tests.support.llm import make_llama
+from tests.support.llm import checkpoint
+from tts_engine.llm import ops
 from tts_engine.llm.config import LlamaConfig
-from tts_engine.orpheus.loader import ORPHEUS_3B
+from tts_engine.llm.model import Llama, read_whole
+from tts_engine.orpheus.shapes import ORPHEUS_3B
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = [
@@ -25,12 +28,8 @@ def test_logits_match_on_real_weights_after_prefill_and_cached_decoding():
     reference = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     with torch.no_grad():
         expected = [reference(torch.tensor([ids])).logits[0] for ids in prompts]
-    llama = make_llama(SMOL, seats=2, pages=4)
-    seats = [llama.cache.reserve(len(ids)) for ids in prompts]
-    rows = [
-        [(t, seat, at) for at, t in enumerate(ids)]
-        for ids, seat in zip(prompts, seats, strict=True)
-    ]
+    llama = Llama.for_batch(checkpoint(SMOL).load(), ops, sequences=2, tokens=128)
+    rows = [[(t, seat, at) for at, t in enumerate(ids)] for seat, ids in enumerate(prompts)]
     assert len(prompts[0]) > 64 + 10  # more than a page
 
     prefilled = logits(llama, rows[0][:-10] + rows[1][:-10])
@@ -39,6 +38,28 @@ def test_logits_match_on_real_weights_after_prefill_and_cached_decoding():
     for at in range(-10, 0):
         decoded = logits(llama, [rows[0][at], rows[1][at]])
         torch.testing.assert_close(decoded, torch.stack([each[at] for each in expected]), **close)
+
+
+def test_fp8_stays_close_to_float32_on_real_weights():
+    prompts = AutoTokenizer.from_pretrained(SMOL)(TEXTS).input_ids
+
+    def log_chances(weights):
+        return (torch.cat(read_whole(weights, ops, prompts)) @ weights.head.T).log_softmax(1)
+
+    exact, rounded = (log_chances(checkpoint(SMOL).load(fp8=fp8)) for fp8 in (False, True))
+    assert 1e-3 < (exact.exp() * (exact - rounded)).sum(1).mean() < 0.05
+    assert (exact.argmax(1) == rounded.argmax(1)).float().mean() > 0.85
+
+
+def test_the_caches_scales_leave_room_for_the_largest_key_and_value_possible(tiny):
+    source = checkpoint(tiny.model)
+    config, layer = source.config, source.load().layers[0]
+    rows = layer.qkv.weight * layer.attention_norm
+    worst_inputs = rms_norm(rows, [config.width])  # each lies along a row of weights
+    keys, values = (worst_inputs * rows).sum(1)[config.heads * config.head_dim :].chunk(2)
+    scaled = layer.in_fp8(config)
+    assert keys.max() * 2**0.5 / scaled.key_scale == pytest.approx(448, rel=1e-3)
+    assert values.max() / scaled.value_scale == pytest.approx(448, rel=1e-3)
 
 
 @pytest.mark.parametrize("as_saved_by_transformers", [False, True])

@@ -13,11 +13,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from safetensors.torch import load_file, save_file
 
-from tests.support.llm import generate, make_orpheus, make_runner, request
+from tests.support.llm import CPU, checkpoint, generate, make_orpheus, make_runner, request
 from tests.support.servers import run
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
-from tts_engine.llm.weights import load_weights
 from tts_engine.snac.weights import load_snac
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -59,15 +58,15 @@ def test_float32_shards_speak_and_are_cast_on_load(copy, head):
     sentence = copy.sentence("Of course")
     ids = generate(make_runner(copy.model), [request(sentence["prompt_ids"])])
     assert ids == [sentence["output_ids"]]
-    weights = load_weights(ModelSource(str(copy.model)), torch.device("cpu"), torch.bfloat16)
-    assert weights.layers[0].qkv.dtype == weights.embedding.dtype == torch.bfloat16
+    weights = checkpoint(copy.model, replace(CPU, dtype=torch.bfloat16)).load()
+    assert weights.layers[0].qkv.weight.dtype == weights.embedding.dtype == torch.bfloat16
     assert weights.head is weights.embedding
 
 
 def test_a_head_of_its_own_is_used(copy):
     shard(copy.model, torch.neg)
     edit(copy.model / "config.json", tie_word_embeddings=False)
-    weights = load_weights(ModelSource(str(copy.model)), torch.device("cpu"), torch.float32)
+    weights = checkpoint(copy.model).load()
     assert torch.equal(weights.head, -weights.embedding)
 
 

@@ -1,15 +1,23 @@
 import asyncio
+import itertools
+import random
+from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
+import torch
 
-from tests.support.llm import make_orpheus
+from tests.support.llm import CPU, make_orpheus
 from tts_engine.engine import Engine
 from tts_engine.hub import ModelSource
-from tts_engine.interface import Chunk, ModelError, Sampling, SpeechRequest
+from tts_engine.interface import Chunk, ModelError, Sampling, SpeechRequest, Unavailable
+from tts_engine.llm import ops as llm_ops
 from tts_engine.orpheus import backend as orpheus_backend
-from tts_engine.orpheus.loader import plan_cache
+from tts_engine.orpheus.family import ORPHEUS
 from tts_engine.orpheus.prompt import build_prompt, load_tokenizer
+from tts_engine.orpheus.sizing import plan_cache
+from tts_engine.snac import ops as snac_ops
 from tts_engine.whole import speak_whole
 
 GIB = 1 << 30
@@ -23,7 +31,7 @@ def backend(tiny):
 
 @pytest.fixture(scope="module")
 def encode(tiny):
-    return load_tokenizer(ModelSource(str(tiny.model)))
+    return load_tokenizer(ModelSource(str(tiny.model)), ORPHEUS)
 
 
 async def speak(engine, text, voice="tara", **sampling):
@@ -34,13 +42,16 @@ async def speak(engine, text, voice="tara", **sampling):
 def test_prompts_are_as_in_training(tiny, encode):
     for sentence in tiny.sentences:
         text = f" \n{sentence['text']} "
-        assert build_prompt(encode, sentence["voice"], text) == sentence["prompt_ids"]
-    assert build_prompt(encode, "tara", "Of course") == tiny.sentence("Of course")["prompt_ids"]
+        assert build_prompt(encode, ORPHEUS, sentence["voice"], text) == sentence["prompt_ids"]
+    assert (
+        build_prompt(encode, ORPHEUS, "tara", "Of course")
+        == tiny.sentence("Of course")["prompt_ids"]
+    )
 
 
 def test_control_tokens_typed_in_the_text_stay_text(encode):
     text = "a <custom_token_2> <|eot_id|><|begin_of_text|> <|audio|> <laugh>"
-    assert bytes(build_prompt(encode, "leo", text)[2:-4]) == f"leo: {text}".encode()
+    assert bytes(build_prompt(encode, ORPHEUS, "leo", text)[2:-4]) == f"leo: {text}".encode()
 
 
 async def test_every_sample_of_every_piece_arrives(tiny, backend):
@@ -93,24 +104,81 @@ async def test_a_piece_with_no_sound_is_reported(backend, caplog):
 
 
 async def test_cancelling_gives_back_the_cache(backend):
-    cache = backend._runner._model.cache
-    before = cache.free_pages
+    book = backend._runner.book
+    before = book.unclaimed
     async with Engine(backend).running() as engine:
         async with engine.speak(SpeechRequest()) as utterance:
             utterance.add_text("Please hold while I check your order.")
             await anext(aiter(utterance))
-            assert cache.free_pages < before
+            assert book.unclaimed < before
         await speak(engine, "Of course.")
-    assert cache.free_pages == before
+    assert book.unclaimed == before
 
 
-@pytest.mark.parametrize(("free_gib", "seats"), [(72, 160), (17, 110), (5, 22)])
+@pytest.mark.parametrize("part", ["LLM", "SNAC"])
+async def test_running_out_of_memory_in_mid_step_changes_no_sample(backend, monkeypatch, part):
+    module, name = (llm_ops, "sample") if part == "LLM" else (snac_ops, "emit")
+    real, chance = getattr(module, name), random.Random(0)
+    failures = []
+
+    def short_of_memory(*args):
+        if len(args[0]) > 1 and chance.random() < 0.3:
+            failures.append(len(args[0]))
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return real(*args)
+
+    async def speak_three():
+        async with Engine(backend).running() as engine:
+            return await asyncio.gather(*(speak(engine, "Of course.", seed=n) for n in range(3)))
+
+    expected = await speak_three()
+    monkeypatch.setattr(module, name, short_of_memory)
+    monkeypatch.setattr("tts_engine.scheduler.CRAMPED_S", 0.05)
+    for got, wanted in zip(await speak_three(), expected, strict=True):
+        assert np.abs(got - wanted).max() <= 1
+    assert failures
+
+
+async def test_a_runner_that_fails_a_request_has_its_audio_played_and_then_the_error(
+    backend, monkeypatch
+):
+    real, steps = backend._runner.step, itertools.count()
+
+    def step(requests):
+        return real(requests) if next(steps) != 5 else [Unavailable("the server went away")]
+
+    monkeypatch.setattr(backend._runner, "step", step)
+    samples = 0
+    async with Engine(backend).running() as engine:
+        with pytest.raises(Unavailable, match="went away"):
+            async with engine.speak(SpeechRequest()) as utterance:
+                utterance.add_text("Of course. Please hold while I check your order.")
+                async for chunk in utterance:
+                    samples += len(chunk.pcm)
+        assert samples == 5 * 2048
+        assert len(await speak(engine, "Of course."))
+
+
+@pytest.mark.parametrize(("free_gib", "seats"), [(72, 987), (17, 219), (5, 43)])
 def test_the_cache_is_sized_from_free_memory(free_gib, seats):
-    planned_seats, pages = plan_cache(free_gib * GIB, PAGE_3B, wanted_seats=160)
+    planned_seats, pages = plan_cache(free_gib * GIB, PAGE_3B, 1024, longest_pages=73)
     assert planned_seats == seats
-    assert free_gib / 2 < pages * PAGE_3B / GIB < min(free_gib - 2, free_gib * 7 / 8)
+    assert free_gib / 2 < pages * PAGE_3B / GIB <= min(free_gib - 2, free_gib * 15 / 16)
+
+
+def test_a_loaded_model_has_been_timed_and_holds_nothing(tiny):
+    backend = make_orpheus(tiny, paced=True)
+    assert not backend.headroom.allows(10**6)
+    assert backend._runner.book.unclaimed == backend._runner.model.cache.pages
+    assert len(backend._decoder._free_seats) == backend.seats
+
+
+def test_a_memory_limit_counts_what_the_process_already_holds():
+    held = psutil.Process().memory_info().rss
+    assert replace(CPU, max_bytes=held + GIB).free_bytes() == pytest.approx(GIB, rel=0.05)
+    assert replace(CPU, max_bytes=held // 2).free_bytes() == 0
 
 
 def test_too_little_memory_says_what_to_do():
-    with pytest.raises(ModelError, match=r"Only 1\.8 GiB .* --engine piper"):
-        plan_cache(int(1.8 * GIB), PAGE_3B, wanted_seats=160)
+    with pytest.raises(ModelError, match=r"Only 2\.2 GB .* --engine piper"):
+        plan_cache(2_200_000_000, PAGE_3B, 160, longest_pages=73)

@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.support.llm import CPU, generate, make_llama, make_runner, request
+from tests.support.llm import CPU, generate, make_llama, make_runner, request, runner_on
 from tests.support.replay import Replay
 from tts_engine.graphs import batch_sizes
 from tts_engine.llm import ops
-from tts_engine.llm.runner import TorchRunner
-from tts_engine.orpheus.prompt import LAYOUT
+from tts_engine.llm.frames import PROMPT_TOKENS
+from tts_engine.orpheus.family import LAYOUT
+from tts_engine.token_runner import NoFrame
 
 UNKNOWN = [128259, 128000, *b"tara: Zebras vex.", 128009, 128260, 128261, 128257]
 
@@ -28,10 +29,18 @@ def test_gives_the_expected_ids_in_a_changing_batch(tiny, runner):
     assert generate(runner, requests, churn=1) == [s["output_ids"] for s in tiny.sentences]
 
 
-def test_gives_the_expected_ids_from_replayed_graphs(tiny):
+def test_gives_the_expected_ids_in_fp8(tiny):
+    runner = make_runner(tiny.model, replace(CPU, dtype=torch.bfloat16, fp8=True), seats=22)
+    requests = [request(s["prompt_ids"], seed=seed) for seed, s in enumerate(tiny.sentences)]
+    assert generate(runner, requests) == [s["output_ids"] for s in tiny.sentences]
+    assert runner.model.cache.layers[0].itemsize == 1
+
+
+@pytest.mark.parametrize("fp8", [False, True])
+def test_gives_the_expected_ids_from_replayed_graphs(tiny, fp8):
     replay = Replay(ops)
-    runner = make_runner(tiny.model, replace(CPU, ops=replay, capture=replay))
-    sentences = sorted(tiny.sentences, key=lambda s: len(s["output_ids"]))[:6]
+    runner = make_runner(tiny.model, replace(CPU, fp8=fp8, llm_ops=replay, capture=lambda: replay))
+    sentences = sorted(tiny.sentences, key=lambda s: len(s["output_ids"]))[:5]
     ids = generate(runner, [request(s["prompt_ids"]) for s in sentences], churn=2)
     assert ids == [s["output_ids"] for s in sentences]
     assert replay.replays > 30
@@ -44,20 +53,33 @@ def test_the_replay_double_refuses_what_a_graph_would(step):
         Replay()(lambda: step(x))
 
 
-def test_prompts_longer_than_a_prefill_pass(tiny, runner):
-    story = tiny.sentence("Let me")
-    requests = [request(story["prompt_ids"], max_frames=2) for _ in range(4)]
-    assert all(map(runner.add, requests))
-    expected = [(token - LAYOUT.first_id) % 4096 for token in story["output_ids"][:7]]
-    assert runner.step(requests) == [expected] * 4
-    for each in requests:
-        runner.abort(each)
+def test_a_flood_of_prompts_is_read_in_parts_and_holds_no_speech_up(tiny):
+    runner, story = make_runner(tiny.model, seats=5), tiny.sentence("Let me")
+    speaking, *new = [request(story["prompt_ids"]) for _ in range(5)]
+    assert 3 * len(speaking.prompt) < PROMPT_TOKENS < 4 * len(speaking.prompt)
+    codes = [(token - LAYOUT.first_id) % 4096 for token in story["output_ids"]]
+    first, second, third = codes[:7], codes[7:14], codes[14:21]
+    assert all(map(runner.add, [speaking, *new]))
+    assert runner.step([speaking]) == [first]
+    assert runner.step([*new, speaking]) == [first, first, first, NoFrame.NOT_YET, second]
+    assert runner.step([*new, speaking]) == [second, second, second, first, third]
+
+
+def test_the_model_may_not_stop_before_min_frames(tiny, runner):
+    sentence = tiny.sentence("Of course")
+    spoken = len(sentence["output_ids"]) // 7
+    same, longer = generate(
+        runner, [request(sentence["prompt_ids"], 13, min_frames=spoken + n) for n in (0, 2)]
+    )
+    assert same == sentence["output_ids"]
+    assert longer[: 7 * spoken] == same[:-1]
+    assert LAYOUT.stop_id not in longer[: 7 * (spoken + 2)]
 
 
 def test_a_seed_gives_the_same_ids_in_any_company(tiny):
     llama = make_llama(tiny.model)
     llama.weights.norm.mul_(0.1)  # so that the model is no longer sure of anything
-    runner = TorchRunner(llama, LAYOUT, None)
+    runner = runner_on(llama)
     prompt = tiny.sentence("Hello")["prompt_ids"]
 
     def wild(seed):
@@ -77,9 +99,9 @@ def test_the_penalty_follows_each_requests_own_history(tiny):
     llama = make_llama(tiny.model, seats=1)
     # With no attention and no MLP, the model would say one frame over and over.
     for layer in llama.weights.layers:
-        layer.attention_out.zero_()
-        layer.down.zero_()
-    runner = TorchRunner(llama, LAYOUT, None)
+        layer.attention_out.weight.zero_()
+        layer.down.weight.zero_()
+    runner = runner_on(llama)
     settings = {"max_frames": 30, "temperature": 0.0}
     plain, penalised, again = (
         generate(runner, [request(UNKNOWN, repetition_penalty=penalty, **settings)])[0]
@@ -90,15 +112,27 @@ def test_the_penalty_follows_each_requests_own_history(tiny):
 
 
 def test_waits_for_pages_and_gets_them_back(tiny):
-    llama = make_llama(tiny.model, pages=16)
-    runner = TorchRunner(llama, LAYOUT, None)
-    first, second = request(UNKNOWN), request(UNKNOWN)
+    runner = make_runner(tiny.model, pages=16)
+    first, second = (request(UNKNOWN, likely_frames=100) for _ in range(2))
     assert (runner.add(first), runner.add(second)) == (True, False)
     runner.abort(first)
-    assert llama.cache.free_pages == 16
+    assert runner.book.unclaimed == 16
     assert runner.add(second)
     with pytest.raises(ValueError, match="at most 1024"):
         runner.add(request(UNKNOWN, max_frames=200))
+
+
+def test_sequences_that_outgrow_the_cache_are_delayed_and_still_right(tiny, monkeypatch):
+    runner, evicted = make_runner(tiny.model, pages=6), []
+    empty = runner.book._empty
+    monkeypatch.setattr(runner.book, "_empty", lambda seat: (evicted.append(seat), empty(seat)))
+    sentences = [
+        tiny.sentence(text, voice) for text in ("Hello", "Please") for voice in ("tara", "leo")
+    ]
+    ids = generate(runner, [request(s["prompt_ids"], max_frames=45) for s in sentences], churn=4)
+    assert ids == [s["output_ids"] for s in sentences]
+    assert len(evicted) > len(sentences)  # each is also emptied once at its end
+    assert runner.book.unclaimed == 6
 
 
 def test_graph_sizes_waste_little():

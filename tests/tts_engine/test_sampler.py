@@ -8,7 +8,7 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from tts_engine.llm.sampler import sample
+from tts_engine.llm.ops import sample
 
 DRAWS = 20_000
 

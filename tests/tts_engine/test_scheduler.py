@@ -3,7 +3,7 @@ import pytest
 
 from tts_engine.backend import Progress
 from tts_engine.interface import Overloaded, Sampling
-from tts_engine.scheduler import TEXT_STALL_S, Scheduler, Stream
+from tts_engine.scheduler import CRAMPED_S, MEMORY_PATIENCE_S, TEXT_STALL_S, Scheduler, Stream
 from tts_engine.text import Splitter
 
 
@@ -52,7 +52,7 @@ def test_the_next_piece_starts_before_the_last_has_played():
     (second,) = scheduler.plan(0).batch
     assert (chunk.span, chunk.drained, second.piece.text) == ((0, 4), False, " Two.")
     chunk = stream.advance(Progress(second, np.zeros(100, np.int16), 5, done=True), now=0)
-    assert (chunk.span, chunk.drained, stream.finished) == ((4, 9), True, True)
+    assert (chunk.span, chunk.drained, scheduler.plan(0).finished) == ((4, 9), True, [stream])
 
 
 def test_a_cancelled_seat_is_free_at_once_and_released_by_the_next_step():
@@ -74,3 +74,23 @@ def test_a_final_stop_waits_for_the_text_to_stall():
     assert scheduler.next_deadline() == TEXT_STALL_S
     assert batch(scheduler, now=TEXT_STALL_S) == [stream]
     assert scheduler.next_deadline() is None
+
+
+def test_after_running_out_of_memory_batches_are_halved_and_new_work_refused_for_a_while():
+    scheduler = Scheduler(seats=8, batch_size=8)
+    streams = [admit(scheduler) for _ in range(6)]
+    assert not scheduler.ran_out_of_memory(len(batch(scheduler)), now=0)
+    assert batch(scheduler) == streams[:3]
+    with pytest.raises(Overloaded, match="memory"):
+        admit(scheduler)
+    assert scheduler.next_deadline() == CRAMPED_S
+    assert batch(scheduler, now=CRAMPED_S) == streams
+    admit(scheduler)
+
+
+def test_a_stream_is_given_up_only_when_no_step_has_worked_for_long():
+    scheduler = Scheduler(seats=1, batch_size=1)
+    assert not scheduler.ran_out_of_memory(1, now=0)
+    scheduler.stepped(1, 0.01)
+    assert not scheduler.ran_out_of_memory(1, now=MEMORY_PATIENCE_S)
+    assert scheduler.ran_out_of_memory(1, now=2 * MEMORY_PATIENCE_S)

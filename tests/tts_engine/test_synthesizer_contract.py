@@ -69,8 +69,8 @@ def seconds(chunks):
 
 async def test_lists_its_voices(synthesizer):
     status = await synthesizer.status()
-    assert len(status.voices) >= 2
-    assert (list(status.voices), status.max_concurrent) == (list(synthesizer.voices), 2)
+    assert len(status.voices.names) >= 2
+    assert (status.voices, status.max_concurrent) == (synthesizer.voices, 2)
 
 
 async def test_spans_cover_the_text_in_order(synthesizer):

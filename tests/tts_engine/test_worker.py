@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from tests.support.doubles import ToneBackend, until
 from tts_engine.engine import Engine
-from tts_engine.interface import ModelError, SpeechRequest, Unavailable
+from tts_engine.interface import ModelError, SpeechRequest, Unavailable, Voices
 from tts_engine.whole import speak_whole
 from tts_engine.worker import protocol
 from tts_engine.worker.process import supervise
@@ -99,3 +99,35 @@ async def test_a_malformed_message_ends_the_utterance_with_an_error(http, messag
         await socket.send_str(message)
         assert (await socket.receive_json(timeout=10))["code"] == "invalid_request"
     assert (await (await http.get("/status")).json())["active_requests"] == 0
+
+
+async def test_a_close_is_answered_once_the_model_has_let_go(monkeypatch):
+    monkeypatch.setattr("tts_engine.worker.server._CLOSE_TIMEOUT_S", 30)
+    backend = ToneBackend()
+    backend.gate.clear()
+    async with (
+        Engine(backend).running() as engine,
+        TestClient(TestServer(worker_app(engine))) as http,
+    ):
+        socket = await http.ws_connect("/speak", params=ANY)
+        await socket.send_json({"text": "Hello there.", "end": True})
+        await until(lambda: backend.steps)
+        closing = asyncio.create_task(socket.close())
+        await asyncio.wait([closing], timeout=0.2)
+        waited = not closing.done()
+        backend.gate.set()
+        await closing
+        assert waited
+        assert (socket.close_code, (await engine.status()).active_requests) == (1000, 0)
+
+
+async def test_the_longest_description_reaches_the_engine():
+    backend, description = ToneBackend(), "𝕒 " + "𝕒" * 498
+    backend.voices = Voices(["440"], described=True)
+    params = {"request": protocol.dump_request(SpeechRequest(description))}
+    async with (
+        Engine(backend).running() as engine,
+        TestClient(TestServer(worker_app(engine))) as http,
+        http.ws_connect("/speak", params=params),
+    ):
+        assert [stream.voice for stream in engine._utterances] == [description]

@@ -1,17 +1,19 @@
 """The work between a Llama's matrix products, in plain torch. `kernels` must agree with this."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tts_engine.llm.cache import PAGE_TOKENS, pages_for
+from tts_engine.llm.scaled import Scaled, narrow
+
+# Dividing by this in place of a temperature of 0 leaves all the probability with the best token.
+GREEDY = 1e-5
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(NamedTuple):
     """Where each row of a batch belongs. A row is one token of one sequence."""
 
     seats: Tensor  # [rows]
@@ -20,37 +22,70 @@ class Places:
 
 
 class Ops(Protocol):
-    def add_norm(self, residual: Tensor, update: Tensor, weight: Tensor, eps: float) -> Tensor:
+    def add_norm(
+        self, residual: Tensor, update: Scaled, weight: Tensor, eps: float, dtype: torch.dtype
+    ) -> Scaled:
         """Add `update` to `residual` in place, and return the sum, RMS-normalised."""
 
     def rotate_and_store(
-        self, qkv: Tensor, rotations: Tensor, cache: Tensor, places: Places
+        self,
+        qkv: Scaled,
+        rotations: Tensor,
+        cache: Tensor,
+        places: Places,
+        key_scale: float,
+        value_scale: float,
     ) -> Tensor:
-        """Apply RoPE, put keys and values in the cache, and return queries [rows, heads, dim]."""
+        """Apply RoPE, and put keys and values in the cache, divided by their scales.
+
+        Returns the queries [rows, heads, dim], multiplied by the keys' scale to make up for it.
+        """
 
     def attend(self, queries: Tensor, cache: Tensor, places: Places) -> Tensor:
-        """Each row attends to its seat's cache, up to and including its own position."""
+        """Each row attends to its seat's cache, up to and including its own position.
 
-    def gate(self, gate_up: Tensor) -> Tensor:
+        The result has the type and the scale of the cached values.
+        """
+
+    def gate(self, gate_up: Scaled, dtype: torch.dtype) -> Scaled:
         """SiLU of the first half of each row, times the second half."""
 
+    def sample(self, logits: Tensor, seen: Tensor, settings: Tensor, draws: Tensor) -> Tensor:
+        """Penalty, temperature, top-k, top-p: vLLM's order, which Orpheus's settings are for.
 
-def add_norm(residual: Tensor, update: Tensor, weight: Tensor, eps: float) -> Tensor:
-    residual += update
-    return functional.rms_norm(residual.float(), weight.shape, weight.float(), eps).to(weight.dtype)
+        `logits` is [rows, candidates], and `seen` at least as wide. `settings` is [rows, 4]:
+        temperature, top-p, top-k and penalty. Tokens that tie at a cut-off are all kept. `draws`
+        has a uniform number from [0, 1) for each row; with the randomness given, a row's token
+        cannot depend on what else is in the batch.
+        """
 
 
-def rotate_and_store(qkv: Tensor, rotations: Tensor, cache: Tensor, places: Places) -> Tensor:
+def add_norm(
+    residual: Tensor, update: Scaled, weight: Tensor, eps: float, dtype: torch.dtype
+) -> Scaled:
+    total = update.exact() + residual
+    residual.copy_(total)
+    return Scaled.of(functional.rms_norm(total, weight.shape, weight.float(), eps), dtype)
+
+
+def rotate_and_store(
+    qkv: Scaled,
+    rotations: Tensor,
+    cache: Tensor,
+    places: Places,
+    key_scale: float,
+    value_scale: float,
+) -> Tensor:
     _, _, kv_heads, _, dim = cache.shape
-    heads = qkv.unflatten(1, (-1, dim))
+    heads = qkv.exact().unflatten(1, (-1, dim))
     cos, sin = rotations[places.positions, :, None].unbind(1)  # [rows, 1, dim / 2]
-    low, high = heads[:, :-kv_heads].float().chunk(2, dim=-1)
-    rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1).to(qkv.dtype)
+    low, high = heads[:, :-kv_heads].chunk(2, dim=-1)
+    rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
     pages = places.table[places.seats, places.positions // PAGE_TOKENS]
     offsets = places.positions % PAGE_TOKENS
-    cache[0, pages, :, offsets] = rotated[:, -kv_heads:]
-    cache[1, pages, :, offsets] = heads[:, -kv_heads:]
-    return rotated[:, :-kv_heads]
+    cache[0, pages, :, offsets] = narrow(rotated[:, -kv_heads:] / key_scale, cache.dtype)
+    cache[1, pages, :, offsets] = narrow(heads[:, -kv_heads:] / value_scale, cache.dtype)
+    return (rotated[:, :-kv_heads] * key_scale).to(qkv.values.dtype)
 
 
 def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
@@ -59,15 +94,30 @@ def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
         mine = places.seats == seat
         positions = places.positions[mine]
         length = int(positions.max()) + 1
-        pages = cache[:, places.table[seat, : pages_for(length)]]
+        pages = cache[:, places.table[seat, : pages_for(length)]].to(queries.dtype)
         keys, values = pages.transpose(1, 2).flatten(2, 3)[:, None, :, :length]
         visible = torch.arange(length, device=positions.device) <= positions[:, None]
         result[mine] = functional.scaled_dot_product_attention(
             queries[mine].transpose(0, 1)[None], keys, values, visible, enable_gqa=True
         )[0].transpose(0, 1)
-    return result
+    return narrow(result, cache.dtype)
 
 
-def gate(gate_up: Tensor) -> Tensor:
-    gates, values = gate_up.chunk(2, dim=-1)
-    return functional.silu(gates) * values
+def gate(gate_up: Scaled, dtype: torch.dtype) -> Scaled:
+    gates, values = gate_up.exact().chunk(2, dim=-1)
+    return Scaled.of(functional.silu(gates) * values, dtype)
+
+
+def sample(logits: Tensor, seen: Tensor, settings: Tensor, draws: Tensor) -> Tensor:
+    temperature, top_p, top_k, penalty = settings[:, :, None].unbind(1)
+    logits, count = logits.float(), logits.shape[1]
+    penalised = torch.where(logits > 0, logits / penalty, logits * penalty)
+    logits = torch.where(seen[:, :count], penalised, logits)
+    chances = ((logits - logits.amax(1, keepdim=True)) / temperature.clamp(min=GREEDY)).exp()
+    ranked = chances.sort(descending=True).values
+    kth = ranked.gather(1, top_k.long().clamp(max=count) - 1)
+    mass = ranked.where(ranked >= kth, 0).cumsum(1)
+    # The nucleus ends with the token that takes its mass to top-p.
+    least = ranked.gather(1, (mass < top_p * mass[:, -1:]).sum(1, keepdim=True))
+    mass = chances.where(chances >= least, 0).cumsum(1)
+    return (mass > draws[:, None] * mass[:, -1:]).byte().argmax(1)

@@ -1,7 +1,9 @@
 """A Llama's tensors: read from safetensors, or drawn at random for a benchmark."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 from tts_engine.hub import MissingFile, ModelSource, read_json, reading
 from tts_engine.interface import ModelError
 from tts_engine.llm.config import LlamaConfig
+from tts_engine.llm.scaled import FP8, FP8_MAX, LEAST_PEAK, Fp8Matrix, Matrix
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -20,20 +23,93 @@ _HEAD = "lm_head.weight"
 @dataclass(frozen=True)
 class Layer:
     attention_norm: Tensor
-    qkv: Tensor
-    attention_out: Tensor
+    qkv: Matrix
+    attention_out: Matrix
     mlp_norm: Tensor
-    gate_up: Tensor
-    down: Tensor
+    gate_up: Matrix
+    down: Matrix
+    # The cache holds keys and values divided by these.
+    key_scale: float = 1.0
+    value_scale: float = 1.0
+
+    def in_fp8(self, config: LlamaConfig) -> "Layer":
+        """The cache's scales need no calibration, since the weights bound what they can make.
+
+        A normalised input has the length sqrt(width), so no output exceeds that times the length
+        of its row of weights. RoPE adds at most sqrt(2), and attention only averages values.
+        """
+        rows = (self.qkv.weight.float() * self.attention_norm).norm(dim=1).clamp(min=LEAST_PEAK)
+        scales = rows * math.sqrt(config.width) / FP8_MAX
+        keys, values = scales[config.heads * config.head_dim :].chunk(2)
+        value_scale = float(values.max())
+        return replace(
+            self,
+            qkv=Fp8Matrix.of(self.qkv),
+            attention_out=Fp8Matrix.of(self.attention_out, input_scale=value_scale),
+            gate_up=Fp8Matrix.of(self.gate_up),
+            down=Fp8Matrix.of(self.down),
+            key_scale=float(keys.max()) * math.sqrt(2),
+            value_scale=value_scale,
+        )
 
 
 @dataclass(frozen=True)
 class Weights:
     config: LlamaConfig
     embedding: Tensor
-    layers: list[Layer]
+    layers: Iterable[Layer]
     norm: Tensor
     head: Tensor
+    # The type of the layers' matrices, and so of their inputs and of the cache.
+    matrix_dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Gives one tensor at a time, so that it is never in memory in more bits than it is run in."""
+
+    config: LlamaConfig
+    # Takes a tensor's name and shape.
+    read: Callable[[str, tuple[int, ...]], Tensor]
+    has_head: bool
+
+    def load(self, *, fp8: bool = False) -> Weights:
+        config = self.config
+        embedding = self.read("model.embed_tokens.weight", (config.vocab_size, config.width))
+        head = self.read(_HEAD, embedding.shape) if self.has_head else embedding
+        if self.has_head and torch.equal(head, embedding):
+            head = embedding
+        layers = [layer.in_fp8(config) if fp8 else layer for layer in self._layers()]
+        norm = self.read("model.norm.weight", (config.width,))
+        return Weights(config, embedding, layers, norm, head, FP8 if fp8 else norm.dtype)
+
+    def for_one_pass(self, loaded: Weights) -> Weights:
+        """Unquantised weights that fit beside `loaded`: each layer is read when it is reached."""
+        return replace(loaded, layers=self._layers(), matrix_dtype=loaded.norm.dtype)
+
+    def _layers(self) -> Iterator[Layer]:
+        return map(self._layer, range(self.config.layers))
+
+    def _layer(self, index: int) -> Layer:
+        config = self.config
+        width, mlp = config.width, config.mlp_width
+        q, kv = config.heads * config.head_dim, config.kv_heads * config.head_dim
+
+        def part(name: str, *shape: int) -> Tensor:
+            return self.read(f"model.layers.{index}.{name}.weight", shape)
+
+        def stacked(block: str, columns: int, **rows: int) -> Matrix:
+            parts = [part(f"{block}.{name}_proj", count, columns) for name, count in rows.items()]
+            return Matrix(torch.cat(parts))
+
+        return Layer(
+            attention_norm=part("input_layernorm", width),
+            qkv=stacked("self_attn", width, q=q, k=kv, v=kv),
+            attention_out=stacked("self_attn", q, o=width),
+            mlp_norm=part("post_attention_layernorm", width),
+            gate_up=stacked("mlp", width, gate=mlp, up=mlp),
+            down=stacked("mlp", mlp, down=width),
+        )
 
 
 def read_config(source: ModelSource) -> LlamaConfig:
@@ -55,62 +131,34 @@ def weight_files(source: ModelSource) -> list[Path]:
     return [source.file(shard) for shard in shards]
 
 
-def load_weights(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Weights:
+def open_checkpoint(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Checkpoint:
     config = read_config(source)
     homes: dict[str, Path] = {}
     for path in weight_files(source):
         with reading(path), safe_open(path, "pt") as shard:
             homes |= dict.fromkeys(shard.keys(), path)
 
-    def read(name: str, *shape: int) -> Tensor:
+    def read(name: str, shape: tuple[int, ...]) -> Tensor:
         if name not in homes:
             raise ModelError(f"{source.name} lacks the tensor {name}. Download it again.")
-        # One tensor at a time, so that a float32 checkpoint is never in memory whole.
         with reading(homes[name]), safe_open(homes[name], "pt") as shard:
             tensor: Tensor = shard.get_tensor(name)
         if tensor.shape != shape:
             raise ModelError(
                 f"{name} in {source.name} has the shape {tuple(tensor.shape)}, but its config.json "
-                f"implies {shape}. Take both from the same model."
+                f"implies {tuple(shape)}. Take both from the same model."
             )
         return tensor.to(device, dtype, copy=True)
 
-    return _assemble(config, read, own_head=_HEAD in homes or not config.tied)
+    return Checkpoint(config, read, has_head=_HEAD in homes or not config.tied)
 
 
-def random_weights(config: LlamaConfig, device: torch.device, dtype: torch.dtype) -> Weights:
-    generator = torch.Generator(device).manual_seed(0)
-
-    def draw(name: str, *shape: int) -> Tensor:
+def random_checkpoint(config: LlamaConfig, device: torch.device, dtype: torch.dtype) -> Checkpoint:
+    def draw(name: str, shape: tuple[int, ...]) -> Tensor:
         tensor = torch.empty(shape, device=device, dtype=dtype)
         if len(shape) == 1:
             return tensor.fill_(1)
+        generator = torch.Generator(device).manual_seed(zlib.crc32(name.encode()))
         return tensor.uniform_(-0.03, 0.03, generator=generator)
 
-    return _assemble(config, draw, own_head=not config.tied)
-
-
-def _assemble(config: LlamaConfig, get: Callable[..., Tensor], *, own_head: bool) -> Weights:
-    width, mlp = config.width, config.mlp_width
-    q, kv = config.heads * config.head_dim, config.kv_heads * config.head_dim
-
-    def layer(index: int) -> Layer:
-        def part(name: str, *shape: int) -> Tensor:
-            return get(f"model.layers.{index}.{name}.weight", *shape)
-
-        qkv = zip("qkv", (q, kv, kv), strict=True)
-        return Layer(
-            attention_norm=part("input_layernorm", width),
-            qkv=torch.cat([part(f"self_attn.{name}_proj", rows, width) for name, rows in qkv]),
-            attention_out=part("self_attn.o_proj", width, q),
-            mlp_norm=part("post_attention_layernorm", width),
-            gate_up=torch.cat([part(f"mlp.{name}_proj", mlp, width) for name in ("gate", "up")]),
-            down=part("mlp.down_proj", width, mlp),
-        )
-
-    embedding = get("model.embed_tokens.weight", config.vocab_size, width)
-    head = get(_HEAD, config.vocab_size, width) if own_head else embedding
-    if own_head and torch.equal(head, embedding):
-        head = embedding
-    layers = [layer(index) for index in range(config.layers)]
-    return Weights(config, embedding, layers, get("model.norm.weight", width), head)
+    return Checkpoint(config, draw, has_head=not config.tied)

@@ -1,26 +1,32 @@
 """Joins a token runner to the SNAC decoder: each step is one frame for every job."""
 
+import math
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
+import torch
 
-from tts_engine.backend import Job, Progress
-from tts_engine.interface import Notice, Samples, Sampling, to_pcm
-from tts_engine.orpheus.prompt import LAYOUT, VOICES, Encode, build_prompt
+from tts_engine.backend import Backend, Job, Progress
+from tts_engine.interface import MAX_VOICE_CHARS, Notice, Pcm, SpeechError
+from tts_engine.orpheus.family import LAYOUT, Family
+from tts_engine.orpheus.prompt import Encode, build_prompt
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, StreamingDecoder
-from tts_engine.text import Piece, speech_length
-from tts_engine.token_runner import TokenRequest, TokenRunner
+from tts_engine.text import speech_length
+from tts_engine.token_runner import NoFrame, Stepped, TokenRequest, TokenRunner
 
 # Servers that run Orpheus in production keep a request under 280 to 300 characters.
 PIECE_LIMIT = 280
 # Speech takes about 5 tokens a character, and 9 in the slowest voice. The guard allows more than
-# that, and two seconds on top for a breath or a laugh.
-_USUAL_TOKENS_PER_CHAR = 5.0
+# that, and two seconds on top for a breath.
+_USUAL_FRAMES_PER_CHAR = 5 / LAYOUT.slots
 _GUARD_TOKENS_PER_CHAR = 12
 _GUARD_EXTRA_TOKENS = 168
+# A laugh takes longer than its tag would to read out: about this many characters longer.
+_TAG_CHARS = 12
+_SILENCE = np.empty(0, np.int16)
 
 _T = TypeVar("_T")
 
@@ -30,101 +36,139 @@ def guard_tokens(length: int) -> int:
     return length * _GUARD_TOKENS_PER_CHAR + _GUARD_EXTRA_TOKENS
 
 
-@dataclass
+def longest_context(family: Family) -> int:
+    """The longest piece's guard, and its prompt at the worst rate of a token a byte."""
+    prompt_chars = PIECE_LIMIT + MAX_VOICE_CHARS * family.voices.described
+    return guard_tokens(PIECE_LIMIT) + 4 * prompt_chars
+
+
+@dataclass(eq=False)
 class _Work:
+    job: Job
     request: TokenRequest
     audio: CodeStream
-    expected_samples: float
-    made_samples: int = 0
+    length: int
+    # The frame that is waiting for the decoder.
+    frame: list[int] | None = None
+    # Why there will be no more frames, once the runner has been freed of the request.
+    ending: NoFrame | SpeechError | None = None
 
 
-class OrpheusBackend:
-    name = "orpheus"
+class OrpheusBackend(Backend):
     piece_limit = PIECE_LIMIT
 
     def __init__(
-        self, encode: Encode, runner: TokenRunner, decoder: StreamingDecoder, seats: int
+        self,
+        family: Family,
+        encode: Encode,
+        runner: TokenRunner,
+        decoder: StreamingDecoder,
+        *,
+        seats: int,
+        batch_size: int,
+        used_bytes: Callable[[], int],
     ) -> None:
-        self.voices: Mapping[str, int] = dict.fromkeys(VOICES, SAMPLE_RATE)
-        self.seats = self.batch_size = seats
+        self.name, self.voices = family.name, family.voices
+        self.seats, self.batch_size = seats, batch_size
+        self._family = family
         self._encode = encode
         self._runner = runner
         self._decoder = decoder
+        self._used_bytes = used_bytes
         self._work: dict[Job, _Work] = {}
         # The model does not say which word it has reached, so that is judged by each voice's pace.
-        usual = _USUAL_TOKENS_PER_CHAR / LAYOUT.slots * FRAME_SAMPLES
-        self._samples_per_char = dict.fromkeys(VOICES, usual)
+        self._frames_per_char = dict.fromkeys(family.voices.names, _USUAL_FRAMES_PER_CHAR)
 
-    def warm_up(self) -> None:
-        """Speak a few frames, so that the first caller pays for nothing that happens only once."""
-        job = Job(Piece("Hello.", 0), VOICES[0], Sampling(max_tokens=LAYOUT.slots * 2, seed=0))
-        self.start(job)
-        while job in self._work:
-            self.step([job])
+    def sample_rate(self, voice: str) -> int:
+        return SAMPLE_RATE
+
+    def memory_bytes(self) -> int:
+        return self._used_bytes()
 
     def start(self, job: Job) -> bool:
-        sampling, length = job.sampling, speech_length(job.piece.text)
-        prompt = build_prompt(self._encode, job.voice, job.piece.text)
+        family, sampling, text = self._family, job.sampling, job.piece.text
+        length = speech_length(text) + _TAG_CHARS * sum(map(text.count, family.voices.tags))
+        prompt = build_prompt(self._encode, family, job.voice, text)
         most = min(guard_tokens(length), self._runner.context - len(prompt))
+        max_frames = max(1, min(most, sampling.max_tokens or most) // LAYOUT.slots)
+        pace = self._frames_per_char.get(job.voice, _USUAL_FRAMES_PER_CHAR)
         request = TokenRequest(
             prompt,
-            max_frames=max(1, min(most, sampling.max_tokens or most) // LAYOUT.slots),
-            temperature=_given(sampling.temperature, 0.6),
-            top_p=_given(sampling.top_p, 0.8),
+            max_frames,
+            temperature=_given(sampling.temperature, family.temperature),
+            top_p=_given(sampling.top_p, family.top_p),
             top_k=_given(sampling.top_k, 0),
-            repetition_penalty=_given(sampling.repetition_penalty, 1.1),
+            repetition_penalty=_given(sampling.repetition_penalty, family.repetition_penalty),
             seed=_given(sampling.seed, secrets.randbits(63)),
+            min_frames=min(family.min_frames, max_frames),
+            likely_frames=math.ceil(length * pace),
         )
         if not self._runner.add(request):
             return False
-        expected = length * self._samples_per_char[job.voice]
-        self._work[job] = _Work(request, self._decoder.open(request.seed), expected)
+        self._work[job] = _Work(job, request, self._decoder.open(request.seed), length)
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
-        work = self._work
-        frames = self._runner.step([work[job].request for job in jobs])
-        going = {job: frame for job, frame in zip(jobs, frames, strict=True) if frame is not None}
-        decoded = self._decoder.decode([work[job].audio for job in going], list(going.values()))
-        audio = dict(zip(going, decoded, strict=True))
+        works = [self._work[job] for job in jobs]
+        try:
+            self._generate([w for w in works if not w.frame and not w.ending])
+            # The end of a piece is flushed by steps with no frame, in the same batch as the rest.
+            decoding = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
+            audio = self._decoder.decode([w.audio for w in decoding], [w.frame for w in decoding])
+        except torch.OutOfMemoryError as error:
+            raise MemoryError from error
+        made = dict(zip(decoding, audio, strict=True))
 
-        ending = [
-            job
-            for job in jobs
-            if job not in going or work[job].audio.frames == work[job].request.max_frames
-        ]
-        tails = self._decoder.finish([work[job].audio for job in ending])
-        last = [
-            self._conclude(job, audio.pop(job, None), tail)
-            for job, tail in zip(ending, tails, strict=True)
-        ]
-        return last + [self._carry_on(job, new) for job, new in audio.items() if len(new)]
+        progress = []
+        for work in works:
+            work.frame = None
+            pcm = made.get(work, _SILENCE)
+            if work.ending and not work.audio.owed_samples:
+                progress.append(self._conclude(work, pcm))
+            elif len(pcm):
+                progress.append(self._carry_on(work, pcm))
+        return progress
 
     def release(self, job: Job) -> None:
         if work := self._work.pop(job, None):
-            self._runner.abort(work.request)
+            if not work.ending:
+                self._runner.abort(work.request)
             self._decoder.close(work.audio)
 
-    def _carry_on(self, job: Job, samples: Samples) -> Progress:
-        work, chars = self._work[job], len(job.piece.text)
-        work.made_samples += len(samples)
-        spoken = int(chars * work.made_samples / work.expected_samples)
-        return Progress(job, to_pcm(samples), min(spoken, chars - 1))
+    def close(self) -> None:
+        self._runner.close()
 
-    def _conclude(self, job: Job, unstopped: Samples | None, tail: Samples) -> Progress:
-        """`unstopped` is the audio of a last frame that the model would have gone on from."""
-        samples = self._work[job].audio.frames * FRAME_SAMPLES
-        progress = self._carry_on(job, tail if unstopped is None else np.append(unstopped, tail))
+    def _generate(self, works: list[_Work]) -> None:
+        results: list[Stepped] = self._runner.step([w.request for w in works]) if works else []
+        for work, result in zip(works, results, strict=True):
+            if isinstance(result, list):
+                work.frame = result
+                if work.audio.frames + 1 == work.request.max_frames:
+                    work.ending = NoFrame.CUT_OFF
+            elif result is not NoFrame.NOT_YET:
+                work.ending = result
+            if work.ending:
+                self._runner.abort(work.request)
+
+    def _carry_on(self, work: _Work, pcm: Pcm) -> Progress:
+        chars = len(work.job.piece.text)
+        spoken = chars * work.audio.given_samples // (work.request.likely_frames * FRAME_SAMPLES)
+        return Progress(work.job, pcm, min(spoken, chars - 1))
+
+    def _conclude(self, work: _Work, pcm: Pcm) -> Progress:
+        job, last = work.job, self._carry_on(work, pcm)._replace(done=True)
         self.release(job)
-        if unstopped is not None:
+        if isinstance(work.ending, SpeechError):
+            return last._replace(error=work.ending)
+        if work.ending is NoFrame.CUT_OFF:
             notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-            return replace(progress, done=True, notice=notice)
-        if not samples:
+            return last._replace(notice=notice)
+        if not work.audio.frames:
             notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
-            return replace(progress, done=True, notice=notice)
-        pace = samples / speech_length(job.piece.text)
-        self._samples_per_char[job.voice] += 0.2 * (pace - self._samples_per_char[job.voice])
-        return replace(progress, done=True, spoken_chars=len(job.piece.text))
+            return last._replace(notice=notice)
+        if pace := self._frames_per_char.get(job.voice):
+            self._frames_per_char[job.voice] += 0.2 * (work.audio.frames / work.length - pace)
+        return last._replace(spoken_chars=len(job.piece.text))
 
 
 def _given(value: _T | None, default: _T) -> _T:

@@ -1,9 +1,10 @@
 """Piper under the engine's scheduler: each step is one chunk for each core."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from tts_engine.backend import Job, Progress, spare_cores
+from tts_engine.backend import Backend, Job, Progress, spare_cores
+from tts_engine.interface import Voices
 from tts_engine.piper.catalog import VoiceFiles
 from tts_engine.piper.voice import Part, Voice
 
@@ -12,20 +13,23 @@ _SEATS_PER_CORE = 4
 _MOST_CORES = 8
 
 
-class PiperBackend:
+class PiperBackend(Backend):
     name = "piper"
     # The encoder takes a whole piece in one step, for which other callers wait.
     piece_limit = 300
 
     def __init__(self, files: Sequence[VoiceFiles], seats: int | None = None) -> None:
         self._voices = {voice.name: Voice(voice) for voice in files}
-        self.voices: Mapping[str, int] = {n: v.sample_rate for n, v in self._voices.items()}
+        self.voices = Voices(list(self._voices))
         self.batch_size = min(spare_cores(), _MOST_CORES)
         self.seats = seats or _SEATS_PER_CORE * self.batch_size
         self._threads = ThreadPoolExecutor(self.batch_size, "piper")  # ONNX Runtime frees the GIL
         self._work: dict[Job, Iterator[tuple[list[Part], bool]]] = {}
         for voice in self._voices.values():  # a session's first run is slow
             list(voice.speak("Warming up takes about one sentence of this length."))
+
+    def sample_rate(self, voice: str) -> int:
+        return self._voices[voice].sample_rate
 
     def start(self, job: Job) -> bool:
         self._work[job] = self._voices[job.voice].speak(job.piece.text)

@@ -1,28 +1,22 @@
 """Decodes many SNAC streams together, each exactly as if it were decoded whole."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from snac import SNAC
 from torch import Tensor
 
-from tts_engine.graphs import BatchedStep, Capture, batch_sizes
-from tts_engine.interface import Samples
-from tts_engine.snac.layers import Builder, Cursor, Tap
+from tts_engine.graphs import BatchedStep
+from tts_engine.placement import Placement
+from tts_engine.snac.network import NOISE_SAMPLES, Network
+from tts_engine.snac.ops import Cursor
 
 SAMPLE_RATE = 24000
 FRAME_SAMPLES = 2048
 FRAME_CODES = 7
-# A frame has four latent steps. For each codebook, the slot that holds its code at each step.
-_SLOTS = ((0, 0, 0, 0), (1, 1, 4, 4), (2, 3, 5, 6))
-# Noise is read from one long table, at a place given by the seed and the sample's position. So
-# chunking and batching cannot change it, and a graph needs no random state. It repeats after 43 s.
-_NOISE_SAMPLES = 1 << 20
-_UNENDED = 1 << 40
 
 
 @dataclass(eq=False)
@@ -30,90 +24,68 @@ class CodeStream:
     seat: int
     noise_offset: int
     frames: int = 0
+    # The frames that the network has had: those, and then the silence that flushes their end.
+    fed_frames: int = 0
+    side: int = 0
+    given_samples: int = 0
+
+    @property
+    def owed_samples(self) -> int:
+        return self.frames * FRAME_SAMPLES - self.given_samples
 
 
 class StreamingDecoder:
-    """The decoder looks `delay` samples ahead: audio begins with the third frame, and `finish`
-    gives the rest."""
+    """The decoder looks 4,757 samples ahead, so audio begins with the third frame, and the last
+    of it takes three more steps. Audio is 16-bit PCM, or float32 with `exact`."""
 
-    def __init__(self, model: SNAC, seats: int, capture: Capture | None = None) -> None:
-        quantizers = model.quantizer.quantizers
-        device = quantizers[0].codebook.weight.device
-        # Each code's share of the latent, ready to be looked up: [codebook][code, channels].
-        self._latents = [
-            q.out_proj(q.codebook.weight.T[None])[0].T.contiguous().detach() for q in quantizers
-        ]
-        self._slots = torch.tensor(_SLOTS, device=device)
-        table = np.random.default_rng(0).standard_normal(_NOISE_SAMPLES, np.float32)
-        self._noise = torch.from_numpy(table).to(device)
-
-        builder = Builder(
-            seats + 1,  # one is scratch, for the rows that pad a batch
-            len(_SLOTS[0]),
-            lambda tap, cursor, at: self.noise(tap, cursor.noise_offset, at),
-        )
-        self._layers = builder.build(model.decoder.model)
-        self.delay = builder.tap.delay
-        self._tail_frames = math.ceil(self.delay / FRAME_SAMPLES)
+    def __init__(
+        self, model: SNAC, seats: int, batch_size: int, placement: Placement, *, exact: bool = False
+    ) -> None:
+        device, idle_seat = placement.device, seats
+        self.network = Network(model, seats + 1, placement.codec_ops, device, placement.codec_dtype)
+        self._exact = exact
         self._free_seats = list(range(seats))
-
-        def batched(frames: int, most: int) -> BatchedStep:
-            idle = [seats, 0, 0, 0] + [0] * FRAME_CODES * frames
-            return BatchedStep(self._step, idle, batch_sizes(most), device, capture)
-
-        # Graphs for one frame, and for a tail, of which there are few in any one step.
-        self._steps = {
-            1: batched(1, seats),
-            self._tail_frames: batched(self._tail_frames, min(seats, 8)),
-        }
-        self._any_length = BatchedStep(self._step, (), [seats], device, None)
+        idle = np.array([idle_seat, 0, 0, 0, 0, *[0] * FRAME_CODES])
+        self._batched = BatchedStep(self._step, idle, batch_size, device, placement.capture())
 
     def open(self, seed: int) -> CodeStream:
-        offset = int(np.random.default_rng(seed).integers(_NOISE_SAMPLES))
+        offset = int(np.random.default_rng(seed).integers(NOISE_SAMPLES))
         return CodeStream(self._free_seats.pop(), offset)
 
     def close(self, stream: CodeStream) -> None:
         self._free_seats.append(stream.seat)
 
-    def decode(self, streams: Sequence[CodeStream], frames: ArrayLike) -> list[Samples]:
-        """Feed each stream its next codes ([streams, 7 * n]); get the samples now final."""
+    def decode(
+        self, streams: Sequence[CodeStream], codes: Sequence[Sequence[int] | None]
+    ) -> list[NDArray[Any]]:
+        """Feed each stream its next frame, or None once it has ended; get the samples now final.
+
+        Without graphs, all the streams may instead be fed the same number of frames.
+        """
         if not streams:
             return []
-        codes = np.asarray(frames)
-        audio = self._run(streams, [_UNENDED] * len(streams), codes)
-        for stream in streams:
-            stream.frames += codes.shape[1] // FRAME_CODES
-        return audio
+        nothing = [0] * max(len(each or ()) or FRAME_CODES for each in codes)
+        count = len(nothing) // FRAME_CODES
+        ends = [s.frames + (count if each else 0) for s, each in zip(streams, codes, strict=True)]
+        rows = [
+            (s.seat, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
+            for s, end, each in zip(streams, ends, codes, strict=True)
+        ]
+        audio = self._batched(np.array(rows)).to("cpu", copy=True).numpy()
 
-    def finish(self, streams: Sequence[CodeStream]) -> list[Samples]:
-        """The samples that each stream still owes, now that it has no more frames."""
-        if not streams:
-            return []
-        nothing = np.zeros((len(streams), FRAME_CODES * self._tail_frames), np.int64)
-        return self._run(streams, [stream.frames for stream in streams], nothing)
-
-    def noise(self, tap: Tap, offset: Tensor | int, positions: Tensor) -> Tensor:
-        # Each layer reads its own part of the table; they differ in rate, so that tells them apart.
-        return self._noise[(positions + offset + tap.rate * 389) % _NOISE_SAMPLES]
-
-    def _run(
-        self, streams: Sequence[CodeStream], ends: list[int], codes: NDArray[np.int64]
-    ) -> list[Samples]:
-        step = self._steps.get(codes.shape[1] // FRAME_CODES, self._any_length)
-        pairs = list(zip(streams, ends, strict=True))
-        cursors = [(stream.seat, stream.frames, end, stream.noise_offset) for stream, end in pairs]
-        audio = step(np.hstack([np.array(cursors, np.int64), codes])).numpy()
+        # Only now do the streams change, so that a step that ran out of memory left no trace.
         kept = []
-        for samples, (stream, end) in zip(audio, pairs, strict=True):
-            first = stream.frames * FRAME_SAMPLES - self.delay
-            kept.append(samples[max(0, -first) : end * FRAME_SAMPLES - first])
+        for stream, end, samples in zip(streams, ends, audio, strict=True):
+            first = stream.fed_frames * FRAME_SAMPLES - self.network.delay
+            kept.append(samples[max(0, -first) : max(0, end * FRAME_SAMPLES - first)])
+            stream.frames = end
+            stream.fed_frames += count
+            stream.side ^= 1
+            stream.given_samples += len(kept[-1])
         return kept
 
     def _step(self, rows: Tensor) -> Tensor:
-        cursor = Cursor(rows[:, 0], rows[:, 1:2], rows[:, 2:3], rows[:, 3:4])
-        codes = rows[:, 4:].unflatten(1, (-1, FRAME_CODES))  # [rows, frames, slots]
-        coarse, middle, fine = (
-            latents[codes[:, :, slots].flatten(1)]  # [rows, time, channels]
-            for latents, slots in zip(self._latents, self._slots, strict=True)
-        )
-        return self._layers((coarse + middle + fine).transpose(1, 2), cursor)[:, 0]
+        *cursor, noise_offsets = rows[:, :5].T.contiguous()
+        codes = rows[:, 5:].unflatten(1, (-1, FRAME_CODES))
+        audio = self.network(codes, Cursor(*cursor), noise_offsets)
+        return audio if self._exact else audio.mul(32767).round_().short()

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from tts_engine.interface import (
     SpeechRequest,
     Status,
     Unavailable,
+    Voices,
     check_text_length,
-    choose_voice,
 )
 from tts_engine.worker import protocol
 
@@ -89,7 +89,8 @@ class WorkerClient:
     """`voices` is empty until `status` has succeeded once."""
 
     def __init__(self, socket_path: Path) -> None:
-        self.voices: Sequence[str] = ()
+        self.socket_path = socket_path
+        self.voices = Voices()
         self._session = aiohttp.ClientSession(
             "http://worker",
             connector=aiohttp.UnixConnector(str(socket_path), limit=0),
@@ -102,7 +103,7 @@ class WorkerClient:
     async def status(self) -> Status:
         try:
             async with self._session.get("/status", raise_for_status=True) as response:
-                status = Status(**await response.json())
+                status = protocol.parse_status(await response.text())
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(_NOT_READY) from error
         self.voices = status.voices
@@ -110,8 +111,8 @@ class WorkerClient:
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[_RemoteUtterance]:
-        if self.voices:
-            choose_voice(request.voice, self.voices)
+        if self.voices.names:
+            self.voices.choose(request.voice)
         try:
             socket = await self._session.ws_connect(
                 "/speak",

@@ -13,7 +13,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
+from asyncio.subprocess import PIPE
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -37,7 +38,10 @@ _LONGEST_PAUSE_S = 30.0
 class Supervisor:
     """Keeps one worker running. Its command is given the socket's path as a last argument."""
 
-    def __init__(self, command: Sequence[str], socket_path: Path) -> None:
+    def __init__(
+        self, command: Sequence[str], environ: Mapping[str, str] | None, socket_path: Path
+    ) -> None:
+        self._environ = environ
         self._command = [*command, str(socket_path)]
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client = WorkerClient(socket_path)
@@ -67,7 +71,7 @@ class Supervisor:
 
     async def _run_once(self) -> str:
         process = await asyncio.create_subprocess_exec(
-            *self._command, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE
+            *self._command, env=self._environ, stdin=PIPE, stdout=PIPE
         )
         assert process.stdin and process.stdout
         self.pid = process.pid
@@ -99,10 +103,12 @@ def _describe_exit(code: int) -> str:
 
 
 @asynccontextmanager
-async def supervise(command: Sequence[str]) -> AsyncIterator[Supervisor]:
+async def supervise(
+    command: Sequence[str], environ: Mapping[str, str] | None = None
+) -> AsyncIterator[Supervisor]:
     # The folder is private to this user, and so the socket is.
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
-        supervisor = Supervisor(command, Path(folder) / "worker")
+        supervisor = Supervisor(command, environ, Path(folder) / "worker")
         task = asyncio.create_task(supervisor.run(), name="supervisor")
         try:
             yield supervisor
@@ -117,7 +123,8 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
     report_to = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    loaded: list[Backend] = []
+    threading.Thread(target=_exit_with_parent, args=[loaded], daemon=True).start()
     # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
     sys.setswitchinterval(0.0005)
 
@@ -135,12 +142,23 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
             await runner.cleanup()
 
     try:
-        asyncio.run(serve(load()))
+        loaded.append(load())
+        asyncio.run(serve(*loaded))
     except ModelError as error:
         report(error=str(error))
+    finally:
+        _close(loaded)
     return 1
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(loaded: list[Backend]) -> None:
     os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+    try:
+        _close(loaded)
+    finally:
+        os._exit(0)
+
+
+def _close(loaded: list[Backend]) -> None:
+    while loaded:
+        loaded.pop().close()

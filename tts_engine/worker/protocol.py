@@ -1,7 +1,8 @@
 """The worker's wire format.
 
 `GET /status` gives a `Status` as JSON. `GET /speak?request=JSON` is one utterance: a refusal comes
-before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels.
+before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels. The
+worker answers the close once the model has let go of the utterance.
 
 Up go JSON objects with any of `text`, `end` and `played`. Down come binary chunks, and JSON of the
 types `notice`, then `done` or `error`.
@@ -20,13 +21,20 @@ from tts_engine.interface import (
     Sampling,
     SpeechError,
     SpeechRequest,
+    Status,
     Unavailable,
+    Voices,
 )
 
 ERROR_HEADER = "Sayline-Error"
 
 _CHUNK_HEADER = struct.Struct("<4I")  # sample rate, span start, span end, drained
 _ERRORS = {kind.code: kind for kind in (InvalidRequest, Overloaded, Unavailable)}
+
+
+def parse_status(text: str) -> Status:
+    fields = json.loads(text)
+    return Status(**fields | {"voices": Voices(**fields["voices"])})
 
 
 def dump_request(request: SpeechRequest) -> str:

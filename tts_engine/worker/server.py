@@ -1,4 +1,4 @@
-"""Serves a `Synthesizer` by the worker protocol."""
+"""Serves an `Engine` by the worker protocol."""
 
 import asyncio
 import json
@@ -7,24 +7,29 @@ from dataclasses import asdict
 
 from aiohttp import web
 
-from tts_engine.interface import Chunk, InvalidRequest, SpeechError, Synthesizer, Utterance
+from tts_engine.engine import Engine
+from tts_engine.interface import Chunk, InvalidRequest, SpeechError, Utterance
 from tts_engine.worker import protocol
 
+_CLOSE_TIMEOUT_S = 1.0
 
-def worker_app(synthesizer: Synthesizer) -> web.Application:
+
+def worker_app(engine: Engine) -> web.Application:
     async def status(_: web.Request) -> web.StreamResponse:
         try:
-            return web.json_response(asdict(await synthesizer.status()))
+            return web.json_response(asdict(await engine.status()))
         except SpeechError as error:
             return _refusal(error)
 
     async def speak(request: web.Request) -> web.StreamResponse:
-        socket = web.WebSocketResponse(compress=False, timeout=1)
+        socket = web.WebSocketResponse(compress=False, autoclose=False, timeout=_CLOSE_TIMEOUT_S)
         try:
             wanted = protocol.parse_request(request.query.get("request", ""))
-            async with synthesizer.speak(wanted) as utterance:
+            async with engine.speak(wanted) as utterance:
                 await socket.prepare(request)
                 await _converse(socket, utterance)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(engine.released(), _CLOSE_TIMEOUT_S)
         except SpeechError as error:
             if not socket.prepared:
                 return _refusal(error)
@@ -35,7 +40,8 @@ def worker_app(synthesizer: Synthesizer) -> web.Application:
                 return web.Response(status=400)  # the client has left, which is how it cancels
         return socket
 
-    app = web.Application()
+    # A described voice, escaped for JSON and again for a URL, can take 16 bytes a character.
+    app = web.Application(handler_args={"max_line_size": 16384})
     app.add_routes([web.get("/status", status), web.get("/speak", speak)])
     return app
 

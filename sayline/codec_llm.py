@@ -1,0 +1,70 @@
+"""Puts Orpheus or Maya1 together with the runner that was asked for. This needs torch."""
+
+from typing import TYPE_CHECKING
+
+import torch
+
+from tts_engine.backend import Backend, spare_cores
+from tts_engine.hub import ModelSource
+from tts_engine.llm.config import LlamaConfig
+from tts_engine.llm.weights import Checkpoint, open_checkpoint, random_checkpoint
+from tts_engine.orpheus.family import LAYOUT
+from tts_engine.orpheus.loader import Loader, fetch_weights
+from tts_engine.orpheus.prompt import Encode, load_tokenizer
+from tts_engine.orpheus.shapes import ORPHEUS_3B, encode_roughly
+from tts_engine.placement import Placement
+from tts_engine.runners import remote, trtllm
+from tts_engine.runners.streamed import StreamedRunner
+from tts_engine.snac import weights as snac_weights
+
+if TYPE_CHECKING:
+    from sayline.engines import EngineSpec
+
+
+def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSource]:
+    """The small files go first, to fail early. A remote runner needs no weights here."""
+    model, codec = spec.sources(download=download)
+    model.file("tokenizer.json")
+    for filename in snac_weights.FILES:
+        codec.file(filename)
+    if spec.runner == "torch":
+        fetch_weights(model)
+    elif spec.runner == "trtllm":
+        trtllm.fetch(model)
+    return model, codec
+
+
+def load(spec: "EngineSpec") -> Backend:
+    # torch's threads slow to a crawl when one has to share its core.
+    torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
+    placement = Placement.best(spec.precision if spec.runner == "torch" else "auto", spec.max_bytes)
+    encode: Encode
+    if spec.random_weights:
+        encode, snac = encode_roughly, snac_weights.random_snac()
+    else:
+        model, codec = fetch(spec, download=True)
+        encode, snac = load_tokenizer(model, spec.family), snac_weights.load_snac(codec)
+    loader = Loader(spec.family, encode, snac, placement, spec.max_streams)
+    if spec.runner == "torch":
+        return loader.with_own_runner(_checkpoint(spec, placement))
+
+    def start(seats: int, context: int) -> StreamedRunner:
+        if spec.runner_url:
+            return remote.connect(spec.runner, spec.runner_url, LAYOUT, key=spec.runner_key)
+        return trtllm.start(
+            model,
+            LAYOUT,
+            seats=seats,
+            context=context,
+            precision=spec.precision,
+            max_memory_bytes=spec.max_bytes,
+        )
+
+    return loader.with_other_runner(spec.runner, start)
+
+
+def _checkpoint(spec: "EngineSpec", placement: Placement) -> Checkpoint:
+    if spec.random_weights:
+        config = LlamaConfig.from_json(ORPHEUS_3B)
+        return random_checkpoint(config, placement.device, placement.dtype)
+    return open_checkpoint(spec.sources()[0], placement.device, placement.dtype)

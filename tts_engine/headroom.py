@@ -1,0 +1,51 @@
+"""Whether one more stream could be kept in real time, by what has been measured. No clock."""
+
+import math
+from typing import Protocol
+
+# The share of real time that a step for every stream may take. The rest lets new streams build up
+# a lead, and covers the cost of a stream growing with its context.
+_BUDGET = 0.8
+# How many seconds of steps the present pace is judged by.
+_MEMORY_S = 1.0
+# One stalled step says little about the next, so it counts as no slower than this many times the
+# pace so far.
+_OUTLIER = 3.0
+
+
+class Headroom(Protocol):
+    """Its methods are called on the event loop, and must not block."""
+
+    def observe(self, streams: int, seconds: float) -> None:
+        """A step for this many streams took this long, the engine's own work included."""
+
+    def allows(self, streams: int) -> bool:
+        """Whether this many streams at once would all be made faster than they are played."""
+
+
+class StepPace:
+    """For a model whose step gives each stream `audio_s`, and takes a fixed time plus a time for
+    each stream.
+
+    Those two are measured at start-up, so that a burst on an idle engine is judged rightly. Every
+    step then corrects them by a common factor, for long contexts, a busy host or a shared card.
+    """
+
+    def __init__(self, fixed_s: float, stream_s: float, audio_s: float, batch_size: int) -> None:
+        self._fixed_s = fixed_s
+        self._stream_s = stream_s
+        self._audio_s = audio_s
+        self._batch_size = batch_size
+        self._slowdown = 1.0
+
+    def observe(self, streams: int, seconds: float) -> None:
+        expected_s = self._round_s(streams)
+        slowdown = min(seconds / expected_s, _OUTLIER * self._slowdown)
+        weight = 1 - math.exp(-expected_s * self._slowdown / _MEMORY_S)
+        self._slowdown += weight * (slowdown - self._slowdown)
+
+    def allows(self, streams: int) -> bool:
+        return self._slowdown * self._round_s(streams) <= _BUDGET * self._audio_s
+
+    def _round_s(self, streams: int) -> float:
+        return math.ceil(streams / self._batch_size) * self._fixed_s + streams * self._stream_s

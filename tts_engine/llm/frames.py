@@ -1,0 +1,105 @@
+"""One frame for a batch of sequences, wholly on the device: seven times forward, score, sample."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn.functional import linear
+
+from tts_engine.graphs import BatchedStep, Capture
+from tts_engine.llm.cache import PAGE_TOKENS
+from tts_engine.llm.model import Llama
+from tts_engine.token_runner import FrameLayout
+
+# The most prompt tokens that one step reads. They share the frame's first pass over the weights,
+# and a few hundred add little to it. Any more wait for the next step.
+PROMPT_TOKENS = 512
+# cuBLAS's fast kernels want a multiple of this many candidates.
+_ALIGNMENT = 16
+
+
+class Reads(NamedTuple):
+    """Tokens to put in the cache. Each field has an entry for each."""
+
+    tokens: ArrayLike
+    seats: ArrayLike
+    positions: ArrayLike
+    pages: ArrayLike
+
+
+class Writes(NamedTuple):
+    """Frames to make. Each follows the token that has the same place in the `Reads`."""
+
+    seats: ArrayLike
+    positions: ArrayLike
+    last_pages: ArrayLike
+    is_first: ArrayLike
+    may_stop: ArrayLike
+    settings: ArrayLike  # [frames, 4], as `Ops.sample` takes them
+    draws: ArrayLike  # [frames, slots]
+
+
+class FrameStep:
+    """Two graphs, launched back to back: a pass over all that is read, and the rest of the frame.
+
+    The rows say all that changes from step to step, so a step that fails can be run again.
+    """
+
+    def __init__(
+        self, model: Llama, layout: FrameLayout, batch_size: int, capture: Capture | None
+    ) -> None:
+        self._model = model
+        self._layout = layout
+        cache, head = model.cache, model.weights.head
+
+        # A slot scores its own codes alone. The first has one more candidate, the stop id, whose
+        # code is the codebook's size.
+        candidates = [list(layout.slot_ids(slot)) for slot in range(layout.slots)]
+        candidates[0] += [layout.stop_id] * _ALIGNMENT
+        self._ids = [torch.tensor(ids, device=head.device) for ids in candidates]
+        self._heads = [head[ids] for ids in self._ids]
+        self._codes = torch.arange(len(candidates[0]), device=head.device)
+        self._seen = torch.zeros(
+            layout.slots, cache.seats + 1, len(self._codes), dtype=torch.bool, device=head.device
+        )
+        self._hidden = head.new_zeros(batch_size + PROMPT_TOKENS, head.shape[1])
+
+        seat, page = cache.idle_seat, cache.idle_page
+        idle_read = np.hstack(Reads(0, seat, 0, page))
+        idle_write = np.hstack(Writes(seat, 0, page, 1, 0, np.ones(4), np.zeros(layout.slots)))
+        self._reading = BatchedStep(self._read, idle_read, len(self._hidden), head.device, capture)
+        self._writing = BatchedStep(self._write, idle_write, batch_size, head.device, capture)
+
+    def __call__(self, reads: Reads, writes: Writes) -> NDArray[np.int64]:
+        """The codes, [frames, slots]."""
+        self._reading(np.column_stack(reads))
+        rows = np.column_stack(writes)  # in float64, which holds the whole numbers exactly
+        if not len(rows):
+            return np.empty((0, self._layout.slots), np.int64)
+        return self._writing(rows).to("cpu", copy=True).numpy()
+
+    def _read(self, rows: Tensor) -> Tensor:
+        tokens, seats, positions, pages = rows.T.contiguous()
+        self._model.cache.table[seats, positions // PAGE_TOKENS] = pages
+        return self._hidden[: len(rows)].copy_(self._model(tokens, seats, positions))
+
+    def _write(self, rows: Tensor) -> Tensor:
+        model, layout = self._model, self._layout
+        whole, settings, draws = rows.split([5, 4, layout.slots], dim=1)
+        seats, positions, last_pages, is_first, may_stop = whole.T.contiguous().long()
+        settings, draws = settings.float().contiguous(), draws.float().T.contiguous()
+        model.cache.table[seats, (positions + layout.slots - 1) // PAGE_TOKENS] = last_pages
+        seen = self._seen.index_select(1, seats).masked_fill_(is_first.bool()[:, None], False)
+
+        barred = self._codes >= layout.codebook_size + may_stop[:, None]
+        logits = linear(self._hidden[: len(rows)], self._heads[0]).masked_fill_(barred, -torch.inf)
+        codes = [model.ops.sample(logits, seen[0], settings, draws[0])]
+        for slot in range(1, layout.slots):
+            hidden = model(self._ids[slot - 1][codes[-1]], seats, positions + slot)
+            logits = linear(hidden, self._heads[slot])
+            codes.append(model.ops.sample(logits, seen[slot], settings, draws[slot]))
+        frame = torch.stack(codes, dim=1)
+        self._seen[:, seats] = seen.scatter_(2, frame.T[:, :, None], True)
+        return frame
