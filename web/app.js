@@ -51,11 +51,26 @@ function showActivity(side, label, active = false) {
   $(`${side}-state`).classList.toggle("active", active);
 }
 
+function tagButton(tag) {
+  const button = document.createElement("button");
+  button.type = "button";
+  button.textContent = tag;
+  button.onclick = () => {
+    const { selectionEnd: at, value } = $("text");
+    const gap = /\S$/.test(value.slice(0, at)) ? " " : "";
+    $("text").setRangeText(`${gap}${tag} `, at, at, "end");
+    $("text").focus();
+  };
+  return button;
+}
+
 async function meetServer() {
   setState("waiting");
   try {
-    const { voices } = await server.request("v1/voices");
+    const { voices, described, tags } = await server.request("v1/voices");
     $("voice").replaceChildren(...voices.map((name) => new Option(name)));
+    $("tags").replaceChildren(...tags.map(tagButton));
+    $("description").hidden = !described;
     $("engine").textContent = (await server.request("v1/stats")).engine;
     $("key-form").hidden = $("notice").hidden = true;
     setState("idle");
@@ -166,7 +181,8 @@ async function pollFigures(polled) {
 function say() {
   const text = $("text").value.trim();
   if (!text || $("say").disabled) return;
-  const message = { id: `page-${++said}`, text, voice: $("voice").value };
+  const voice = $("description").value.trim() || $("voice").value;
+  const message = { id: `page-${++said}`, text, voice };
   transcript.add(message.id, text, message.voice);
   $("interrupt").disabled = false;
   $("text").select();
@@ -184,6 +200,7 @@ $("text").onkeydown = (event) => {
   event.preventDefault();
   say();
 };
+$("description").oninput = () => ($("voice").disabled = $("description").value.trim() !== "");
 $("key-form").onsubmit = (event) => {
   event.preventDefault();
   server.key = $("key").value.trim();

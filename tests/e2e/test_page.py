@@ -171,3 +171,18 @@ def test_it_all_works_on_a_machine_with_only_loopback(piper):
     tests = [__file__, "-k", "by_talking", "-p", "no:cacheprovider"]
     result = run(sys.executable, "-m", "pytest", *tests, command=isolated)
     assert "1 passed" in result.stdout, result.stdout + result.stderr
+
+
+def test_maya1_takes_a_described_voice_and_tags(tiny, browse):
+    with served(*tiny.flags, "--engine", "maya1") as server, browse(server.url) as page:
+        connect(page)
+        page.get_by_label("What to say").fill("Oh no!")
+        page.get_by_role("button", name="<sigh>").click()
+        expect(page.get_by_label("What to say")).to_have_value("Oh no! <sigh> ")
+        page.get_by_label("Describe a voice").fill("A tired old sailor")
+        expect(page.get_by_label("Voice", exact=True)).to_be_disabled()
+        line = say(page)
+        # The stand-in makes no words of this prompt, but may not stop before four frames.
+        expect(line).to_have_attribute("data-state", "completed")
+        expect(line).to_contain_text("A tired old sailor")
+        picture(page, "maya1")
