@@ -29,7 +29,7 @@ def main(args: "list[str]") -> None:
     if args[0] == "test":
         install_browser()
         os.chdir(ROOT)
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", *args[1:]])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", "-n2", "--dist=worksteal", *args[1:]])
     os.execv(PYTHON, [PYTHON, "-P", "-m", "sayline", *args])
 
 
