@@ -2,9 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-import torch
-
-from tts_engine.backend import Backend, spare_cores
+from tts_engine.backend import Backend
 from tts_engine.hub import ModelSource
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.weights import Checkpoint, open_checkpoint, random_checkpoint
@@ -35,8 +33,6 @@ def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSour
 
 
 def load(spec: "EngineSpec") -> Backend:
-    # torch's threads slow to a crawl when one has to share its core.
-    torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
     placement = Placement.best(spec.precision if spec.runner == "torch" else "auto", spec.max_bytes)
     encode: Encode
     if spec.random_weights:

@@ -82,7 +82,10 @@ class EngineSpec(EngineSettings):
         require_orpheus_packages()
         from sayline.codec_llm import load
 
-        return load(self)
+        backend = load(self)
+        if self.admission == "seats":
+            backend.headroom = None
+        return backend
 
     @property
     def _names_piper(self) -> bool:

@@ -119,6 +119,9 @@ class EngineSettings:
     max_streams: int | None = _option(
         None, whole_number(1, 4096), "N", "the most utterances that the engine takes at once"
     )
+    admission: str = _choice(
+        "measured", "measured", "seats", help="refuse by measured speed, or only when full"
+    )
     max_memory: float | None = _option(None, _gigabytes, "GB", "the most of the GPU to use")
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
-from tts_engine.backend import peak_resident_bytes
+from tts_engine.backend import peak_resident_bytes, spare_cores
 from tts_engine.graphs import Capture, CudaCapture
 from tts_engine.hub import first_line
 from tts_engine.interface import ModelError
@@ -43,6 +43,8 @@ class Placement:
     @classmethod
     def best(cls, precision: str = "auto", max_bytes: int | None = None) -> "Placement":
         """`precision` is `auto`, `fp8` or `bf16`. A device that lacks it gets the nearest."""
+        # torch's threads slow to a crawl when one has to share its core.
+        torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
         best = replace(cls._fastest(), max_bytes=max_bytes)
         if precision == "bf16":
             best = replace(best, fp8=False)

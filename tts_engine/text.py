@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 _CLOSERS = r"""["'”’»)\]」』）]*"""
+# Tags such as <laugh> that end the text stay with its last sentence: alone, they say too little.
+_LAST_TAGS = r"(?:\s*<\w+>)+(?=\s*$)"
 # A Western stop ends a sentence only before white space; a full-width one needs none.
-_SENTENCE_END = re.compile(rf"[.!?…।؟]+{_CLOSERS}(?=\s|$)|[。！？]+{_CLOSERS}|\n\s*\n")
+_SENTENCE_END = re.compile(
+    rf"[.!?…।؟]+{_CLOSERS}(?:{_LAST_TAGS}|(?=\s|$))|[。！？]+{_CLOSERS}(?:{_LAST_TAGS})?|\n\s*\n"
+)
+_UNFINISHED_TAG = re.compile(r"(?:<\w+>\s*)*<\w*")
 _CLAUSE_END = re.compile(r"[,;:](?=\s)|[，；：、—\n]")
 _SPACE = re.compile(r"\s")
 _WORDLESS = re.compile(r"[\W_]{16,}\s")  # skipped in one go, not a stop at a time
@@ -110,6 +115,6 @@ def _ends_sentence(text: str, end: re.Match[str], stalled: bool) -> bool:
     if mark == "." and _ABBREVIATION.search(text, 0, end.start()):
         return False
     following = text[end.end() :].lstrip()
-    if stalled or not following:
+    if stalled or not following or _UNFINISHED_TAG.fullmatch(following):
         return stalled
     return mark[0] == "\n" or not following[0].islower() or mark in ("!", "?", "。", "！", "？")

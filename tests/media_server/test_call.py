@@ -14,7 +14,7 @@ from media_server.speaker import MAX_QUEUED, MAX_UTTERANCE_CHARS
 from tests.support.audio import has_click, noise, sounds, strength, tone
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tts_engine.engine import Engine
-from tts_engine.interface import Chunk, SpeechRequest
+from tts_engine.interface import Chunk, SpeechRequest, Voices
 
 COUNT = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 
@@ -165,7 +165,7 @@ async def test_a_late_chunk_has_nowhere_to_land():
     class Stubborn:
         """Ignores its lead, and goes on for half a second of audio after it is cancelled."""
 
-        voices = ("440", "1000")
+        voices = Voices(["440", "1000"])
         late_chunks = 0
 
         @asynccontextmanager

@@ -38,15 +38,14 @@ def make_runner(model, placement=CPU, **sizes):
     return runner_on(make_llama(model, placement, **sizes), placement.capture())
 
 
-def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS, paced=False):
-    """Unless `paced`, all its seats may be taken however busy this machine is."""
+def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS):
+    """All its seats may be taken, however busy this machine is."""
     source = ModelSource(str(tiny.model))
     fetch_weights(source)
     encode, snac = load_tokenizer(source, family), load_snac(ModelSource(str(tiny.codec)))
     loader = Loader(family, encode, snac, placement, seats)
     backend = loader.with_own_runner(checkpoint(tiny.model, placement))
-    if not paced:
-        backend.headroom = None
+    backend.headroom = None
     return backend
 
 

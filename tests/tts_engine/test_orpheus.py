@@ -8,6 +8,7 @@ import psutil
 import pytest
 import torch
 
+from sayline.engines import EngineSpec
 from tests.support.llm import CPU, make_orpheus
 from tts_engine.engine import Engine
 from tts_engine.hub import ModelSource
@@ -167,7 +168,9 @@ def test_the_cache_is_sized_from_free_memory(free_gib, seats):
 
 
 def test_a_loaded_model_has_been_timed_and_holds_nothing(tiny):
-    backend = make_orpheus(tiny, paced=True)
+    spec = EngineSpec(model=str(tiny.model), codec=str(tiny.codec))
+    assert replace(spec, admission="seats").load().headroom is None
+    backend = spec.load()
     assert not backend.headroom.allows(10**6)
     assert backend._runner.book.unclaimed == backend._runner.model.cache.pages
     assert len(backend._decoder._free_seats) == backend.seats

@@ -80,3 +80,22 @@ def test_pieces_fit_and_lose_no_letter(parts, limit):
         assert text[piece.start :].startswith(piece.text)
     spoken = "".join(piece.text for piece in pieces)
     assert [c for c in spoken if c.isalnum()] == [c for c in text if c.isalnum()]
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ["Oh no! <sigh>"],
+        ["好。<laugh> <sigh> "],
+        ["Oh no!", " <sigh> Not again.", " Well. <laugh>"],
+        ["It is odd.", " <3 is what she wrote."],
+    ],
+)
+@pytest.mark.parametrize("step", [1, 100])
+def test_a_tag_is_never_a_piece_of_its_own(expected, step):
+    splitter, text, pieces = Splitter(100), "".join(expected), []
+    for start in range(0, len(text), step):
+        splitter.add(text[start : start + step])
+        pieces += iter(splitter.take, None)
+    splitter.close()
+    assert [piece.text for piece in (*pieces, *iter(splitter.take, None))] == expected
