@@ -1,5 +1,7 @@
 """Puts Orpheus or Maya1 together with the runner that was asked for. This needs torch."""
 
+import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tts_engine.backend import Backend
@@ -34,13 +36,15 @@ def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSour
 
 def load(spec: "EngineSpec") -> Backend:
     placement = Placement.best(spec.precision if spec.runner == "torch" else "auto", spec.max_bytes)
+    family = spec.family
     encode: Encode
     if spec.random_weights:
+        family = replace(family, min_frames=sys.maxsize)  # or it would stop now and then, by chance
         encode, snac = encode_roughly, snac_weights.random_snac()
     else:
         model, codec = fetch(spec, download=True)
-        encode, snac = load_tokenizer(model, spec.family), snac_weights.load_snac(codec)
-    loader = Loader(spec.family, encode, snac, placement, spec.max_streams)
+        encode, snac = load_tokenizer(model, family), snac_weights.load_snac(codec)
+    loader = Loader(family, encode, snac, placement, spec.max_streams)
     if spec.runner == "torch":
         return loader.with_own_runner(_checkpoint(spec, placement))
 

@@ -3,6 +3,7 @@
 import gc
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -30,8 +31,14 @@ class CudaCapture:
             run()
         torch.cuda.synchronize()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream):
-            result = run()
+        try:
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, self._pool, self._stream):
+                result = run()
+        except RuntimeError:
+            # torch leaves a spoilt capture open, and would then never give any memory back.
+            with suppress(RuntimeError, AttributeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), self._pool)
+            raise
         graph.replay()  # the first launch is slow
 
         def replay() -> Tensor:
@@ -49,6 +56,12 @@ def batch_sizes(most: int) -> list[int]:
         sizes.append(size)
         size += min(size, max(16, size // 4 // 16 * 16))
     return [*sizes, most]
+
+
+def columns(rows: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """Each column contiguous, and aligned whatever the batch: Triton compiles for alignment."""
+    count, width = rows.shape
+    return rows.new_empty(width, count + -count % 4, dtype=dtype)[:, :count].copy_(rows.T)
 
 
 class BatchedStep:

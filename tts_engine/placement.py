@@ -60,6 +60,10 @@ class Placement:
         if not torch.cuda.is_available():
             return cls(torch.device("cpu"), torch.float32)
         device, capability = torch.device("cuda"), torch.cuda.get_device_capability()
+        # The plain path is the reference, so it must be exact. cuDNN's attention would also build a
+        # plan for every new length.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.enable_cudnn_sdp(False)
         if capability < (8, 0):
             logger.warning("This GPU is older than Ampere: running in plain torch, which is slow")
             return cls(device, torch.float16)

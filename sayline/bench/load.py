@@ -22,7 +22,7 @@ _RETRY_S = 1.0
 _TOKENS_PER_S = 82
 # With the random weights' tokenizer, these make prompts of 20 to 60 tokens.
 _CHARS_PER_S, _EXTRA_CHARS = 15, 5
-_SHORTEST_S, _LONGEST_S = 2, 10
+_SHORTEST_S, LONGEST_S = 2, 10
 # While even the shortest utterance is still being made.
 _CANCEL_WITHIN_S = (0.2, 0.8)
 # About how many streams cancel their utterances at the end of a load. The rest keep it up.
@@ -53,10 +53,10 @@ class Load:
 
     @property
     def ends_at(self) -> float:
-        return self.measured_until + min(self.seconds, _LONGEST_S)
+        return self.measured_until + min(self.seconds, LONGEST_S)
 
     def start_of(self, stream: int) -> float:
-        stagger_s = min(self.seconds / 2, (_SHORTEST_S + _LONGEST_S) / 2)
+        stagger_s = min(self.seconds / 2, (_SHORTEST_S + LONGEST_S) / 2)
         return self.starts_at + stream / self.streams * stagger_s
 
 
@@ -121,16 +121,16 @@ async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> l
         while (now := time.monotonic()) < load.ends_at:
             listeners.append(listener := Listener(now, measured=now < load.measured_until))
             if listener.measured:
-                await listen(synthesizer, listener, chance.uniform(_SHORTEST_S, _LONGEST_S))
+                await listen(synthesizer, listener, chance.uniform(_SHORTEST_S, LONGEST_S))
             else:
                 cancel_after_s = chance.uniform(*_CANCEL_WITHIN_S) if cancels else None
                 with suppress(TimeoutError):
                     async with asyncio.timeout_at(load.ends_at):
-                        await listen(synthesizer, listener, _LONGEST_S, cancel_after_s)
+                        await listen(synthesizer, listener, LONGEST_S, cancel_after_s)
 
     # What is under way at the end may finish, unless it is so slow that it has plainly failed.
     with suppress(TimeoutError):
-        async with asyncio.timeout_at(load.measured_until + 2 * _LONGEST_S):
+        async with asyncio.timeout_at(load.measured_until + 2 * LONGEST_S):
             await asyncio.gather(*map(keep_listening, streams))
     return listeners
 

@@ -103,6 +103,14 @@ def test_prompts_have_20_to_60_tokens():
     assert [len(build_prompt(encode_roughly, ORPHEUS, "tara", text)) for text in texts] == [20, 60]
 
 
+def test_bench_profile_names_what_a_step_is_spent_on(tiny, tmp_path):
+    flags = ["--streams", "9", "--max-streams", "2", "--json", str(tmp_path / "out.json")]
+    assert main(["bench", "profile", *tiny.flags, *flags]) == 0
+    (step,) = json.loads((tmp_path / "out.json").read_text())["steps"]
+    assert step["streams"] == 2
+    assert step["kernels_ms"]["aten::mm"] > 0
+
+
 def test_bench_precision_finds_fp8_further_from_float32_than_bf16(tiny, tmp_path):
     flags = ["--model", str(tiny.model), "--tokens", "8", "--json", str(tmp_path / "out.json")]
     assert main(["bench", "precision", *flags]) == 0

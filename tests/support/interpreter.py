@@ -11,6 +11,7 @@ pytest.importorskip("triton", reason="Triton exists for Linux only")
 from triton.runtime import interpreter
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+torch.backends.cudnn.allow_tf32 = False
 # The interpreter has no arithmetic for bfloat16.
 DTYPES = [torch.float16, torch.bfloat16 if DEVICE.type == "cuda" else torch.float32]
 _TOLERANCE = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}

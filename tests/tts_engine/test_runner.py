@@ -5,7 +5,7 @@ import torch
 
 from tests.support.llm import CPU, generate, make_llama, make_runner, request, runner_on
 from tests.support.replay import Replay
-from tts_engine.graphs import batch_sizes
+from tts_engine.graphs import batch_sizes, columns
 from tts_engine.llm import ops
 from tts_engine.llm.frames import PROMPT_TOKENS
 from tts_engine.orpheus.family import LAYOUT
@@ -133,6 +133,14 @@ def test_sequences_that_outgrow_the_cache_are_delayed_and_still_right(tiny, monk
     assert ids == [s["output_ids"] for s in sentences]
     assert len(evicted) > len(sentences)  # each is also emptied once at its end
     assert runner.book.unclaimed == 6
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float32])
+def test_columns_are_aligned_in_any_batch_so_that_each_kernel_compiles_once(dtype):
+    for count in range(1, 6):
+        rows = torch.arange(count * 3.0).view(count, 3)
+        assert columns(rows, dtype).T.tolist() == rows.tolist()
+        assert all(c.is_contiguous() and c.data_ptr() % 16 == 0 for c in columns(rows, dtype))
 
 
 def test_graph_sizes_waste_little():

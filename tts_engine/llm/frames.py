@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn.functional import linear
 
-from tts_engine.graphs import BatchedStep, Capture
+from tts_engine.graphs import BatchedStep, Capture, columns
 from tts_engine.llm.cache import PAGE_TOKENS
 from tts_engine.llm.model import Llama
 from tts_engine.token_runner import FrameLayout
@@ -81,15 +81,15 @@ class FrameStep:
         return self._writing(rows).to("cpu", copy=True).numpy()
 
     def _read(self, rows: Tensor) -> Tensor:
-        tokens, seats, positions, pages = rows.T.contiguous()
+        tokens, seats, positions, pages = columns(rows)
         self._model.cache.table[seats, positions // PAGE_TOKENS] = pages
         return self._hidden[: len(rows)].copy_(self._model(tokens, seats, positions))
 
     def _write(self, rows: Tensor) -> Tensor:
         model, layout = self._model, self._layout
         whole, settings, draws = rows.split([5, 4, layout.slots], dim=1)
-        seats, positions, last_pages, is_first, may_stop = whole.T.contiguous().long()
-        settings, draws = settings.float().contiguous(), draws.float().T.contiguous()
+        seats, positions, last_pages, is_first, may_stop = columns(whole)
+        settings, draws = settings.float().contiguous(), columns(draws, torch.float32)
         model.cache.table[seats, (positions + layout.slots - 1) // PAGE_TOKENS] = last_pages
         seen = self._seen.index_select(1, seats).masked_fill_(is_first.bool()[:, None], False)
 

@@ -191,8 +191,12 @@ def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
     group = heads // kv_heads
     block = max(16, _block(group))  # the smallest that `tl.dot` takes
     out = torch.empty_like(queries, dtype=cache.dtype)
+    # The page table takes three stages, and two more load one page while the last is worked on. In
+    # 16 bits that would take too much shared memory.
+    stages = 5 if cache.dtype == FP8 else 3
+    sizes = group, block, kv_heads, dim, page
     _attend[rows, kv_heads](
-        queries, out, *_paging(cache, places), dim**-0.5, group, block, kv_heads, dim, page
+        queries, out, *_paging(cache, places), dim**-0.5, *sizes, num_stages=stages
     )
     return out
 

@@ -70,6 +70,7 @@ def first_sound(
                 exc_info=not isinstance(error, Disagreement),
             )
         gc.collect()  # what was built refers to itself, and holds most of the card
+        torch.cuda.empty_cache()
     raise AssertionError("the last choice is the plain path")
 
 

@@ -1,11 +1,14 @@
 """Runs a runner and a decoder at start-up, before any caller does: to check them and time them."""
 
+import logging
 import time
 from collections.abc import Sequence
 
 from tts_engine.headroom import StepPace
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, StreamingDecoder
 from tts_engine.token_runner import TokenRequest, TokenRunner
+
+logger = logging.getLogger(__name__)
 
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 # A stream's cost is plain to see at this many, and more would only lengthen the start.
@@ -46,6 +49,7 @@ def measure_pace(
         wanted = min(batch_size, _CROWD)
         crowd, crowd_s = _time_step(runner, decoder, prompt, wanted, context_frames)
         stream_s = min(alone_s, max(0.0, crowd_s - alone_s) / max(1, crowd - 1))
+    logger.info("A step takes %.1f ms, and %.2f more a stream", alone_s * 1000, stream_s * 1000)
     return StepPace(alone_s - stream_s, stream_s, _FRAME_S, batch_size)
 
 

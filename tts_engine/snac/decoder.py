@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from snac import SNAC
 from torch import Tensor
 
-from tts_engine.graphs import BatchedStep
+from tts_engine.graphs import BatchedStep, columns
 from tts_engine.placement import Placement
 from tts_engine.snac.network import NOISE_SAMPLES, Network
 from tts_engine.snac.ops import Cursor
@@ -85,7 +85,7 @@ class StreamingDecoder:
         return kept
 
     def _step(self, rows: Tensor) -> Tensor:
-        *cursor, noise_offsets = rows[:, :5].T.contiguous()
+        *cursor, noise_offsets = columns(rows[:, :5])
         codes = rows[:, 5:].unflatten(1, (-1, FRAME_CODES))
         audio = self.network(codes, Cursor(*cursor), noise_offsets)
         return audio if self._exact else audio.mul(32767).round_().short()

@@ -1,0 +1,105 @@
+"""The `sayline bench` commands. Each imports its benchmark only when it is run."""
+
+import argparse
+import json
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from sayline.command import add_command
+from sayline.engines import EngineSpec, require_orpheus_packages
+from sayline.output import check_writable, writing
+from sayline.settings import ENGINE_OPTIONS, Settings, UsageError, whole_number
+
+_PLOT_KINDS = (".png", ".svg", ".pdf")
+
+
+def add_benchmarks(commands: Any) -> None:
+    benches = commands.add_parser("bench", help="measure").add_subparsers(
+        required=True, metavar="BENCHMARK"
+    )
+    engine = add_command(
+        benches, "engine", _engine, ENGINE_OPTIONS, "first audio and real-time streams"
+    )
+    profile = add_command(benches, "profile", _profile, ENGINE_OPTIONS, "where a step's time goes")
+    for bench in (engine, profile):
+        bench.add_argument(
+            "--random-weights", action="store_true", help="Orpheus-3B's shapes, with no download"
+        )
+        bench.add_argument("--streams", metavar="N,N", help="the loads to try")
+    engine.add_argument("--seconds", default="60", help="how long each load lasts (default: 60)")
+    engine.add_argument("--no-baseline", action="store_true", help="leave out transformers")
+    engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first audio against load")
+
+    precision = add_command(
+        benches, "precision", _precision, ["model"], "what bf16 and FP8 cost in accuracy"
+    )
+    precision.add_argument("--tokens", default="256", help="in each of 8 texts (default: 256)")
+
+    barge_in = add_command(benches, "barge-in", _barge_in, ["api_key"], "how soon the voice stops")
+    barge_in.add_argument("clips", type=Path, help="a folder of recordings")
+    barge_in.add_argument("--url", default="http://127.0.0.1:8000", help="a server on this machine")
+
+    for bench in (engine, profile, precision, barge_in):
+        bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+
+
+def _engine(settings: Settings, args: argparse.Namespace) -> int:
+    from sayline.bench.engine import bench_engine
+
+    loads, seconds = _loads(args.streams), _count("--seconds", args.seconds)
+    spec = EngineSpec.of(settings, random_weights=args.random_weights)
+    if args.plot and args.plot.suffix.lower() not in _PLOT_KINDS:
+        raise UsageError(f"--plot must end in one of {', '.join(_PLOT_KINDS)}.")
+    if args.plot and not find_spec("matplotlib"):
+        raise UsageError("--plot needs the extra [bench].")
+    for path in filter(None, (args.json, args.plot)):
+        check_writable(path)  # now, and not after ten minutes of measuring
+    figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline)
+    _save(figures, args.json)
+    if args.plot:
+        from sayline.bench.plot import plot_first_audio
+
+        with writing(args.plot):
+            plot_first_audio(figures, args.plot)
+    return 0
+
+
+def _profile(settings: Settings, args: argparse.Namespace) -> int:
+    spec, loads = EngineSpec.of(settings, random_weights=args.random_weights), _loads(args.streams)
+    require_orpheus_packages()
+    from sayline.bench.profile import bench_profile
+
+    return _save(bench_profile(spec, loads), args.json)
+
+
+def _precision(settings: Settings, args: argparse.Namespace) -> int:
+    tokens = _count("--tokens", args.tokens)
+    require_orpheus_packages()
+    from sayline.bench.precision import bench_precision
+
+    return _save(bench_precision(EngineSpec(model=settings.model), tokens), args.json)
+
+
+def _barge_in(settings: Settings, args: argparse.Namespace) -> int:
+    from sayline.bench.barge_in import bench_barge_in
+
+    return _save(bench_barge_in(args.clips, args.url, settings.api_key), args.json)
+
+
+def _loads(text: str | None) -> list[int] | None:
+    return sorted(_count("Each of --streams", each) for each in text.split(",")) if text else None
+
+
+def _count(name: str, text: str) -> int:
+    try:
+        return whole_number(1, 4096)(text)
+    except ValueError as error:
+        raise UsageError(f"{name} {error}.") from None
+
+
+def _save(figures: dict[str, Any], path: Path | None) -> int:
+    if path:
+        with writing(path):
+            path.write_text(json.dumps(figures, indent=2) + "\n")
+    return 0

@@ -1,0 +1,64 @@
+"""`sayline bench profile`: where a step's time goes, kernel by kernel."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from sayline.bench.load import LONGEST_S, utterance_of
+from sayline.engines import EngineSpec
+from sayline.settings import UsageError
+from tts_engine.backend import Backend, Job
+from tts_engine.text import Piece
+
+_STEPS = 3
+_PARTS_SHOWN = 12
+
+
+def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
+    """In this process, with no scheduler and no sockets."""
+    if spec.choose() == "piper" or spec.runner != "torch":
+        raise UsageError("Only Orpheus and Maya1 on --runner torch can be profiled.")
+    backend = spec.load()
+    print(f"{backend.name} on {backend.setup}")
+    sizes = sorted({min(streams, backend.batch_size) for streams in loads or (1, 64, 300)})
+    return {"setup": backend.setup, "steps": [_profile(backend, size) for size in sizes]}
+
+
+def _profile(backend: Backend, streams: int) -> dict[str, Any]:
+    text, sampling = utterance_of(LONGEST_S)
+    wanted = (Job(Piece(text, 0), backend.voices.names[0], sampling) for _ in range(streams))
+    jobs = [job for job in wanted if backend.start(job)]
+
+    def step_ms(steps: int) -> float:
+        began = time.perf_counter()
+        for _ in range(steps):
+            if any(progress.done for progress in backend.step(jobs)):
+                raise UsageError("The model stopped too soon to be profiled. Use --random-weights.")
+        return (time.perf_counter() - began) / steps * 1000
+
+    on_gpu = torch.cuda.is_available()
+    step_ms(45 if on_gpu else 1)  # on a GPU, the context is half of a stream's cost
+    wall_ms, parts = step_ms(_STEPS), _parts_ms(lambda: step_ms(_STEPS), on_gpu=on_gpu)
+    for job in jobs:
+        backend.release(job)
+
+    print(f"\nBatch of {len(jobs)}: {wall_ms:.1f} ms a step, {sum(parts.values()):.1f} in kernels")
+    for name, ms in list(parts.items())[:_PARTS_SHOWN]:
+        print(f"{ms:>10.2f}  {name[:86]}", flush=True)
+    return {"streams": len(jobs), "step_ms": wall_ms, "kernels_ms": parts}
+
+
+def _parts_ms(run: Callable[[], object], *, on_gpu: bool) -> dict[str, float]:
+    """Each kernel's time in a step, the dearest first."""
+    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as trace:
+        run()
+    micros = {
+        event.key: event.self_device_time_total if on_gpu else event.self_cpu_time_total
+        for event in trace.key_averages()
+        if (event.device_type.name == "CUDA") == on_gpu
+    }
+    ranked = sorted(micros, key=micros.__getitem__, reverse=True)
+    return {name: micros[name] / _STEPS / 1000 for name in ranked}
