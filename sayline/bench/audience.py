@@ -56,7 +56,7 @@ async def _finish(result: "AsyncResult[_T]", expected_s: float) -> _T:
 
 def _prepare() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-    gc.freeze()  # a pause to collect would count against the engine
+    gc.disable()  # a pause to collect would count against the engine
 
 
 def _listen(socket_path: Path, load: Load, streams: range) -> list[Listener]:
@@ -67,4 +67,6 @@ def _listen(socket_path: Path, load: Load, streams: range) -> list[Listener]:
         finally:
             await client.close()
 
-    return asyncio.run(run())
+    listeners = asyncio.run(run())
+    gc.collect()
+    return listeners

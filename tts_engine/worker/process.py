@@ -33,6 +33,9 @@ _START_TIMEOUT_S = 6 * 3600
 _EXIT_TIMEOUT_S = 3.0
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 30.0
+# With hundreds of sockets open, a collection stops everything for longer than a new listener has
+# audio in hand. An utterance leaves only a few objects in cycles, so one can be this rare.
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 class Supervisor:
@@ -137,6 +140,7 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
             await runner.setup()
             await web.UnixSite(runner, socket_path, backlog=1024).start()
             gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
             report()
             await engine.stopped.wait()
             await runner.cleanup()
