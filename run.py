@@ -7,6 +7,7 @@ python3 run.py test [OPTION ...]     the options go to pytest
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -36,10 +37,11 @@ def main(args: "list[str]") -> None:
 def extra_for(args: "list[str]") -> str:
     if args[0] == "test":
         return "dev"
-    if args[:2] == ["bench", "engine"]:
+    if args[0] == "bench" and "barge-in" not in args:
         return "bench"
-    asked = " ".join([*args, os.environ.get("SAYLINE_ENGINE", "")]).lower()
-    return "orpheus" if "orpheus" in asked or has_nvidia_gpu() else ""
+    variables = [f"{name}={value}" for name, value in os.environ.items() if "SAYLINE_" in name]
+    asked = re.search(r"(?i)orpheus|maya1|[-_](language|runner)\b", " ".join([*args, *variables]))
+    return "orpheus" if asked or has_nvidia_gpu() else ""
 
 
 def has_nvidia_gpu() -> bool:

@@ -37,6 +37,10 @@ class Progress(NamedTuple):
     error: SpeechError | None = None
 
 
+class OutOfMemory(Exception):
+    """A step could not be taken. Nothing is lost, and any of its jobs may be stepped again."""
+
+
 class Backend(ABC):
     """A loaded model. `start`, `step` and `release` block, and are all called on one thread."""
 
@@ -62,10 +66,7 @@ class Backend(ABC):
 
     @abstractmethod
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
-        """Advance started jobs a little. One that is `done` has been released.
-
-        After a `MemoryError`, nothing is lost, and any of the jobs may be stepped again.
-        """
+        """Advance started jobs a little. One that is `done` has been released."""
 
     @abstractmethod
     def release(self, job: Job) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
-from tts_engine.backend import Backend, Job, Progress
+from tts_engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.interface import (
     LEAD_S,
     Chunk,
@@ -48,7 +48,7 @@ class _Utterance:
 
     def report_played(self, samples: int) -> None:
         stream = self._stream
-        stream.played_samples = max(stream.played_samples, min(samples, self._read_samples))
+        stream.note_played(min(samples, self._read_samples), asyncio.get_running_loop().time())
         if stream.in_hand_s < LEAD_S:
             self._wake()
 
@@ -115,7 +115,7 @@ class Engine:
         stream = Stream(
             voice, request.sampling, backend.sample_rate(voice), Splitter(backend.piece_limit)
         )
-        self._scheduler.admit(stream)
+        self._scheduler.admit(stream, asyncio.get_running_loop().time())
         utterance = self._utterances[stream] = _Utterance(stream, self._changed.set)
         try:
             yield utterance
@@ -171,7 +171,7 @@ class Engine:
         if outcome.out_of_memory:
             go_on = self._make_do([plan.batch[job] for job in outcome.jobs], loop.time())
         elif outcome.jobs:
-            self._scheduler.stepped(len(outcome.jobs), loop.time() - began)
+            self._scheduler.stepped(len(outcome.jobs), loop.time() - began, loop.time())
         if self._scheduler.starved != outcome.starved:
             self._scheduler.starved = outcome.starved  # which changes the plan
         elif not go_on:
@@ -198,7 +198,7 @@ class Engine:
         outcome.jobs = [job for job in plan.batch if job in self._started]
         try:
             outcome.progress = self._backend.step(outcome.jobs) if outcome.jobs else []
-        except MemoryError:
+        except OutOfMemory:
             outcome.out_of_memory = True
         self._started.difference_update(p.job for p in outcome.progress if p.done)
         return outcome

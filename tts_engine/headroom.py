@@ -8,6 +8,8 @@ from typing import Protocol
 _BUDGET = 0.8
 # How many seconds of steps the present pace is judged by.
 _MEMORY_S = 1.0
+# While there are no steps, the pace drifts back to that of the start-up over about this long.
+_FORGETTING_S = 5.0
 # One stalled step says little about the next, so it counts as no slower than this many times the
 # pace so far.
 _OUTLIER = 3.0
@@ -16,10 +18,10 @@ _OUTLIER = 3.0
 class Headroom(Protocol):
     """Its methods are called on the event loop, and must not block."""
 
-    def observe(self, streams: int, seconds: float) -> None:
+    def observe(self, streams: int, seconds: float, now: float) -> None:
         """A step for this many streams took this long, the engine's own work included."""
 
-    def allows(self, streams: int) -> bool:
+    def allows(self, streams: int, now: float) -> bool:
         """Whether this many streams at once would all be made faster than they are played."""
 
 
@@ -37,15 +39,20 @@ class StepPace:
         self._audio_s = audio_s
         self._batch_size = batch_size
         self._slowdown = 1.0
+        self._observed_at = -math.inf
 
-    def observe(self, streams: int, seconds: float) -> None:
-        expected_s = self._round_s(streams)
-        slowdown = min(seconds / expected_s, _OUTLIER * self._slowdown)
-        weight = 1 - math.exp(-expected_s * self._slowdown / _MEMORY_S)
-        self._slowdown += weight * (slowdown - self._slowdown)
+    def observe(self, streams: int, seconds: float, now: float) -> None:
+        expected_s, usual = self._round_s(streams), self._slowdown_at(now - seconds)
+        slowdown = min(seconds / expected_s, _OUTLIER * usual)
+        weight = 1 - math.exp(-expected_s * usual / _MEMORY_S)
+        self._slowdown, self._observed_at = usual + weight * (slowdown - usual), now
 
-    def allows(self, streams: int) -> bool:
-        return self._slowdown * self._round_s(streams) <= _BUDGET * self._audio_s
+    def allows(self, streams: int, now: float) -> bool:
+        return self._slowdown_at(now) * self._round_s(streams) <= _BUDGET * self._audio_s
+
+    def _slowdown_at(self, now: float) -> float:
+        idle_s = max(0.0, now - self._observed_at)
+        return 1 + (self._slowdown - 1) * math.exp(-idle_s / _FORGETTING_S)
 
     def _round_s(self, streams: int) -> float:
         return math.ceil(streams / self._batch_size) * self._fixed_s + streams * self._stream_s

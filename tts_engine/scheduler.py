@@ -1,5 +1,6 @@
 """Decides whose audio is made next, from how much each listener has in hand. No I/O, no clock."""
 
+import math
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -11,6 +12,9 @@ from tts_engine.text import Splitter
 # A stream with this much more in hand than the neediest sits the step out, which keeps batches
 # small while an utterance is starting. It must be well over the time that one step takes.
 WELL_FED_S = 0.35
+# That goes only for a listener who has played in this long. One who has not may be waiting to have
+# more in hand, and on a busy engine some utterance is always starting.
+PLAYING_S = 0.25
 # Text that ends in a full stop is spoken once nothing has followed it for this long.
 TEXT_STALL_S = 0.2
 # After memory has run out: how long batches stay small, and how long one stream may wait for it.
@@ -29,6 +33,8 @@ class Stream:
     job: Job | None = None
     made_samples: int = 0
     played_samples: int = 0
+    # Until when its listener counts as playing, without another report.
+    playing_until: float = -math.inf
     spoken_chars: int = 0
     # When the text will count as stalled. None once it does.
     stalls_at: float | None = None
@@ -48,6 +54,10 @@ class Stream:
         self.text.close()
         self.stalls_at = None
         self.unread = True
+
+    def note_played(self, samples: int, now: float) -> None:
+        if samples > self.played_samples:
+            self.played_samples, self.playing_until = samples, now + PLAYING_S
 
     def find_job(self, now: float) -> None:
         """For a stream that has none."""
@@ -101,7 +111,7 @@ class Scheduler:
     def releasing(self) -> bool:
         return bool(self._abandoned)
 
-    def admit(self, stream: Stream) -> None:
+    def admit(self, stream: Stream, now: float) -> None:
         count = len(self._streams)
         if count >= self._seats:
             raise Overloaded(f"all {self._seats} of the engine's seats are taken; try again soon")
@@ -110,7 +120,7 @@ class Scheduler:
         if self._cramped_until is not None:
             raise Overloaded("the engine is short of memory; try again soon")
         # A lone stream holds nobody up, however slow, and shows whether things have improved.
-        if count and self._headroom and not self._headroom.allows(count + 1):
+        if count and self._headroom and not self._headroom.allows(count + 1, now):
             raise Overloaded(
                 f"the engine cannot keep up with more than its {count} streams; try again soon"
             )
@@ -140,17 +150,17 @@ class Scheduler:
         batch = {
             job: stream
             for in_hand_s, job, stream in hungry[: self._batch_size]
-            if self.starved or in_hand_s < hungry[0][0] + WELL_FED_S
+            if self.starved or in_hand_s < hungry[0][0] + WELL_FED_S or now > stream.playing_until
         }
         if not batch:
             self._stuck_since = None
         released, self._abandoned = self._abandoned, []
         return Plan(released, batch, finished)
 
-    def stepped(self, streams: int, seconds: float) -> None:
+    def stepped(self, streams: int, seconds: float, now: float) -> None:
         self._stuck_since = None
         if self._headroom:
-            self._headroom.observe(streams, seconds)
+            self._headroom.observe(streams, seconds, now)
 
     def ran_out_of_memory(self, streams: int, now: float) -> bool:
         """Halve the batch for a while. Returns whether its one stream has now waited too long."""

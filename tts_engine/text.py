@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 _CLOSERS = r"""["'”’»)\]」』）]*"""
-# Tags such as <laugh> that end the text stay with its last sentence: alone, they say too little.
-_LAST_TAGS = r"(?:\s*<\w+>)+(?=\s*$)"
+# Tags such as <laugh> that no words follow stay with the sentence before: alone, they say little.
+_LAST_TAGS = r"(?:\s*<\w+>)+(?:[.!?]+(?=\s|$)|(?=\s*$|\s*\n\s*\n))"
 # A Western stop ends a sentence only before white space; a full-width one needs none.
 _SENTENCE_END = re.compile(
     rf"[.!?…।؟]+{_CLOSERS}(?:{_LAST_TAGS}|(?=\s|$))|[。！？]+{_CLOSERS}(?:{_LAST_TAGS})?|\n\s*\n"

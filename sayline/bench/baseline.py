@@ -9,6 +9,7 @@ from snac import SNAC
 
 from sayline.bench.figures import spread_ms
 from sayline.engines import EngineSpec
+from tts_engine.graphs import batch_sizes
 from tts_engine.orpheus.family import LAYOUT
 from tts_engine.orpheus.shapes import ORPHEUS_3B
 from tts_engine.placement import Placement
@@ -45,7 +46,7 @@ class _WindowDecoder:
         pass
 
 
-def bench_baseline(spec: EngineSpec, loads: list[int], seconds: int) -> dict[str, Any]:
+def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[str, Any]:
     """A load runs as one fixed batch with short contexts, which is the best case for it."""
     placement = Placement.best()
     device = placement.device
@@ -77,7 +78,7 @@ def bench_baseline(spec: EngineSpec, loads: list[int], seconds: int) -> dict[str
         firsts.append(speak(1, _WINDOW_FRAMES)[0])
 
     real_time, frame_ms = 0, {}
-    for streams in sorted({1, *loads}):
+    for streams in batch_sizes(most_streams):
         times = speak(streams, 2 * _WINDOW_FRAMES)
         frame_s = (times[-1] - times[0]) / (len(times) - 1)
         frame_ms[streams] = round(frame_s * 1000, 1)

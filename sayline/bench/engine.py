@@ -14,6 +14,7 @@ from sayline.bench.load import Listener, time_first_audio
 from sayline.engines import EngineSpec
 from sayline.settings import UsageError
 from sayline.worker import supervised_worker
+from tts_engine.interface import Unavailable
 from tts_engine.worker.client import WorkerClient
 
 logger = logging.getLogger(__name__)
@@ -42,9 +43,10 @@ def bench_engine(
     if baseline:  # after the worker has gone, since it holds most of the memory
         from sayline.bench.baseline import bench_baseline
 
-        tried = [load["streams"] for load in figures["loads"]]
         try:
-            rows["transformers"] = figures["baseline"] = bench_baseline(spec, tried, seconds)
+            rows["transformers"] = figures["baseline"] = bench_baseline(
+                spec, figures["seats"], seconds
+            )
         except Exception as error:  # the figures that have been measured are still worth having
             logger.exception("The baseline failed")
             figures["baseline"] = {"error": repr(error)}
@@ -89,12 +91,17 @@ async def measure(client: WorkerClient, loads: list[int] | None, seconds: int) -
         print(f"{'First audio':<24}Cancel")
         while streams := next_load(ladder, rows, refinements=0 if loads else _REFINEMENTS):
             row = summarise(streams, await audience.listen(streams, seconds))
-            row["memory_gb"] = round((await client.status()).memory_bytes / 1e9, 2)
             rows.append(row)
+            try:
+                row["memory_gb"] = round((await client.status()).memory_bytes / 1e9, 2)
+            except Unavailable:  # the loads before it are still worth having
+                print(f"{streams:>7}  The worker died; its log is above.")
+                row |= {"memory_gb": None, "real_time": False}
+                break
             print(
                 f"{streams:>7}{row['utterances']:>12}{row['gapless']:>9.1%}{row['underruns']:>11}"
                 f"{row['refused']:>9}{row['memory_gb']:>7.1f} GB  "
-                f"{show(row['first_audio_ms']):<24}{show(row['cancel_ms'])}",
+                f"{show(row['first_audio_ms']):<22}  {show(row['cancel_ms'])}",
                 flush=True,
             )
     return {

@@ -27,6 +27,7 @@ _SHORTEST_S, LONGEST_S = 2, 10
 _CANCEL_WITHIN_S = (0.2, 0.8)
 # About how many streams cancel their utterances at the end of a load. The rest keep it up.
 _CANCELLERS = 16
+_CANCELLING_S = 6
 _PROSE = (
     "the people who live along the river say that it used to freeze every winter and that "
     "their parents walked across it to the market with baskets of bread and apples before the "
@@ -40,7 +41,7 @@ class Load:
     """So many utterances at once, each replaced when it has played.
 
     Those that begin within `seconds` are measured. The load is then kept up while they end, and
-    that is when cancelling is timed.
+    after that, so as not to disturb them, while cancelling is timed.
     """
 
     streams: int
@@ -52,8 +53,12 @@ class Load:
         return self.starts_at + self.seconds
 
     @property
-    def ends_at(self) -> float:
+    def cancels_from(self) -> float:
         return self.measured_until + min(self.seconds, LONGEST_S)
+
+    @property
+    def ends_at(self) -> float:
+        return self.cancels_from + min(self.seconds, _CANCELLING_S)
 
     def start_of(self, stream: int) -> float:
         stagger_s = min(self.seconds / 2, (_SHORTEST_S + LONGEST_S) / 2)
@@ -120,13 +125,12 @@ async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> l
         await asyncio.sleep(load.start_of(stream) - time.monotonic())
         while (now := time.monotonic()) < load.ends_at:
             listeners.append(listener := Listener(now, measured=now < load.measured_until))
-            if listener.measured:
-                await listen(synthesizer, listener, chance.uniform(_SHORTEST_S, LONGEST_S))
-            else:
-                cancel_after_s = chance.uniform(*_CANCEL_WITHIN_S) if cancels else None
-                with suppress(TimeoutError):
-                    async with asyncio.timeout_at(load.ends_at):
-                        await listen(synthesizer, listener, LONGEST_S, cancel_after_s)
+            length_s, cancel_after_s = chance.uniform(_SHORTEST_S, LONGEST_S), None
+            if cancels and not listener.measured:
+                cancel_after_s = max(0, load.cancels_from - now) + chance.uniform(*_CANCEL_WITHIN_S)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(None if listener.measured else load.ends_at):
+                    await listen(synthesizer, listener, length_s, cancel_after_s)
 
     # What is under way at the end may finish, unless it is so slow that it has plainly failed.
     with suppress(TimeoutError):
@@ -137,7 +141,8 @@ async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> l
 
 def utterance_of(length_s: float) -> tuple[str, Sampling]:
     """Random weights never choose to stop, so the length is given in tokens too."""
-    text = _PROSE[: round(length_s * _CHARS_PER_S) + _EXTRA_CHARS].strip() + "."
+    words = random.Random(length_s).sample(_WORDS, len(_WORDS))  # which no prefix cache has seen
+    text = " ".join(words)[: round(length_s * _CHARS_PER_S) + _EXTRA_CHARS].strip() + "."
     return text, Sampling(max_tokens=round(length_s * _TOKENS_PER_S))
 
 

@@ -27,7 +27,8 @@ def plot_first_audio(figures: dict[str, Any], path: Path) -> None:
     weights = " with random weights" * figures["random_weights"]
     figure.suptitle(f"{figures['engine']}{weights}: {figures['real_time_streams']} in real time")
     axes.set_title(figures["setup"], fontsize="small")
-    axes.set(xlabel="Streams", ylabel="First audio (ms)", xlim=(0, None), ylim=(0, None))
+    axes.set(xlabel="Streams", ylabel="First audio (ms)", xlim=(0, None))
+    axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)

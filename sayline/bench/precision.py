@@ -36,8 +36,8 @@ def bench_precision(spec: EngineSpec, tokens: int) -> dict[str, Any]:
     head = exact.head
     del exact
 
-    print(f"{source.name} on {best.device_name}, {len(sequences) * tokens} tokens\n")
-    print(f"{'Against float32':<30}{'KL (nats)':>10}{'Same top-1':>12}")
+    print(f"{source.name}, {len(sequences) * tokens} tokens\n")
+    print(f"{'Against float32':<52}{'KL (nats)':>10}{'Same top-1':>12}")
     results = {}
     for fp8 in (False, True):
         # Without a card that has FP8, the CPU rounds as one would, only slowly.
@@ -52,9 +52,10 @@ def bench_precision(spec: EngineSpec, tokens: int) -> dict[str, Any]:
             )
         ]
         kl, same = torch.stack(scores).mean(0).tolist()
-        results[placement.precision] = {"path": placement.llm_path, "kl": kl, "same_top_1": same}
-        print(f"{placement.llm_path:<30}{kl:>10.4f}{same:>12.1%}", flush=True)
-    return {"model": source.name, "hardware": best.device_name, **results}
+        path = f"{placement.llm_path} on {placement.device_name}"
+        results[placement.precision] = {"path": path, "kl": kl, "same_top_1": same}
+        print(f"{path:<52}{kl:>10.4f}{same:>12.1%}", flush=True)
+    return {"model": source.name, **results}
 
 
 def _prompts(spec: EngineSpec, source: ModelSource) -> list[list[int]]:

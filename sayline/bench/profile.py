@@ -1,6 +1,7 @@
 """`sayline bench profile`: where a step's time goes, kernel by kernel."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from sayline.bench.load import LONGEST_S, utterance_of
 from sayline.engines import EngineSpec
 from sayline.settings import UsageError
 from tts_engine.backend import Backend, Job
+from tts_engine.orpheus.loader import USUAL_CONTEXT_FRAMES
 from tts_engine.text import Piece
 
 _STEPS = 3
@@ -32,15 +34,20 @@ def _profile(backend: Backend, streams: int) -> dict[str, Any]:
     wanted = (Job(Piece(text, 0), backend.voices.names[0], sampling) for _ in range(streams))
     jobs = [job for job in wanted if backend.start(job)]
 
+    frames: Counter[Job] = Counter()
+
     def step_ms(steps: int) -> float:
         began = time.perf_counter()
         for _ in range(steps):
-            if any(progress.done for progress in backend.step(jobs)):
-                raise UsageError("The model stopped too soon to be profiled. Use --random-weights.")
+            for progress in backend.step(jobs):
+                if progress.done:
+                    raise UsageError("The model stopped too soon. Use --random-weights.")
+                frames[progress.job] += 1
         return (time.perf_counter() - began) / steps * 1000
 
     on_gpu = torch.cuda.is_available()
-    step_ms(45 if on_gpu else 1)  # on a GPU, the context is half of a stream's cost
+    while len(frames) < len(jobs) or frames.total() < on_gpu * USUAL_CONTEXT_FRAMES * len(jobs):
+        step_ms(1)
     wall_ms, parts = step_ms(_STEPS), _parts_ms(lambda: step_ms(_STEPS), on_gpu=on_gpu)
     for job in jobs:
         backend.release(job)

@@ -4,6 +4,7 @@ from unittest.mock import patch
 import pytest
 
 from tests.support.doubles import ToneBackend, until
+from tts_engine.backend import OutOfMemory
 from tts_engine.engine import Engine
 from tts_engine.headroom import StepPace
 from tts_engine.interface import Overloaded, SpeechError, SpeechRequest, Unavailable
@@ -96,7 +97,7 @@ async def test_with_no_memory_for_any_step_utterances_are_refused_and_the_engine
     monkeypatch.setattr("tts_engine.scheduler.MEMORY_PATIENCE_S", 0.1)
     backend = ToneBackend()
     async with Engine(backend).running() as engine:
-        with patch.object(backend, "step", side_effect=MemoryError):
+        with patch.object(backend, "step", side_effect=OutOfMemory):
             speaking = [speak_whole(engine, SpeechRequest(), LONG) for _ in range(3)]
             errors = await asyncio.gather(*speaking, return_exceptions=True)
         assert [str(error) for error in errors] == ["the engine has run out of memory"] * 3
@@ -107,7 +108,7 @@ async def test_with_no_memory_for_any_step_utterances_are_refused_and_the_engine
 async def test_steps_are_timed_and_a_slow_engine_takes_one_stream_only():
     backend = ToneBackend()
     backend.headroom = StepPace(1e-6, 0, audio_s=2e-6, batch_size=4)  # which no real step can match
-    assert backend.headroom.allows(4)
+    assert backend.headroom.allows(4, now=0)
     async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
         with patch("tts_engine.headroom._MEMORY_S", 1e-6):
             begin(utterance)

@@ -43,7 +43,7 @@ def simulate(arrivals, headroom, slowdown=1.0):
             stream.add_text("Hi.", now)
             stream.end_text()
             try:
-                scheduler.admit(stream)
+                scheduler.admit(stream, now)
             except Overloaded:
                 outcome.refused += 1
                 continue
@@ -51,12 +51,12 @@ def simulate(arrivals, headroom, slowdown=1.0):
             outcome.heard.append(listener)
         outcome.most_at_once = max(outcome.most_at_once, len(playing))
         for stream, (listener, _) in playing.items():
-            stream.played_samples = listener.played(now - 0.08)  # reports are that stale
+            stream.note_played(listener.played(now - 0.08), now)  # reports are that stale
         batch = scheduler.plan(now).batch
         took_s = slowdown * (FIXED_S + STREAM_S * len(batch)) if batch else 0.002
         now += took_s
         if batch:
-            scheduler.stepped(len(batch), took_s)
+            scheduler.stepped(len(batch), took_s, now)
         for job, stream in batch.items():
             listener, chunks = playing[stream]
             pcm = np.empty(chunks.pop(), np.int16)
@@ -99,9 +99,17 @@ def test_without_admission_the_same_overload_breaks_up():
 
 def test_one_stalled_step_costs_few_seats_and_they_come_back():
     headroom = pace()
-    headroom.observe(10, 5.0)
-    assert headroom.allows(120)
-    assert not headroom.allows(133)
+    headroom.observe(10, 5.0, now=0)
+    assert headroom.allows(120, now=0)
+    assert not headroom.allows(133, now=0)
     for _ in range(300):
-        headroom.observe(10, FIXED_S + 10 * STREAM_S)
-    assert headroom.allows(133)
+        headroom.observe(10, FIXED_S + 10 * STREAM_S, now=0)
+    assert headroom.allows(133, now=0)
+
+
+def test_an_idle_engine_forgets_a_slow_spell():
+    headroom = pace()
+    for _ in range(200):
+        headroom.observe(10, 4 * FIXED_S, now=0)
+    assert not headroom.allows(20, now=0.1)
+    assert headroom.allows(130, now=30)

@@ -104,6 +104,14 @@ async def test_a_piece_with_no_sound_is_reported(backend, caplog):
     assert "the model made no sound for 'Zq.'" in caplog.text
 
 
+async def test_short_replies_hardly_change_the_room_that_a_voice_claims(backend):
+    before = backend._frames_per_char["tara"]
+    async with Engine(backend).running() as engine:
+        for _ in range(3):
+            await speak(engine, "Of course.")
+    assert 1 < backend._frames_per_char["tara"] / before < 1.03
+
+
 async def test_cancelling_gives_back_the_cache(backend):
     book = backend._runner.book
     before = book.unclaimed
@@ -171,7 +179,7 @@ def test_a_loaded_model_has_been_timed_and_holds_nothing(tiny):
     spec = EngineSpec(model=str(tiny.model), codec=str(tiny.codec))
     assert replace(spec, admission="seats").load().headroom is None
     backend = spec.load()
-    assert not backend.headroom.allows(10**6)
+    assert not backend.headroom.allows(10**6, now=0)
     assert backend._runner.book.unclaimed == backend._runner.model.cache.pages
     assert len(backend._decoder._free_seats) == backend.seats
 

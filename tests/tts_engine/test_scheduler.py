@@ -12,7 +12,7 @@ def admit(scheduler, in_hand_ms=0, text="One. Two.", ended=True):
     stream.add_text(text, now=0)
     if ended:
         stream.end_text()
-    scheduler.admit(stream)
+    scheduler.admit(stream, now=0)
     return stream
 
 
@@ -29,11 +29,21 @@ def test_least_audio_in_hand_goes_first():
 def test_the_well_fed_wait_while_an_utterance_starts():
     scheduler = Scheduler(seats=4, batch_size=4)
     fed = admit(scheduler, 800)
+    fed.note_played(1, now=0)
     assert batch(scheduler) == [fed]
     new = admit(scheduler)
     assert batch(scheduler) == [new]
-    fed.played_samples = 600
+    fed.note_played(600, now=0)
     assert batch(scheduler) == [new, fed]
+
+
+def test_a_listener_who_is_not_playing_gets_its_whole_lead_whoever_is_starting():
+    scheduler = Scheduler(seats=4, batch_size=4)
+    new, buffering, stalled = (admit(scheduler, in_hand_ms) for in_hand_ms in (0, 600, 700))
+    stalled.note_played(1, now=0)
+    assert batch(scheduler) == [new, buffering]
+    stalled.note_played(1, now=1)
+    assert batch(scheduler, now=1) == [new, buffering, stalled]
 
 
 def test_the_lead_is_bounded():
@@ -91,6 +101,6 @@ def test_after_running_out_of_memory_batches_are_halved_and_new_work_refused_for
 def test_a_stream_is_given_up_only_when_no_step_has_worked_for_long():
     scheduler = Scheduler(seats=1, batch_size=1)
     assert not scheduler.ran_out_of_memory(1, now=0)
-    scheduler.stepped(1, 0.01)
+    scheduler.stepped(1, 0.01, now=1)
     assert not scheduler.ran_out_of_memory(1, now=MEMORY_PATIENCE_S)
     assert scheduler.ran_out_of_memory(1, now=2 * MEMORY_PATIENCE_S)

@@ -88,14 +88,12 @@ def test_pieces_fit_and_lose_no_letter(parts, limit):
         ["Oh no! <sigh>"],
         ["好。<laugh> <sigh> "],
         ["Oh no!", " <sigh> Not again.", " Well. <laugh>"],
+        ["Funny. <laugh>.", " Next one."],
+        ["Funny. <laugh>", "\n\nNext one."],
         ["It is odd.", " <3 is what she wrote."],
     ],
 )
-@pytest.mark.parametrize("step", [1, 100])
-def test_a_tag_is_never_a_piece_of_its_own(expected, step):
-    splitter, text, pieces = Splitter(100), "".join(expected), []
-    for start in range(0, len(text), step):
-        splitter.add(text[start : start + step])
-        pieces += iter(splitter.take, None)
-    splitter.close()
-    assert [piece.text for piece in (*pieces, *iter(splitter.take, None))] == expected
+@pytest.mark.parametrize("arrives", [lambda text: [text], list], ids=["whole", "by character"])
+def test_a_tag_is_not_a_piece_of_its_own(expected, arrives):
+    pieces = split(arrives("".join(expected)))
+    assert [piece.text.strip() for piece in pieces] == [text.strip() for text in expected]

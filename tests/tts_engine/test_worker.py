@@ -22,6 +22,8 @@ from pathlib import Path
 from tests.support.doubles import ToneBackend
 from tts_engine.worker.process import run_worker
 
+print("a wrapper's banner", "x" * 100_000, end="", flush=True)
+
 def load():
     print("a chatty library")
     return ToneBackend()

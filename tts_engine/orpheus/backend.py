@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from tts_engine.backend import Backend, Job, Progress
+from tts_engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.interface import MAX_VOICE_CHARS, Notice, Pcm, SpeechError
 from tts_engine.orpheus.family import LAYOUT, Family
 from tts_engine.orpheus.prompt import Encode, build_prompt
@@ -26,6 +26,8 @@ _GUARD_TOKENS_PER_CHAR = 12
 _GUARD_EXTRA_TOKENS = 168
 # A laugh takes longer than its tag would to read out: about this many characters longer.
 _TAG_CHARS = 12
+# How much text a voice's pace is judged by. It is more than any one piece, tags and all.
+_PACE_CHARS = 1000
 _SILENCE = np.empty(0, np.int16)
 
 _T = TypeVar("_T")
@@ -116,7 +118,7 @@ class OrpheusBackend(Backend):
             decoding = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
             audio = self._decoder.decode([w.audio for w in decoding], [w.frame for w in decoding])
         except torch.OutOfMemoryError as error:
-            raise MemoryError from error
+            raise OutOfMemory from error
         made = dict(zip(decoding, audio, strict=True))
 
         progress = []
@@ -167,7 +169,8 @@ class OrpheusBackend(Backend):
             notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
             return last._replace(notice=notice)
         if pace := self._frames_per_char.get(job.voice):
-            self._frames_per_char[job.voice] += 0.2 * (work.audio.frames / work.length - pace)
+            weight = work.length / _PACE_CHARS  # a short reply is mostly pause, and says little
+            self._frames_per_char[job.voice] += weight * (work.audio.frames / work.length - pace)
         return last._replace(spoken_chars=len(job.piece.text))
 
 

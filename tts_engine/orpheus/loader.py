@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 _TRIAL_TEXTS = ("Hello, how can I help you today?", "Please hold while I check your order.")
 # Half-way through an ordinary sentence. On a GPU, attention is then half of a stream's cost.
-_USUAL_CONTEXT_FRAMES = 45
+USUAL_CONTEXT_FRAMES = 45
 
 
 def fetch_weights(model: ModelSource) -> None:
@@ -68,7 +68,7 @@ class Loader:
                 lambda placement: self._runner(checkpoint, codec.seats, placement),
                 lambda runner, _: check_llm(runner, checkpoint, prompts, runner.batch_size),
             )
-            frames = _USUAL_CONTEXT_FRAMES if placement.device.type == "cuda" else 1
+            frames = USUAL_CONTEXT_FRAMES if placement.device.type == "cuda" else 1
             pace = measure_pace(runner, codec.decoder, prompts[0], runner.batch_size, frames)
         seats = runner.model.cache.seats
         return self._backend(codec, runner, pace, seats, placement.llm_path, failures)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 
 from tts_engine.headroom import StepPace
+from tts_engine.llm.frames import PROMPT_TOKENS
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, StreamingDecoder
 from tts_engine.token_runner import TokenRequest, TokenRunner
 
@@ -61,6 +62,7 @@ def _time_step(
     untimed_steps: int,
 ) -> tuple[int, float]:
     """How many streams there was room for, and their quickest step."""
+    untimed_steps += wanted * len(prompt) // PROMPT_TOKENS
     steps = untimed_steps + _TIMED_STEPS
     requests = (fixed_request(prompt, steps, temperature=0.6) for _ in range(wanted))
     streams = {each: decoder.open(seed=0) for each in requests if runner.add(each)}

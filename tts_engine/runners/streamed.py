@@ -91,10 +91,10 @@ class StreamedRunner:
         self._on_loop(self._watching.cancel)
         self._thread.join(_CLOSE_TIMEOUT_S)
 
-    def observe(self, streams: int, seconds: float) -> None:
+    def observe(self, streams: int, seconds: float, now: float) -> None:
         """A step here only collects frames, so its time says nothing of the engine."""
 
-    def allows(self, streams: int) -> bool:
+    def allows(self, streams: int, now: float) -> bool:
         return self._pace.keeping_up
 
     def _on_loop(self, call: Callable[[], object]) -> None:

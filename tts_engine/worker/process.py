@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 # Long enough to download Orpheus on a slow line.
 _START_TIMEOUT_S = 6 * 3600
+_REPORT_MARK = b"\0sayline-worker "
 _EXIT_TIMEOUT_S = 3.0
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 30.0
@@ -80,11 +81,11 @@ class Supervisor:
         self.pid = process.pid
         try:
             try:
-                line = await asyncio.wait_for(process.stdout.readline(), _START_TIMEOUT_S)
+                report = await asyncio.wait_for(_read_report(process.stdout), _START_TIMEOUT_S)
             except TimeoutError:
                 return "The engine's worker did not finish loading."
-            if line:
-                if problem := json.loads(line).get("error"):
+            if report is not None:
+                if problem := report.get("error"):
                     raise ModelError(problem)
                 await self.client.status()
                 if not self._started.done():
@@ -97,6 +98,18 @@ class Supervisor:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
+
+
+async def _read_report(output: asyncio.StreamReader) -> dict[str, str] | None:
+    """A wrapper script or a site hook may print before the worker has taken its output over."""
+    with suppress(asyncio.IncompleteReadError):
+        while True:
+            try:
+                await output.readuntil(_REPORT_MARK)
+                return dict(json.loads(await output.readline()))
+            except asyncio.LimitOverrunError as chatter:
+                await output.readexactly(chatter.consumed)
+    return None
 
 
 def _describe_exit(code: int) -> str:
@@ -132,7 +145,7 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
     sys.setswitchinterval(0.0005)
 
     def report(**fields: str) -> None:
-        os.write(report_to, json.dumps(fields).encode() + b"\n")
+        os.write(report_to, _REPORT_MARK + json.dumps(fields).encode() + b"\n")
 
     async def serve(backend: Backend) -> None:
         async with Engine(backend).running() as engine:

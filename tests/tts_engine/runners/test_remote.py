@@ -222,12 +222,12 @@ async def test_no_more_is_allowed_while_a_request_lags(tokens, monkeypatch):
     monkeypatch.setattr(pace, "_LONG_WAIT_S", 0.1)
     monkeypatch.setattr(pace, "_WINDOW_S", 0.1)
     async with connected() as (server, runner):
-        assert runner.allows(1000)
+        assert runner.allows(1000, now=0)
         server.stall_at(tokens)
         runner.add(asked := request())
-        await until(lambda: not runner.allows(2))
+        await until(lambda: not runner.allows(2, now=0))
         runner.abort(asked)
-        await until(lambda: runner.allows(2))
+        await until(lambda: runner.allows(2, now=0))
 
 
 @pytest.mark.parametrize(
