@@ -94,7 +94,7 @@ def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
         mine = places.seats == seat
         positions = places.positions[mine]
         length = int(positions.max()) + 1
-        pages = cache[:, places.table[seat, : pages_for(length)]].to(queries.dtype)
+        pages = cache.index_select(1, places.table[seat, : pages_for(length)]).to(queries.dtype)
         keys, values = pages.transpose(1, 2).flatten(2, 3)[:, None, :, :length]
         visible = torch.arange(length, device=positions.device) <= positions[:, None]
         result[mine] = functional.scaled_dot_product_attention(
