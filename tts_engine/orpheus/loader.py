@@ -18,7 +18,7 @@ from tts_engine.llm.weights import Checkpoint, read_config, weight_files
 from tts_engine.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.orpheus.family import LAYOUT, Family
 from tts_engine.orpheus.prompt import Encode, build_prompt
-from tts_engine.orpheus.self_check import check_codec, check_llm, first_sound
+from tts_engine.orpheus.self_check import check_codec, check_llm, first_to_pass
 from tts_engine.orpheus.sizing import PLAIN_SEATS, batch_size_for, default_seats, plan_cache
 from tts_engine.orpheus.trial import measure_pace
 from tts_engine.placement import Placement
@@ -62,7 +62,7 @@ class Loader:
         ]
         with _enough_memory():
             codec = self._load_codec()
-            runner, placement, failures = first_sound(
+            runner, placement, failures = first_to_pass(
                 "The LLM",
                 ((each.llm_path, each) for each in self.placement.llm_choices()),
                 lambda placement: self._runner(checkpoint, codec.seats, placement),
@@ -85,7 +85,7 @@ class Loader:
     def _load_codec(self) -> "_Codec":
         seats = self.seats or default_seats(self.placement)
         batch_size = batch_size_for(seats)
-        decoder, placement, failures = first_sound(
+        decoder, placement, failures = first_to_pass(
             "SNAC",
             ((each.codec_path, each) for each in self.placement.codec_choices()),
             lambda placement: StreamingDecoder(self.snac, seats, batch_size, placement),

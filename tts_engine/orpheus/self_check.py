@@ -41,7 +41,7 @@ class Disagreement(Exception):
     """A fast path gave other results than the plain one."""
 
 
-def first_sound(
+def first_to_pass(
     part: str,
     choices: Iterable[tuple[str, Placement]],
     build: Callable[[Placement], _T],
