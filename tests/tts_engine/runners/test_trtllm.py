@@ -8,13 +8,17 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from sayline.engines import EngineSpec
+from sayline.settings import EngineSettings
 from tests.support.doubles import until
 from tests.support.tensorrt_llm_double import RequestError, TensorrtLlm
 from tests.support.token_streams import FRAMES, LAYOUT, follow, opened, request, speak
+from tts_engine.engine import Engine
 from tts_engine.hub import ModelSource
-from tts_engine.interface import ModelError, SpeechError
+from tts_engine.interface import ModelError, SpeechError, SpeechRequest
 from tts_engine.runners import streamed, trtllm
 from tts_engine.token_runner import NoFrame
+from tts_engine.whole import speak_whole
 
 WHOLE = [*FRAMES, NoFrame.STOPPED]
 SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
@@ -211,3 +215,16 @@ def test_damaged_weights_are_named(tmp_path):
     (tmp_path / "model.safetensors").write_bytes(b"not what it says it is")
     with pytest.raises(ModelError, match=r"model\.safetensors is damaged"):
         trtllm.fetch(model)
+
+
+async def test_the_option_feeds_its_tokens_to_our_decoder(package, tiny):
+    settings = EngineSettings(runner="trtllm", model=str(tiny.model), codec=str(tiny.codec))
+    backend = EngineSpec.of(settings).load()
+    try:
+        async with Engine(backend).running() as engine:
+            chunks = await speak_whole(engine, SpeechRequest(), "Of course.")
+    finally:
+        backend.close()
+    assert "LLM: trtllm" in backend.setup
+    # The double never stops on this prompt, so it speaks up to the length guard.
+    assert sum(len(chunk.pcm) for chunk in chunks) == 41 * 2048
