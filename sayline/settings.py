@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, fields
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import yaml
 
 from tts_engine.orpheus.family import ORPHEUS_VOICES
+from tts_engine.runners.urls import split_http_url
 
 REMOTE_RUNNERS = ("vllm", "sglang", "trtllm-serve", "llama.cpp")
 
@@ -38,13 +38,9 @@ def _gigabytes(text: str) -> float:
 
 
 def _http_url(text: str) -> str:
-    try:
-        parts = urlsplit(text.strip())
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
-            return text.strip()
-    except ValueError:
-        pass
-    raise ValueError("must be a URL such as http://127.0.0.1:8080")
+    if split_http_url(text.strip()) is None:
+        raise ValueError("must be a URL such as http://127.0.0.1:8080")
+    return text.strip()
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:

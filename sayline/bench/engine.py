@@ -63,7 +63,7 @@ async def _measure(spec: EngineSpec, loads: list[int] | None, seconds: int) -> F
         print(f"{status.engine}{' with random weights' * spec.random_weights} on {status.setup}")
         for fallback in status.fallbacks:
             print(f"NOT THE FAST PATH: {fallback}")
-        measured = await measure(worker.client, loads, seconds)
+        measured = await _run_loads(worker.client, loads, seconds)
     device = status.setup.partition(";")[0]
     return {
         "engine": status.engine,
@@ -76,7 +76,7 @@ async def _measure(spec: EngineSpec, loads: list[int] | None, seconds: int) -> F
     }
 
 
-async def measure(client: WorkerClient, loads: list[int] | None, seconds: int) -> Figures:
+async def _run_loads(client: WorkerClient, loads: list[int] | None, seconds: int) -> Figures:
     seats = (await client.status()).max_concurrent
     usual = _MANY_LOADS if seats > _MANY_LOADS[1] else _FEW_LOADS
     ladder = loads or [*(load for load in usual if load < seats), seats]

@@ -8,12 +8,13 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from tts_engine.interface import ModelError, Overloaded, SpeechError, Unavailable
+from tts_engine.runners.urls import split_http_url
 
 Json = dict[str, Any]
 
@@ -35,12 +36,8 @@ class Endpoint:
     """Enter it on the event loop that will use it."""
 
     def __init__(self, url: str, key: str | None) -> None:
-        try:
-            parts = urlsplit(url)
-            sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            sound = False
-        if not sound or parts.query or parts.fragment:
+        parts = split_http_url(url)
+        if parts is None or parts.query or parts.fragment:
             raise ModelError("--runner-url must be of the form http://HOST:PORT[/PATH].")
         login, _, host = parts.netloc.rpartition("@")
         self.url = f"{parts.scheme}://{host}{parts.path.rstrip('/').removesuffix('/v1')}"
