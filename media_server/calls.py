@@ -32,7 +32,7 @@ class Calls:
         return [call for call in self._calls.values() if call.state != "ended"]
 
     def open(self, leg: CallLeg) -> Call:
-        if self._closed or not self.synthesizer.voices.names:
+        if self._closed or not self.synthesizer.voices.known:
             raise CallError("unavailable", "the server is not ready; try again soon")
         if len(self.live) >= self.limit:
             raise CallError("too_many_calls", f"the server is at its limit of {self.limit} calls")

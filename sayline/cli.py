@@ -19,6 +19,7 @@ from sayline.settings import (
     UsageError,
     load_settings,
 )
+from sayline.voices import add_voice_commands
 from tts_engine.interface import ModelError, Sampling, SpeechError, SpeechRequest
 
 
@@ -53,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--download", action="store_true", help="fetch the models that are missing")
     doctor.add_argument("--speak", action="store_true", help="load the model, and time a sentence")
 
+    add_voice_commands(commands)
     add_benchmarks(commands)
     return parser
 

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
 from media_server.calls import Calls
+from media_server.voices.library import open_library
 from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
 from sayline.engines import EngineSpec
@@ -49,13 +50,14 @@ async def serve(settings: Settings) -> None:
 @asynccontextmanager
 async def listening(settings: Settings, synthesizer: Synthesizer) -> AsyncIterator[str]:
     """Take calls, and give the server's URL."""
-    calls = Calls(synthesizer, load_vad(settings), settings.max_calls)
-    ports = Ports(_network(settings))
-    access = Access(settings.api_key, settings.cors_origin, local_only=not settings.no_auth)
-    app = create_app(calls, lambda: WebRtcLeg(ports), access, page_folder())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-    await runner.setup()
     async with AsyncExitStack() as stack:
+        library = await stack.enter_async_context(open_library(synthesizer, settings.data_folder))
+        calls = Calls(library, load_vad(settings), settings.max_calls)
+        ports = Ports(_network(settings))
+        access = Access(settings.api_key, settings.cors_origin, local_only=not settings.no_auth)
+        app = create_app(calls, library, lambda: WebRtcLeg(ports), access, page_folder())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.callback(ports.close)
         stack.push_async_callback(calls.close)

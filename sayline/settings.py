@@ -2,6 +2,7 @@
 
 import argparse
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -141,6 +142,13 @@ class Settings(EngineSettings):
     )
     vad: str = _choice("silero", "silero", "webrtc", help="the speech detector")
     vad_model: str | None = _option(None, _text, "FILE", "a Silero ONNX file of your own")
+    data_dir: str | None = _option(None, _text, "FOLDER", "where registered voices are kept")
+
+    @property
+    def data_folder(self) -> Path:
+        if self.data_dir:
+            return Path(self.data_dir).expanduser()
+        return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sayline"
 
 
 OPTIONS = {option.name: option for option in fields(Settings)}

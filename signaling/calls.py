@@ -1,6 +1,5 @@
 """`/v1/calls`: offers, trickle ICE and hang-up as in WHIP, and control from a back end."""
 
-import asyncio
 from collections.abc import Callable
 from typing import Literal
 
@@ -11,8 +10,8 @@ from media_server.calls import Calls
 from media_server.errors import CallError
 from media_server.messages import Interrupt, parse_say
 from media_server.webrtc.leg import WebRtcLeg
+from signaling.bodies import read_text, require_type
 
-_BODY_TIMEOUT_S = 10.0
 _SDP = "application/sdp"
 _JSON = "application/json"
 _FRAGMENT = "application/trickle-ice-sdpfrag"
@@ -57,8 +56,8 @@ def call_routes(calls: Calls, new_leg: Callable[[], WebRtcLeg]) -> web.RouteTabl
         leg = calls.find(request.match_info["id"]).leg
         if not isinstance(leg, WebRtcLeg):
             raise CallError("unsupported_offer", "only a WebRTC call takes candidates")
-        _require_type(request, _FRAGMENT)
-        await leg.trickle(await _read_text(request))
+        require_type(request, _FRAGMENT)
+        await leg.trickle(await read_text(request))
         return web.Response(status=204)
 
     @routes.delete("/v1/calls/{id}")
@@ -70,7 +69,7 @@ def call_routes(calls: Calls, new_leg: Callable[[], WebRtcLeg]) -> web.RouteTabl
     @routes.post("/v1/calls/{id}/say")
     async def say(request: web.Request) -> web.Response:
         call = calls.find(request.match_info["id"])
-        speech_id = call.say(parse_say(await _read_text(request)))
+        speech_id = call.say(parse_say(await read_text(request)))
         return web.json_response({"id": speech_id}, status=202)
 
     @routes.post("/v1/calls/{id}/interrupt")
@@ -83,8 +82,8 @@ def call_routes(calls: Calls, new_leg: Callable[[], WebRtcLeg]) -> web.RouteTabl
 
 
 async def _read_offer(request: web.Request) -> str:
-    _require_type(request, _SDP, _JSON)
-    text = await _read_text(request)
+    require_type(request, _SDP, _JSON)
+    text = await read_text(request)
     if request.content_type == _SDP:
         return text
     try:
@@ -92,18 +91,3 @@ async def _read_offer(request: web.Request) -> str:
     except ValidationError:
         problem = 'the body must be {"type": "offer", "sdp": "..."}'
         raise CallError("invalid_request", problem, "sdp") from None
-
-
-def _require_type(request: web.Request, *allowed: str) -> None:
-    if request.content_type not in allowed:
-        raise CallError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
-
-
-async def _read_text(request: web.Request) -> str:
-    try:
-        async with asyncio.timeout(_BODY_TIMEOUT_S):
-            return (await request.read()).decode("utf-8-sig")
-    except TimeoutError:
-        raise CallError("request_timeout", "the body did not arrive in time") from None
-    except (UnicodeDecodeError, web.RequestPayloadError):
-        raise CallError("invalid_request", "the body must be UTF-8 text") from None

@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from media_server.errors import CallError
-from tts_engine.interface import Unavailable
+from tts_engine.interface import InvalidRequest, SpeechError
 
 logger = logging.getLogger(__name__)
 
@@ -14,12 +14,19 @@ _STATUSES = {
     "invalid_api_key": 401,
     "forbidden_origin": 403,
     "call_not_found": 404,
+    "request_not_found": 404,
+    "voice_not_found": 404,
     "request_timeout": 408,
     "call_ending": 409,
+    "voice_exists": 409,
+    "voice_in_use": 409,
     "unsupported_media_type": 415,
     "unsupported_offer": 422,
     "queue_full": 429,
+    "storage_failed": 500,
+    "synthesis_failed": 500,
     "no_free_port": 503,
+    "overloaded": 503,
     "too_many_calls": 503,
     "unavailable": 503,
 }
@@ -31,8 +38,9 @@ async def error_replies(request: web.Request, handler: Handler) -> web.StreamRes
         return await handler(request)
     except CallError as error:
         return _reply(_STATUSES.get(error.code, 400), error.code, str(error), error.param)
-    except Unavailable as error:
-        return _reply(503, error.code, str(error))
+    except SpeechError as error:
+        param = error.param if isinstance(error, InvalidRequest) else None
+        return _reply(_STATUSES.get(error.code, 400), error.code, str(error), param)
     except web.HTTPError as error:
         code = error.reason.lower().replace(" ", "_")
         reply = _reply(error.status, code, error.text or error.reason)

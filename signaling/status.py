@@ -35,16 +35,4 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
             }
         )
 
-    @routes.get("/v1/voices")
-    async def voices(_: web.Request) -> web.Response:
-        known = (await calls.synthesizer.status()).voices
-        return web.json_response(
-            {
-                "voices": known.names,
-                "default": known.names[0],
-                "described": known.described,
-                "tags": known.tags,
-            }
-        )
-
     return routes

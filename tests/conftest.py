@@ -13,6 +13,7 @@ import pytest
 from sayline.engines import PIPER_VOICES, cuda_gpu
 from tts_engine.piper.catalog import find_voices
 
+pytest.register_assert_rewrite("tests.support.contract")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 for name in [name for name in os.environ if name.startswith("SAYLINE_")]:
     del os.environ[name]
@@ -33,6 +34,11 @@ def _usual_log_level():
     """Running the command line in a test turns on INFO, which the next test would capture."""
     yield
     logging.getLogger("tts_engine").setLevel(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def _own_data_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
 
 
 @dataclass

@@ -6,11 +6,11 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tts_engine.headroom import Headroom
-from tts_engine.interface import Notice, Pcm, Sampling, SpeechError, Voices
-from tts_engine.text import Piece, tidy
+from tts_engine.interface import Notice, Pcm, Reference, Sampling, SpeechError, Voices
+from tts_engine.text import Piece, Reading, tidy
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,8 +18,15 @@ class Job:
     """One piece of one utterance."""
 
     piece: Piece
+    # Empty for a cloned voice.
     voice: str
     sampling: Sampling
+    # What `Backend.clone` made of the utterance's reference, if it has one.
+    prompt: Any = None
+    # As in `SpeechRequest`. Only an utterance's first piece has `first_chunk_frames`.
+    language: str | None = None
+    first_chunk_frames: int | None = None
+    stop_token_ids: Sequence[int] = ()
 
     @property
     def quoted(self) -> str:
@@ -35,6 +42,11 @@ class Progress(NamedTuple):
     notice: Notice | None = None
     # Ends the utterance, after this audio.
     error: SpeechError | None = None
+    # Since the job's last progress.
+    input_tokens: int = 0
+    output_tokens: int = 0
+    # For a back end that learns the rate only from the audio. It must not change in an utterance.
+    sample_rate: int | None = None
 
 
 class OutOfMemory(Exception):
@@ -56,9 +68,21 @@ class Backend(ABC):
     # As in `Status`.
     setup: str = "CPU"
     fallbacks: Sequence[str] = ()
+    # Whether `memory_bytes` is a GPU's.
+    on_gpu: bool = False
 
     @abstractmethod
     def sample_rate(self, voice: str) -> int: ...
+
+    def reading(self, voice: str) -> Reading:
+        return Reading(tags=self.voices.tags)
+
+    def clone(self, reference: Reference, pcm: Pcm) -> Any:
+        """The prompt for a voice, if `voices.cloners` names this back end; the engine caches it.
+
+        This blocks a thread of its own, beside the steps. It may raise `SpeechError`.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, job: Job) -> bool:
@@ -66,7 +90,11 @@ class Backend(ABC):
 
     @abstractmethod
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
-        """Advance started jobs a little. One that is `done` has been released."""
+        """Advance started jobs a little. One that is `done` has been released.
+
+        Nothing starts or is cancelled during a step. So one that waits for another thread or
+        process returns as soon as any job has progress, and with none after a few milliseconds.
+        """
 
     @abstractmethod
     def release(self, job: Job) -> None:

@@ -32,6 +32,7 @@ class _Utterance:
         self._stream = stream
         self._wake = wake
         self._read_samples = 0
+        self.began_at: float | None = None
         # Bounded by the lead: only audio that was taken from here can count as played.
         self.output: asyncio.Queue[Chunk | Notice | SpeechError | None] = asyncio.Queue()
 
@@ -41,6 +42,9 @@ class _Utterance:
         check_text_length(self._stream.text.chars + len(text))
         self._stream.add_text(text, asyncio.get_running_loop().time())
         self._wake()
+
+    def end_piece(self) -> None:
+        self._stream.text.end_piece()
 
     def end_text(self) -> None:
         self._stream.end_text()

@@ -1,10 +1,10 @@
 """All that the rest of Sayline may know about speech synthesis."""
 
 import unicodedata
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,20 @@ LEAD_S = 1.0
 
 MAX_TEXT_CHARS = 100_000
 MAX_VOICE_CHARS = 500
+MAX_LANGUAGE_CHARS = 35
+MAX_FIRST_CHUNK_FRAMES = 1000
+MAX_STOP_TOKENS = 64
+
+REFERENCE_RATE = 24_000
+MAX_REFERENCE_S = 30
+MAX_TRANSCRIPT_CHARS = 1000
+
+# Who is waiting for the audio.
+#   call    A listener who reports what has been played.
+#   stream  A client that reports what it has taken, and is assumed to play it as it comes. Once it
+#           is `LEAD_S` ahead of that, the rest is made like a file.
+#   file    Nobody. Its pieces are made side by side, with the seats and the time that are left.
+Delivery = Literal["call", "stream", "file"]
 
 
 class ModelError(Exception):
@@ -46,7 +60,7 @@ class Unavailable(SpeechError):
     code = "unavailable"
 
 
-_SAMPLING_RANGES: dict[str, tuple[float, float]] = {
+SAMPLING_RANGES: dict[str, tuple[float, float]] = {
     "temperature": (0.0, 2.0),
     "top_p": (0.0, 1.0),
     "top_k": (0, 1_000_000),
@@ -68,7 +82,7 @@ class Sampling:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        for name, (low, high) in _SAMPLING_RANGES.items():
+        for name, (low, high) in SAMPLING_RANGES.items():
             value = getattr(self, name)
             if value is not None and not (type(value) in (int, type(low)) and low <= value <= high):
                 kind = "an integer" if isinstance(low, int) else "a number"
@@ -76,20 +90,53 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class Reference:
+    """A recording whose voice is to be cloned."""
+
+    # The same for the same audio, transcript and language. Cloning prompts are cached under it.
+    digest: str
+    transcript: str
+    # Gives mono audio at `REFERENCE_RATE`, or raises `SpeechError`. Not called on a cache hit.
+    load: Callable[[], Awaitable[Pcm]] = field(compare=False, repr=False)
+    language: str | None = None
+    # One of `Voices.cloners`, if not the first.
+    engine: str | None = None
+
+
+@dataclass(frozen=True)
 class SpeechRequest:
     voice: str | None = None
     sampling: Sampling = field(default_factory=Sampling)
+    delivery: Delivery = "call"
+    # Takes the place of `voice`. With no text, the utterance ends once its prompt is cached.
+    reference: Reference | None = None
+    # The text's language, if not the voice's own: a code such as "en" or "pt-BR".
+    language: str | None = None
+    # Whether numbers, Markdown and the like are turned into what a person would say.
+    normalize: bool = True
+    # How many of its codec's frames the model puts in the first chunk; 0 for a chunk like the rest.
+    first_chunk_frames: int | None = None
+    # Tokens that end a piece, besides the model's own.
+    stop_token_ids: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Mono audio, with the characters of the utterance's text that it speaks."""
+    """Mono audio, with the characters of the utterance's text that it speaks.
+
+    It may be empty. All of an utterance's chunks have one sample rate.
+    """
 
     pcm: Pcm
     sample_rate: int
     span: tuple[int, int]
     # All the text that can be spoken has been, so a silence after this chunk is no underrun.
     drained: bool = False
+    # The character at which the piece starts that this audio is from.
+    piece_start: int = 0
+    # What the model has read and written since the last chunk.
+    input_tokens: int = 0
+    output_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -110,8 +157,19 @@ class Voices:
     # Whether a description will do too. It is told from a mistyped name by having several words.
     described: bool = False
     tags: Sequence[str] = ()
+    # The engines that take a `Reference`.
+    cloners: Sequence[str] = ()
+
+    @property
+    def known(self) -> bool:
+        """False until the engine has first been warm."""
+        return bool(self.names or self.cloners)
 
     def choose(self, wanted: str | None) -> str:
+        if not self.known:
+            raise Unavailable("the speech engine is not ready; try again soon")
+        if not self.names:
+            raise InvalidRequest("there is no voice yet; register one from a recording", "voice")
         if wanted is None:
             return self.names[0]
         for spelling in (wanted, unicodedata.normalize("NFC", wanted)):
@@ -123,6 +181,16 @@ class Voices:
             return wanted
         choices = ", ".join(self.names) + ", or describe one in a few words" * self.described
         raise InvalidRequest(f"unknown voice {wanted!r}; choose from {choices}", "voice")
+
+    def choose_cloner(self, wanted: str | None) -> str:
+        if not self.known:
+            raise Unavailable("the speech engine is not ready; try again soon")
+        if not self.cloners:
+            raise InvalidRequest("this server has no engine that can clone a voice", "voice")
+        if wanted is not None and wanted not in self.cloners:
+            problem = f"the engine {wanted!r} cannot clone a voice; {', '.join(self.cloners)} can"
+            raise InvalidRequest(problem, "engine")
+        return wanted or self.cloners[0]
 
 
 @dataclass(frozen=True)
@@ -136,12 +204,20 @@ class Status:
     # Each fast path that failed its self-check, and why.
     fallbacks: Sequence[str]
     memory_bytes: int
+    # How much of that is a GPU's.
+    gpu_bytes: int = 0
 
 
 class Utterance(Protocol):
     """One stretch of speech. Iterating ends once `end_text` was called and all is spoken."""
 
+    # By `time.monotonic`, when the model started on it. It is kept up while this is iterated.
+    began_at: float | None
+
     def add_text(self, text: str) -> None: ...
+
+    def end_piece(self) -> None:
+        """Speak the text so far without waiting for more, and start a new piece after it."""
 
     def end_text(self) -> None: ...
 

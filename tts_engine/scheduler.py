@@ -71,7 +71,7 @@ class Stream:
 
     def advance(self, progress: Progress, now: float) -> Chunk:
         start = self.spoken_chars
-        self.spoken_chars = max(start, progress.job.piece.start + progress.spoken_chars)
+        self.spoken_chars = max(start, progress.job.piece.locate(progress.spoken_chars))
         self.made_samples += len(progress.pcm)
         if progress.done:
             self.job = None

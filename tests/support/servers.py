@@ -5,17 +5,20 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import aiohttp
+from aiohttp import web
 
 from sayline.serve import listening
 from sayline.settings import Settings
 from tests.support.doubles import ToneBackend
 from tts_engine.engine import Engine
+from tts_engine.worker.client import WorkerClient
+from tts_engine.worker.server import worker_app
 
 SAYLINE = [sys.executable, "-m", "sayline"]
 
@@ -29,6 +32,22 @@ async def tone_server(backend=None, **settings):
         aiohttp.ClientSession(url) as http,
     ):
         yield http
+
+
+@asynccontextmanager
+async def worker_in_process(backend):
+    """A worker's server on a socket of its own. Gives a client for it."""
+    async with AsyncExitStack() as stack:
+        engine = await stack.enter_async_context(Engine(backend).running())
+        path = Path(stack.enter_context(TemporaryDirectory())) / "socket"
+        runner = web.AppRunner(worker_app(engine))
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.UnixSite(runner, path).start()
+        client = WorkerClient(path)
+        stack.push_async_callback(client.close)
+        await client.status()
+        yield client
 
 
 async def get(http, path):

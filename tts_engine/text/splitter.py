@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -32,10 +33,26 @@ _ABBREVIATION = re.compile(
 
 @dataclass(frozen=True)
 class Piece:
-    """A slice of an utterance's text, exactly as written, that starts at character `start`."""
+    """What a model is to say, for the utterance's text from character `start` on."""
 
     text: str
     start: int
+
+    def locate(self, chars: int) -> int:
+        """How much of the utterance's text has been spoken, once this much of `text` has."""
+        return self.start + chars
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How text is to be read to one voice."""
+
+    # Such as "en" or "de-AT". Without one, numbers and dates are left for the model to read.
+    language: str | None = None
+    # The tags that the model knows; others are dropped. `None` keeps them all.
+    tags: Sequence[str] | None = ()
+    # Split the text, and change nothing in it.
+    verbatim: bool = False
 
 
 def speech_length(text: str) -> int:
@@ -57,7 +74,7 @@ def tidy(text: str) -> str:
 class Splitter:
     """Gives one sentence at a time. One over `limit` is cut at a clause, or else at a word."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, reading: Reading | None = None) -> None:
         self._limit = limit
         self._pending = ""
         self._start = 0
@@ -75,10 +92,13 @@ class Splitter:
     def add(self, text: str) -> None:
         self._pending += text
 
+    def end_piece(self) -> None:
+        """No piece runs on from the text so far into what is added later."""
+
     def close(self) -> None:
         self.closed = True
 
-    def take(self, *, stalled: bool = False) -> Piece | None:
+    def take(self, *, stalled: bool = False, hurried: bool = False) -> Piece | None:
         """The next piece with anything to say in it, if one is ready.
 
         A stop at the very end of the text may yet turn out to be part of "3.50", and one before

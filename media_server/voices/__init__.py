@@ -1,0 +1,1 @@
+"""Registered voices: their store, and the library that speaks with them."""
