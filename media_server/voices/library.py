@@ -1,33 +1,217 @@
 """The `Synthesizer` that knows more voices than its engines do."""
 
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from media_server.voices.aliases import ALIASES, stand_in
-from tts_engine.interface import SpeechRequest, Status, Synthesizer, Utterance, Voices
+from media_server.errors import CallError
+from media_server.voices.catalog import Catalog, check_described
+from media_server.voices.prompts import Prompts
+from media_server.voices.store import Store
+from media_server.voices.voice import Shelf, Voice, spelling
+from tts_engine.interface import (
+    InvalidRequest,
+    ModelError,
+    Overloaded,
+    Pcm,
+    Reference,
+    Sampling,
+    SpeechError,
+    SpeechRequest,
+    Status,
+    Synthesizer,
+    Unavailable,
+    Utterance,
+    Voices,
+)
+
+logger = logging.getLogger(__name__)
+
+# How soon another process's change is noticed.
+_POLL_S = 0.5
+_TURN_TIMEOUT_S = 30.0
 
 
 class Library:
-    def __init__(self, engines: Synthesizer) -> None:
+    def __init__(self, engines: Synthesizer, store: Store, shelf: Shelf) -> None:
         self._engines = engines
+        self._store = store
+        self._shelf = shelf
+        self._last = Catalog(Voices(), shelf)
+        self._prompts = Prompts(engines)
+        # Held from a change until it has been read back, so that the shelf never goes back in time.
+        self._turn = asyncio.Lock()
 
     @property
     def voices(self) -> Voices:
-        own = self._engines.voices
-        return replace(own, unlisted=(*own.unlisted, *ALIASES))
+        return self._catalog.voices
 
     async def status(self) -> Status:
         return replace(await self._engines.status(), voices=self.voices)
 
-    def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
+    @asynccontextmanager
+    async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
+        speak = partial(self._engines.speak, self._resolve(request))
+        async with AsyncExitStack() as stack:
+            try:
+                utterance = await stack.enter_async_context(speak())
+            except Overloaded:
+                if not await self._prompts.give_way():
+                    raise
+                utterance = await stack.enter_async_context(speak())
+            yield utterance
+
+    def describe(self, name: str) -> dict[str, Any]:
+        catalog, name = self._warm_catalog(), spelling(name)
+        voice = catalog.shelf.voices.get(name)
+        if name not in catalog.voices.names and name not in catalog.voices.unlisted:
+            raise CallError("voice_not_found", f"there is no voice {name!r}", "name")
+        about: dict[str, Any] = {
+            "name": name,
+            "kind": "alias" if catalog.is_alias(name) else "built_in",
+            **(voice.describe() if voice else {}),
+            "seed": catalog.shelf.seeds.get(name),
+            "prompt": None,
+            "problem": None,
+        }
+        if voice and name in catalog.own.names:
+            return about | {"problem": "an engine's own voice has this name, and is spoken instead"}
+        try:
+            source = catalog.resolve(name).source
+        except InvalidRequest as error:
+            return about | {"problem": str(error)}
+        if about["kind"] == "alias":
+            about["base"] = source if isinstance(source, str) else source.name
+        if isinstance(source, Voice):
+            about["prompt"], about["problem"] = self._prompts.of(self._reference(source))
+        return about
+
+    async def register(
+        self, voice: Voice, recording: Pcm | None, *, seed: int | None, replace: bool
+    ) -> None:
+        catalog = self._warm_catalog()
+        if voice.name in catalog.own.names:
+            problem = f"{voice.name!r} is one of the engine's own voices; choose another name"
+            raise CallError("voice_exists", problem, "name")
+        if voice.kind == "clone":
+            catalog.own.choose_cloner(voice.engine)
+        elif voice.kind == "described":
+            check_described(catalog.own)
+        else:
+            try:
+                await self._refresh()
+                self._catalog.resolve(self.voices.choose(voice.text))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"base: {error}", "base") from None
+        await self._refresh(lambda: self._store.add(voice, recording, seed=seed, replace=replace))
+
+    async def remove(self, name: str) -> None:
+        name = spelling(name)
+        if name not in self._shelf.voices and name in (*self.voices.names, *self.voices.unlisted):
+            raise InvalidRequest(f"{name!r} is built in, and cannot be removed", "name")
+        await self._refresh(lambda: self._store.remove(name))
+
+    async def pin(self, voice: str, seed: int | None) -> str:
+        """Pin a voice's seed, or clear it. Returns the voice's name as it is stored."""
+        # A seed may be cleared though its voice's engine is gone.
+        name = voice if voice in self._shelf.seeds else self.voices.choose(voice)
+        await self._refresh(lambda: self._store.pin(name, seed))
+        return name
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        tasks = [
+            asyncio.create_task(self._watch(), name="voices"),
+            asyncio.create_task(self._prompts.run(), name="prompts"),
+        ]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    @property
+    def _catalog(self) -> Catalog:
         own = self._engines.voices
-        if request.voice in ALIASES and request.voice not in (*own.names, *own.unlisted):
-            request = replace(request, voice=stand_in(self.voices.choose(request.voice), own.names))
-        return self._engines.speak(request)
+        if self._last.shelf is not self._shelf or self._last.own != own:
+            self._last = Catalog(own, self._shelf)
+            self._prompts.want([self._reference(voice) for voice in self._last.clones])
+        return self._last
+
+    def _warm_catalog(self) -> Catalog:
+        if not self.voices.known:
+            raise Unavailable("the speech engine is not ready; try again soon")
+        return self._catalog
+
+    def _resolve(self, request: SpeechRequest) -> SpeechRequest:
+        if request.reference:
+            return request
+        catalog = self._catalog
+        meaning = catalog.resolve(catalog.voices.choose(request.voice))
+        given = {key: value for key, value in vars(request.sampling).items() if value is not None}
+        request = replace(
+            request,
+            sampling=Sampling(**meaning.sampling | given),
+            language=request.language or meaning.language,
+        )
+        if isinstance(meaning.source, str):
+            return replace(request, voice=meaning.source)
+        return replace(request, voice=None, reference=self._reference(meaning.source))
+
+    def _reference(self, clone: Voice) -> Reference:
+        digest = clone.digest or ""
+
+        async def load() -> Pcm:
+            try:
+                return await asyncio.to_thread(self._store.recording, digest)
+            except CallError as error:
+                raise SpeechError(str(error)) from error
+
+        return Reference(digest, clone.text, load, clone.language, clone.engine)
+
+    async def _refresh(self, change: Callable[[], None] | None = None) -> None:
+        """Make a change to the store, if any, and read what it holds."""
+        try:
+            async with asyncio.timeout(_TURN_TIMEOUT_S), self._turn:
+                if change:
+                    await asyncio.to_thread(change)
+                self._shelf = await asyncio.to_thread(self._store.read, self._shelf)
+        except TimeoutError:
+            raise CallError("overloaded", "the store of voices is busy; try again soon") from None
+
+    async def _watch(self) -> None:
+        """Follow the store and the engines. While the store is unreadable, its voices live on."""
+        problem = None
+        while True:
+            _ = self._catalog  # which starts on new prompts
+            await asyncio.sleep(_POLL_S)
+            try:
+                await self._refresh()
+                problem = None
+            except CallError as error:
+                if str(error) != problem:
+                    logger.warning("%s", problem := str(error))
 
 
 @asynccontextmanager
-async def open_library(synthesizer: Synthesizer, folder: Path) -> AsyncIterator[Library]:
-    yield Library(synthesizer)
+async def open_library(
+    synthesizer: Synthesizer, folder: Path, *, once: bool = False
+) -> AsyncIterator[Library]:
+    """Raises `ModelError` if the folder has a store that cannot be read.
+
+    A library that is to speak only `once` neither follows the store nor prepares other voices.
+    """
+    store = Store(folder)
+    try:
+        shelf = await asyncio.to_thread(store.read)
+    except CallError as error:
+        raise ModelError(f"{error}.") from error
+    library = Library(synthesizer, store, shelf)
+    async with nullcontext() if once else library.running():
+        yield library
