@@ -40,7 +40,7 @@ class Progress(NamedTuple):
     spoken_chars: int
     done: bool = False
     notice: Notice | None = None
-    # Ends the utterance, after this audio.
+    # Ends the utterance, after this audio. It comes with `done`.
     error: SpeechError | None = None
     # Since the job's last progress.
     input_tokens: int = 0

@@ -2,74 +2,36 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tts_engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.interface import (
-    LEAD_S,
-    Chunk,
-    InvalidRequest,
-    Notice,
     Overloaded,
+    Reference,
     SpeechError,
     SpeechRequest,
     Status,
     Unavailable,
     Voices,
-    check_text_length,
 )
-from tts_engine.scheduler import Plan, Scheduler, Stream
+from tts_engine.prompts import Prompts
+from tts_engine.scheduler import Plan, Scheduler
+from tts_engine.stream import Stream
 from tts_engine.text import Splitter
+from tts_engine.utterance import EngineUtterance
 
 logger = logging.getLogger(__name__)
-
-
-class _Utterance:
-    def __init__(self, stream: Stream, wake: Callable[[], None]) -> None:
-        self._stream = stream
-        self._wake = wake
-        self._read_samples = 0
-        self.began_at: float | None = None
-        # Bounded by the lead: only audio that was taken from here can count as played.
-        self.output: asyncio.Queue[Chunk | Notice | SpeechError | None] = asyncio.Queue()
-
-    def add_text(self, text: str) -> None:
-        if self._stream.text.closed:
-            raise InvalidRequest("the utterance's text has ended")
-        check_text_length(self._stream.text.chars + len(text))
-        self._stream.add_text(text, asyncio.get_running_loop().time())
-        self._wake()
-
-    def end_piece(self) -> None:
-        self._stream.text.end_piece()
-
-    def end_text(self) -> None:
-        self._stream.end_text()
-        self._wake()
-
-    def report_played(self, samples: int) -> None:
-        stream = self._stream
-        stream.note_played(min(samples, self._read_samples), asyncio.get_running_loop().time())
-        if stream.in_hand_s < LEAD_S:
-            self._wake()
-
-    async def __aiter__(self) -> AsyncIterator[Chunk | Notice]:
-        while (item := await self.output.get()) is not None:
-            if isinstance(item, SpeechError):
-                raise item
-            if isinstance(item, Chunk):
-                self._read_samples += len(item.pcm)
-            yield item
 
 
 @dataclass
 class _Outcome:
     progress: list[Progress] = field(default_factory=list)
-    rejected: list[Job] = field(default_factory=list)
-    starved: bool = False
+    # The jobs that the model could not start on, and those that it had no room for.
+    rejected: dict[Job, SpeechError] = field(default_factory=dict)
+    refused: list[Job] = field(default_factory=list)
     # The jobs that the step was for.
     jobs: list[Job] = field(default_factory=list)
     out_of_memory: bool = False
@@ -81,7 +43,8 @@ class Engine:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._scheduler = Scheduler(backend.seats, backend.batch_size, backend.headroom)
-        self._utterances: dict[Stream, _Utterance] = {}
+        self._utterances: dict[Stream, EngineUtterance] = {}
+        self._prompts = Prompts(backend)
         self._changed = asyncio.Event()
         self._released = asyncio.Event()
         self._started: set[Job] = set()  # the step thread's own
@@ -103,6 +66,7 @@ class Engine:
             setup=backend.setup,
             fallbacks=backend.fallbacks,
             memory_bytes=memory,
+            gpu_bytes=memory * backend.on_gpu,
         )
 
     async def released(self) -> None:
@@ -112,19 +76,21 @@ class Engine:
             await self._released.wait()
 
     @asynccontextmanager
-    async def speak(self, request: SpeechRequest) -> AsyncIterator[_Utterance]:
+    async def speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
         self._check_running()
-        backend = self._backend
-        voice = self.voices.choose(request.voice)
-        stream = Stream(
-            voice, request.sampling, backend.sample_rate(voice), Splitter(backend.piece_limit)
-        )
+        stream = self._new_stream(request)
         self._scheduler.admit(stream, asyncio.get_running_loop().time())
-        utterance = self._utterances[stream] = _Utterance(stream, self._changed.set)
+        utterance = self._utterances[stream] = EngineUtterance(stream, self._changed.set)
+        cloning = None
+        if request.reference and stream.prompt is None:
+            cloning = asyncio.create_task(self._clone(stream, request.reference), name="clone")
         try:
             yield utterance
         finally:
             self._end(stream, None)
+            if cloning:
+                cloning.cancel()
+                await asyncio.wait([cloning])
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Engine"]:
@@ -139,10 +105,34 @@ class Engine:
         if self.stopped.is_set():
             raise Unavailable("the speech engine has stopped")
 
+    def _new_stream(self, request: SpeechRequest) -> Stream:
+        backend, prompt = self._backend, None
+        if reference := request.reference:
+            self.voices.choose_cloner(None)
+            request = replace(request, voice="", language=request.language or reference.language)
+            prompt = self._prompts.cached(reference)
+        else:
+            request = replace(request, voice=self.voices.choose(request.voice))
+        reading = backend.reading(request.voice or "")
+        reading = replace(
+            reading,
+            language=request.language or reading.language,
+            verbatim=reading.verbatim or not request.normalize,
+        )
+        rate = backend.sample_rate(request.voice or "")
+        return Stream(request, rate, Splitter(backend.piece_limit, reading), prompt)
+
+    async def _clone(self, stream: Stream, reference: Reference) -> None:
+        try:
+            stream.prompt = await self._prompts.make(reference)
+            self._changed.set()
+        except SpeechError as error:
+            self._end(stream, error)
+
     def _end(self, stream: Stream, error: SpeechError | None) -> None:
         if utterance := self._utterances.pop(stream, None):
             self._scheduler.remove(stream)
-            utterance.output.put_nowait(error)
+            utterance.put(error)
             self._changed.set()
 
     async def _run(self) -> None:
@@ -158,54 +148,68 @@ class Engine:
             for stream in list(self._utterances):
                 self._end(stream, Unavailable("the speech engine has stopped"))
             await asyncio.to_thread(thread.shutdown)
+            await asyncio.to_thread(self._prompts.close)
 
     async def _take_turn(self, thread: ThreadPoolExecutor) -> None:
-        loop = asyncio.get_running_loop()
+        loop, scheduler = asyncio.get_running_loop(), self._scheduler
         began = loop.time()
-        plan = self._scheduler.plan(began)
+        plan = scheduler.plan(began)
         self._released.set()
         for stream in plan.finished:
             self._end(stream, None)
         self._changed.clear()
-        outcome = _Outcome()
+        outcome, was_starved = _Outcome(), scheduler.starved
         if plan.batch or plan.released:
-            outcome = await loop.run_in_executor(thread, self._step, plan)
+            outcome = await loop.run_in_executor(thread, self._step, plan, loop)
             self._deliver(plan, outcome, loop.time())
-        go_on = bool(outcome.jobs)
+        scheduler.note_room(refused=outcome.refused, freed=any(p.done for p in outcome.progress))
+        go_on = bool(outcome.jobs or plan.released)
         if outcome.out_of_memory:
             go_on = self._make_do([plan.batch[job] for job in outcome.jobs], loop.time())
         elif outcome.jobs:
-            self._scheduler.stepped(len(outcome.jobs), loop.time() - began, loop.time())
-        if self._scheduler.starved != outcome.starved:
-            self._scheduler.starved = outcome.starved  # which changes the plan
-        elif not go_on:
+            scheduler.stepped(len(outcome.jobs), loop.time() - began, loop.time())
+        # Learning that there is no room changes the plan, unless that was known.
+        replan = scheduler.starved != was_starved or (outcome.refused and not scheduler.starved)
+        if not (go_on or replan):
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(self._scheduler.next_deadline()):
+                async with asyncio.timeout_at(scheduler.next_deadline(began)):
                     await self._changed.wait()
 
-    def _step(self, plan: Plan) -> _Outcome:
+    def _step(self, plan: Plan, loop: asyncio.AbstractEventLoop) -> _Outcome:
         for job in plan.released:
             self._backend.release(job)
             self._started.discard(job)
         outcome = _Outcome()
-        for job in plan.batch:
-            # Once one piece has to wait, those behind it do too, or short ones would starve it.
-            if job not in self._started and not outcome.starved:
-                try:
-                    if self._backend.start(job):
-                        self._started.add(job)
-                    else:
-                        outcome.starved = True
-                except Exception:
-                    logger.exception("The model could not start on a piece of text")
-                    outcome.rejected.append(job)
-        outcome.jobs = [job for job in plan.batch if job in self._started]
+        if new := [job for job in plan.batch if job not in self._started]:
+            self._start(new, outcome)
+            begun = [plan.batch[job] for job in new if job in self._started]
+            loop.call_soon_threadsafe(self._announce, begun)
+        outcome.jobs = [job for job in plan.batch if job in self._started][: plan.size]
         try:
             outcome.progress = self._backend.step(outcome.jobs) if outcome.jobs else []
         except OutOfMemory:
             outcome.out_of_memory = True
         self._started.difference_update(p.job for p in outcome.progress if p.done)
         return outcome
+
+    def _start(self, jobs: list[Job], outcome: _Outcome) -> None:
+        for job in jobs:
+            try:
+                # Once one piece has to wait, those behind it do too, or short ones would starve it.
+                if not outcome.refused and self._backend.start(job):
+                    self._started.add(job)
+                else:
+                    outcome.refused.append(job)
+            except SpeechError as error:
+                outcome.rejected[job] = error
+            except Exception:
+                logger.exception("The model could not start on a piece of text")
+                outcome.rejected[job] = SpeechError(f"the model could not speak {job.quoted}")
+
+    def _announce(self, streams: list[Stream]) -> None:
+        for stream in streams:
+            if utterance := self._utterances.get(stream):
+                utterance.begin()
 
     def _make_do(self, streams: list[Stream], now: float) -> bool:
         """After a step ran out of memory. Returns whether a smaller one can be tried at once."""
@@ -215,13 +219,13 @@ class Engine:
         return len(streams) > 1
 
     def _deliver(self, plan: Plan, outcome: _Outcome, now: float) -> None:
-        for job in outcome.rejected:
-            self._end(plan.batch[job], SpeechError(f"the model could not speak {job.quoted}"))
+        for job, error in outcome.rejected.items():
+            self._end(plan.batch[job], error)
         for progress in outcome.progress:
             stream = plan.batch[progress.job]
             if utterance := self._utterances.get(stream):  # unless cancelled during the step
-                utterance.output.put_nowait(stream.advance(progress, now))
-                if progress.notice:
-                    utterance.output.put_nowait(progress.notice)
-                if progress.error:
-                    self._end(stream, progress.error)
+                for item in stream.advance(progress, now):
+                    if isinstance(item, SpeechError):
+                        self._end(stream, item)
+                        break
+                    utterance.put(item)

@@ -1,82 +1,26 @@
 """Decides whose audio is made next, from how much each listener has in hand. No I/O, no clock."""
 
-import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
-from tts_engine.backend import Job, Progress
+from tts_engine.backend import Job
 from tts_engine.headroom import Headroom
-from tts_engine.interface import LEAD_S, Chunk, Overloaded, Sampling
-from tts_engine.text import Splitter
+from tts_engine.interface import LEAD_S, Overloaded
+from tts_engine.stream import Stream
 
 # A stream with this much more in hand than the neediest sits the step out, which keeps batches
 # small while an utterance is starting. It must be well over the time that one step takes.
+# That goes only for a listener who is playing. One who is not may be waiting to have more in hand,
+# and on a busy engine some utterance is always starting.
 WELL_FED_S = 0.35
-# That goes only for a listener who has played in this long. One who has not may be waiting to have
-# more in hand, and on a busy engine some utterance is always starting.
-PLAYING_S = 0.25
-# Text that ends in a full stop is spoken once nothing has followed it for this long.
-TEXT_STALL_S = 0.2
+# Work in the background sits those steps out too, but for one piece of each stream this often.
+BACKGROUND_PATIENCE_S = 0.25
+# How many pieces of one utterance are made side by side. Their audio waits in memory for its turn.
+PARALLEL_PIECES = 16
 # After memory has run out: how long batches stay small, and how long one stream may wait for it.
 CRAMPED_S = 0.5
 MEMORY_PATIENCE_S = 5.0
-
-
-@dataclass(eq=False)
-class Stream:
-    """The scheduler's view of one utterance."""
-
-    voice: str
-    sampling: Sampling
-    sample_rate: int
-    text: Splitter
-    job: Job | None = None
-    made_samples: int = 0
-    played_samples: int = 0
-    # Until when its listener counts as playing, without another report.
-    playing_until: float = -math.inf
-    spoken_chars: int = 0
-    # When the text will count as stalled. None once it does.
-    stalls_at: float | None = None
-    # Whether the text has changed since it last had no piece to give.
-    unread: bool = False
-
-    @property
-    def in_hand_s(self) -> float:
-        return (self.made_samples - self.played_samples) / self.sample_rate
-
-    def add_text(self, text: str, now: float) -> None:
-        self.text.add(text)
-        self.stalls_at = now + TEXT_STALL_S
-        self.unread = True
-
-    def end_text(self) -> None:
-        self.text.close()
-        self.stalls_at = None
-        self.unread = True
-
-    def note_played(self, samples: int, now: float) -> None:
-        if samples > self.played_samples:
-            self.played_samples, self.playing_until = samples, now + PLAYING_S
-
-    def find_job(self, now: float) -> None:
-        """For a stream that has none."""
-        if self.stalls_at is not None and now >= self.stalls_at:
-            self.stalls_at = None
-            self.unread = True
-        if self.unread:
-            piece = self.text.take(stalled=self.stalls_at is None)
-            self.unread = piece is not None
-            self.job = Job(piece, self.voice, self.sampling) if piece else None
-
-    def advance(self, progress: Progress, now: float) -> Chunk:
-        start = self.spoken_chars
-        self.spoken_chars = max(start, progress.job.piece.locate(progress.spoken_chars))
-        self.made_samples += len(progress.pcm)
-        if progress.done:
-            self.job = None
-            self.find_job(now)
-        return Chunk(progress.pcm, self.sample_rate, (start, self.spoken_chars), self.job is None)
 
 
 @dataclass(frozen=True)
@@ -85,22 +29,35 @@ class Plan:
 
     released: list[Job]
     batch: dict[Job, Stream]
+    # How many of those that could be started to advance.
+    size: int
     # Those that have said all that they had to.
     finished: list[Stream]
 
 
 class Scheduler:
+    """A listener has a seat for its next piece. Every other piece borrows one that is free.
+
+    A borrower's audio is held until it is done or next to be heard. So when a listener needs the
+    seat, the piece can be thrown away, and made again later.
+    """
+
     def __init__(self, seats: int, batch_size: int, headroom: Headroom | None = None) -> None:
         self._seats = seats
         self._batch_size = self._full_batch_size = batch_size
         self._headroom = headroom
         self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
-        self._abandoned: list[Job] = []
+        self._listeners = 0
+        self._borrowers: dict[Job, Stream] = {}
+        # The jobs of each stream that was removed while it had any.
+        self._abandoned: list[list[Job]] = []
         # Until when batches stay small, after a step ran out of memory.
         self._cramped_until: float | None = None
         # Since when every step has.
         self._stuck_since: float | None = None
-        # Whether a piece is waiting for the back end to have room.
+        # Whether the back end has had no room for a piece, since it last let one go.
+        self._no_room = False
+        # Whether a listener's piece is waiting for room.
         self.starved = False
 
     @property
@@ -112,50 +69,67 @@ class Scheduler:
         return bool(self._abandoned)
 
     def admit(self, stream: Stream, now: float) -> None:
-        count = len(self._streams)
+        """Files keep no call out. Anything else counts towards the seats."""
+        count = self._listeners if stream.request.delivery == "call" else len(self._streams)
         if count >= self._seats:
             raise Overloaded(f"all {self._seats} of the engine's seats are taken; try again soon")
-        if self.starved:
+        if self.starved and not self._borrowers:
             raise Overloaded("the engine's cache is full; try again soon")
         if self._cramped_until is not None:
             raise Overloaded("the engine is short of memory; try again soon")
         # A lone stream holds nobody up, however slow, and shows whether things have improved.
-        if count and self._headroom and not self._headroom.allows(count + 1, now):
+        count = self._listeners
+        if count and not self._keeps_up_with(count + 1, now):
             raise Overloaded(
                 f"the engine cannot keep up with more than its {count} streams; try again soon"
             )
         self._streams[stream] = None
+        self._listeners += stream.seated
 
     def remove(self, stream: Stream) -> None:
-        """Free the seat now. What its job holds is released ahead of the next step."""
-        self._streams.pop(stream, None)
-        if stream.job is not None:
-            self._abandoned.append(stream.job)
-            stream.job = None
+        """Free the seat now. What its jobs hold is released ahead of the next step."""
+        del self._streams[stream]
+        self._listeners -= stream.seated
+        if jobs := stream.jobs:
+            self._abandoned.append(jobs)
 
     def plan(self, now: float) -> Plan:
         if self._cramped_until is not None and now >= self._cramped_until:
             self._cramped_until, self._batch_size = None, self._full_batch_size
-        hungry, finished = [], []
+        released = [job for jobs in self._abandoned for job in jobs] + self._call_in_seats()
+        self._abandoned = []
+        self._no_room &= not released
+
+        hungry, unhurried, finished = [], [], []
         for stream in self._streams:
-            if stream.job is None:
-                stream.find_job(now)
-            if stream.job is None:
-                if stream.text.finished:
+            if (job := stream.job_at(0, now)) is None:
+                if stream.finished:
                     finished.append(stream)
-            elif (in_hand_s := stream.in_hand_s) < LEAD_S:
-                hungry.append((in_hand_s, stream.job, stream))
+                continue
+            if (in_hand_s := stream.in_hand_s(now)) < LEAD_S and stream.has_credit:
+                hungry.append((in_hand_s, job, stream))
+            if stream.request.delivery != "call":
+                unhurried.append(stream)
         hungry.sort(key=itemgetter(0))
-        # While the neediest waits for room, holding back those who have it would free none.
+        # While the neediest wait for room, leaving out those who have it would free none.
+        size = len(self._streams) if self.starved else self._batch_size
         batch = {
             job: stream
-            for in_hand_s, job, stream in hungry[: self._batch_size]
+            for in_hand_s, job, stream in hungry[:size]
             if self.starved or in_hand_s < hungry[0][0] + WELL_FED_S or now > stream.playing_until
         }
+        pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not self.starved
+        self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
         if not batch:
             self._stuck_since = None
-        released, self._abandoned = self._abandoned, []
-        return Plan(released, batch, finished)
+        return Plan(released, batch, self._batch_size, finished)
+
+    def note_room(self, *, refused: Sequence[Job], freed: bool) -> None:
+        """After each step: the jobs that the back end had no room for, and whether any ended."""
+        self.starved = any(job not in self._borrowers for job in refused)
+        self._no_room = (self._no_room or bool(refused)) and not freed
+        for job in refused:
+            self._borrowers.pop(job, None)
 
     def stepped(self, streams: int, seconds: float, now: float) -> None:
         self._stuck_since = None
@@ -170,7 +144,54 @@ class Scheduler:
             self._stuck_since = now
         return streams == 1 and now - self._stuck_since >= MEMORY_PATIENCE_S
 
-    def next_deadline(self) -> float | None:
+    def next_deadline(self, now: float) -> float | None:
         """When `plan` may find new work though nothing else has happened."""
-        times = [self._cramped_until, *(s.stalls_at for s in self._streams if s.job is None)]
-        return min((time for time in times if time is not None), default=None)
+        stalls = (s.stalls_at for s in self._streams if s.stalls_at and s.stalls_at > now)
+        return min(filter(None, [self._cramped_until, *stalls]), default=None)
+
+    def _keeps_up_with(self, jobs: int, now: float) -> bool:
+        return self._headroom is None or self._headroom.allows(jobs, now)
+
+    def _call_in_seats(self) -> list[Job]:
+        """The youngest borrowers give up what listeners need."""
+        self._borrowers = {
+            job: stream
+            for job, stream in self._borrowers.items()
+            if stream in self._streams and stream.borrows_for(job)
+        }
+        owed = max(self.starved, self._listeners + len(self._borrowers) - self._seats)
+        evicted = [self._borrowers.popitem() for _ in range(min(owed, len(self._borrowers)))]
+        for job, stream in evicted:
+            stream.start_over(job)
+        return [job for job, _ in evicted]
+
+    def _background(
+        self, streams: list[Stream], pressed: bool, now: float
+    ) -> Iterator[tuple[Job, Stream]]:
+        """What nobody is about to run out of: every stream's next piece, then the one after."""
+        if pressed:
+            streams = [s for s in streams if now - s.served_at >= BACKGROUND_PATIENCE_S]
+        streams.sort(key=attrgetter("served_at"))
+        for depth in range(1 if pressed else PARALLEL_PIECES):
+            for stream in streams:
+                if (depth or stream.has_credit) and (job := stream.job_at(depth, now)):
+                    yield job, stream
+
+    def _fill_up(
+        self,
+        batch: dict[Job, Stream],
+        size: int,
+        background: Iterator[tuple[Job, Stream]],
+        now: float,
+    ) -> None:
+        for job, stream in background:
+            too_slow = batch and not self.starved and not self._keeps_up_with(len(batch) + 1, now)
+            if len(batch) >= size or too_slow:
+                return
+            if job not in self._borrowers and stream.borrows_for(job):
+                taken = self._listeners + len(self._borrowers)
+                if self.starved or self._no_room or taken >= self._seats:
+                    continue
+                self._borrowers[job] = stream
+            batch[job] = stream
+            stream.served_at = now

@@ -45,7 +45,7 @@ def load():
     decoder = StreamingDecoder(random_snac(), SEATS, BATCH, CPU)
     decoder._batched = lambda rows: torch.zeros(len(rows), 2048, dtype=torch.int16)
     sizes = {"seats": SEATS, "batch_size": BATCH, "used_bytes": int}
-    return OrpheusBackend(ORPHEUS, encode_roughly, runner, decoder, **sizes)
+    return OrpheusBackend(ORPHEUS, encode_roughly, runner, decoder, None, **sizes)
 
 
 async def main(streams, seconds):

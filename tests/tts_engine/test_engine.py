@@ -101,7 +101,7 @@ async def test_with_no_memory_for_any_step_utterances_are_refused_and_the_engine
             speaking = [speak_whole(engine, SpeechRequest(), LONG) for _ in range(3)]
             errors = await asyncio.gather(*speaking, return_exceptions=True)
         assert [str(error) for error in errors] == ["the engine has run out of memory"] * 3
-        await until(lambda: not backend.held and engine._scheduler.next_deadline() is None)
+        await until(lambda: not backend.held and engine._scheduler.next_deadline(0) is None)
         assert await speak_whole(engine, SpeechRequest(), "Fine.")
 
 

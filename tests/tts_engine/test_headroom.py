@@ -9,8 +9,9 @@ import pytest
 from sayline.bench.load import Listener
 from tts_engine.backend import Progress
 from tts_engine.headroom import StepPace
-from tts_engine.interface import Chunk, Overloaded, Sampling
-from tts_engine.scheduler import Scheduler, Stream
+from tts_engine.interface import Chunk, Overloaded, SpeechRequest
+from tts_engine.scheduler import Scheduler
+from tts_engine.stream import Stream
 from tts_engine.text import Splitter
 
 FRAME_S, FIXED_S, STREAM_S = 2048 / 24000, 0.015, 0.0004
@@ -39,7 +40,10 @@ def simulate(arrivals, headroom, slowdown=1.0):
     now, arrivals, playing = 0.0, sorted(arrivals, reverse=True), {}
     while arrivals or playing:
         while arrivals and arrivals[-1] <= now:
-            stream, listener = Stream("v", Sampling(), 24000, Splitter(9)), Listener(arrivals.pop())
+            stream, listener = (
+                Stream(SpeechRequest("v"), 24000, Splitter(9)),
+                Listener(arrivals.pop()),
+            )
             stream.add_text("Hi.", now)
             stream.end_text()
             try:

@@ -70,8 +70,38 @@ async def test_a_seed_fixes_the_audio_whatever_else_is_spoken(backend):
             speak(engine, "Of course.", seed=5),
             speak(engine, "Of course.", seed=6),
         )
-    assert np.abs(same - alone).max() <= 1
+    np.testing.assert_array_equal(same, alone)
     assert np.abs(other - alone).max() > 3
+
+
+async def test_a_file_made_side_by_side_is_the_same_as_one_spoken_in_turn(tiny, backend):
+    sentences = [tiny.sentence(start) for start in ("Hello", "Of course", "Please hold")]
+    text = " ".join(sentence["text"] for sentence in sentences)
+    async with Engine(backend).running() as engine:
+        call, file = [
+            await speak_whole(engine, SpeechRequest("tara", Sampling(seed=1), delivery), text)
+            for delivery in ("call", "file")
+        ]
+    np.testing.assert_array_equal(*(np.concatenate([c.pcm for c in each]) for each in (call, file)))
+    assert sum(c.input_tokens for c in file) == sum(len(s["prompt_ids"]) for s in sentences)
+    assert sum(c.output_tokens for c in file) == sum(len(s["output_ids"]) - 1 for s in sentences)
+
+
+async def test_the_first_chunk_has_the_frames_that_were_asked_for(backend):
+    async with Engine(backend).running() as engine:
+        chunks = await speak_whole(engine, SpeechRequest(first_chunk_frames=5), "Of course. " * 2)
+    assert len(chunks[0].pcm) // 2048 == 5
+    assert max(len(chunk.pcm) for chunk in chunks[1:]) == 2048
+
+
+async def test_a_stop_token_ends_the_piece_before_its_frame(tiny, backend):
+    sentence = tiny.sentence("Of course")
+    ids = sentence["output_ids"]
+    async with Engine(backend).running() as engine:
+        for stop, samples in [(ids[30], ids.index(ids[30]) // 7 * 2048), (49158, None)]:
+            request = SpeechRequest(stop_token_ids=[stop, 128258])
+            chunks = await speak_whole(engine, request, sentence["text"])
+            assert sum(len(chunk.pcm) for chunk in chunks) == (samples or sentence["samples"])
 
 
 async def test_a_piece_that_does_not_stop_is_cut_and_reported(tiny, backend, monkeypatch):
@@ -126,6 +156,7 @@ async def test_cancelling_gives_back_the_cache(backend):
 
 @pytest.mark.parametrize("part", ["LLM", "SNAC"])
 async def test_running_out_of_memory_in_mid_step_changes_no_sample(backend, monkeypatch, part):
+    monkeypatch.setattr(backend, "exact_seeds", False)
     module, name = (llm_ops, "sample") if part == "LLM" else (snac_ops, "emit")
     real, chance = getattr(module, name), random.Random(0)
     failures = []

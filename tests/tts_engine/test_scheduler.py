@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 
 from tts_engine.backend import Progress
-from tts_engine.interface import Overloaded, Sampling
-from tts_engine.scheduler import CRAMPED_S, MEMORY_PATIENCE_S, TEXT_STALL_S, Scheduler, Stream
+from tts_engine.interface import Overloaded, SpeechRequest
+from tts_engine.scheduler import CRAMPED_S, MEMORY_PATIENCE_S, Scheduler
+from tts_engine.stream import TEXT_STALL_S, Stream
 from tts_engine.text import Splitter
 
 
 def admit(scheduler, in_hand_ms=0, text="One. Two.", ended=True):
-    stream = Stream("voice", Sampling(), 1000, Splitter(100), made_samples=in_hand_ms)
+    stream = Stream(SpeechRequest("voice"), 1000, Splitter(100), made_samples=in_hand_ms)
     stream.add_text(text, now=0)
     if ended:
         stream.end_text()
@@ -58,10 +59,10 @@ def test_the_next_piece_starts_before_the_last_has_played():
     scheduler = Scheduler(seats=1, batch_size=1)
     stream = admit(scheduler)
     (first,) = scheduler.plan(0).batch
-    chunk = stream.advance(Progress(first, np.zeros(500, np.int16), 4, done=True), now=0)
+    (chunk,) = stream.advance(Progress(first, np.zeros(500, np.int16), 4, done=True), now=0)
     (second,) = scheduler.plan(0).batch
     assert (chunk.span, chunk.drained, second.piece.text) == ((0, 4), False, " Two.")
-    chunk = stream.advance(Progress(second, np.zeros(100, np.int16), 5, done=True), now=0)
+    (chunk,) = stream.advance(Progress(second, np.zeros(100, np.int16), 5, done=True), now=0)
     assert (chunk.span, chunk.drained, scheduler.plan(0).finished) == ((4, 9), True, [stream])
 
 
@@ -81,9 +82,9 @@ def test_a_final_stop_waits_for_the_text_to_stall():
     scheduler = Scheduler(seats=1, batch_size=1)
     stream = admit(scheduler, text="It costs 3.", ended=False)
     assert batch(scheduler, now=0.1) == []
-    assert scheduler.next_deadline() == TEXT_STALL_S
+    assert scheduler.next_deadline(0.1) == TEXT_STALL_S
     assert batch(scheduler, now=TEXT_STALL_S) == [stream]
-    assert scheduler.next_deadline() is None
+    assert scheduler.next_deadline(TEXT_STALL_S) is None
 
 
 def test_after_running_out_of_memory_batches_are_halved_and_new_work_refused_for_a_while():
@@ -93,7 +94,7 @@ def test_after_running_out_of_memory_batches_are_halved_and_new_work_refused_for
     assert batch(scheduler) == streams[:3]
     with pytest.raises(Overloaded, match="memory"):
         admit(scheduler)
-    assert scheduler.next_deadline() == CRAMPED_S
+    assert scheduler.next_deadline(0) == CRAMPED_S
     assert batch(scheduler, now=CRAMPED_S) == streams
     admit(scheduler)
 

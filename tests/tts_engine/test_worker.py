@@ -95,7 +95,7 @@ async def test_refusals_come_before_the_upgrade(http):
             assert refusal.value.status == status
 
 
-@pytest.mark.parametrize("message", ["nonsense", "[]", '{"text": 5}', '{"played": "x"}', "null"])
+@pytest.mark.parametrize("message", ["nonsense", "[]", '{"texts": [5]}', '{"played": "x"}', "null"])
 async def test_a_malformed_message_ends_the_utterance_with_an_error(http, message):
     async with http.ws_connect("/speak", params=ANY) as socket:
         await socket.send_str(message)
@@ -112,7 +112,7 @@ async def test_a_close_is_answered_once_the_model_has_let_go(monkeypatch):
         TestClient(TestServer(worker_app(engine))) as http,
     ):
         socket = await http.ws_connect("/speak", params=ANY)
-        await socket.send_json({"text": "Hello there.", "end": True})
+        await socket.send_json({"texts": ["Hello there."], "end": True})
         await until(lambda: backend.steps)
         closing = asyncio.create_task(socket.close())
         await asyncio.wait([closing], timeout=0.2)
@@ -132,4 +132,4 @@ async def test_the_longest_description_reaches_the_engine():
         TestClient(TestServer(worker_app(engine))) as http,
         http.ws_connect("/speak", params=params),
     ):
-        assert [stream.voice for stream in engine._utterances] == [description]
+        assert [stream.request.voice for stream in engine._utterances] == [description]

@@ -3,18 +3,28 @@
 import math
 import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 import torch
+from snac import SNAC
 
 from tts_engine.backend import Backend, Job, OutOfMemory, Progress
-from tts_engine.interface import MAX_VOICE_CHARS, Notice, Pcm, SpeechError
+from tts_engine.interface import (
+    MAX_REFERENCE_S,
+    MAX_VOICE_CHARS,
+    InvalidRequest,
+    Notice,
+    Pcm,
+    Reference,
+    SpeechError,
+)
+from tts_engine.orpheus.cloning import build_example
 from tts_engine.orpheus.family import LAYOUT, Family
-from tts_engine.orpheus.prompt import Encode, build_prompt
+from tts_engine.orpheus.prompt import Encode, build_prompt, build_turn
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, StreamingDecoder
-from tts_engine.text import speech_length
+from tts_engine.text import Reading, speech_length
 from tts_engine.token_runner import NoFrame, Stepped, TokenRequest, TokenRunner
 
 # Servers that run Orpheus in production keep a request under 280 to 300 characters.
@@ -41,7 +51,9 @@ def guard_tokens(length: int) -> int:
 def longest_context(family: Family) -> int:
     """The longest piece's guard, and its prompt at the worst rate of a token a byte."""
     prompt_chars = PIECE_LIMIT + MAX_VOICE_CHARS * family.voices.described
-    return guard_tokens(PIECE_LIMIT) + 4 * prompt_chars
+    example_frames = math.ceil(MAX_REFERENCE_S * SAMPLE_RATE / FRAME_SAMPLES)
+    example_tokens = example_frames * LAYOUT.slots * bool(family.voices.cloners)
+    return guard_tokens(PIECE_LIMIT) + 4 * prompt_chars + example_tokens
 
 
 @dataclass(eq=False)
@@ -54,10 +66,21 @@ class _Work:
     frame: list[int] | None = None
     # Why there will be no more frames, once the runner has been freed of the request.
     ending: NoFrame | SpeechError | None = None
+    # Audio that has not been given out, and the tokens that have not been reported.
+    pcm: Pcm = field(default_factory=lambda: _SILENCE)
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def has_chunk(self) -> bool:
+        first_samples = (self.job.first_chunk_frames or 0) * FRAME_SAMPLES
+        return len(self.pcm) > 0 and self.audio.given_samples >= first_samples
 
 
 class OrpheusBackend(Backend):
     piece_limit = PIECE_LIMIT
+    # Rounding differs with a batch's size. With this, a piece that has a seed is stepped alone.
+    exact_seeds = False
 
     def __init__(
         self,
@@ -65,6 +88,7 @@ class OrpheusBackend(Backend):
         encode: Encode,
         runner: TokenRunner,
         decoder: StreamingDecoder,
+        snac: SNAC,
         *,
         seats: int,
         batch_size: int,
@@ -76,6 +100,7 @@ class OrpheusBackend(Backend):
         self._encode = encode
         self._runner = runner
         self._decoder = decoder
+        self._snac = snac
         self._used_bytes = used_bytes
         self._work: dict[Job, _Work] = {}
         # The model does not say which word it has reached, so that is judged by each voice's pace.
@@ -87,10 +112,16 @@ class OrpheusBackend(Backend):
     def memory_bytes(self) -> int:
         return self._used_bytes()
 
+    def reading(self, voice: str) -> Reading:
+        return Reading(self._family.language_of(voice), self.voices.tags)
+
+    def clone(self, reference: Reference, pcm: Pcm) -> list[int]:
+        return build_example(self._encode, self._snac, reference.transcript, pcm)
+
     def start(self, job: Job) -> bool:
         family, sampling, text = self._family, job.sampling, job.piece.text
         length = speech_length(text) + _TAG_CHARS * sum(map(text.count, family.voices.tags))
-        prompt = build_prompt(self._encode, family, job.voice, text)
+        prompt = self._prompt(job, length)
         most = min(guard_tokens(length), self._runner.context - len(prompt))
         max_frames = max(1, min(most, sampling.max_tokens or most) // LAYOUT.slots)
         pace = self._frames_per_char.get(job.voice, _USUAL_FRAMES_PER_CHAR)
@@ -107,28 +138,25 @@ class OrpheusBackend(Backend):
         )
         if not self._runner.add(request):
             return False
-        self._work[job] = _Work(job, request, self._decoder.open(request.seed), length)
+        audio = self._decoder.open(request.seed)
+        self._work[job] = _Work(job, request, audio, length, input_tokens=len(prompt))
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
         works = [self._work[job] for job in jobs]
         try:
-            self._generate([w for w in works if not w.frame and not w.ending])
-            # The end of a piece is flushed by steps with no frame, in the same batch as the rest.
-            decoding = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
-            audio = self._decoder.decode([w.audio for w in decoding], [w.frame for w in decoding])
+            for batch in self._batches(works):
+                self._generate([w for w in batch if not w.frame and not w.ending])
+                self._decode(batch)
         except torch.OutOfMemoryError as error:
             raise OutOfMemory from error
-        made = dict(zip(decoding, audio, strict=True))
 
         progress = []
         for work in works:
-            work.frame = None
-            pcm = made.get(work, _SILENCE)
             if work.ending and not work.audio.owed_samples:
-                progress.append(self._conclude(work, pcm))
-            elif len(pcm):
-                progress.append(self._carry_on(work, pcm))
+                progress.append(self._conclude(work))
+            elif work.has_chunk:
+                progress.append(self._carry_on(work))
         return progress
 
     def release(self, job: Job) -> None:
@@ -140,11 +168,32 @@ class OrpheusBackend(Backend):
     def close(self) -> None:
         self._runner.close()
 
+    def _prompt(self, job: Job, length: int) -> list[int]:
+        if job.prompt is None:
+            return build_prompt(self._encode, self._family, job.voice, job.piece.text)
+        prompt = [*job.prompt, *build_turn(self._encode, job.piece.text)]
+        if len(prompt) + length * _USUAL_FRAMES_PER_CHAR * LAYOUT.slots > self._runner.context:
+            raise InvalidRequest(
+                f"the voice's recording leaves no room to speak in a context of "
+                f"{self._runner.context} tokens; register a shorter one",
+                "voice",
+            )
+        return prompt
+
+    def _batches(self, works: list[_Work]) -> list[list[_Work]]:
+        if not self.exact_seeds:
+            return [works]
+        alone = [[work] for work in works if work.job.sampling.seed is not None]
+        return [[work for work in works if work.job.sampling.seed is None], *alone]
+
     def _generate(self, works: list[_Work]) -> None:
         results: list[Stepped] = self._runner.step([w.request for w in works]) if works else []
         for work, result in zip(works, results, strict=True):
-            if isinstance(result, list):
+            if isinstance(result, list) and _holds_any(result, work.job.stop_token_ids):
+                work.ending = NoFrame.STOPPED
+            elif isinstance(result, list):
                 work.frame = result
+                work.output_tokens += LAYOUT.slots
                 if work.audio.frames + 1 == work.request.max_frames:
                     work.ending = NoFrame.CUT_OFF
             elif result is not NoFrame.NOT_YET:
@@ -152,13 +201,29 @@ class OrpheusBackend(Backend):
             if work.ending:
                 self._runner.abort(work.request)
 
-    def _carry_on(self, work: _Work, pcm: Pcm) -> Progress:
+    def _decode(self, works: list[_Work]) -> None:
+        # The end of a piece is flushed by steps with no frame, in the same batch as the rest.
+        works = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
+        audio = self._decoder.decode([w.audio for w in works], [w.frame for w in works])
+        for work, pcm in zip(works, audio, strict=True):
+            work.frame = None
+            work.pcm = np.concatenate([work.pcm, pcm]) if len(work.pcm) else pcm
+
+    def _carry_on(self, work: _Work) -> Progress:
         chars = len(work.job.piece.text)
         spoken = chars * work.audio.given_samples // (work.request.likely_frames * FRAME_SAMPLES)
-        return Progress(work.job, pcm, min(spoken, chars - 1))
+        progress = Progress(
+            work.job,
+            work.pcm,
+            min(spoken, chars - 1),
+            input_tokens=work.input_tokens,
+            output_tokens=work.output_tokens,
+        )
+        work.pcm, work.input_tokens, work.output_tokens = _SILENCE, 0, 0
+        return progress
 
-    def _conclude(self, work: _Work, pcm: Pcm) -> Progress:
-        job, last = work.job, self._carry_on(work, pcm)._replace(done=True)
+    def _conclude(self, work: _Work) -> Progress:
+        job, last = work.job, self._carry_on(work)._replace(done=True)
         self.release(job)
         if isinstance(work.ending, SpeechError):
             return last._replace(error=work.ending)
@@ -172,6 +237,10 @@ class OrpheusBackend(Backend):
             weight = work.length / _PACE_CHARS  # a short reply is mostly pause, and says little
             self._frames_per_char[job.voice] += weight * (work.audio.frames / work.length - pace)
         return last._replace(spoken_chars=len(job.piece.text))
+
+
+def _holds_any(frame: list[int], ids: Sequence[int]) -> bool:
+    return bool(ids) and any(LAYOUT.slot_ids(slot)[code] in ids for slot, code in enumerate(frame))
 
 
 def _given(value: _T | None, default: _T) -> _T:

@@ -49,6 +49,15 @@ class Family:
     descriptions: Mapping[str, str] = field(default_factory=dict)
     # Whether each tag is one token. To Orpheus they are ordinary text.
     tags_are_tokens: bool = False
+    # Of a voice whose name does not tell.
+    language: str = "en"
+
+    def language_of(self, voice: str) -> str:
+        if voice not in self.voices.names:
+            return self.language
+        return next(
+            (code for code, names in ORPHEUS_VOICES.items() if voice in names), self.language
+        )
 
 
 def _tags(names: str) -> tuple[str, ...]:
@@ -58,7 +67,7 @@ def _tags(names: str) -> tuple[str, ...]:
 ORPHEUS = Family(
     "orpheus",
     "canopylabs/orpheus-3b-0.1-ft",
-    Voices(ORPHEUS_VOICES["en"], tags=_tags(_ORPHEUS_TAGS)),
+    Voices(ORPHEUS_VOICES["en"], tags=_tags(_ORPHEUS_TAGS), cloners=("orpheus",)),
     lead_in="{}: ",
     temperature=0.6,
     top_p=0.8,
@@ -85,9 +94,11 @@ def orpheus_for(language: str | None, model: str | None) -> Family:
     names = tuple(name for each in release.split("_") for name in ORPHEUS_VOICES[each])
     # Any of these models can be prompted with any name, so none is refused.
     others = tuple(name for each in ORPHEUS_VOICES.values() for name in each if name not in names)
+    first_language = release.partition("_")[0]
     release = "es_it" if release in ("es", "it") else release
     return replace(
         ORPHEUS,
         default_model=f"canopylabs/3b-{release}-ft-research_release",
         voices=replace(ORPHEUS.voices, names=names, unlisted=others),
+        language=first_language,
     )

@@ -71,7 +71,9 @@ class Loader:
             frames = USUAL_CONTEXT_FRAMES if placement.device.type == "cuda" else 1
             pace = measure_pace(runner, codec.decoder, prompts[0], runner.batch_size, frames)
         seats = runner.model.cache.seats
-        return self._backend(codec, runner, pace, seats, placement.llm_path, failures)
+        backend = self._backend(codec, runner, pace, seats, placement.llm_path, failures)
+        backend.exact_seeds = not backend.on_gpu  # where it would cost the whole card's time
+        return backend
 
     def with_other_runner(
         self, name: str, start: Callable[[int, int], StreamedRunner]
@@ -118,11 +120,13 @@ class Loader:
             self.encode,
             runner,
             codec.decoder,
+            self.snac,
             seats=seats,
             batch_size=batch_size_for(seats),
             used_bytes=self.placement.used_bytes,
         )
         backend.headroom = headroom
+        backend.on_gpu = self.placement.device.type == "cuda"
         backend.setup = f"{self.placement.device_name}; LLM: {llm_path}; SNAC: {codec.path}"
         backend.fallbacks = codec.failures + failures
         logger.info("%s has %d seats on %s", self.family.name, seats, backend.setup)

@@ -50,9 +50,13 @@ def load_tokenizer(source: ModelSource, family: Family) -> Encode:
 
 
 def build_prompt(encode: Encode, family: Family, voice: str, text: str) -> list[int]:
+    speaker = tidy(family.descriptions.get(voice, voice)).translate(_QUOTES)
+    return build_turn(encode, text, family.lead_in.format(speaker))
+
+
+def build_turn(encode: Encode, text: str, lead_in: str = "") -> list[int]:
     text = tidy(text)
     # Without a stop, the model tends to say a short text twice.
     if unicodedata.category(text[-1])[0] in "LMN":
         text += _STOPS.get(unicodedata.name(text[-1], "").partition(" ")[0], ".")
-    speaker = tidy(family.descriptions.get(voice, voice)).translate(_QUOTES)
-    return [*_OPENING, *encode(family.lead_in.format(speaker) + text), *_CLOSING]
+    return [*_OPENING, *encode(lead_in + text), *_CLOSING]

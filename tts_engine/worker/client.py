@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from tts_engine.interface import (
     Chunk,
     InvalidRequest,
     Notice,
+    Reference,
     SpeechRequest,
     Status,
     Unavailable,
@@ -28,8 +30,12 @@ _NOT_READY = "the speech engine is not ready; try again soon"
 
 
 class _RemoteUtterance:
-    def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any]) -> None:
+    def __init__(
+        self, socket: aiohttp.ClientWebSocketResponse[Any], reference: Reference | None
+    ) -> None:
+        self.began_at: float | None = None
         self._socket = socket
+        self._reference = reference
         self._chars = 0
         self._texts_posted = 0
         self._ended = False
@@ -43,7 +49,14 @@ class _RemoteUtterance:
         check_text_length(self._chars + len(text))
         self._chars += len(text)
         self._texts_posted += 1
-        self._post("text", self._unsent.get("text", "") + text)
+        self._unsent.setdefault("texts", [""])[-1] += text
+        self._changed.set()
+
+    def end_piece(self) -> None:
+        texts = self._unsent.setdefault("texts", [""])
+        if texts[-1] or len(texts) == 1:
+            texts.append("")
+        self._changed.set()
 
     def end_text(self) -> None:
         self._ended = True
@@ -71,7 +84,12 @@ class _RemoteUtterance:
                 return
             if fields["type"] == "error":
                 raise protocol.parse_error(message.data)
-            yield Notice(fields["code"], fields["message"])
+            if fields["type"] == "began":
+                self.began_at = time.monotonic()
+            elif fields["type"] == "reference":
+                await self._send_reference()
+            else:
+                yield Notice(fields["code"], fields["message"])
 
     async def keep_sending(self) -> None:
         with suppress(ConnectionError):  # the reader reports it
@@ -79,6 +97,12 @@ class _RemoteUtterance:
                 self._changed.clear()
                 message, self._unsent = self._unsent, {}
                 await self._socket.send_json(message)
+
+    async def _send_reference(self) -> None:
+        assert self._reference
+        pcm = await self._reference.load()
+        with suppress(ConnectionError, TimeoutError):  # the next read reports it
+            await asyncio.wait_for(self._socket.send_bytes(pcm.tobytes()), _ANSWER_TIMEOUT_S)
 
     def _post(self, key: str, value: object) -> None:
         self._unsent[key] = value
@@ -111,7 +135,7 @@ class WorkerClient:
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[_RemoteUtterance]:
-        if self.voices.names:
+        if self.voices.known and not request.reference:
             self.voices.choose(request.voice)
         try:
             socket = await self._session.ws_connect(
@@ -124,7 +148,7 @@ class WorkerClient:
             raise (protocol.parse_error(reason) if reason else Unavailable(_NOT_READY)) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(_NOT_READY) from error
-        utterance = _RemoteUtterance(socket)
+        utterance = _RemoteUtterance(socket, request.reference)
         sender = asyncio.create_task(utterance.keep_sending())
         try:
             yield utterance

@@ -4,13 +4,17 @@
 before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels. The
 worker answers the close once the model has let go of the utterance.
 
-Up go JSON objects with any of `text`, `end` and `played`. Down come binary chunks, and JSON of the
-types `notice`, then `done` or `error`.
+Up go JSON objects with any of `texts` (a piece ends after each but the last), `end` and `played`.
+Down come binary chunks, and JSON of the types `began` and `notice`, then `done` or `error`.
+
+A request names its reference without the audio. A worker that has no prompt for it yet sends the
+type `reference`, and is answered with the PCM in one binary message.
 """
 
 import json
 import struct
-from dataclasses import asdict
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -18,6 +22,8 @@ from tts_engine.interface import (
     Chunk,
     InvalidRequest,
     Overloaded,
+    Pcm,
+    Reference,
     Sampling,
     SpeechError,
     SpeechRequest,
@@ -28,8 +34,9 @@ from tts_engine.interface import (
 
 ERROR_HEADER = "Sayline-Error"
 
-_CHUNK_HEADER = struct.Struct("<4I")  # sample rate, span start, span end, drained
-_ERRORS = {kind.code: kind for kind in (InvalidRequest, Overloaded, Unavailable)}
+# A chunk's fields in order, but for its audio, and with the span as two numbers.
+_CHUNK_HEADER = struct.Struct("<7I")
+_ERRORS = {kind.code: kind for kind in (Overloaded, Unavailable)}
 
 
 def parse_status(text: str) -> Status:
@@ -38,32 +45,44 @@ def parse_status(text: str) -> Status:
 
 
 def dump_request(request: SpeechRequest) -> str:
-    return json.dumps(asdict(request))
+    fields = asdict(replace(request, reference=None))
+    if request.reference:
+        fields["reference"] = {k: v for k, v in vars(request.reference).items() if k != "load"}
+    return json.dumps(fields)
 
 
-def parse_request(text: str) -> SpeechRequest:
+def parse_request(text: str, load_reference: Callable[[], Awaitable[Pcm]]) -> SpeechRequest:
     try:
         fields = json.loads(text)
-        return SpeechRequest(fields["voice"], Sampling(**fields["sampling"]))
+        fields["sampling"] = Sampling(**fields["sampling"])
+        if reference := fields.get("reference"):
+            fields["reference"] = Reference(**reference, load=load_reference)
+        return SpeechRequest(**fields)
     except (ValueError, KeyError, TypeError) as error:
         raise InvalidRequest(f"malformed request: {error}") from error
 
 
 def dump_chunk(chunk: Chunk) -> bytes:
-    header = _CHUNK_HEADER.pack(chunk.sample_rate, *chunk.span, chunk.drained)
+    tokens = chunk.input_tokens, chunk.output_tokens
+    header = _CHUNK_HEADER.pack(
+        chunk.sample_rate, *chunk.span, chunk.drained, chunk.piece_start, *tokens
+    )
     return header + chunk.pcm.tobytes()
 
 
 def parse_chunk(data: bytes) -> Chunk:
-    rate, start, end, drained = _CHUNK_HEADER.unpack_from(data)
+    rate, start, end, drained, *rest = _CHUNK_HEADER.unpack_from(data)
     pcm = np.frombuffer(data, np.int16, offset=_CHUNK_HEADER.size)
-    return Chunk(pcm, rate, (start, end), bool(drained))
+    return Chunk(pcm, rate, (start, end), bool(drained), *rest)
 
 
 def dump_error(error: SpeechError) -> str:
-    return json.dumps({"type": "error", "code": error.code, "message": str(error)})
+    about = {"param": error.param} if isinstance(error, InvalidRequest) else {}
+    return json.dumps({"type": "error", "code": error.code, "message": str(error), **about})
 
 
 def parse_error(text: str) -> SpeechError:
     fields = json.loads(text)
+    if fields["code"] == InvalidRequest.code:
+        return InvalidRequest(fields["message"], fields.get("param"))
     return _ERRORS.get(fields["code"], SpeechError)(fields["message"])

@@ -1,0 +1,183 @@
+"""One utterance as the scheduler sees it: its pieces, and its listener. No I/O, no clock."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tts_engine.backend import Job, Progress
+from tts_engine.interface import LEAD_S, Chunk, Notice, SpeechError, SpeechRequest
+from tts_engine.text import Splitter
+
+# A listener counts as playing for this long after each report.
+PLAYING_S = 0.25
+# Text that ends in a full stop is spoken once nothing has followed it for this long.
+TEXT_STALL_S = 0.2
+# With less than this in hand, a listener would run dry while waiting for a sentence to end.
+_HURRIED_S = 0.2
+
+Output = Chunk | Notice | SpeechError
+
+
+@dataclass(eq=False)
+class _Part:
+    """A piece that has not all been given out, and the audio of it that is waiting its turn."""
+
+    job: Job
+    held: list[Progress] = field(default_factory=list)
+    done: bool = False
+
+
+@dataclass(eq=False)
+class Stream:
+    # Its voice has been chosen.
+    request: SpeechRequest
+    sample_rate: int
+    text: Splitter
+    # What the back end made of the request's reference. Nothing is spoken until it has.
+    prompt: Any = None
+    made_samples: int = 0
+    played_samples: int = 0
+    # Until when its listener counts as playing, without more news.
+    playing_until: float = -math.inf
+    # When the text will count as stalled. None once it does.
+    stalls_at: float | None = None
+    # When it last had a step in the background.
+    served_at: float = -math.inf
+    _parts: deque[_Part] = field(default_factory=deque)
+    _is_first: bool = True
+    _spoken_chars: int = 0
+    # Whether the text has changed since it last had no piece to give.
+    _unread: bool = False
+
+    @property
+    def seated(self) -> bool:
+        """Whether it has a seat of its own, for the piece that is next to be heard."""
+        return self.request.delivery != "file"
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [part.job for part in self._parts if not part.done]
+
+    @property
+    def finished(self) -> bool:
+        return not self._parts and self.text.finished and not self._awaits_prompt
+
+    @property
+    def has_credit(self) -> bool:
+        return self.made_samples - self.played_samples < LEAD_S * self.sample_rate
+
+    def in_hand_s(self, now: float) -> float:
+        """How long until its listener runs dry."""
+        if self.request.delivery == "call":
+            return (self.made_samples - self.played_samples) / self.sample_rate
+        return max(0.0, self.playing_until - now) if self.seated else math.inf
+
+    def add_text(self, text: str, now: float) -> None:
+        self.text.add(text)
+        self.stalls_at = now + TEXT_STALL_S
+        self._unread = True
+
+    def end_piece(self) -> None:
+        self.text.end_piece()
+        self._unread = True
+
+    def end_text(self) -> None:
+        self.text.close()
+        self.stalls_at = None
+        self._unread = True
+
+    def note_played(self, samples: int, now: float) -> None:
+        if samples > self.played_samples:
+            self.played_samples = samples
+            if self.request.delivery == "call":
+                self.playing_until = now + PLAYING_S
+
+    def job_at(self, depth: int, now: float) -> Job | None:
+        """The job so many pieces after the next to be heard, if there is one and it is not done."""
+        if depth == len(self._parts):
+            self._take_piece(now)
+        if depth < len(self._parts) and not self._parts[depth].done:
+            return self._parts[depth].job
+        return None
+
+    def borrows_for(self, job: Job) -> bool:
+        """Whether a job is unfinished and has no seat of its own. None of it has been given out."""
+        return job in self.jobs[self.seated :]
+
+    def start_over(self, job: Job) -> None:
+        part = self._part_of(job)
+        part.job, part.held = replace(job), []
+
+    def advance(self, progress: Progress, now: float) -> list[Output]:
+        """What can be given out now."""
+        part = self._part_of(progress.job)
+        part.held.append(progress)
+        part.done = progress.done
+        given: list[Output] = []
+        while self._parts and (self.seated or self._parts[0].done):
+            first = self._parts[0]
+            held, first.held = first.held, []
+            for each in held:
+                if each.done:
+                    self._parts.popleft()
+                    self.job_at(0, now)
+                given += self._give(each, now)
+            if not first.done:
+                break
+        if not (given or self.seated):  # a file's client is told that work goes on
+            rate = progress.sample_rate or self.sample_rate
+            start = self._parts[0].job.piece.start
+            given.append(Chunk(progress.pcm[:0], rate, (self._spoken_chars,) * 2, False, start))
+        return given
+
+    @property
+    def _awaits_prompt(self) -> bool:
+        return self.request.reference is not None and self.prompt is None
+
+    def _part_of(self, job: Job) -> _Part:
+        return next(part for part in self._parts if part.job is job)
+
+    def _take_piece(self, now: float) -> None:
+        if self.stalls_at is not None and now >= self.stalls_at:
+            self.stalls_at = None
+            self._unread = True
+        if not self._unread or self._awaits_prompt:
+            return
+        hurried = not self._parts and self.in_hand_s(now) < _HURRIED_S
+        piece = self.text.take(stalled=self.stalls_at is None, hurried=hurried)
+        self._unread = piece is not None
+        if piece:
+            request = self.request
+            job = Job(
+                piece,
+                request.voice or "",
+                request.sampling,
+                self.prompt,
+                request.language,
+                request.first_chunk_frames if self._is_first else None,
+                request.stop_token_ids,
+            )
+            self._parts.append(_Part(job))
+            self._is_first = False
+
+    def _give(self, progress: Progress, now: float) -> list[Output]:
+        if progress.sample_rate not in (None, self.sample_rate):
+            if self.made_samples:
+                return [SpeechError("the model changed its sample rate in mid-utterance")]
+            self.sample_rate = progress.sample_rate or self.sample_rate
+        piece, start = progress.job.piece, self._spoken_chars
+        self._spoken_chars = max(start, piece.locate(progress.spoken_chars))
+        self.made_samples += len(progress.pcm)
+        if self.request.delivery == "stream":
+            self.playing_until = max(self.playing_until, now) + len(progress.pcm) / self.sample_rate
+        chunk = Chunk(
+            progress.pcm,
+            self.sample_rate,
+            (start, self._spoken_chars),
+            not self._parts,
+            piece.start,
+            progress.input_tokens,
+            progress.output_tokens,
+        )
+        return [item for item in (chunk, progress.notice, progress.error) if item is not None]
