@@ -1,6 +1,9 @@
+import asyncio
+
 import numpy as np
 import onnx
 import pytest
+from onnx import helper
 
 from tests.support.audio import words
 from tts_engine.backend import Job
@@ -8,7 +11,8 @@ from tts_engine.engine import Engine
 from tts_engine.interface import ModelError, Sampling, SpeechRequest
 from tts_engine.piper.backend import PiperBackend
 from tts_engine.piper.catalog import find_voices
-from tts_engine.piper.network import SplitNetwork, WholeNetwork
+from tts_engine.piper.network import Manner, SplitNetwork, WholeNetwork, _session
+from tts_engine.piper.noise import draw, expose_noise
 from tts_engine.text import Piece
 from tts_engine.whole import speak_whole
 
@@ -21,13 +25,46 @@ async def speak(piper, text):
         return await speak_whole(engine, SpeechRequest(), text)
 
 
+def graph(path):
+    model = onnx.load(path)
+    expose_noise(model)
+    return model
+
+
+async def test_a_seed_fixes_the_audio_whatever_else_is_spoken():
+    async with Engine(PiperBackend(find_voices(NAME), seats=5)).running() as engine:
+        speaking = [
+            speak_whole(engine, SpeechRequest(None, Sampling(seed=seed), delivery), "Of course.")
+            for seed, delivery in [(5, "call"), (5, "file"), (6, "call"), *[(None, "call")] * 2]
+        ]
+        spoken = await asyncio.gather(*speaking)
+    audio = [b"".join(chunk.pcm.tobytes() for chunk in chunks) for chunks in spoken]
+    assert audio[0] == audio[1]
+    assert len(set(audio)) == 4
+
+
+def test_the_noise_that_replaces_the_graphs_own_is_standard_and_differs_by_source():
+    like = helper.make_tensor_value_info("like", onnx.TensorProto.FLOAT, None)
+    nodes = [helper.make_node("RandomNormalLike", ["like"], [name]) for name in "ab"]
+    outputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "ab"]
+    model = helper.make_model_gen_version(
+        helper.make_graph(nodes, "noise", [like], outputs),
+        opset_imports=[helper.make_opsetid("", 15)],
+    )
+    expose_noise(model)
+    inputs = {"like": np.zeros((1, 192, 6000), np.float32), **draw(np.random.default_rng(1))}
+    a, b = _session(model).run(None, inputs)
+    assert a.shape == b.shape == (1, 192, 6000)
+    np.testing.assert_allclose([a.mean(), a.std(), (a * b).mean()], [0, 1, 0], atol=0.01)
+
+
 @pytest.mark.parametrize("length", [6, 60])
 def test_the_chunks_join_into_what_the_uncut_network_gives(length):
     path = find_voices(NAME)[0].model
     ids = [1, 0, *[id for i in range(length) for id in (14 + i % 25, 0)], 2]
-    no_noise = np.array([0, 1, 0], np.float32)
-    (whole,) = WholeNetwork(onnx.load(path)).speak(ids, no_noise)
-    chunks = [each.audio for each in SplitNetwork(onnx.load(path)).speak(ids, no_noise)]
+    no_noise = Manner(np.array([0, 1, 0], np.float32), np.random.default_rng())
+    (whole,) = WholeNetwork(graph(path)).speak(ids, no_noise)
+    chunks = [each.audio for each in SplitNetwork(graph(path)).speak(ids, no_noise)]
     assert len(chunks[0]) == 12 * 256
     np.testing.assert_allclose(np.concatenate(chunks), whole.audio, atol=1e-4)
 

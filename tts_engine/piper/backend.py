@@ -7,6 +7,7 @@ from tts_engine.backend import Backend, Job, Progress, spare_cores
 from tts_engine.interface import Voices
 from tts_engine.piper.catalog import VoiceFiles
 from tts_engine.piper.voice import Part, Voice
+from tts_engine.text import Reading
 
 # A medium voice takes up to a seventh of a slow core for each real-time stream.
 _SEATS_PER_CORE = 4
@@ -31,8 +32,11 @@ class PiperBackend(Backend):
     def sample_rate(self, voice: str) -> int:
         return self._voices[voice].sample_rate
 
+    def reading(self, voice: str) -> Reading:
+        return Reading(self._voices[voice].language)
+
     def start(self, job: Job) -> bool:
-        self._work[job] = self._voices[job.voice].speak(job.piece.text)
+        self._work[job] = self._voices[job.voice].speak(job.piece.text, job.sampling.seed)
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:

@@ -16,6 +16,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx.utils import Extractor
 
+from tts_engine.piper import noise
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime
 
@@ -48,12 +50,21 @@ class Stretch:
     last: bool
 
 
+@dataclass(frozen=True)
+class Manner:
+    """How one piece is spoken."""
+
+    # Of the noise in its sound, of its length, and of the noise in its phonemes' lengths.
+    scales: Floats
+    chance: np.random.Generator
+
+
 def load_network(path: Path) -> "SplitNetwork | WholeNetwork":
     model = onnx.load(path)
     produced = {name for node in model.graph.node for name in node.output}
-    if {_DURATIONS, _PRIOR, _MASK, _LATENT} <= produced and len(model.graph.input) == 3:
-        return SplitNetwork(model)
-    return WholeNetwork(model)
+    can_split = {_DURATIONS, _PRIOR, _MASK, _LATENT} <= produced and len(model.graph.input) == 3
+    noise.expose_noise(model)
+    return SplitNetwork(model) if can_split else WholeNetwork(model)
 
 
 class SplitNetwork:
@@ -68,13 +79,13 @@ class SplitNetwork:
         self._flow = _session(cut([_PRIOR, _MASK], [_LATENT]))
         self._vocoder = _session(cut([_LATENT], ["output"]))
 
-    def speak(self, ids: list[int], scales: Floats) -> Iterator[Stretch]:
-        prior, ends = self._encode_opening(ids, scales)
+    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+        prior, ends = self._encode_opening(ids, manner)
         latent = prior[:, :, :0]
         start = 0
         for size in chain(_FIRST_CHUNKS, repeat(_LATER_CHUNKS)):
             if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
-                prior, ends = self._encode_rest(ids, scales, prior, ends)
+                prior, ends = self._encode_rest(ids, manner, prior, ends)
             stop = min(start + size, ends[-1])
             more = _part(self._run_flow, prior, latent.shape[2], stop + _VOCODER_REACH, _FLOW_REACH)
             latent = np.concatenate([latent, more], axis=2)
@@ -84,21 +95,21 @@ class SplitNetwork:
                 return
             start = stop
 
-    def _encode(self, ids: list[int], scales: Floats) -> Encoded:
-        prior, durations = self._encoder.run(None, _inputs(ids, scales))
+    def _encode(self, ids: list[int], manner: Manner) -> Encoded:
+        prior, durations = self._encoder.run(None, _inputs(ids, manner))
         return prior, durations.cumsum().astype(np.int64)
 
-    def _encode_opening(self, ids: list[int], scales: Floats) -> Encoded:
+    def _encode_opening(self, ids: list[int], manner: Manner) -> Encoded:
         if len(ids) <= _LONG_IDS:
-            return self._encode(ids, scales)
-        prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], scales)
+            return self._encode(ids, manner)
+        prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], manner)
         return prior[:, :, : ends[_OPENING_IDS - 1]], ends[:_OPENING_IDS]
 
     def _encode_rest(
-        self, ids: list[int], scales: Floats, opening: Floats, opening_ends: NDArray[np.int64]
+        self, ids: list[int], manner: Manner, opening: Floats, opening_ends: NDArray[np.int64]
     ) -> Encoded:
         # The prior is each phoneme's mean plus fresh noise, so a join between two leaves no seam.
-        prior, ends = self._encode(ids, scales)
+        prior, ends = self._encode(ids, manner)
         join = ends[_OPENING_IDS - 1]
         return (
             np.concatenate([opening, prior[:, :, join:]], axis=2),
@@ -128,16 +139,17 @@ class WholeNetwork:
         several = any(tensor.name == "sid" for tensor in model.graph.input)
         self._speaker = {"sid": np.zeros(1, np.int64)} if several else {}
 
-    def speak(self, ids: list[int], scales: Floats) -> Iterator[Stretch]:
-        audio = self._session.run(None, _inputs(ids, scales) | self._speaker)[0].ravel()
+    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+        audio = self._session.run(None, _inputs(ids, manner) | self._speaker)[0].ravel()
         yield Stretch(audio, np.arange(1, len(ids) + 1) * len(audio) // len(ids), last=True)
 
 
-def _inputs(ids: list[int], scales: Floats) -> dict[str, NDArray[Any]]:
+def _inputs(ids: list[int], manner: Manner) -> dict[str, NDArray[Any]]:
     return {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),
-        "scales": scales,
+        "scales": manner.scales,
+        **noise.draw(manner.chance),
     }
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tts_engine.hub import read_json, reading
 from tts_engine.interface import Pcm, to_pcm
 from tts_engine.piper.catalog import VoiceFiles
-from tts_engine.piper.network import Stretch, load_network
+from tts_engine.piper.network import Manner, Stretch, load_network
 from tts_engine.text import tidy
 
 # isort: split
@@ -33,23 +33,25 @@ class Voice:
         with reading(files.model):
             self._network = load_network(files.model)
         self.sample_rate = config.sample_rate
+        self.language: str = config.espeak_voice
         self._phonemizer = PiperVoice(session=None, config=config)
         self._scales = np.array(
             [config.noise_scale, config.length_scale, config.noise_w_scale], np.float32
         )
 
-    def speak(self, text: str) -> Iterator[tuple[list[Part], bool]]:
+    def speak(self, text: str, seed: int | None = None) -> Iterator[tuple[list[Part], bool]]:
         """Each chunk in parts, and whether it is the last.
 
         The text is read at once; the audio is made as it is asked for.
         """
         runs = [self._phonemizer.phonemes_to_ids(run) for run in _in_runs(self._phonemes(text))]
-        return _by_words(self._speak_runs(runs), *self._find_words(text, sum(map(len, runs))))
+        stretches = self._speak_runs(runs, Manner(self._scales, np.random.default_rng(seed)))
+        return _by_words(stretches, *self._find_words(text, sum(map(len, runs))))
 
-    def _speak_runs(self, runs: list[list[int]]) -> Iterator[Stretch]:
+    def _speak_runs(self, runs: list[list[int]], manner: Manner) -> Iterator[Stretch]:
         passed = np.zeros(0, np.int64)
         for ids in runs:
-            for stretch in self._network.speak(ids, self._scales):
+            for stretch in self._network.speak(ids, manner):
                 id_ends = np.concatenate([passed, stretch.id_ends])
                 yield Stretch(stretch.audio, id_ends, stretch.last and ids is runs[-1])
             passed = np.full(len(passed) + len(ids), -1)
