@@ -5,20 +5,19 @@ import asyncio
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from sayline.bench.commands import add_benchmarks
 from sayline.command import Command, add_command
-from sayline.engines import EngineSpec
+from sayline.config import load_settings
 from sayline.logs import start_logging
 from sayline.settings import (
     ENGINE_OPTIONS,
     OPTIONS,
     Settings,
     UsageError,
-    load_settings,
 )
+from sayline.text_files import decode_text, read_text_file
 from sayline.voices import add_voice_commands
 from tts_engine.interface import ModelError, Sampling, SpeechError, SpeechRequest
 
@@ -42,11 +41,14 @@ def _parser() -> argparse.ArgumentParser:
 
     add_command(commands, "serve", _serve, list(OPTIONS), "take calls, and serve the demo page")
 
-    say = add_command(commands, "say", _say, ENGINE_OPTIONS, "speak a text into a file")
-    say.add_argument("text", help="what to say")
+    options = (*ENGINE_OPTIONS, "extra_engine", "data_dir")
+    say = add_command(commands, "say", _say, options, "speak a text into a file")
+    source = say.add_mutually_exclusive_group(required=True)
+    source.add_argument("text", nargs="?", help="what to say")
+    source.add_argument("--file", type=Path, help="say what this file holds; - for standard input")
     say.add_argument("-o", "--output", type=Path, required=True, metavar="FILE")
     say.add_argument("--voice", help="a name, or for Maya1 a description")
-    say.add_argument("--seed", type=int, help="make an LLM's speech repeatable")
+    say.add_argument("--seed", type=int, help="make the speech repeatable")
 
     doctor = add_command(
         commands, "doctor", _doctor, list(OPTIONS), "check what `serve` would need"
@@ -69,8 +71,11 @@ def _serve(settings: Settings, _: argparse.Namespace) -> int:
 def _say(settings: Settings, args: argparse.Namespace) -> int:
     from sayline.say import say
 
-    spec = replace(EngineSpec.of(settings), max_streams=1)
-    say(spec, SpeechRequest(args.voice, Sampling(seed=args.seed)), args.text, args.output)
+    if args.file == Path("-"):
+        text = decode_text(sys.stdin.buffer.read(), "The input")
+    else:
+        text = read_text_file(args.file) if args.file else args.text
+    say(settings, SpeechRequest(args.voice, Sampling(seed=args.seed), "file"), text, args.output)
     return 0
 
 

@@ -4,7 +4,8 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sayline.settings import Settings, add_options
+from sayline.config import add_options
+from sayline.settings import Settings
 
 Command = Callable[[Settings, argparse.Namespace], int]
 

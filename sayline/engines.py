@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from sayline.settings import ENGINE_OPTIONS, REMOTE_RUNNERS, EngineSettings, UsageError
+from sayline.settings import ENGINE_OPTIONS, REMOTE_RUNNERS, EngineSettings, Settings, UsageError
 from tts_engine.backend import Backend
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
@@ -33,6 +33,21 @@ class EngineSpec(EngineSettings):
         if problem := spec._conflict():
             raise UsageError(problem)
         return spec
+
+    @classmethod
+    def extras(cls, settings: Settings) -> dict[str, "EngineSpec"]:
+        """By name. They share no option with the main engine."""
+        specs = {}
+        for given in settings.extra_engine:
+            options = dict(given)
+            name = options.pop("name")
+            if name in specs or name == settings.engine:
+                raise UsageError(f"Two engines are called {name}. Give the extra one a `name`.")
+            try:
+                specs[name] = cls.of(EngineSettings(**options))
+            except UsageError as error:
+                raise UsageError(f"The extra engine {name}: {error}") from None
+        return specs
 
     def choose(self) -> str:
         """`auto` goes by the other options, if they tell, and else by whether there is a GPU."""

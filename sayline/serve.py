@@ -15,9 +15,9 @@ from media_server.calls import Calls
 from media_server.voices.library import open_library
 from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
+from sayline.assembly import running_engines
 from sayline.engines import EngineSpec
 from sayline.settings import Settings, UsageError
-from sayline.worker import supervised_worker
 from signaling.access import Access, is_loopback
 from signaling.app import create_app
 from tts_engine.interface import Synthesizer
@@ -37,12 +37,12 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, this_task.cancel)
     with suppress(asyncio.CancelledError):
         async with (
-            supervised_worker(EngineSpec.of(settings)) as worker,
-            listening(settings, worker.client) as url,
+            running_engines(EngineSpec.of(settings), EngineSpec.extras(settings)) as engines,
+            listening(settings, engines.synthesizer) as url,
         ):
             logger.info("Listening at %s; loading the voice", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
-            await worker.ready()
+            await engines.ready()
             logger.info("Ready: open %s", url)
             await asyncio.Event().wait()
 

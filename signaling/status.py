@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from media_server.calls import Calls
-from tts_engine.interface import Unavailable
+from tts_engine.interface import Status, Unavailable
 
 
 def status_routes(calls: Calls) -> web.RouteTableDef:
@@ -12,11 +12,10 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
     @routes.get("/health")
     async def health(_: web.Request) -> web.Response:
         try:
-            await calls.synthesizer.status()
+            status = await calls.synthesizer.status()
         except Unavailable:
-            body = {"status": "unavailable"}
-            return web.json_response(body, status=503, headers={"Retry-After": "1"})
-        return web.json_response({"status": "ok"})
+            return web.json_response(_health(None), status=503, headers={"Retry-After": "1"})
+        return web.json_response(_health(status))
 
     @routes.get("/v1/stats")
     async def stats(_: web.Request) -> web.Response:
@@ -36,3 +35,14 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
         )
 
     return routes
+
+
+def _health(status: Status | None) -> dict[str, object]:
+    """The names are those of Orpheus servers. A model and its codec become ready together."""
+    return {
+        "status": "ok" if status else "unavailable",
+        "llm_ready": bool(status),
+        "snac_ready": bool(status),
+        "active_requests": status.active_requests if status else 0,
+        "gpu_memory_used_gb": round(status.gpu_bytes / 1e9, 2) if status else 0.0,
+    }

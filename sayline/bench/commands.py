@@ -9,7 +9,8 @@ from typing import Any
 from sayline.command import add_command
 from sayline.engines import EngineSpec, require_orpheus_packages
 from sayline.output import check_writable, writing
-from sayline.settings import ENGINE_OPTIONS, Settings, UsageError, whole_number
+from sayline.settings import ENGINE_OPTIONS, Settings, UsageError
+from sayline.values import whole_number
 
 _PLOT_KINDS = (".png", ".svg", ".pdf")
 

@@ -1,7 +1,8 @@
 import pytest
 
+from sayline.config import load_settings
 from sayline.engines import EngineSpec
-from sayline.settings import Settings, UsageError, load_settings
+from sayline.settings import Settings, UsageError
 
 
 @pytest.fixture
@@ -28,13 +29,50 @@ def test_a_flag_beats_a_variable_which_beats_the_file(from_file):
     assert settings == Settings(port=3, max_calls=2, vad="webrtc", api_key=("a", "b"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_reads_files_as_people_save_them(from_file, encoding):
     text = (
         "# mine\r\nmodel: 声\r\napi_key: 0123\r\nrtc_port: 4000-4001\r\nno_auth: Yes\r\ncodec:\r\n"
     )
     expected = Settings(model="声", api_key=("0123",), rtc_port=range(4000, 4002), no_auth=True)
     assert from_file(text, encoding) == expected
+
+
+def test_an_older_encoding_is_named_with_its_line(from_file):
+    with pytest.raises(UsageError, match=r"not UTF-8 or UTF-16 text, at line 2\. Save it as UTF-8"):
+        from_file("port: 1\nmodel: café", "cp1252")
+
+
+def test_an_option_given_twice_is_pointed_out(from_file, caplog):
+    assert from_file("port: 1\nport: 2").port == 2
+    assert "'port' is given 2 times" in caplog.text
+
+
+def test_extra_engines_read_alike_from_a_file_flags_and_a_variable(from_file):
+    inline = "{engine: openai, name: kokoro, engine-url: 'http://h:1/v1', engine_voices: [a, b]}"
+    in_file = from_file(
+        """
+        max_streams: 9
+        extra_engine:
+          - piper
+          - engine: openai
+            name: kokoro
+            engine_url: http://h:1/v1
+            engine_voices: a, b
+        """
+    )
+    kokoro = EngineSpec("openai", engine_url="http://h:1/v1", engine_voices=({"a": {}}, {"b": {}}))
+    for settings in (
+        in_file,
+        load_settings({"extra_engine": ["piper", inline]}, {}),
+        load_settings({}, {"SAYLINE_EXTRA_ENGINE": f"piper, {inline}"}),
+    ):
+        assert EngineSpec.extras(settings) == {"piper": EngineSpec("piper"), "kokoro": kokoro}
+
+
+def test_extra_engines_need_names_of_their_own():
+    with pytest.raises(UsageError, match="Two engines are called piper"):
+        EngineSpec.extras(load_settings({"extra_engine": ["piper", "piper"]}, {}))
 
 
 @pytest.mark.parametrize(
@@ -48,6 +86,13 @@ def test_reads_files_as_people_save_them(from_file, encoding):
         ("api_key: ['']", "must not be empty"),
         ("- port", "option: value"),
         ("port: [", "not valid YAML"),
+        ("host: x\napi_key: 'secret", r"not valid YAML, at line 2: [^']*$"),
+        ("extra_engine: [{model: x}]", "extra_engine in .* must name an engine"),
+        ("extra_engine: pipr", "engine in extra_engine in .* must be one of auto, orpheus"),
+        ("extra_engine: {engine: piper, modle: x}", "unknown option 'modle'. Did you mean 'model'"),
+        ("extra_engine: {engine: piper, port: 1}", "unknown option 'port'"),
+        ("extra_engine: {engine: piper, name: a/b}", "must be one word"),
+        ("engine_voices: {a: [b]}", "engine_voices in .* must be names"),
     ],
 )
 def test_a_bad_value_is_named_with_its_source(from_file, text, complaint):
