@@ -4,26 +4,21 @@ A background event loop turns each request's ids into frames, and `step` hands t
 """
 
 import asyncio
-import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field
 
 from tts_engine.interface import SpeechError, Unavailable
+from tts_engine.runners.background import Background
 from tts_engine.runners.pace import TokenPace
 from tts_engine.runners.resync import Resync
 from tts_engine.runners.source import TokenSource
 from tts_engine.token_runner import FrameLayout, NoFrame, Stepped, TokenRequest
 
-# New work and cancels wait for the step in progress.
-_STEP_WAIT_S = 0.005
 # Requests are timed this often and not at each token, of which there may be 20,000 a second.
 _WATCH_EVERY_S = 0.1
 _SILENCE_S = 10.0
-# A worker has about two seconds to leave in.
-_CLOSE_TIMEOUT_S = 1.5
 
 
 @dataclass(eq=False)
@@ -60,36 +55,27 @@ class StreamedRunner:
         self._streams: dict[TokenRequest, _Stream] = {}  # the caller's
         self._running: dict[_Stream, asyncio.Task[None]] = {}  # the loop's
         self._pace = TokenPace()
-        self._news = threading.Event()
-        self._failure: BaseException | None = None
-        self._opened: Future[int] = Future()
-        self._thread = threading.Thread(
-            target=asyncio.run, args=[self._serve(opening)], name="token streams", daemon=True
-        )
-        self._thread.start()
-        self.context = self._opened.result()
+        self._background = Background(opening, "token streams")
+        self._source = self._background.held
+        self.context = self._source.context
+        self._background.call(lambda: self._background.spawn(self._watch()))
 
     def add(self, request: TokenRequest) -> bool:
         stream = self._streams[request] = _Stream(request)
-        self._on_loop(lambda: self._start(stream))
+        self._background.call(lambda: self._start(stream))
         return True
 
     def step(self, requests: Sequence[TokenRequest]) -> list[Stepped]:
-        if self._failure:
-            raise self._failure
         queues = [self._streams[request].ready for request in requests]
-        self._news.clear()
-        if not any(queues):
-            self._news.wait(_STEP_WAIT_S)
+        self._background.wait(lambda: any(queues))
         return [queue.popleft() if queue else NoFrame.NOT_YET for queue in queues]
 
     def abort(self, request: TokenRequest) -> None:
         stream = self._streams.pop(request)
-        self._on_loop(lambda: self._cancel(stream))
+        self._background.call(lambda: self._cancel(stream))
 
     def close(self) -> None:
-        self._on_loop(self._watching.cancel)
-        self._thread.join(_CLOSE_TIMEOUT_S)
+        self._background.close()
 
     def observe(self, streams: int, seconds: float, now: float) -> None:
         """A step here only collects frames, so its time says nothing of the engine."""
@@ -97,28 +83,8 @@ class StreamedRunner:
     def allows(self, streams: int, now: float) -> bool:
         return self._pace.keeping_up
 
-    def _on_loop(self, call: Callable[[], object]) -> None:
-        # A loop that has closed holds no request, and if it failed, the next step says so.
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(call)
-
-    async def _serve(self, opening: AbstractAsyncContextManager[TokenSource]) -> None:
-        self._loop = asyncio.get_running_loop()
-        try:
-            async with opening as self._source, asyncio.TaskGroup() as self._tasks:
-                self._watching = self._tasks.create_task(self._watch())
-                self._opened.set_result(self._source.context)
-                await asyncio.wait([self._watching])
-                for stream in list(self._running):
-                    self._cancel(stream)
-        except BaseException as error:
-            self._failure = error
-            if not self._opened.done():
-                self._opened.set_exception(error)
-
     def _start(self, stream: _Stream) -> None:
-        if not self._watching.done():
-            self._running[stream] = self._tasks.create_task(self._follow(stream))
+        self._running[stream] = self._background.spawn(self._follow(stream))
 
     def _cancel(self, stream: _Stream) -> None:
         if task := self._retire(stream):
@@ -153,19 +119,19 @@ class StreamedRunner:
         frames = frames[: stream.request.max_frames - stream.frames]
         stream.frames += len(frames)
         stream.ready.extend(frames)
-        self._news.set()
+        self._background.announce()
 
     def _end(self, stream: _Stream, ending: NoFrame | SpeechError) -> None:
         self._retire(stream)
         stream.ready.append(ending)
-        self._news.set()
+        self._background.announce()
 
     async def _watch(self) -> None:
         """Silence is counted in rounds, so a stall of this process is not blamed on the engine."""
         all_silent_s = 0.0
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
-            streams, now = list(self._running), self._loop.time()
+            streams, now = list(self._running), asyncio.get_running_loop().time()
             for stream in streams:
                 self._pace.note(stream, stream.tokens, now)
                 stream.count_silence()

@@ -13,7 +13,7 @@ from tests.support import inference_servers as doubles
 from tests.support.doubles import until
 from tests.support.token_streams import FRAMES, LAYOUT, follow, ids_of, opened, request, speak
 from tts_engine.interface import ModelError, Overloaded, SpeechError, Unavailable
-from tts_engine.runners import pace, remote, streamed
+from tts_engine.runners import endpoint, pace, streamed
 from tts_engine.runners.remote import connect
 from tts_engine.token_runner import NoFrame
 
@@ -149,7 +149,7 @@ def choice(**fields):
 @pytest.mark.parametrize(
     ("mishap", "kind", "words"),
     [
-        (dropping, Unavailable, "was lost"),
+        (dropping, endpoint.Lost, "was lost"),
         (sending(b""), Unavailable, "broke off"),
         (sending(b"data: [DONE]\r\n\r\n"), Unavailable, "broke off"),
         (sending(choice(token_ids=[], finish_reason="abort")), Unavailable, "(abort)"),
@@ -284,12 +284,12 @@ async def test_a_server_that_is_not_there_is_named():
 
 
 async def test_a_loading_server_is_waited_for_but_not_for_ever(monkeypatch):
-    monkeypatch.setattr(remote, "_ASK_AGAIN_S", 0.01)
+    monkeypatch.setattr(endpoint, "_ASK_AGAIN_S", 0.01)
     async with doubles.Vllm().serving() as server:
         server.statuses = [503] * 3
         async with opened(connect, "vllm", server.url, LAYOUT):
             assert not server.statuses
-        monkeypatch.setattr(remote, "_LOADING_TIMEOUT_S", 0.05)
+        monkeypatch.setattr(endpoint, "_LOADING_TIMEOUT_S", 0.05)
         server.statuses = [503] * 1000
         assert "once it has loaded" in await refusal("vllm", server.url)
 
