@@ -1,5 +1,6 @@
 """The text front end: from what was written to pieces that a model can say."""
 
-from tts_engine.text.splitter import Piece, Reading, Splitter, speech_length, tidy
+from tts_engine.text.piece import Piece, Reading, speech_length, tidy
+from tts_engine.text.splitter import Splitter
 
 __all__ = ["Piece", "Reading", "Splitter", "speech_length", "tidy"]

@@ -1,140 +1,145 @@
-"""Cuts text, as it arrives, into pieces that a model can speak in one go."""
+"""Cuts text, as it arrives, into pieces that a model can speak in one go.
 
-import re
+    Source -> Markup -> Plain -> Sentences -> Wording -> cuts -> Piece
+
+Each stage decides only what more text cannot change, so the pieces do not depend on how the text
+was divided. Text is read no further than the next piece needs.
+"""
+
 from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections import deque
+from dataclasses import replace
 
-_CLOSERS = r"""["'”’»)\]」』）]*"""
-# Tags such as <laugh> that no words follow stay with the sentence before: alone, they say little.
-_LAST_TAGS = r"(?:\s*<\w+>)+(?:[.!?]+(?=\s|$)|(?=\s*$|\s*\n\s*\n))"
-# A Western stop ends a sentence only before white space; a full-width one needs none.
-_SENTENCE_END = re.compile(
-    rf"[.!?…।؟]+{_CLOSERS}(?:{_LAST_TAGS}|(?=\s|$))|[。！？]+{_CLOSERS}(?:{_LAST_TAGS})?|\n\s*\n"
-)
-_UNFINISHED_TAG = re.compile(r"(?:<\w+>\s*)*<\w*")
-_CLAUSE_END = re.compile(r"[,;:](?=\s)|[，；：、—\n]")
-_SPACE = re.compile(r"\s")
-_WORDLESS = re.compile(r"[\W_]{16,}\s")  # skipped in one go, not a stop at a time
-_BLANK = re.compile(r"[\s\x00-\x1f\x7f]+")
-# What a full stop may follow without ending the sentence.
-_ABBREVIATION = re.compile(
-    r"""(?x)
-    (?<![\w'’])
-    (?: Mr|Mrs|Ms|Mx|Dr|Prof|Sr|Jr|St|Mt|Gen|Capt|Lt|Sgt|Rev|Hon|[Ff]ig|vs|cf|approx
-      | [A-HJ-Z]                  # an initial
-      | (?:[^\W\d_]\.)+[^\W\d_]   # e.g, p.m, U.S
-    )$
-    | ^\s*\d{1,2}$                # the number of a list item
-    """
-)
+from tts_engine.text import cuts
+from tts_engine.text.markup import Markup
+from tts_engine.text.piece import Piece, Reading
+from tts_engine.text.plain import BREAK, WORD, Plain
+from tts_engine.text.sentences import Sentences, Verdict
+from tts_engine.text.source import Source
+from tts_engine.text.wording import Wording
 
-
-@dataclass(frozen=True)
-class Piece:
-    """What a model is to say, for the utterance's text from character `start` on."""
-
-    text: str
-    start: int
-
-    def locate(self, chars: int) -> int:
-        """How much of the utterance's text has been spoken, once this much of `text` has."""
-        return self.start + chars
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How text is to be read to one voice."""
-
-    # Such as "en" or "de-AT". Without one, numbers and dates are left for the model to read.
-    language: str | None = None
-    # The tags that the model knows; others are dropped. `None` keeps them all.
-    tags: Sequence[str] | None = ()
-    # Split the text, and change nothing in it.
-    verbatim: bool = False
-
-
-def speech_length(text: str) -> int:
-    """How long text takes to say, counted in Latin letters."""
-    return sum(map(_char_length, text))
-
-
-def _char_length(char: str) -> int:
-    if char.isdigit():
-        return 5
-    return 3 if char >= "\u2e80" else 1  # CJK: a syllable each
-
-
-def tidy(text: str) -> str:
-    """Text as a model should see it: one line, without control characters."""
-    return _BLANK.sub(" ", text).strip()
+# A sentence's end is looked for this far past the limit, so that one which just fits is seen to.
+_LOOK_AHEAD_CHARS = 100
+# A piece ends early if it has this much markup in it, which bounds the work of one `take`.
+_MOST_MARKUP_CHARS = 600
 
 
 class Splitter:
     """Gives one sentence at a time. One over `limit` is cut at a clause, or else at a word."""
 
     def __init__(self, limit: int, reading: Reading | None = None) -> None:
+        reading = reading or Reading()
         self._limit = limit
-        self._pending = ""
+        self._source = Source()
+        self._plain = Plain()
+        self._markup = Markup(self._source, self._plain, reading)
+        self._sentences = Sentences(reading.locale[0])
+        self._wording = Wording(reading)
+        self._ready: deque[Piece] = deque()
+        # Where in the source the next piece starts.
         self._start = 0
+        # The stop in the plain text that is waiting for a verdict. None before it ends a sentence.
+        self._verdict, self._stop = Verdict.RUNS_ON, (0, 0)
         self.closed = False
 
     @property
     def chars(self) -> int:
         """How much text has been added in all."""
-        return self._start + len(self._pending)
+        return self._source.chars
 
     @property
     def finished(self) -> bool:
-        return self.closed and not self._pending
+        return self.closed and not self._ready and self._start == self.chars
 
     def add(self, text: str) -> None:
-        self._pending += text
+        self._source.add(text)
 
     def end_piece(self) -> None:
         """No piece runs on from the text so far into what is added later."""
+        self._source.add_stop()
 
     def close(self) -> None:
+        self.end_piece()
         self.closed = True
 
     def take(self, *, stalled: bool = False, hurried: bool = False) -> Piece | None:
         """The next piece with anything to say in it, if one is ready.
 
-        A stop at the very end of the text may yet turn out to be part of "3.50", and one before
-        a lower-case word may end an abbreviation. They count once open text has `stalled`.
+        A stop at the very end of the text may yet turn out to be part of "3.50". It counts once
+        the text has `stalled`. For a listener who is `hurried`, having nothing to play, a sentence
+        that is still arriving may be cut at a clause.
         """
-        while True:
-            wordless = _WORDLESS.match(self._pending)
-            cut = wordless.end() if wordless else self._find_cut(stalled and not self.closed)
-            if not cut:
+        while not self._ready:
+            if not (self._cut() or self._markup.read() or self._cut_early(stalled, hurried)):
                 return None
-            piece = Piece(self._pending[:cut], self._start)
-            self._pending = self._pending[cut:]
-            self._start += cut
-            if any(map(str.isalnum, piece.text)):
-                return piece
+        piece = self._ready.popleft()
+        if self.closed and not self._ready and self._only_marks_are_left():
+            self._drop(len(self._plain.text))
+            return replace(piece, reach=[*piece.reach[:-1], self.chars])
+        return piece
 
-    def _find_cut(self, stalled: bool) -> int:
-        text = self._pending
-        fits = bisect_right(list(accumulate(map(_char_length, text[: self._limit]))), self._limit)
-        for end in _SENTENCE_END.finditer(text, 0, fits + 1):
-            if end.end() <= fits and _ends_sentence(text, end, stalled):
-                return end.end()
-        if fits == len(text):
-            return fits if self.closed else 0
-        for pattern in (_CLAUSE_END, _SPACE):
-            # Nothing from the first third: a scrap of a piece sounds worse than a worse cut.
-            if cuts := list(pattern.finditer(text, fits // 3, fits)):
-                return cuts[-1].end()
-        return fits
+    def _cut(self) -> bool:
+        """Use up the plain text's first sentence, if it is certain where that ends."""
+        text, ends = self._plain.text, self._plain.ends
+        if not text:
+            return False
+        room = self._limit + _LOOK_AHEAD_CHARS
+        room = min(room, bisect_right(ends, ends[0] + room + _MOST_MARKUP_CHARS))
+        broken_at = text.find(BREAK, 0, room + 1)
+        whole = broken_at >= 0
+        sight = text[: broken_at if whole else room]
+        self._verdict, *stop = self._sentences.find_end(sight, self._stop[0], whole)
+        self._stop = stop[0], stop[1]
+        if self._verdict is Verdict.ENDS:
+            self._say(self._stop[1])
+        elif whole:
+            self._say(broken_at + 1)
+        elif len(text) > room:
+            self._say(room)
+        else:
+            return False
+        return True
 
+    def _cut_early(self, stalled: bool, hurried: bool) -> bool:
+        text = self._plain.text
+        if self._verdict is Verdict.MAY_END:
+            # The sentence has most likely arrived whole. Tags that no words follow stay with it.
+            end = self._stop[1]
+            cut = (end if WORD.search(text, end) else len(text)) if stalled else 0
+        else:
+            cut = cuts.early(text, stalled) if hurried else 0
+        if cut:
+            self._say(cut)
+        return cut > 0
 
-def _ends_sentence(text: str, end: re.Match[str], stalled: bool) -> bool:
-    mark = end.group()
-    if mark == "." and _ABBREVIATION.search(text, 0, end.start()):
+    def _say(self, chars: int) -> None:
+        """Make a piece of the plain text's first `chars`, or of as many as fit."""
+        plain = self._plain
+        if not plain.has_speech(chars):
+            self._drop(chars)
+            return
+        script = self._wording.script(plain.text[:chars].removesuffix(BREAK), plain.tags)
+        at = 0
+        while True:
+            cut = cuts.fitting(script, at, self._limit)
+            is_last = cut == len(script.text)
+            said = [*script.reach[at : cut - 1], chars if is_last else script.reach[cut - 1]]
+            reach = [plain.ends[count - 1] if count else self._start for count in said]
+            if WORD.search(script.text, at, cut):
+                self._ready.append(Piece(script.text[at:cut], self._start, reach))
+            self._start, at = reach[-1], cut
+            if is_last or cuts.is_between_words(script, cut):
+                self._drop(said[-1])
+                return
+
+    def _drop(self, chars: int) -> None:
+        if chars:
+            self._start = self._plain.ends[chars - 1]
+        self._plain.drop(chars)
+        self._verdict, self._stop = Verdict.RUNS_ON, (0, 0)
+
+    def _only_marks_are_left(self) -> bool:
+        while not self._plain.has_speech(len(self._plain.text)):
+            if not self._markup.read():
+                return True
         return False
-    following = text[end.end() :].lstrip()
-    if stalled or not following or _UNFINISHED_TAG.fullmatch(following):
-        return stalled
-    return mark[0] == "\n" or not following[0].islower() or mark in ("!", "?", "。", "！", "？")

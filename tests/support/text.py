@@ -1,0 +1,26 @@
+"""Drives the text front end as the scheduler does."""
+
+from tts_engine.text import Reading, Splitter
+
+
+def drain(splitter, **options):
+    return list(iter(lambda: splitter.take(**options), None))
+
+
+def split(parts, limit=280, **reading):
+    """The pieces of a text that arrives in these parts. `None` among them ends a piece."""
+    splitter, pieces = Splitter(limit, Reading(**reading)), []
+    for part in parts:
+        splitter.end_piece() if part is None else splitter.add(part)
+        pieces += drain(splitter)
+    splitter.close()
+    pieces += drain(splitter)
+    assert splitter.finished
+    return pieces
+
+
+def said(text, limit=280, **reading):
+    """What is said for a text, with a bar between pieces. By character it must be the same."""
+    whole, streamed = ([p.text for p in split(parts, limit, **reading)] for parts in ([text], text))
+    assert whole == streamed
+    return "|".join(piece.strip() for piece in whole)

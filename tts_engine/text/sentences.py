@@ -1,0 +1,173 @@
+"""Finds where sentences and clauses end in plain text, of which there may be more to come."""
+
+import re
+from enum import Enum, auto
+
+from tts_engine.text.plain import TAG, WORD
+
+# A bracket or quotation that closes within this many characters is not cut. Until then a stop
+# inside it waits, so this is also the longest that an unclosed one holds speech up.
+_ASIDE_CHARS = 60
+# A line this short was ended on purpose. A longer one may only have been wrapped.
+_SHORT_LINE_CHARS = 40
+# Before a lower-case word, a stop after fewer letters may end an abbreviation that is not listed.
+_SURE_WORD_CHARS = 5
+
+_PAIRS = dict(zip('([{（【「『“«„"', ')]}）】」』”»“"', strict=True))
+_OPENER = re.compile(r"""[(\[{（【「『„]|(?<![^\s(\[])["“«]""")
+CLOSERS = r""")\]}"'”“’»«）】」』》"""
+# Western stops end a sentence only before white space. Those of other scripts need none.
+_SPACED_STOPS = ".!?…"
+_OTHER_STOPS = "。！？｡।॥؟۔։።፧။។"
+STOPS = _SPACED_STOPS + _OTHER_STOPS
+_STOP = re.compile(rf"(?P<stop>[{STOPS}]+)(?:[)\]}}\"'”’»）】」』》]|[“«](?!\w)| »(?!\w))*|\n")
+_GAP = re.compile(rf"[\s{TAG}]*")
+_RUNS_ON = re.compile(rf"[{STOPS},;:)\]}}]")
+_NEXT_WORD = re.compile(r"\W{0,3}(\w*)(.?)", re.DOTALL)
+_LAST_WORD = re.compile(r"(?<![\w'’])(?:[^\W\d_]{1,2}\.){0,5}\w+\Z")
+
+CLAUSE_END = re.compile(r"""[,;:]["”’)]?(?=\s)|[，；：、،؛—]|\s[-–](?=\s)|(?=\n)""")
+
+
+def _words(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+# Something always follows these.
+_LEADING = _words(
+    "Mr Mrs Ms Mx Messrs Prof Mt Ft Gen Capt Col Lt Maj Sgt Cpl Adm Cmdr Rev Fr Hon Gov Sen Rep "
+    "Pres e.g E.g i.e I.e vs cf viz approx Approx incl excl esp Hr Mme Mlle Sra Srta Dra Dott Sig"
+)
+# These lead to a number, and are otherwise words or may end a sentence.
+_NUMBERING = _words(
+    "no nos nr fig figs vol ch sec art p pp para eq ext tel ref rm apt ste est ca c "
+    "jan feb mar apr jun jul aug sep sept oct nov dec"
+)
+# These end a sentence only if the next word is one that starts sentences.
+_TRAILING = _words(
+    "Dr St Jr Sr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Univ al Mon Tue Tues Wed Thu Thur Thurs Fri"
+)
+_STARTERS = _words(
+    "A After Also An And Any Are As At Be Because Before But Call Can Could Did Do Does Don For He "
+    "Her Here His How However I If In Is It Its Just Let My Next No Now On Our Please See Shall She "
+    "Should So Thank Thanks That The Their Then There These They This Those To Was We What When "
+    "Where Which Who Why Will With Would Yes You Your"
+)
+_LEADING_BY_LANGUAGE = {
+    "de": _words("Dr St z.B d.h bzw ca vgl ggf evtl inkl zzgl sog bspw Mio Mrd Str Abs"),
+    "es": _words("Dr Sr Ud Uds Lic Ing Av Avda pág núm aprox ej EE"),
+    "fr": _words("Dr St MM Me Pr av bd env ex"),
+    "it": _words("Dr Avv Ing Geom pag es"),
+    "nl": _words("Dr dr dhr mevr mw prof bijv bv d.w.z o.a ca"),
+    "pt": _words("Dr Sr Av Exmo Exma pág ex"),
+    "ru": _words("г ул им проф см т.е т.к напр"),
+}
+# Where "3." is "third".
+_DOTTED_ORDINALS = _words("cs da de et fi hr hu is lv nb nn no pl sk sl sr tr")
+
+
+class Verdict(Enum):
+    ENDS = auto()
+    RUNS_ON = auto()
+    # More text will tell. If none comes for a while, the first is taken to end and the second not.
+    MAY_END = auto()
+    MAY_RUN_ON = auto()
+
+
+class Sentences:
+    def __init__(self, language: str) -> None:
+        self._leading = _LEADING | _LEADING_BY_LANGUAGE.get(language, frozenset())
+        self._dotted_ordinals = language in _DOTTED_ORDINALS
+
+    def find_end(self, text: str, at: int, whole: bool) -> tuple[Verdict, int, int]:
+        """The first stop from `at` on that does not run on: a verdict, and its start and end.
+
+        Only a verdict that waits for more text can be changed by it. None does if it is `whole`.
+        """
+        for stop in _STOP.finditer(text, at):
+            verdict = self._judge(text, stop, whole)
+            if verdict is Verdict.ENDS or (verdict is not Verdict.RUNS_ON and not whole):
+                return verdict, *stop.span()
+        return Verdict.RUNS_ON, len(text), len(text)
+
+    def _judge(self, text: str, stop: re.Match[str], whole: bool) -> Verdict:
+        start, end = stop.span()
+        if TAG in text[:start] and not WORD.search(text, 0, start):
+            return Verdict.RUNS_ON  # alone, a tag says little
+        gap = _GAP.match(text, end)
+        assert gap is not None
+        following = text[gap.end() :]
+        if not stop["stop"]:
+            verdict = _judge_line_end(text[:start], following)
+        elif _RUNS_ON.match(following):
+            verdict = Verdict.RUNS_ON
+        elif stop["stop"][-1] in _OTHER_STOPS:
+            verdict = Verdict.ENDS if following else Verdict.MAY_END
+        elif following and not gap.group():
+            is_cjk = following[0] >= "\u2e80" and stop["stop"] != "."
+            verdict = Verdict.ENDS if is_cjk else Verdict.RUNS_ON
+        elif stop.group() == ".":
+            verdict = self._judge_full_stop(text[:start], following, whole)
+        elif not following:
+            verdict = Verdict.MAY_END
+        else:
+            # As in: "Really?" she asked. And in: Wait... what?
+            carries_on = following[0].islower() and stop.group() not in ("!", "?")
+            verdict = Verdict.RUNS_ON if carries_on else Verdict.ENDS
+        if verdict is Verdict.RUNS_ON or (closer := open_aside(text, end)) is None:
+            return verdict
+        mark, by = closer
+        if mark in text[end:by]:
+            return Verdict.RUNS_ON
+        return (
+            Verdict.MAY_END if verdict is Verdict.ENDS and len(text) < by and not whole else verdict
+        )
+
+    def _judge_full_stop(self, before: str, following: str, whole: bool) -> Verdict:
+        last = _LAST_WORD.search(before, max(0, len(before) - 24))
+        word = last.group() if last else ""
+        if word in self._leading:
+            return Verdict.RUNS_ON
+        if word.isdigit() and len(word) <= 3:
+            numbers_item = before.strip() == word
+            if numbers_item or (self._dotted_ordinals and len(word) <= 2 and following):
+                return Verdict.RUNS_ON
+        is_initial = len(word) == 1 and word.isupper() and word != "I"
+        if not following:
+            return Verdict.MAY_RUN_ON if is_initial or word in ("Dr", "St") else Verdict.MAY_END
+        if word.lower() in _NUMBERING and following[0].isdigit():
+            return Verdict.RUNS_ON
+        if is_initial or "." in word or word in _TRAILING:
+            return _judge_by_next_word(following, whole)
+        if following[0].islower() and not (len(word) >= _SURE_WORD_CHARS and word.isalpha()):
+            return Verdict.RUNS_ON
+        is_spaced_abbreviation = len(word) == 1 and word.islower()  # as in "z. B."
+        return _judge_by_next_word(following, whole) if is_spaced_abbreviation else Verdict.ENDS
+
+
+def _judge_by_next_word(following: str, whole: bool) -> Verdict:
+    after = _NEXT_WORD.match(following)
+    assert after is not None
+    word, then = after.groups()
+    if not then and not whole:
+        return Verdict.MAY_RUN_ON
+    is_initial = len(word) == 1 and then == "."
+    return Verdict.ENDS if word in _STARTERS and not is_initial else Verdict.RUNS_ON
+
+
+def _judge_line_end(before: str, following: str) -> Verdict:
+    line = before.rpartition("\n")[2].rstrip()
+    if len(line) > _SHORT_LINE_CHARS or line.endswith(","):
+        return Verdict.RUNS_ON
+    if not following:
+        return Verdict.MAY_END
+    return Verdict.RUNS_ON if following[0].islower() else Verdict.ENDS
+
+
+def open_aside(text: str, at: int) -> tuple[str, int] | None:
+    """If a bracket or quotation has lately opened: what closes it, and by where it must."""
+    for opener in _OPENER.finditer(text, max(0, at - _ASIDE_CHARS), at):
+        closer = _PAIRS[opener.group()]
+        if closer not in text[opener.end() : at]:
+            return closer, opener.start() + _ASIDE_CHARS
+    return None
