@@ -10,6 +10,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from media_server.errors import CallError
+from signaling import page
+
+# Every route is guarded but the page's files and these, which may only be read.
+_PUBLIC = ("/health", "/openapi.json")
+# Open WebUI fetches these without its key, and shows OpenAI's lists instead if it is refused.
+_KEYLESS = ("/v1/audio/models", "/v1/audio/voices")
+
+_EXPOSED_HEADERS = (
+    "Location, Retry-After, X-Should-Retry, X-Request-ID, X-Generation-Time, "
+    "X-Sample-Rate, X-Channels, X-Bit-Depth"
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -30,11 +41,14 @@ class Access:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path.startswith("/v1/"):
+        reads = request.method in ("GET", "HEAD")
+        from_page = request.match_info.handler.__module__ == page.__name__
+        if not (from_page or (reads and request.path in _PUBLIC)):
             self._check_site(request)
             if request.method == "OPTIONS":
-                return _preflight()
-            self._check_key(request)
+                return _preflight(request)
+            if not (reads and request.path in _KEYLESS):
+                self._check_key(request)
         return await handler(request)
 
     async def add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
@@ -43,7 +57,7 @@ class Access:
         origin = request.headers.get("Origin")
         if origin and origin.isascii() and self._allows(origin, request):
             response.headers["Access-Control-Allow-Origin"] = origin
-            response.headers["Access-Control-Expose-Headers"] = "Location, Retry-After"
+            response.headers["Access-Control-Expose-Headers"] = _EXPOSED_HEADERS
 
     def _allows(self, origin: str, request: web.Request) -> bool:
         # A browser never adds a bearer key by itself, so with keys any page may try.
@@ -52,7 +66,7 @@ class Access:
         return origin.partition("://")[2] == request.host or is_loopback(_hostname(origin))
 
     def _check_site(self, request: web.Request) -> None:
-        origin = request.headers.get("Origin")
+        origin = _asking_page(request)
         if origin and not self._allows(origin, request):
             problem = "pages from this origin may not use the server; see --cors-origin"
             raise CallError("forbidden_origin", problem)
@@ -74,6 +88,19 @@ class Access:
             raise CallError("invalid_api_key", "send a valid key as 'Authorization: Bearer KEY'")
 
 
+def _asking_page(request: web.Request) -> str | None:
+    """The origin of the page that made a request, if one did. "null" if it does not say."""
+    if origin := request.headers.get("Origin"):
+        return origin
+    # An <audio> tag or a link sends no Origin, and a GET is enough to make the server speak.
+    site = request.headers.get("Sec-Fetch-Site")
+    if site in ("same-origin", "none"):
+        return None
+    if referrer := request.headers.get("Referer"):
+        return "/".join(referrer.split("/")[:3])
+    return "null" if site else None
+
+
 def _hostname(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""
@@ -81,12 +108,16 @@ def _hostname(url: str) -> str:
         return ""
 
 
-def _preflight() -> web.Response:
+def _preflight(request: web.Request) -> web.Response:
+    # Clients add headers of their own, such as the X-Stainless-* of OpenAI's SDK. None does harm.
+    asked = request.headers.get("Access-Control-Request-Headers", "")
+    allowed = asked if asked and asked.isascii() else "Authorization, Content-Type, If-Match"
     return web.Response(
         headers={
             "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE",
-            "Access-Control-Allow-Headers": "Authorization, Content-Type, If-Match",
+            "Access-Control-Allow-Headers": allowed,
             "Access-Control-Max-Age": "600",
             "Accept-Post": "application/sdp, application/json",
+            "Vary": "Access-Control-Request-Headers",
         }
     )

@@ -18,44 +18,65 @@ _STATUSES = {
     "voice_not_found": 404,
     "request_timeout": 408,
     "call_ending": 409,
+    "request_cancelled": 409,
+    "request_exists": 409,
     "voice_exists": 409,
     "voice_in_use": 409,
+    "request_entity_too_large": 413,
     "unsupported_media_type": 415,
     "unsupported_offer": 422,
     "queue_full": 429,
+    "internal_error": 500,
     "storage_failed": 500,
     "synthesis_failed": 500,
     "no_free_port": 503,
     "overloaded": 503,
     "too_many_calls": 503,
     "unavailable": 503,
+    "deadline_exceeded": 504,
 }
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    # OpenAI's SDKs would otherwise send a request again that has just been cancelled.
+    409: {"X-Should-Retry": "false"},
+    503: {"Retry-After": "1"},
+    504: {"X-Should-Retry": "false"},
+}
+
+Refusal = CallError | SpeechError
 
 
 @web.middleware
 async def error_replies(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except CallError as error:
-        return _reply(_STATUSES.get(error.code, 400), error.code, str(error), error.param)
-    except SpeechError as error:
-        param = error.param if isinstance(error, InvalidRequest) else None
-        return _reply(_STATUSES.get(error.code, 400), error.code, str(error), param)
+    except (CallError, SpeechError) as error:
+        return error_reply(error)
     except web.HTTPError as error:
-        code = error.reason.lower().replace(" ", "_")
-        reply = _reply(error.status, code, error.text or error.reason)
+        refusal = CallError(error.reason.lower().replace(" ", "_"), error.text or error.reason)
+        reply = web.json_response({"error": describe(refusal, error.status)}, status=error.status)
         if allowed := error.headers.get("Allow"):
             reply.headers["Allow"] = allowed
         return reply
     except ConnectionError:
-        return _reply(400, "invalid_request", "the connection was lost")  # nobody reads this
+        return error_reply(CallError("invalid_request", "the connection was lost"))  # unread
     except Exception:
         logger.exception("%s %r failed", request.method, request.path)
-        return _reply(500, "internal_error", "the server failed; its log has the cause")
+        return error_reply(CallError("internal_error", "the server failed; its log has the cause"))
 
 
-def _reply(status: int, code: str, message: str, param: str | None = None) -> web.Response:
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    headers = {503: {"Retry-After": "1"}, 401: {"WWW-Authenticate": "Bearer"}}.get(status)
-    body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
-    return web.json_response(body, status=status, headers=headers)
+def error_reply(error: Refusal, **extra: str) -> web.Response:
+    """`extra` is what a dialect's clients look for, beside the usual `error`."""
+    status = _status_of(error)
+    body = {"error": describe(error), **extra}
+    return web.json_response(body, status=status, headers=_HEADERS.get(status))
+
+
+def describe(error: Refusal, status: int | None = None) -> dict[str, str | None]:
+    kind = "server_error" if (status or _status_of(error)) >= 500 else "invalid_request_error"
+    param = error.param if isinstance(error, CallError | InvalidRequest) else None
+    return {"message": str(error), "type": kind, "param": param, "code": error.code}
+
+
+def _status_of(error: Refusal) -> int:
+    return _STATUSES.get(error.code, 400)

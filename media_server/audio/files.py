@@ -1,10 +1,12 @@
 """Audio files, in whatever format FFmpeg knows."""
 
+from contextlib import closing
 from pathlib import Path
 
 import av
 import numpy as np
 
+from media_server.audio.encoding import Format, open_encoder
 from tts_engine.interface import Pcm
 
 
@@ -22,21 +24,17 @@ def read_audio(path: Path, sample_rate: int) -> Pcm:
         raise ValueError(f"{path} cannot be read as audio: {error}") from error
 
 
-# The codec for each kind of file that can be written, and the rate if it has no choice.
-WRITABLE: dict[str, tuple[str, int | None]] = {
-    ".wav": ("pcm_s16le", None),
-    ".flac": ("flac", None),
-    ".mp3": ("libmp3lame", None),
-    ".ogg": ("libopus", 48000),
-    ".opus": ("libopus", 48000),
+WRITABLE: dict[str, Format] = {
+    ".wav": "wav",
+    ".flac": "flac",
+    ".mp3": "mp3",
+    ".ogg": "opus",
+    ".opus": "opus",
 }
 
 
 def write_audio(path: Path, pcm: Pcm, sample_rate: int) -> None:
-    codec, rate = WRITABLE[path.suffix.lower()]
-    frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
-    frame.sample_rate = sample_rate
-    with path.open("wb") as file, av.open(file, "w") as container:
-        stream = container.add_stream(codec, rate or sample_rate, layout="mono")
-        assert isinstance(stream, av.AudioStream)
-        container.mux(stream.encode(frame) + stream.encode(None))
+    format = WRITABLE[path.suffix.lower()]
+    with path.open("wb") as file, closing(open_encoder(file, format, sample_rate)) as encoder:
+        encoder.write(pcm)
+        encoder.finish()

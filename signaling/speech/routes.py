@@ -1,9 +1,31 @@
-"""Skeleton."""
+"""Puts the dialects together."""
 
 from aiohttp import web
 
+from signaling.speech.discovery import discovery_routes
+from signaling.speech.maya import maya_routes
+from signaling.speech.openai import openai_routes
+from signaling.speech.requests import Requests, request_routes
+from signaling.speech.sockets import Sockets
+from signaling.speech.sovits import sovits_routes
+from signaling.speech.stream import stream_routes
+from signaling.speech.xtts import xtts_routes
 from tts_engine.interface import Synthesizer
 
 
 def add_speech_routes(app: web.Application, synthesizer: Synthesizer) -> None:
-    pass
+    requests = Requests(synthesizer)
+    sockets = Sockets(requests)
+    app.add_routes(openai_routes(requests))
+    app.add_routes(stream_routes(sockets))
+    app.add_routes(maya_routes(sockets))
+    app.add_routes(sovits_routes(requests))
+    app.add_routes(xtts_routes(requests))
+    app.add_routes(discovery_routes(synthesizer))
+    app.add_routes(request_routes(requests))
+
+    async def stop(_: web.Application) -> None:
+        requests.close()
+        await sockets.close()
+
+    app.on_shutdown.append(stop)

@@ -1,0 +1,53 @@
+"""What the speech routes need of a TCP connection, and aiohttp does not offer."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from aiohttp import HttpVersion11, web
+
+_WATCH_EVERY_S = 0.1
+_MOST_UNSENT_BYTES = 64 * 1024
+
+
+@contextmanager
+def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterator[None]:
+    """aiohttp tells a handler only when it next writes, and that may be minutes away."""
+    loop = asyncio.get_running_loop()
+    timer: asyncio.Handle
+
+    def look() -> None:
+        nonlocal timer
+        if request.transport is None:
+            callback()
+        else:
+            timer = loop.call_later(_WATCH_EVERY_S, look)
+
+    timer = loop.call_soon(look)
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def limit_unsent(request: web.Request) -> None:
+    """The kernel would take megabytes, and so have minutes of speech made that nobody reads."""
+    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
+        _set_option(request, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
+
+
+def break_off(request: web.Request) -> None:
+    """End the connection so that no client can take what it has got for the whole reply."""
+    if request.version < HttpVersion11:
+        # Without chunks a plain close is the proper end of a body, so this has to be a reset.
+        _set_option(request, socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    if request.transport:
+        request.transport.abort()
+
+
+def _set_option(request: web.Request, level: int, option: int, value: int | bytes) -> None:
+    if connection := request.get_extra_info("socket"):
+        with suppress(OSError):  # it has just closed
+            connection.setsockopt(level, option, value)

@@ -1,0 +1,168 @@
+"""The fields that the dialects share, and how a request's are read."""
+
+import unicodedata
+from dataclasses import fields
+from pathlib import PureWindowsPath
+from typing import Annotated, Any
+
+from aiohttp import web
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from media_server.audio.encoding import Format
+from media_server.errors import CallError
+from signaling.bodies import parse_object, read_text
+from signaling.speech.order import Order
+from tts_engine.interface import (
+    MAX_FIRST_CHUNK_FRAMES,
+    MAX_LANGUAGE_CHARS,
+    MAX_STOP_TOKENS,
+    MAX_TEXT_CHARS,
+    MAX_VOICE_CHARS,
+    SAMPLING_RANGES,
+    InvalidRequest,
+    Sampling,
+    SpeechRequest,
+    Voices,
+)
+
+# In JSON, one character may be escaped as twelve.
+MAX_BODY_BYTES = 12 * MAX_TEXT_CHARS + 64 * 1024
+MAYA_FRAME_S = 0.08
+
+_REGISTER = "register the recording with POST /v1/voices, and give that voice's name"
+# Where other servers take a recording to clone.
+_RECORDING_FIELDS = ("ref_audio", "ref_audio_b64", "reference_audio", "references")
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text
+
+
+Text = Annotated[
+    str, Field(max_length=MAX_TEXT_CHARS, description="What to say."), AfterValidator(_not_blank)
+]
+Speed = Annotated[float, Field(ge=0.25, le=4, description="Leaves the pitch as it is.")]
+
+
+def either(*names: str) -> Any:
+    """A field that clients know by several names. The first is its own."""
+    return Field(validation_alias=AliasChoices(*names))
+
+
+def _sampling(name: str, description: str) -> Any:
+    low, high = SAMPLING_RANGES[name]
+    return Field(None, ge=low, le=high, description=description)
+
+
+class Lenient(BaseModel):
+    """Clients send fields that are meant for other servers, null for none, and numbers as text."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in given.items() if value is not None}
+
+
+class SpeechOptions(Lenient):
+    voice: Annotated[str | None, either("voice", "speaker")] = Field(
+        None, max_length=MAX_VOICE_CHARS, description="A name from /v1/voices, or one of OpenAI's."
+    )
+    speed: Speed = 1
+    language: Annotated[str | None, either("language", "lang")] = Field(
+        None, max_length=MAX_LANGUAGE_CHARS, description="The text's, if not the voice's own."
+    )
+    normalize: Annotated[bool, either("normalize", "normalise")] = Field(
+        True, description="Whether numbers, Markdown and the like are read as people say them."
+    )
+    seed: int | None = _sampling("seed", "Makes the audio repeatable.")
+    temperature: float | None = _sampling("temperature", "0 takes the likeliest token.")
+    top_p: float | None = _sampling("top_p", "The share of probability to sample from.")
+    top_k: int | None = _sampling("top_k", "How many tokens to sample from; 0 for all.")
+    repetition_penalty: float | None = _sampling("repetition_penalty", "1 for none.")
+    max_tokens: Annotated[int | None, either("max_tokens", "max_new_tokens")] = _sampling(
+        "max_tokens", "The most for each piece of the text."
+    )
+    stop_token_ids: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(
+        [], max_length=MAX_STOP_TOKENS, description="Tokens that end a piece, besides the model's."
+    )
+    initial_codec_chunk_frames: int | None = Field(
+        None, ge=0, le=MAX_FIRST_CHUNK_FRAMES, description="Codec frames in the first chunk."
+    )
+    max_frames: int | None = Field(
+        None, ge=1, le=1500, description="Cuts the speech off after this many frames of 80 ms."
+    )
+    request_id: str | None = Field(
+        None, pattern="^[A-Za-z0-9_.:@+=-]{1,128}$", description="Its id under /v1/requests."
+    )
+    timeout_sec: float | None = Field(
+        None, ge=0.001, le=86_400, description="Cancels the request this long after it arrives."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_recordings(cls, given: dict[str, Any]) -> dict[str, Any]:
+        for name in _RECORDING_FIELDS:
+            if given.get(name):
+                raise InvalidRequest(f"{name} is not taken here; {_REGISTER}", name)
+        return given
+
+    @field_validator("voice", mode="before")
+    @classmethod
+    def _unwrap_custom_voice(cls, voice: object) -> object:
+        return voice.get("id") or voice if isinstance(voice, dict) else voice
+
+    def order(self, format: Format = "pcm", *, streamed: bool = True) -> Order:
+        speech = SpeechRequest(
+            voice=self.voice,
+            sampling=Sampling(**{each.name: getattr(self, each.name) for each in fields(Sampling)}),
+            delivery="stream" if streamed else "file",
+            language=None if (self.language or "auto").lower() == "auto" else self.language,
+            normalize=self.normalize,
+            first_chunk_frames=self.initial_codec_chunk_frames,
+            stop_token_ids=tuple(self.stop_token_ids),
+        )
+        return Order(
+            speech,
+            format,
+            speed=self.speed,
+            longest_s=self.max_frames and self.max_frames * MAYA_FRAME_S,
+            id=self.request_id,
+            timeout_s=self.timeout_sec,
+        )
+
+
+async def read_fields(request: web.Request) -> dict[str, Any]:
+    """The query of a GET, or else the body."""
+    if request.method == "GET":
+        return dict(request.query)
+    try:
+        return parse_object(await read_text(request.clone(client_max_size=MAX_BODY_BYTES)))
+    except web.HTTPRequestEntityTooLarge:
+        problem = f"a text takes at most {MAX_TEXT_CHARS} characters; to clone a voice, {_REGISTER}"
+        raise CallError("request_entity_too_large", problem) from None
+
+
+def voice_for_path(path: str, voices: Voices, param: str) -> str:
+    """The voice that a client means by a recording's path. No file is ever looked at."""
+    if not voices.names:
+        voices.choose(None)  # says why there are none
+    if "://" in path or path.startswith("data:") or len(path) > MAX_VOICE_CHARS:
+        raise InvalidRequest(f"{param} takes no recording or URL; {_REGISTER}", param)
+    file = PureWindowsPath(unicodedata.normalize("NFC", path))  # which takes either kind of slash
+    for name in (path, file.name, file.stem):
+        if name in voices.names or name in voices.unlisted:
+            return name
+    problem = f"there is no voice {file.stem!r}; choose from {', '.join(voices.names)}, or"
+    raise InvalidRequest(f"{param}: {problem} {_REGISTER}", param)

@@ -1,0 +1,126 @@
+"""Answers over HTTP: with a stream, with server-sent events, or with a whole file."""
+
+import asyncio
+import base64
+import json
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from aiohttp import web
+
+from media_server.errors import CallError
+from signaling.errors import Refusal, describe, error_reply
+from signaling.speech.connections import break_off, limit_unsent, on_disconnect
+from signaling.speech.synthesis import Synthesis
+from tts_engine.interface import SpeechError
+
+logger = logging.getLogger(__name__)
+
+EVENTS = "text/event-stream"
+
+_BLOCK_BYTES = 256 * 1024
+
+
+async def reply(
+    request: web.Request,
+    synthesis: Synthesis,
+    content_type: str | None = None,
+    refuse: Callable[[Refusal], web.Response] = error_reply,
+) -> web.StreamResponse:
+    """The 200 waits for the first audio, so that what fails before then gets a true status."""
+    order = synthesis.order
+    usual_type = "audio/mpeg" if order.format == "mp3" else f"audio/{order.format}"
+    response = web.StreamResponse(
+        headers={
+            "Content-Type": content_type or usual_type,
+            "Cache-Control": "no-store",
+            "X-Accel-Buffering": "no",  # or nginx holds a stream back
+            "X-Request-ID": synthesis.record.id,
+            "X-Sample-Rate": str(order.sample_rate),
+            "X-Channels": "1",
+            "X-Bit-Depth": "16",
+        }
+    )
+    whole = order.speech.delivery == "file"
+    send = _send_file if whole else _send_events if content_type == EVENTS else _send_stream
+    limit_unsent(request)
+    try:
+        with on_disconnect(request, lambda: synthesis.cancel("disconnected")):
+            await send(request, response, synthesis)
+        async with synthesis.patience():
+            await response.prepare(request)
+            await response.write_eof()
+    except (CallError, SpeechError) as error:
+        synthesis.end(error)
+        if not response.prepared:
+            refusal = refuse(error)
+            refusal.headers["X-Request-ID"] = synthesis.record.id
+            return refusal
+        break_off(request)
+    except OSError:  # which includes a timeout
+        break_off(request)
+    finally:
+        synthesis.cancel()
+    return response
+
+
+async def _send_stream(
+    request: web.Request, response: web.StreamResponse, synthesis: Synthesis
+) -> None:
+    async def send(audio: bytes) -> None:
+        await response.prepare(request)
+        await response.write(audio)
+
+    await synthesis.stream(send)
+
+
+async def _send_events(
+    request: web.Request, response: web.StreamResponse, synthesis: Synthesis
+) -> None:
+    async def send(kind: str, **fields: Any) -> None:
+        await response.prepare(request)
+        await response.write(f"data: {json.dumps({'type': kind, **fields})}\n\n".encode())
+
+    try:
+        await synthesis.stream(
+            lambda audio: send("speech.audio.delta", audio=base64.b64encode(audio).decode())
+        )
+    except (CallError, SpeechError) as error:
+        if response.prepared:
+            with suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(1):
+                    await send("error", error=describe(error))
+        raise
+    async with synthesis.patience():
+        await send("speech.audio.done", usage=synthesis.record.usage)
+
+
+async def _send_file(
+    request: web.Request, response: web.StreamResponse, synthesis: Synthesis
+) -> None:
+    # Two hours of speech are 350 MB, so it waits on disk.
+    file = await asyncio.to_thread(_open_spool)
+    try:
+        await synthesis.save(file)
+        response.content_length = os.fstat(file.fileno()).st_size
+        response.headers["X-Generation-Time"] = f"{synthesis.record.elapsed_s:.3f}"
+        async with synthesis.patience():
+            await response.prepare(request)
+            for offset in range(0, response.content_length, _BLOCK_BYTES):
+                block = await asyncio.to_thread(os.pread, file.fileno(), _BLOCK_BYTES, offset)
+                await response.write(block)
+    finally:
+        with suppress(OSError):  # a full disk fails again here, and has been reported
+            await asyncio.to_thread(file.close)
+
+
+def _open_spool() -> IO[bytes]:
+    try:
+        return TemporaryFile()
+    except OSError as error:
+        logger.error("Cannot make a temporary file: %s", error)
+        raise CallError("storage_failed", "the server cannot store the audio") from error

@@ -1,0 +1,198 @@
+"""Runs one order against the synthesizer, for whichever dialect it came in."""
+
+import asyncio
+import logging
+import time
+from bisect import bisect_right
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import IO, Any
+
+import numpy as np
+
+from media_server.audio.encoding import Pipe
+from media_server.errors import CallError
+from signaling.errors import Refusal
+from signaling.speech.order import Order, Script
+from signaling.speech.record import Record
+from signaling.speech.renderer import Renderer
+from tts_engine.interface import Notice, Pcm, SpeechError, Synthesizer, Utterance
+
+logger = logging.getLogger(__name__)
+
+# How long a client may read nothing, once it has had the time to play all that it was sent.
+READER_PATIENCE_S = 30.0
+# A long chunk is handed on in parts, which bounds a WebSocket's frames and the wait for a cancel.
+_PART_S = 0.5
+
+_CANCELLATIONS = {
+    "request_cancelled": "the request was cancelled",
+    "deadline_exceeded": "the request ran past its timeout_sec",
+    "disconnected": "the connection was lost",
+    "slow_reader": "the audio was not read in time",
+}
+
+Send = Callable[[bytes], Awaitable[None]]
+
+
+class Synthesis:
+    """Whoever makes one must see that it ends, by running it or by cancelling it."""
+
+    def __init__(
+        self,
+        synthesizer: Synthesizer,
+        order: Order,
+        script: Script,
+        record: Record,
+        on_end: Callable[["Synthesis"], None],
+    ) -> None:
+        self.order = order
+        self.script = script
+        self.record = record
+        self._synthesizer = synthesizer
+        self._on_end = on_end
+        self._error: Refusal | None = None
+        self._utterance: Utterance | None = None
+        # While it runs. Bringing this timeout forward is what interrupts it.
+        self._scope: asyncio.Timeout | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        if order.timeout_s:
+            loop = asyncio.get_running_loop()
+            self._deadline = loop.call_later(order.timeout_s, self.cancel, "deadline_exceeded")
+        # When a client that plays the audio as it comes will have none left.
+        self._runs_dry_at = 0.0
+
+    def describe(self) -> dict[str, Any]:
+        self._update_record()
+        return self.record.describe()
+
+    def cancel(self, code: str = "request_cancelled") -> None:
+        self.end(_cancellation(code))
+
+    def end(self, error: Refusal | None) -> None:
+        """Stops the work, if that is still going on. Only the first call counts."""
+        if self.record.outcome:
+            return
+        self._update_record()
+        self._error = error
+        self.record.ended_at = time.monotonic()
+        self.record.outcome = "completed"
+        if error:
+            self.record.outcome = "cancelled" if error.code in _CANCELLATIONS else "failed"
+            self.record.reason = error.code
+        self.script.discard()
+        if self._deadline:
+            self._deadline.cancel()
+        if self._scope:
+            self._scope.reschedule(0)
+        self._on_end(self)
+
+    async def stream(self, send: Send) -> None:
+        """Send the file as it is made. Raises a `Refusal` unless all of it was sent."""
+        pipe = Pipe()
+
+        async def flush() -> None:
+            try:
+                if data := pipe.take():
+                    async with self.patience():
+                        await send(data)
+            except TimeoutError:
+                raise _cancellation("slow_reader") from None
+            except ConnectionError:
+                raise _cancellation("disconnected") from None
+
+        await self._run(pipe, flush)
+
+    async def save(self, file: IO[bytes]) -> None:
+        """Write the whole file, with its length in its header, or raise a `Refusal`."""
+        await self._run(file, flush=lambda: asyncio.sleep(0))
+
+    def patience(self) -> asyncio.Timeout:
+        """For a write. A player reads ahead, and then not at all for as long as it has audio."""
+        return asyncio.timeout(max(0, self._runs_dry_at - time.monotonic()) + READER_PATIENCE_S)
+
+    async def _run(self, file: IO[bytes], flush: Callable[[], Awaitable[None]]) -> None:
+        if self._error:
+            raise self._error
+        renderer = Renderer(self.order, file)
+
+        async def hand_on(pcm: Pcm, rate: int) -> None:
+            part = round(_PART_S * rate)
+            for start in range(0, len(pcm), part):
+                await renderer.write(pcm[start : start + part], rate)
+                self._note_rendered(renderer.rendered_s)
+                await flush()
+
+        try:
+            async with aclosing(renderer), asyncio.timeout(None) as self._scope:
+                try:
+                    async with self._synthesizer.speak(self.order.speech) as self._utterance:
+                        await self._speak(self._utterance, hand_on)
+                    await renderer.finish()
+                    self._note_rendered(renderer.rendered_s)
+                    await flush()
+                finally:
+                    self._scope = None
+        except (CallError, SpeechError) as error:
+            self.end(error)
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+        except Exception:
+            if not self._error:  # if there is one, this is the scope's `TimeoutError`
+                logger.exception("Request %s failed", self.record.id)
+                self.end(CallError("internal_error", "the server failed; its log has the cause"))
+        self.end(None)
+        if self._error:
+            raise self._error
+
+    async def _speak(
+        self, utterance: Utterance, hand_on: Callable[[Pcm, int], Awaitable[None]]
+    ) -> None:
+        order, record = self.order, self.record
+        taken = fragment = rate = 0
+
+        async def pause() -> None:
+            # It is stretched along with the speech, and must come out as long as was asked.
+            await hand_on(np.zeros(round(order.pause_s * order.speed * rate), np.int16), rate)
+
+        await self.script.read_to(utterance)
+        async for item in utterance:
+            if isinstance(item, Notice):
+                if item.code == "no_audio":  # speech with a sentence missing is no success
+                    raise SpeechError(item.message)
+                record.warnings.add(item.code)
+                continue
+            record.input_tokens += item.input_tokens
+            record.output_tokens += item.output_tokens
+            if not len(item.pcm):
+                continue
+            record.streaming_at = record.streaming_at or time.monotonic()
+            previous, fragment = fragment, bisect_right(self.script.cuts, item.piece_start)
+            if taken and fragment > previous:
+                await pause()
+            pcm, rate = item.pcm, item.sample_rate
+            if order.longest_s:
+                pcm = pcm[: round(order.longest_s * rate) - taken]
+            await hand_on(pcm, rate)
+            taken += len(pcm)
+            if len(pcm) < len(item.pcm):
+                record.warnings.add("max_frames")
+                break
+            utterance.report_played(taken)
+        if taken:
+            await pause()
+
+    def _note_rendered(self, total_s: float) -> None:
+        new_s = total_s - self.record.audio_s
+        self._runs_dry_at = max(self._runs_dry_at, time.monotonic()) + new_s
+        self.record.audio_s = total_s
+
+    def _update_record(self) -> None:
+        self.record.characters = self.script.chars
+        if self._utterance:
+            self.record.prefill_at = self._utterance.began_at
+
+
+def _cancellation(code: str) -> CallError:
+    return CallError(code, _CANCELLATIONS[code])
