@@ -1,9 +1,15 @@
-"""Reads the fields and the file of a new voice, from a form or from JSON."""
+"""Reads the fields and the file of a new voice, from a form or from JSON.
+
+Python's parsers hold the interpreter until they finish, even on a thread, and calls would hear
+that. So a file is never given to one whole.
+"""
 
 import asyncio
 import binascii
 import json
 import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import BodyPartReader, web
@@ -13,89 +19,103 @@ from media_server.errors import CallError
 from media_server.voices.recording import MAX_FILE_BYTES, refusal, too_large
 from signaling.bodies import parse_object
 
-_AUDIO_FIELDS = ("ref_audio", "ref_audio_b64")
-# Room for the largest file in base64, broken into lines.
-_MAX_BODY_BYTES = MAX_FILE_BYTES * 3 // 2
+# Room for the largest file in base64, with escapes and line breaks.
+_MAX_BODY_BYTES = MAX_FILE_BYTES * 5 // 3
+_MAX_FIELDS_BYTES = 2**16
 _MAX_PARTS = 32
-_MAX_COMMAS = 10_000
 _TIMEOUT_S = 60.0
+_SLICE_BYTES = 2**17
 
-_DATA_URL = re.compile(r"\s*data:[^,]{0,200};base64,")
+_AUDIO_FIELDS = ("ref_audio", "ref_audio_b64")
+_AUDIO_STRING = re.compile(rb'"(ref_audio(?:_b64)?)"\s*:\s*"(?!")')
+_DATA_URL = re.compile(rb"data:[^,]{0,200};base64,")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_SLICE_CHARS = 2**18
+_LONGEST_ESCAPE = len(r"\u002B")
 
 
 async def read_upload(request: web.Request) -> tuple[dict[str, Any], bytes | None]:
     read = _read_form if request.content_type == "multipart/form-data" else _read_json
     try:
         async with asyncio.timeout(_TIMEOUT_S):
-            fields = await read(request.clone(client_max_size=_MAX_BODY_BYTES))
+            fields = await read(request)
     except TimeoutError:
         raise CallError("request_timeout", "the body did not arrive in time") from None
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large() from None
     except (ValueError, RuntimeError, HttpProcessingError, web.RequestPayloadError) as error:
         raise CallError("invalid_request", f"the body cannot be read: {error}") from None
-    given = [audio for key in _AUDIO_FIELDS if (audio := fields.pop(key, None)) not in (None, "")]
-    match given:
+    match [audio for key in _AUDIO_FIELDS if (audio := fields.pop(key, None)) not in (None, "")]:
         case []:
             return fields, None
-        case [bytes(file)]:
-            return fields, file
-        case [str(text)]:
-            return fields, await _from_base64(text)
-    raise refusal("must be one file, or one string of base64")
+        case [bytearray(file)]:
+            return fields, bytes(file)
+    raise _not_one_file()
 
 
 async def _read_json(request: web.Request) -> dict[str, Any]:
-    body = await request.read()
-    # One long string is parsed quickly. Millions of values would hold every call up.
-    if body.count(b",") > _MAX_COMMAS:
-        raise refusal("must be a string of base64, not a list of numbers")
-    return parse_object(body)
+    body = await _gather(request.content.read)
+    found = _AUDIO_STRING.search(body, 0, _MAX_FIELDS_BYTES)
+    start = found.end() if found else 0
+    end = max(start, body.find(b'"', start)) if found else 0
+    if len(body) - (end - start) > _MAX_FIELDS_BYTES:
+        raise _not_one_file()
+    fields = parse_object(bytes(body[:start] + body[end:]))
+    if found:
+        fields[found[1].decode()] = await _from_base64(memoryview(body)[start:end])
+    return fields
 
 
 async def _read_form(request: web.Request) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    parts = size = 0
+    parts = 0
     async for part in await request.multipart():
         parts += 1
         if parts > _MAX_PARTS or not isinstance(part, BodyPartReader) or not part.name:
             raise ValueError(f"a form takes at most {_MAX_PARTS} parts, each with a name")
-        data = bytearray()
-        while chunk := await part.read_chunk(2**16):
-            data += chunk
-            size += len(chunk)
-            if size > _MAX_BODY_BYTES:
-                raise too_large()
+        name, data = part.name[:128], await _gather(part.read_chunk)
         if not (data or part.filename):
             continue  # a browser's form sends its empty inputs too
-        if part.name in fields:
-            raise CallError("invalid_request", f"{part.name}: is given twice", part.name)
+        if name in fields:
+            raise CallError("invalid_request", f"{name}: is given twice", name)
+        if name not in _AUDIO_FIELDS:
+            fields[name] = _text_of(name, data)
         # Some clients give a file no name, but no audio file is all text.
-        if part.name == "ref_audio" and (part.filename or not data.isascii()):
-            fields[part.name] = bytes(data)
+        elif name == "ref_audio" and (part.filename or not data.isascii()):
+            fields[name] = data
         else:
-            fields[part.name] = _text_of(part.name, data)
+            fields[name] = await _from_base64(memoryview(data))
     return fields
+
+
+async def _gather(read: Callable[[int], Awaitable[bytes]]) -> bytearray:
+    data = bytearray()
+    while chunk := await read(_SLICE_BYTES):
+        data += chunk
+        if len(data) > _MAX_BODY_BYTES:
+            raise too_large()
+    return data
 
 
 def _text_of(name: str, data: bytearray) -> str:
     """A transcript may be sent straight from a file, as an editor saved it."""
-    try:
-        return data.decode(json.detect_encoding(bytes(data[:4])))
-    except UnicodeDecodeError:
-        problem = "must be UTF-8 text; a recording goes in ref_audio"
-        raise CallError("invalid_request", f"{name[:128]}: {problem}", name[:128]) from None
+    with suppress(UnicodeDecodeError):
+        if len(data) <= _MAX_FIELDS_BYTES:
+            return data.decode(json.detect_encoding(bytes(data)))
+    problem = "must be a short text in UTF-8; a recording goes in ref_audio"
+    raise CallError("invalid_request", f"{name}: {problem}", name)
 
 
-async def _from_base64(text: str) -> bytes:
-    """In slices, since `binascii` would keep the interpreter from the calls even on a thread."""
-    start = header.end() if (header := _DATA_URL.match(text)) else 0
+async def _from_base64(text: memoryview) -> bytearray:
+    """`text` is as it stands between JSON's quotes, where PHP escapes `/`, and .NET `+`."""
+    if header := _DATA_URL.match(text):
+        text = text[header.end() :]
     file, rest = bytearray(), b""
     try:
-        for at in range(start, len(text), _SLICE_CHARS):
-            rest += text[at : at + _SLICE_CHARS].encode().translate(_FROM_URL_SAFE, b"= \t\r\n")
+        while text:
+            piece = bytes(text[:_SLICE_BYTES])
+            if len(piece) < len(text) and (cut := piece.rfind(b"\\", -_LONGEST_ESCAPE)) > 0:
+                piece = piece[:cut]
+            text = text[len(piece) :]
+            digits = json.loads(b'"%s"' % piece, strict=False).encode()
+            rest += digits.translate(_FROM_URL_SAFE, b"= \t\r\n")
             whole = len(rest) - len(rest) % 4
             file += binascii.a2b_base64(rest[:whole], strict_mode=True)
             rest = rest[whole:]
@@ -103,4 +123,8 @@ async def _from_base64(text: str) -> bytes:
         file += binascii.a2b_base64(rest + b"=" * (-len(rest) % 4), strict_mode=True)
     except ValueError:
         raise refusal("must be the file itself in base64; paths and URLs are not opened") from None
-    return bytes(file)
+    return file
+
+
+def _not_one_file() -> CallError:
+    return refusal("must be one file or one string of base64, and the other fields short")

@@ -89,4 +89,7 @@ class Prompts:
         except SpeechError as error:
             logger.warning("A voice could not be cloned: %s", error)
             return Prompt("failed", str(error))
+        except Exception:
+            logger.exception("A voice could not be cloned")
+            return Prompt("failed", "the server failed; its log has the cause")
         return _READY

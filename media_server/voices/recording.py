@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+import time
 from collections.abc import Iterator
 from itertools import chain, groupby
 
@@ -23,6 +24,10 @@ _SILENCE = 10 ** (-60 / 20)
 _SLACK_S = 0.25
 # A tag at the end of an MP3 file reads as a bad packet or two.
 _MAX_BAD_PACKETS = 2
+# A damaged header may give a rate for which the resampler's filter alone takes many seconds.
+_RATES = range(4000, 384_001)
+# Many times what any real file takes, whatever else the machine is doing.
+_MAX_CPU_S = 5.0
 
 # FFmpeg also reads playlists and scripts, which would have it open the files and URLs they name.
 _SELF_CONTAINED = {
@@ -79,8 +84,10 @@ def digest_of(recording: Pcm, transcript: str, language: str | None) -> str:
 
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     """Stops at the limit, since a small file can hold hours."""
-    seconds, bad_packets = 0.0, 0
+    seconds, bad_packets, began = 0.0, 0, time.thread_time()
     for packet in container.demux(container.streams.audio[0]):
+        if time.thread_time() - began > _MAX_CPU_S:
+            raise refusal("takes too long to decode; save it as WAV or FLAC")
         try:
             frames = packet.decode()
         except av.InvalidDataError:
@@ -89,6 +96,8 @@ def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
                 raise
             continue
         for frame in frames:
+            if frame.sample_rate not in _RATES:
+                raise refusal(f"has a sample rate of {frame.sample_rate} Hz; give 4 to 384 kHz")
             seconds += frame.samples / frame.sample_rate
             if seconds > MAX_REFERENCE_S + _SLACK_S:
                 raise refusal(f"lasts over {MAX_REFERENCE_S} s; 5 to 15 s are enough")

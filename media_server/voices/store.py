@@ -52,7 +52,7 @@ _SEEDS = TypeAdapter(dict[str, int], config={"strict": True})
 
 
 class Store:
-    """A change is on the disk when its method returns. If that raises `CallError`, none was made."""
+    """A change is on the disk when its method returns. After a `CallError`, none was made."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "voices.db"
@@ -212,8 +212,8 @@ def _shelf(db: sqlite3.Connection) -> Shelf:
     try:
         rows = _ROWS.validate_python(db.execute(query).fetchall())
         voices = {
-            name: Voice(name, kind, text, language, json.loads(sampling), *of_clone)
-            for name, kind, text, language, sampling, *of_clone in rows
+            name: Voice(name, kind, text, language, json.loads(sampling), engine, digest, samples)
+            for name, kind, text, language, sampling, engine, digest, samples in rows
         }
         seeds = _SEEDS.validate_python(dict(db.execute("SELECT voice, seed FROM seeds")))
         for voice in voices.values():

@@ -1,10 +1,12 @@
 import json
+import os
 
 import pytest
 
 from media_server.voices.store import Store
 from sayline.cli import main
 from tests.support.audio import pitch, tone
+from tests.support.servers import run
 from tests.support.voices import audio_file
 
 ENTRIES = {
@@ -31,13 +33,13 @@ def voices(store, tmp_path, capsys, monkeypatch):
     for name, hz in (("é", 500), ("b", 600)):
         (tmp_path / "clips" / f"{name}.wav").write_bytes(audio_file(tone(1, hz=hz)))
 
-    def run(*args, status=0):
+    def command(*args, status=0):
         code = main(["voices", *map(str, args), "--data-dir", str(store.path.parent)])
         printed = "".join(capsys.readouterr())
         assert code == status, printed
         return printed
 
-    return run
+    return command
 
 
 def held(store):
@@ -65,6 +67,13 @@ def test_adds_lists_and_removes(voices, store, tmp_path):
     voices("remove", "old")
     voices("remove", "Zoe\u0308")
     assert list(store.read().voices) == ["calm"]
+
+
+def test_prints_any_name_on_any_terminal(store):
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii", "SAYLINE_DATA_DIR": str(store.path.parent)}
+    result = run("voices", "add", "长乐", "--base", "tara", env=narrow)
+    assert result.stdout.startswith("Added \\u957f\\u4e50"), result.stderr
+    assert list(store.read().voices) == ["长乐"]
 
 
 def test_says_what_is_wrong(voices, store):

@@ -101,6 +101,15 @@ async def test_takes_base64_as_people_make_it(http, audio):
     assert [await heard(http, name) for name in ("ada", "bo")] == [500, 500]
 
 
+@pytest.mark.parametrize("lead", range(6))
+async def test_takes_base64_with_jsons_escapes_wherever_they_fall(http, lead):
+    escaped = "\\n" + " " * lead + "".join(f"\\u{ord(digit):04X}" for digit in B64[:50_000])
+    escaped += B64[50_000:].replace("/", "\\/")
+    body = f'{{"ref_audio": "", "ref_audio_b64" : "{escaped}", "name": "ada", "mode": "spk"}}'
+    assert (await send(http, "POST", "/v1/voices", 201, data=body))["duration_s"] == 6
+    assert await heard(http, "ada") == 500
+
+
 async def test_takes_what_maya3s_clients_send(http):
     fields = {"voice_id": "asha", "ref_text": "नमस्ते", "lang": "hi", "mode": "icl"}
     reply = await register(http, **fields, ref_audio_b64=B64, replace=False)
@@ -140,7 +149,7 @@ async def test_names_the_field_that_is_bad_and_stores_nothing(http):
         ({"ref_audio": "/etc/voice.wav"}, "ref_audio", "paths and URLs"),
         ({"ref_audio": "http://127.0.0.1/voice.wav"}, "ref_audio", "paths and URLs"),
         ({"ref_audio": B64[:100_000]}, "ref_audio", "cut short"),
-        ({"ref_audio": list(WAV[:20_000])}, "ref_audio", "list of numbers"),
+        ({"ref_audio": list(WAV[:20_000])}, "ref_audio", "one string of base64"),
         ({"ref_audio_b64": B64}, "ref_audio", "one file"),
         ({"base": "440"}, None, "give one of"),
         ({"language": "Klingon"}, "language", "pt-BR"),
@@ -171,6 +180,7 @@ async def test_refuses_bodies_that_are_too_large_or_malformed(http):
     assert "goes in ref_audio" in await problem(form(name="ada", file=WAV))
     assert "32 parts" in await problem(form(**{f"f{n}": "x" for n in range(40)}))
     assert "not valid JSON" in await problem({"name": "ada"})
+    assert "not valid JSON" in await problem('{"name": "ada", "ref_audio": "UklG')
     assert "cannot be read" in await problem("x", "multipart/form-data")
     part = '--b\r\nContent-Disposition: form-data; name="name"\r\n\r\nada\r\n'
     assert "given twice" in await problem(part * 2 + "--b--", "multipart/form-data; boundary=b")

@@ -212,6 +212,16 @@ async def test_a_prompt_gives_the_last_seat_up(store):
             backend.may_clone.set()
 
 
+async def test_a_library_for_one_utterance_prepares_no_other_voice(store):
+    add(store, "ada", 500)
+    add(store, "bo", 600)
+    async with (
+        Engine(backend := ToneCloner()).running() as engine,
+        open_library(engine, store.path.parent, once=True) as library,
+    ):
+        assert (pitch(await spoken(library, "bo")), len(backend.cloned)) == (600, 1)
+
+
 async def test_first_use_computes_a_prompt_that_was_put_off(store, monkeypatch):
     monkeypatch.setattr(prompts, "CACHED_PROMPTS", 1)
     add(store, "ada", 500)

@@ -104,7 +104,8 @@ def test_names_what_else_is_wrong():
 def test_takes_thirty_seconds_and_decodes_no_more():
     assert len(read_recording(plain_wav(tone(30, 8000), 8000))) == 30 * 24000
     refused(plain_wav(tone(31, 8000), 8000), "over 30 s")
-    refused(plain_wav(tone(10), rate=1), "over 30 s")  # which would be 67 hours
+    for rate in (1, 2**30 + 1):
+        refused(plain_wav(tone(1), rate), f"rate of {rate} Hz")
 
 
 def test_follows_no_playlist(tmp_path, monkeypatch):
