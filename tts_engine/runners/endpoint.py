@@ -171,13 +171,13 @@ class Endpoint:
 
 
 async def once_loaded(ask: Callable[[], Awaitable[_T]]) -> _T:
-    """At start-up: ask until the server no longer says that it is loading."""
+    """At start-up: ask until the server no longer says that it is loading, or full."""
     loop = asyncio.get_running_loop()
     deadline = loop.time() + _LOADING_TIMEOUT_S
     while True:
         try:
             return await ask()
-        except NotReady:
+        except (NotReady, Overloaded):
             if loop.time() >= deadline:
                 raise
             await asyncio.sleep(_ASK_AGAIN_S)

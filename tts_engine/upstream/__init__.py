@@ -1,0 +1,1 @@
+"""Speech servers that somebody else runs, as back ends."""
