@@ -17,7 +17,7 @@ _STEPS = 12
 _RUN_CHARS = 200
 # After this many marks and symbols in a row, the rest are skipped in one go, up to the next letter
 # or digit. That is then read, even if it was part of a mark.
-MOST_MARKS = 200
+_MOST_MARKS = 200
 # Text that is not for reading is searched for its end, which is no longer than this.
 _CLOSER_CHARS = 12
 
@@ -43,7 +43,7 @@ class Markup:
         self._source = source
         self._plain = plain
         self._verbatim = reading.verbatim
-        self._keeps_all_tags = reading.tags is None or reading.verbatim
+        self._keeps_all_tags = reading.tags is None
         self._known_tags = {tag.lower(): tag for tag in reading.tags or ()}
         # What ends the text that is being skipped, innermost last.
         self._closers: list[re.Pattern[str]] = []
@@ -51,6 +51,8 @@ class Markup:
         # Whether this line is a heading, a list item or a table's row.
         self._in_block = False
         self._in_code = False
+        # Whether a table's cell has begun that has no words yet.
+        self._after_wall = False
         self._marks_in_a_row = 0
         # The last character that was put out; and, since the last break, whether a word or tag was.
         self._last = BREAK
@@ -64,7 +66,7 @@ class Markup:
         return True
 
     def _step(self) -> bool:
-        if self._marks_in_a_row >= MOST_MARKS:
+        if self._marks_in_a_row >= _MOST_MARKS:
             return self._skip_to_letter()
         if self._closers:
             return self._skip_hidden()
@@ -145,8 +147,10 @@ class Markup:
                 self._closers.append(_PARENTHESIS)
             case "tag" | "label":
                 self._read_tag(written, mark["name"] or "", began_line)
-            case "cell":
+            case "cell" if self._in_block or self._last == " ":
                 self._read_cell_wall()
+            case "cell":
+                self._put(written)
 
     def _end_line(self, empty: bool) -> None:
         if self._verbatim or not (empty or self._in_block):
@@ -164,15 +168,16 @@ class Markup:
             self._put_space()
 
     def _read_cell_wall(self) -> None:
-        if self._has_word:
+        if self._has_word and not self._after_wall:
             self._put(",")
+        self._after_wall = True
         self._put_space()
 
     def _read_tag(self, written: str, name: str, began_line: bool) -> None:
-        if known := None if self._verbatim else self._known_tags.get(written.lower()):
-            self._put_tag(known)
-        elif self._verbatim:
+        if self._verbatim:
             self._put_tag(written)
+        elif known := self._known_tags.get(written.lower()):
+            self._put_tag(known)
         elif began_line and name in _HIDDEN_ELEMENTS and written[1] != "/":
             self._closers.append(_HIDDEN_ELEMENTS[name])
         elif _BLOCK_ELEMENT.fullmatch(name):
@@ -240,7 +245,7 @@ class Markup:
         self._plain.add(source.text[at:end], range(source.base + at + 1, source.base + end + 1))
         self._last = source.text[end - 1]
         self._at_line_start = False
-        self._has_word = True
+        self._has_word, self._after_wall = True, False
         self._marks_in_a_row = 0
 
     def _put_space(self) -> None:

@@ -15,7 +15,6 @@ _SURE_WORD_CHARS = 5
 
 _PAIRS = dict(zip('([{（【「『“«„"', ')]}）】」』”»“"', strict=True))
 _OPENER = re.compile(r"""[(\[{（【「『„]|(?<![^\s(\[])["“«]""")
-CLOSERS = r""")\]}"'”“’»«）】」』》"""
 # Western stops end a sentence only before white space. Those of other scripts need none.
 _SPACED_STOPS = ".!?…"
 _OTHER_STOPS = "。！？｡।॥؟۔։።፧။។"
@@ -25,6 +24,7 @@ _GAP = re.compile(rf"[\s{TAG}]*")
 _RUNS_ON = re.compile(rf"[{STOPS},;:)\]}}]")
 _NEXT_WORD = re.compile(r"\W{0,3}(\w*)(.?)", re.DOTALL)
 _LAST_WORD = re.compile(r"(?<![\w'’])(?:[^\W\d_]{1,2}\.){0,5}\w+\Z")
+_STREET = re.compile(r"\w (?:[A-Z][a-z]+|[0-9]+[a-z]{2}) (?:Dr|St)\Z")
 
 CLAUSE_END = re.compile(r"""[,;:]["”’)]?(?=\s)|[，；：、،؛—]|\s[-–](?=\s)|(?=\n)""")
 
@@ -49,9 +49,9 @@ _TRAILING = _words(
 )
 _STARTERS = _words(
     "A After Also An And Any Are As At Be Because Before But Call Can Could Did Do Does Don For He "
-    "Her Here His How However I If In Is It Its Just Let My Next No Now On Our Please See Shall She "
-    "Should So Thank Thanks That The Their Then There These They This Those To Was We What When "
-    "Where Which Who Why Will With Would Yes You Your"
+    "Her Here His How However I If In Is It Its Just Let My Next No Now On Our Please See Shall "
+    "She Should So Thank Thanks That The Their Then There These They This Those To Was We What "
+    "When Where Which Who Why Will With Would Yes You Your"
 )
 _LEADING_BY_LANGUAGE = {
     "de": _words("Dr St z.B d.h bzw ca vgl ggf evtl inkl zzgl sog bspw Mio Mrd Str Abs"),
@@ -79,16 +79,18 @@ class Sentences:
         self._leading = _LEADING | _LEADING_BY_LANGUAGE.get(language, frozenset())
         self._dotted_ordinals = language in _DOTTED_ORDINALS
 
-    def find_end(self, text: str, at: int, whole: bool) -> tuple[Verdict, int, int]:
-        """The first stop from `at` on that does not run on: a verdict, and its start and end.
+    def find_end(self, text: str, at: int, whole: bool) -> tuple[Verdict, tuple[int, int]]:
+        """The first stop from `at` on that does not run on: a verdict, and its span.
 
         Only a verdict that waits for more text can be changed by it. None does if it is `whole`.
         """
         for stop in _STOP.finditer(text, at):
             verdict = self._judge(text, stop, whole)
+            if verdict is Verdict.RUNS_ON and not text[stop.end() :].strip():
+                verdict = Verdict.MAY_RUN_ON  # the stop itself may grow
             if verdict is Verdict.ENDS or (verdict is not Verdict.RUNS_ON and not whole):
-                return verdict, *stop.span()
-        return Verdict.RUNS_ON, len(text), len(text)
+                return verdict, stop.span()
+        return Verdict.RUNS_ON, (len(text), len(text))
 
     def _judge(self, text: str, stop: re.Match[str], whole: bool) -> Verdict:
         start, end = stop.span()
@@ -97,7 +99,7 @@ class Sentences:
         gap = _GAP.match(text, end)
         assert gap is not None
         following = text[gap.end() :]
-        if not stop["stop"]:
+        if stop.group() == "\n":
             verdict = _judge_line_end(text[:start], following)
         elif _RUNS_ON.match(following):
             verdict = Verdict.RUNS_ON
@@ -126,23 +128,23 @@ class Sentences:
     def _judge_full_stop(self, before: str, following: str, whole: bool) -> Verdict:
         last = _LAST_WORD.search(before, max(0, len(before) - 24))
         word = last.group() if last else ""
-        if word in self._leading:
+        if word in self._leading or (word in ("Dr", "St") and not _STREET.search(before[-40:])):
             return Verdict.RUNS_ON
         if word.isdigit() and len(word) <= 3:
             numbers_item = before.strip() == word
             if numbers_item or (self._dotted_ordinals and len(word) <= 2 and following):
                 return Verdict.RUNS_ON
         is_initial = len(word) == 1 and word.isupper() and word != "I"
+        is_letter = len(word) == 1 and word.islower()  # as in "p.m." and "z. B."
         if not following:
-            return Verdict.MAY_RUN_ON if is_initial or word in ("Dr", "St") else Verdict.MAY_END
+            return Verdict.MAY_RUN_ON if is_initial or is_letter else Verdict.MAY_END
         if word.lower() in _NUMBERING and following[0].isdigit():
             return Verdict.RUNS_ON
         if is_initial or "." in word or word in _TRAILING:
             return _judge_by_next_word(following, whole)
         if following[0].islower() and not (len(word) >= _SURE_WORD_CHARS and word.isalpha()):
             return Verdict.RUNS_ON
-        is_spaced_abbreviation = len(word) == 1 and word.islower()  # as in "z. B."
-        return _judge_by_next_word(following, whole) if is_spaced_abbreviation else Verdict.ENDS
+        return _judge_by_next_word(following, whole) if is_letter else Verdict.ENDS
 
 
 def _judge_by_next_word(following: str, whole: bool) -> Verdict:

@@ -88,14 +88,13 @@ class Splitter:
         broken_at = text.find(BREAK, 0, room + 1)
         whole = broken_at >= 0
         sight = text[: broken_at if whole else room]
-        self._verdict, *stop = self._sentences.find_end(sight, self._stop[0], whole)
-        self._stop = stop[0], stop[1]
+        self._verdict, self._stop = self._sentences.find_end(sight, self._stop[0], whole)
         if self._verdict is Verdict.ENDS:
             self._say(self._stop[1])
         elif whole:
             self._say(broken_at + 1)
         elif len(text) > room:
-            self._say(room)
+            self._say(room, runs_on=True)
         else:
             return False
         return True
@@ -112,25 +111,27 @@ class Splitter:
             self._say(cut)
         return cut > 0
 
-    def _say(self, chars: int) -> None:
-        """Make a piece of the plain text's first `chars`, or of as many as fit."""
+    def _say(self, chars: int, runs_on: bool = False) -> None:
+        """Make pieces of the plain text's first `chars`.
+
+        If the sentence `runs_on`, its last words are left: what follows may change their reading.
+        """
         plain = self._plain
         if not plain.has_speech(chars):
             self._drop(chars)
             return
         script = self._wording.script(plain.text[:chars].removesuffix(BREAK), plain.tags)
-        at = 0
-        while True:
-            cut = cuts.fitting(script, at, self._limit)
-            is_last = cut == len(script.text)
-            said = [*script.reach[at : cut - 1], chars if is_last else script.reach[cut - 1]]
-            reach = [plain.ends[count - 1] if count else self._start for count in said]
-            if WORD.search(script.text, at, cut):
-                self._ready.append(Piece(script.text[at:cut], self._start, reach))
-            self._start, at = reach[-1], cut
-            if is_last or cuts.is_between_words(script, cut):
-                self._drop(said[-1])
-                return
+        certain = bisect_right(script.reach, chars - _LOOK_AHEAD_CHARS)
+        for start, end in cuts.to_fit(script, self._limit):
+            used = chars if end == len(script.text) else script.reach[end - 1]
+            counts = [*script.reach[start : end - 1], used]
+            reach = [plain.ends[count - 1] if count else self._start for count in counts]
+            if WORD.search(script.text, start, end):
+                self._ready.append(Piece(script.text[start:end], self._start, reach))
+            self._start = reach[-1]
+            if runs_on and end + self._limit > certain and cuts.is_between_words(script, end):
+                break
+        self._drop(used)
 
     def _drop(self, chars: int) -> None:
         if chars:

@@ -9,38 +9,40 @@ from tts_engine.text.plain import TAG
 from tts_engine.text.script import TAKEN, Edit, Match, Rules, Script
 from tts_engine.text.sentences import STOPS
 
+# Square brackets have served to keep a link's text together. Angle brackets held a name or address.
+_BRACKETS = Rules(r"[\[\]<>]")
 # What is left over once marks have gone from between the words.
-_TIDYING = Rules(r"[\[\]<>\n]|\A ?[^\w ]| \W|[ ,]\Z|\W{4}")
+_LEFTOVERS = Rules(r"\n|\A ?[^\w ]|[ (] | [.,;:!?)]|[ ,]\Z|\W{4}")
 
 
-@_TIDYING.on(rf"\A (?:\s* [{STOPS},;:)\]}}”»）」』]+ (?![0-9a-z]))+ \s* | [\s,]* \s \Z")
-def _loose_ends(match: Match) -> str:
-    return ""
-
-
-@_TIDYING.on(r"(?<=[^\W_]) [\[\]]+ (?=[^\W_]) | [ ]?\n")
-def _word_gap(match: Match) -> str:
+@_BRACKETS.on(r"(?<=[^\W_]) [\[\]]+ (?=[^\W_])")
+def _between_words(match: Match) -> str:
     return " "
 
 
-@_TIDYING.on(r"(?<![^ ]) [\[\]]+ [ ] | [\[\]] | (?<![\w)])<(?=[^\W\d]) | (?<=[\w/])>(?!\w)")
-def _bracket(match: Match) -> str:
+@_BRACKETS.on(r"!?\[ | \] | (?<![\w)]) < (?=[^\W\d]) | (?<=[\w/]) > (?!\w)")
+@_LEFTOVERS.on(
+    rf"""\A (?:\s*+ [{STOPS},;:)}}”）」』]++ (?![0-9a-z]))+ \s*
+    | [\s,]* \s \Z | \s+ (?=[.,;:!?)]+(?:\s|\Z)) | (?<=\() \s+"""
+)
+def _nothing(match: Match) -> str:
     return ""
 
 
-@_TIDYING.on(r"[ ] (?= [.,;:!?)]+ (?:\s|\Z) ) | (?<=\()[ ]")
-def _stray_space(match: Match) -> str:
-    return ""
+@_LEFTOVERS.on(r"\s{2,} | \n")
+def _space(match: Match) -> str:
+    return " "
 
 
-@_TIDYING.on(rf"([^\w\s{TAKEN}{TAG}]) \1{{3,}}")
+@_LEFTOVERS.on(rf"([^\w\s{TAKEN}{TAG}]) \1{{3,}}")
 def _long_run(match: Match) -> str:
     return match[1] * 3
 
 
 class Wording:
     def __init__(self, reading: Reading) -> None:
-        self._passes = [] if reading.verbatim else [rules_for(*reading.locale), [_TIDYING]]
+        passes = (rules_for(*reading.locale), [_BRACKETS], [_LEFTOVERS])
+        self._passes = () if reading.verbatim else passes
 
     def script(self, text: str, tags: Sequence[str]) -> Script:
         script = Script.of(text)

@@ -125,7 +125,8 @@ def _measure(match: Match) -> str | None:
         return None  # as likely minutes or millions
     (name,) = _UNITS[re.sub("[. ]", "", unit)]
     if amount:
-        said = f"{say.number(amount)} {name.one if match['gap'] == '-' else _noun(match, name, amount)}"
+        noun = name.one if match["gap"] == "-" else _noun(match, name, amount)
+        said = f"{say.number(amount)} {noun}"
     elif match["units"]:
         said = f"{fraction(match)} {name.many}"
     else:

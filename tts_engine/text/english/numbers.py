@@ -76,8 +76,8 @@ def _years(match: Match) -> str | None:
 
 
 @RULES.on(
-    rf"""(?P<minus>{MINUS})? {START} (?<![0-9][-–:]) (?P<first>{NUMBER}) (?:{TO}|:) (?P<last>{NUMBER})
-    (?![0-9]|[-–.,:][0-9]|[ ]?=)"""
+    rf"""(?P<minus>{MINUS})? {START} (?<![0-9][-–:]) (?P<first>{NUMBER}) (?:{TO}|:)
+    (?P<last>{NUMBER}) (?![0-9]|[-–.,:][0-9]|[ ]?=)"""
 )
 def _range(match: Match) -> str:
     """Also a score or a ratio."""
