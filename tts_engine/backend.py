@@ -27,6 +27,7 @@ class Job:
     language: str | None = None
     first_chunk_frames: int | None = None
     stop_token_ids: Sequence[int] = ()
+    normalize: bool = True
 
     @property
     def quoted(self) -> str:
@@ -65,6 +66,8 @@ class Backend(ABC):
     piece_limit: int
     # Without one, all its seats may be taken.
     headroom: Headroom | None = None
+    # Whether its step is quicker with fewer jobs, so that the well fed should make way.
+    shares_time: bool = True
     # As in `Status`.
     setup: str = "CPU"
     fallbacks: Sequence[str] = ()

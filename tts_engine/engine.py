@@ -42,7 +42,9 @@ class Engine:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._scheduler = Scheduler(backend.seats, backend.batch_size, backend.headroom)
+        self._scheduler = Scheduler(
+            backend.seats, backend.batch_size, backend.headroom, shares_time=backend.shares_time
+        )
         self._utterances: dict[Stream, EngineUtterance] = {}
         self._prompts = Prompts(backend)
         self._changed = asyncio.Event()

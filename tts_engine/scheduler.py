@@ -42,10 +42,18 @@ class Scheduler:
     seat, the piece can be thrown away, and made again later.
     """
 
-    def __init__(self, seats: int, batch_size: int, headroom: Headroom | None = None) -> None:
+    def __init__(
+        self,
+        seats: int,
+        batch_size: int,
+        headroom: Headroom | None = None,
+        *,
+        shares_time: bool = True,
+    ) -> None:
         self._seats = seats
         self._batch_size = self._full_batch_size = batch_size
         self._headroom = headroom
+        self._shares_time = shares_time
         self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
         self._listeners = 0
         self._borrowers: dict[Job, Stream] = {}
@@ -113,12 +121,13 @@ class Scheduler:
         hungry.sort(key=itemgetter(0))
         # While the neediest wait for room, leaving out those who have it would free none.
         size = len(self._streams) if self.starved else self._batch_size
+        all_go = self.starved or not self._shares_time
         batch = {
             job: stream
             for in_hand_s, job, stream in hungry[:size]
-            if self.starved or in_hand_s < hungry[0][0] + WELL_FED_S or now > stream.playing_until
+            if all_go or in_hand_s < hungry[0][0] + WELL_FED_S or now > stream.playing_until
         }
-        pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not self.starved
+        pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not all_go
         self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
         if not batch:
             self._stuck_since = None

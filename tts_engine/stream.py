@@ -157,6 +157,7 @@ class Stream:
                 request.language,
                 request.first_chunk_frames if self._is_first else None,
                 request.stop_token_ids,
+                request.normalize,
             )
             self._parts.append(_Part(job))
             self._is_first = False

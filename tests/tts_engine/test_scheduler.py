@@ -47,6 +47,13 @@ def test_a_listener_who_is_not_playing_gets_its_whole_lead_whoever_is_starting()
     assert batch(scheduler, now=1) == [new, buffering, stalled]
 
 
+def test_nobody_makes_way_where_that_would_speed_nobody_up():
+    scheduler = Scheduler(seats=4, batch_size=4, shares_time=False)
+    fed, new = admit(scheduler, 800), admit(scheduler)
+    fed.note_played(1, now=0)
+    assert batch(scheduler) == [new, fed]
+
+
 def test_the_lead_is_bounded():
     scheduler = Scheduler(seats=1, batch_size=1)
     stream = admit(scheduler, 1000)

@@ -68,6 +68,8 @@ class _Work:
 class UpstreamBackend(Backend):
     """It is its own `Headroom`."""
 
+    shares_time = False
+
     def __init__(self, name: str, background: Background[Server], seats: int | None) -> None:
         self._background = background
         self._server = server = background.held

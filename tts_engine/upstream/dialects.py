@@ -140,6 +140,7 @@ class Sayline(Dialect):
         return asdict(job.sampling) | {
             "language": job.language,
             "initial_codec_chunk_frames": job.first_chunk_frames,
+            "normalize": None if job.normalize else False,
             "stop_token_ids": list(job.stop_token_ids) or None,
         }
 
@@ -167,6 +168,7 @@ class Maya3(Sayline):
             "temperature": _within(sampling["temperature"], 0.1, 1.5),
             "top_k": _within(sampling["top_k"], 1, 2048),
             "max_frames": _within(job.sampling.max_tokens, 1, 1500),
+            "normalize": None if job.normalize else False,
             "language": _base(job.language),
         }
 
