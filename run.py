@@ -40,7 +40,10 @@ def extra_for(args: "list[str]") -> str:
     if args[0] == "bench" and "barge-in" not in args:
         return "bench"
     variables = [f"{name}={value}" for name, value in os.environ.items() if "SAYLINE_" in name]
-    asked = re.search(r"(?i)orpheus|maya1|[-_](language|runner)\b", " ".join([*args, *variables]))
+    given = " ".join([*args, *variables])
+    if re.search(r"(?i)engine\W+(\w+\W+)?higgs\b", given):
+        return "higgs"
+    asked = re.search(r"(?i)orpheus|maya1|[-_](language|runner)\b", given)
     return "orpheus" if asked or has_nvidia_gpu() else ""
 
 

@@ -20,24 +20,25 @@ _IMPORT_TIMEOUT_S = 60
 
 def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     """Print a line for each check. Returns whether `sayline serve` has all that it needs."""
-    spec = EngineSpec.of(settings)
+    spec, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
     verdicts = [
         _report("Python", lambda: f"{platform.python_version()} on {platform.system()}"),
         _report("WebRTC", _webrtc),
     ]
-    if spec.worker_python:
-        can_speak = _report("Worker", lambda: _other_python(spec))
-    else:
-        verdicts += [_report("GPU", lambda: _gpu(spec)), _report("Engine", spec.choose)]
-        can_speak = _report("Model", lambda: spec.fetch(download=download))
-    verdicts += [
-        can_speak,
-        _report("Barge-in", lambda: _vad(settings)),
-        _report("Port", lambda: _port(settings)),
-    ]
-    if speak and can_speak:
-        verdicts.append(_speech(spec))
+    if not spec.worker_python:
+        verdicts.append(_report("GPU", lambda: _gpu(spec)))
+    for each in (spec, *extras.values()):
+        verdicts.append(_engine(each, download=download) and (not speak or _speech(each)))
+    verdicts.append(_report("Barge-in", lambda: _vad(settings)))
+    verdicts.append(_report("Port", lambda: _port(settings)))
     return all(verdicts)
+
+
+def _engine(spec: EngineSpec, *, download: bool) -> bool:
+    if spec.worker_python:
+        return _report("Worker", lambda: _other_python(spec))
+    _report("Engine", spec.choose)
+    return _report("Model", lambda: spec.fetch(download=download))
 
 
 def _report(name: str, check: Callable[[], str]) -> bool:
@@ -106,6 +107,8 @@ def _speech(spec: EngineSpec) -> bool:
     _line("Runs on", f"{status.setup}; {status.memory_bytes / 1e9:.1f} GB in use", well=True)
     for fallback in status.fallbacks:
         _line("Fast path", fallback, well=False)
+    if not status.voices.names:
+        return _line("Speech", "it is warm, and speaks in voices that are registered", well=True)
     speed = audio_s / arrivals[-1]
     timing = (
         f"first audio after {arrivals[0] * 1000:.0f} ms; {audio_s:.2f} s of speech in "
@@ -120,6 +123,8 @@ async def _speak(spec: EngineSpec) -> tuple[Status, list[float], float]:
     arrivals, samples = [], 0
     async with supervised_worker(spec) as worker:
         await worker.ready()
+        if not worker.client.voices.names:
+            return await worker.client.status(), [], 0.0
         began = time.monotonic()
         async with worker.client.speak(SpeechRequest()) as utterance:
             utterance.add_text(_SENTENCE)

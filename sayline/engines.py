@@ -2,16 +2,26 @@
 
 import logging
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from sayline.settings import ENGINE_OPTIONS, REMOTE_RUNNERS, EngineSettings, Settings, UsageError
+from sayline.settings import (
+    ENGINE_OPTIONS,
+    REMOTE_RUNNERS,
+    UPSTREAM_ENGINES,
+    EngineSettings,
+    Settings,
+    UsageError,
+)
+from tts_engine import higgs
 from tts_engine.backend import Backend
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
 from tts_engine.orpheus.family import MAYA1, Family, orpheus_for
 from tts_engine.piper.catalog import find_voices, names_piper_voices
+from tts_engine.qwen3 import loader as qwen3
 
 logger = logging.getLogger(__name__)
 
@@ -65,6 +75,10 @@ class EngineSpec(EngineSettings):
         return "piper"
 
     @property
+    def writes_snac(self) -> bool:
+        return self.choose() in ("orpheus", "maya1")
+
+    @property
     def family(self) -> Family:
         return MAYA1 if self.choose() == "maya1" else orpheus_for(self.language, self.model)
 
@@ -81,26 +95,66 @@ class EngineSpec(EngineSettings):
 
     def fetch(self, *, download: bool) -> str:
         """Make sure that the model's files are here, and name the model."""
-        if self.choose() == "piper":
-            voices = find_voices(self.model or PIPER_VOICES, download=download)
-            return ", ".join(voice.name for voice in voices)
-        require_orpheus_packages()
-        from sayline.codec_llm import fetch
+        match self.choose():
+            case "piper":
+                voices = find_voices(self.model or PIPER_VOICES, download=download)
+                return ", ".join(voice.name for voice in voices)
+            case "higgs":
+                require_packages("Higgs", "higgs", higgs.PACKAGES)
+                from tts_engine.higgs.loader import fetch as fetch_higgs
 
-        return " with ".join(source.name for source in fetch(self, download=download))
+                return fetch_higgs(*self._higgs_sources(download=download))
+            case "qwen3":
+                return qwen3.fetch(self.model or qwen3.DEFAULT_MODEL, download=download)
+            case "orpheus" | "maya1":
+                require_orpheus_packages()
+                from sayline.codec_llm import fetch
+
+                return " with ".join(source.name for source in fetch(self, download=download))
+        return "it is on the server at --engine-url; --speak tries it"
 
     def load(self) -> Backend:
-        if self.choose() == "piper":
-            from tts_engine.piper.backend import PiperBackend
-
-            return PiperBackend(find_voices(self.model or PIPER_VOICES), self.max_streams)
-        require_orpheus_packages()
-        from sayline.codec_llm import load
-
-        backend = load(self)
+        backend = self._load()
         if self.admission == "seats":
             backend.headroom = None
         return backend
+
+    def _load(self) -> Backend:
+        match self.choose():
+            case "piper":
+                from tts_engine.piper.backend import PiperBackend
+
+                return PiperBackend(find_voices(self.model or PIPER_VOICES), self.max_streams)
+            case "higgs":
+                require_packages("Higgs", "higgs", higgs.PACKAGES)
+                from tts_engine.higgs.loader import load as load_higgs
+
+                return load_higgs(*self._higgs_sources(), self.max_streams, self.max_bytes)
+            case "qwen3":
+                return qwen3.load(self.model or qwen3.DEFAULT_MODEL, self.max_streams)
+            case "orpheus" | "maya1":
+                require_orpheus_packages()
+                from sayline.codec_llm import load
+
+                return load(self)
+        from tts_engine.upstream.loader import connect
+
+        assert self.engine_url
+        voices = {name: fields for each in self.engine_voices for name, fields in each.items()}
+        return connect(
+            self.engine,
+            self.engine_url,
+            key=self.engine_key,
+            model=self.model,
+            voices=voices,
+            seats=self.max_streams,
+        )
+
+    def _higgs_sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
+        return (
+            ModelSource(self.model or higgs.DEFAULT_MODEL, download),
+            ModelSource(self.codec or higgs.DEFAULT_CODEC, download),
+        )
 
     @property
     def _names_piper(self) -> bool:
@@ -115,10 +169,19 @@ class EngineSpec(EngineSettings):
             return f"--runner-url needs one of --runner {', '.join(REMOTE_RUNNERS)}."
         if self._names_piper and self.runner != "torch":
             return "Piper has no LLM to run: leave out --runner."
+        if self.engine in UPSTREAM_ENGINES and not self.engine_url:
+            return f"--engine {self.engine} needs --engine-url."
+        if self.engine not in UPSTREAM_ENGINES and (
+            self.engine_url or self.engine_key or self.engine_voices
+        ):
+            kinds = ", ".join(UPSTREAM_ENGINES)
+            return f"--engine-url, --engine-key and --engine-voices need one of --engine {kinds}."
+        if self.runner != "torch" and not self.writes_snac:
+            return "--runner is for Orpheus and Maya1: leave it out."
         if self.language and self.choose() != "orpheus":
             return "--language is for Orpheus. Other engines speak the language of their --model."
         if self.random_weights and (
-            self._names_piper or self.model or self.codec or self.runner != "torch"
+            not self.writes_snac or self.model or self.codec or self.runner != "torch"
         ):
             return "--random-weights stands in for Orpheus: give no other engine, model or runner."
         if self.worker_python and not shutil.which(self.worker_python):
@@ -135,9 +198,13 @@ def missing_orpheus_packages() -> list[str]:
 
 
 def require_orpheus_packages() -> None:
-    if missing := missing_orpheus_packages():
+    require_packages("Orpheus", "orpheus", ORPHEUS_PACKAGES)
+
+
+def require_packages(engine: str, extra: str, packages: Sequence[str]) -> None:
+    if missing := [name for name in packages if not find_spec(name)]:
         raise ModelError(
-            f"Orpheus needs {', '.join(missing)}. Install Sayline with its extra [orpheus], "
+            f"{engine} needs {', '.join(missing)}. Install Sayline with its extra [{extra}], "
             "or use --engine piper."
         )
 

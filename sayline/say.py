@@ -1,19 +1,23 @@
 """`sayline say`: speaks a text into a file."""
 
 import asyncio
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing, closing
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
 
-import numpy as np
-
-from media_server.audio.files import WRITABLE, write_audio
+from media_server.audio.encoding import Format, open_encoder
+from media_server.audio.files import WRITABLE
 from media_server.voices.library import open_library
 from sayline.assembly import running_engines
 from sayline.engines import EngineSpec
 from sayline.output import check_writable, writing
 from sayline.settings import Settings, UsageError
 from tts_engine.interface import Chunk, SpeechRequest, check_text_length
-from tts_engine.whole import speak_whole
+from tts_engine.whole import speak_through
 
 # A shorter text has too few pieces to be worth the time that more seats take to set up.
 _SHORT_CHARS = 500
@@ -30,16 +34,35 @@ def say(settings: Settings, request: SpeechRequest, text: str, output: Path) -> 
     if len(text) < _SHORT_CHARS:
         spec = replace(spec, max_streams=1)
 
-    async def run() -> list[Chunk]:
+    async def run(draft: IO[bytes]) -> float:
         async with running_engines(spec, extras) as engines:
             await engines.ready()
-            async with open_library(engines.synthesizer, settings.data_folder) as library:
-                return await speak_whole(library, request, text)
+            async with (
+                open_library(engines.synthesizer, settings.data_folder) as library,
+                aclosing(speak_through(library, request, text)) as chunks,
+            ):
+                return await _encode(chunks, draft, WRITABLE[output.suffix.lower()])
 
-    chunks = asyncio.run(run())
-    pcm, rate = np.concatenate([chunk.pcm for chunk in chunks]), chunks[0].sample_rate
-    if not len(pcm):
-        raise UsageError("The model made no sound for this text.")
-    with writing(output):
-        write_audio(output, pcm, rate)
-    print(f"Wrote {len(pcm) / rate:.2f} s to {output}")
+    with writing(output), TemporaryFile() as draft:  # so that a failure leaves the old file
+        seconds = asyncio.run(run(draft))
+        draft.seek(0)
+        with output.open("wb") as file:
+            shutil.copyfileobj(draft, file)
+    print(f"Wrote {seconds:.2f} s to {output}")
+
+
+async def _encode(chunks: AsyncIterator[Chunk], file: IO[bytes], format: Format) -> float:
+    """Returns how long the speech is."""
+    encoder, seconds = None, 0.0
+    with ExitStack() as stack:
+        async for chunk in chunks:
+            if len(chunk.pcm):
+                encoder = encoder or stack.enter_context(
+                    closing(open_encoder(file, format, chunk.sample_rate))
+                )
+                encoder.write(chunk.pcm)
+                seconds += len(chunk.pcm) / chunk.sample_rate
+        if not encoder:
+            raise UsageError("The model made no sound for this text.")
+        encoder.finish()
+    return seconds

@@ -32,8 +32,7 @@ Figures = dict[str, Any]
 def bench_engine(
     spec: EngineSpec, loads: list[int] | None, seconds: int, *, baseline: bool
 ) -> Figures:
-    engine = spec.choose()
-    baseline &= engine != "piper" and spec.runner == "torch"
+    baseline &= spec.writes_snac and spec.runner == "torch"
     if baseline and not find_spec("transformers"):
         raise UsageError("The baseline needs the extra [bench]. Install it, or add --no-baseline.")
     gc.freeze()  # a pause to collect would count against the engine

@@ -21,7 +21,7 @@ _PARTS_SHOWN = 12
 
 def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
     """In this process, with no scheduler and no sockets."""
-    if spec.choose() == "piper" or spec.runner != "torch":
+    if not spec.writes_snac or spec.runner != "torch":
         raise UsageError("Only Orpheus and Maya1 on --runner torch can be profiled.")
     backend = spec.load()
     print(f"{backend.name} on {backend.setup}")

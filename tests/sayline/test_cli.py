@@ -20,7 +20,8 @@ def test_say_writes_every_sample_that_orpheus_makes(tiny, tmp_path):
 
 def test_say_with_piper_is_understood(tmp_path, steady_voices, whisper):
     text, path = "Good morning. How are you today?", tmp_path / "morning.mp3"
-    assert main(["say", text, "-o", str(path), "--model", steady_voices]) == 0
+    (source := tmp_path / "text").write_bytes(text.replace(". ", ".\r\n").encode("utf-16"))
+    assert main(["say", "--file", str(source), "-o", str(path), "--model", steady_voices]) == 0
     assert whisper(read_audio(path, 16000)) == words(text)
 
 
@@ -31,6 +32,11 @@ def test_say_with_piper_is_understood(tmp_path, steady_voices, whisper):
         (["say", "Hi.", "-o", "/no/such/folder/out.wav"], "Cannot write"),
         (["say", "...", "-o", "out.wav"], "no words"),
         (["say", "Hi.", "-o", "out.wav", "--seed", "-1"], "seed must be"),
+        (["say", "--file", "none.txt", "-o", "out.wav"], "Cannot read none.txt"),
+        (["serve", "--engine", "maya3"], "--engine maya3 needs --engine-url"),
+        (["serve", "--engine-key", "k"], "need one of --engine openai"),
+        (["serve", "--engine", "higgs", "--runner", "trtllm"], "--runner is for Orpheus"),
+        (["serve", "--extra-engine", "openai"], "The extra engine openai: --engine openai needs"),
         (["serve", "--host", "0.0.0.0"], "Give --api-key, or --no-auth"),
         (["serve", "--vad", "best"], "--vad must be one of silero, webrtc"),
         (["serve", "--config", "missing.yaml"], "Cannot read missing.yaml"),
