@@ -2,5 +2,6 @@
 
 from tts_engine.text.piece import Piece, Reading, speech_length, tidy
 from tts_engine.text.splitter import Splitter
+from tts_engine.text.wording import warm_up
 
-__all__ = ["Piece", "Reading", "Splitter", "speech_length", "tidy"]
+__all__ = ["Piece", "Reading", "Splitter", "speech_length", "tidy", "warm_up"]

@@ -21,7 +21,7 @@ _OTHER_STOPS = "。！？｡।॥؟۔։።፧။។"
 STOPS = _SPACED_STOPS + _OTHER_STOPS
 _STOP = re.compile(rf"(?P<stop>[{STOPS}]+)(?:[)\]}}\"'”’»）】」』》]|[“«](?!\w)| »(?!\w))*|\n")
 _GAP = re.compile(rf"[\s{TAG}]*")
-_RUNS_ON = re.compile(rf"[{STOPS},;:)\]}}]")
+_RUNS_ON = re.compile(rf"[{STOPS},;:)\]}}]|(?<=[」』])[とっ]")  # と and って follow a quotation
 _NEXT_WORD = re.compile(r"\W{0,3}(\w*)(.?)", re.DOTALL)
 _LAST_WORD = re.compile(r"(?<![\w'’])(?:[^\W\d_]{1,2}\.){0,5}\w+\Z")
 _STREET = re.compile(r"\w (?:[A-Z][a-z]+|[0-9]+[a-z]{2}) (?:Dr|St)\Z")
@@ -101,7 +101,7 @@ class Sentences:
         following = text[gap.end() :]
         if stop.group() == "\n":
             verdict = _judge_line_end(text[:start], following)
-        elif _RUNS_ON.match(following):
+        elif _RUNS_ON.match(text, gap.end()):
             verdict = Verdict.RUNS_ON
         elif stop["stop"][-1] in _OTHER_STOPS:
             verdict = Verdict.ENDS if following else Verdict.MAY_END

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from tts_engine.text.languages import rules_for
 from tts_engine.text.piece import Reading
 from tts_engine.text.plain import TAG
 from tts_engine.text.script import TAKEN, Edit, Match, Rules, Script
@@ -23,7 +22,7 @@ def _between_words(match: Match) -> str:
 @_BRACKETS.on(r"!?\[ | \] | (?<![\w)]) < (?=[^\W\d]) | (?<=[\w/]) > (?!\w)")
 @_LEFTOVERS.on(
     rf"""\A (?:\s*+ [{STOPS},;:)}}”）」』]++ (?![0-9a-z]))+ \s*
-    | [\s,]* \s \Z | \s+ (?=[.,;:!?)]+(?:\s|\Z)) | (?<=\() \s+"""
+    | [\s,]* \s \Z | \s+ (?=(?:[.!?]+|[,;:]|\)[.,;:!?]*)(?:\s|\Z)) | (?<=\() \s+"""
 )
 def _nothing(match: Match) -> str:
     return ""
@@ -41,8 +40,9 @@ def _long_run(match: Match) -> str:
 
 class Wording:
     def __init__(self, reading: Reading) -> None:
-        passes = (rules_for(*reading.locale), [_BRACKETS], [_LEFTOVERS])
-        self._passes = () if reading.verbatim else passes
+        self._passes = (
+            () if reading.verbatim else (_rules_for(*reading.locale), [_BRACKETS], [_LEFTOVERS])
+        )
 
     def script(self, text: str, tags: Sequence[str]) -> Script:
         script = Script.of(text)
@@ -50,3 +50,20 @@ class Wording:
             script = script.rewritten(books)
         places = zip(re.finditer(TAG, script.text), tags, strict=False)
         return script.edited([Edit(*place.span(), tag) for place, tag in places])
+
+
+def warm_up() -> None:
+    """Load every language's rules, which would otherwise delay the first sentence in each."""
+    from tts_engine.text.lone_numbers import LANGUAGES
+
+    for language in ("en", *LANGUAGES):
+        Wording(Reading(language)).script("2", ())
+
+
+def _rules_for(language: str, region: str) -> Sequence[Rules]:
+    # These take a tenth of a second to import, and only a process that speaks has a use for them.
+    if not language:
+        return ()
+    from tts_engine.text import english, lone_numbers
+
+    return english.RULES if language == "en" else lone_numbers.rules_for(language, region)

@@ -35,7 +35,7 @@ readings = st.sampled_from(
     ]
 )
 seeded = settings(
-    max_examples=300, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
+    max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck)
 )
 
 

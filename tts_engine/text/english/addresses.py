@@ -15,13 +15,13 @@ _SIGNS |= {":": "colon", "~": "tilde", "%": "percent", "=": "equals"}
 _SPELLED = ("ai", "io", "uk", "us", "eu", "de", "ca", "au", "edu", "api")
 
 
-@RULES.on(rf"(?<![\w.+-]) (?:mailto:)? (?P<address> \w[\w.+-]*+ @ {_HOST}+ )")
+@RULES.on(rf"<? (?<![\w.+-]) (?:mailto:)? (?P<address> \w[\w.+-]*+ @ {_HOST}+ ) >?")
 def _email(match: Match) -> str:
     return _spell(match["address"])
 
 
 @RULES.on(
-    rf"\b (?i:https?|ftp|wss?):// (?P<address> {_HOST}* {_PATH} )",
+    rf"<? \b (?i:https?|ftp|wss?):// (?P<address> {_HOST}* {_PATH} ) >?",
     rf"(?<![\w.-]) (?P<address> {_HOST}+ (?<![A-Z]) {_PATH} )",
 )
 def _web_address(match: Match) -> str | None:

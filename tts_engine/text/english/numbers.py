@@ -89,8 +89,8 @@ def _range(match: Match) -> str:
 def _year(match: Match) -> str | None:
     if say.before(match, _IN_YEAR):
         return say.year(match.group())
-    is_recent = int(match.group()) >= 1900 and not _PLURAL.match(match.string, match.end())
-    return say.year(match.group()) if is_recent else None
+    is_count = match.group().endswith("00") and _PLURAL.match(match.string, match.end())
+    return say.year(match.group()) if int(match.group()) >= 1900 and not is_count else None
 
 
 @RULES.on(

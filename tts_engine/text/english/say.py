@@ -58,6 +58,3 @@ def last_stop(match: Match) -> str:
     """The stop of an abbreviation, if it is the sentence's too."""
     ends = match.group().endswith(".") and _NO_MORE_WORDS.match(match.string, match.end())
     return "." if ends and not set(".!?") & set(match.string[match.end() :]) else ""
-
-
-cardinal(0)  # loads the rules now, and not in a caller's first sentence

@@ -20,7 +20,7 @@ _BEFORE_NUMBER |= {
 }
 _AFTER_NUMBER = {"+": "plus", "%": "percent", "°": "degrees", "²": "squared", "³": "cubed"}
 _AFTER_NUMBER |= {"x": "times", "×": "times"}
-_BETWEEN_NUMBERS = {"/": "slash", " / ": " divided by ", ".": "point", "x": "by", " x ": " by "}
+_BETWEEN_NUMBERS = {"/": "slash", " / ": " divided by ", ".": "point", "x": "by", " x ": " times "}
 _BETWEEN_NUMBERS |= {"-": "minus", " - ": " minus "}
 
 _OPERAND = rf"[\w)\]{TAKEN}]"

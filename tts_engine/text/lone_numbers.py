@@ -1,19 +1,17 @@
-"""What is spelled out in each language.
+"""Outside English, spells out only a number that has one reading whatever its sentence.
 
-Outside English that is only a number which has one reading whatever its sentence. Where gender,
-case or a counter word decides, the model has a better chance than a rule.
+Where gender, case or a counter word decides, the model has a better chance than a rule.
 """
 
 from collections.abc import Sequence
 from functools import cache
 
-from tts_engine.text import english
 from tts_engine.text.script import Match, Rules
 from tts_engine.text.spelling import spell
 
 _GENDERS = ("cardinal-masculine", "cardinal-feminine")
 # The word for the decimal comma, and the forms that must agree with a number's plain one.
-_LANGUAGES = {
+LANGUAGES = {
     "de": ("Komma", (*_GENDERS, "numbering-year")),
     "es": ("coma", _GENDERS),
     "fr": ("virgule", _GENDERS),
@@ -31,17 +29,15 @@ _LONE_NUMBER = r"""
 
 
 def rules_for(language: str, region: str) -> Sequence[Rules]:
-    if language == "en":
-        return english.RULES
-    if language not in _LANGUAGES:
+    if language not in LANGUAGES:
         return ()
     locale = f"{language}_{region}"
-    return [_lone_numbers(locale if locale in _REGIONAL else language)]
+    return [_rules(locale if locale in _REGIONAL else language)]
 
 
 @cache
-def _lone_numbers(locale: str) -> Rules:
-    comma, forms = _LANGUAGES[locale[:2]]
+def _rules(locale: str) -> Rules:
+    comma, forms = LANGUAGES[locale[:2]]
     rules = Rules("[0-9]")
 
     @rules.on(_LONE_NUMBER)
