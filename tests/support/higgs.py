@@ -18,7 +18,9 @@ from tts_engine.higgs.codec import Codec, network_class
 from tts_engine.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, CODES, END
 from tts_engine.higgs.vocoder import FrameStream, vocode
 from tts_engine.hub import ModelSource
+from tts_engine.placement import Placement
 
+CPU = Placement(torch.device("cpu"), torch.float32)
 FRAMES = 32
 CONTROLS = (
     "<|begin_of_text|> <|eot_id|> <|start_header_id|> <|end_header_id|> <|scene_desc_start|> "

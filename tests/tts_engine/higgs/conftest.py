@@ -1,14 +1,11 @@
 import pytest
 import torch
 
-from tests.support.higgs import write_checkpoint
+from tests.support.higgs import CPU, write_checkpoint
 from tts_engine.higgs import checkpoint
 from tts_engine.higgs.codec import Codec
 from tts_engine.higgs.loader import assemble
 from tts_engine.higgs.prompt import Prompter
-from tts_engine.placement import Placement
-
-CPU = Placement(torch.device("cpu"), torch.float32)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.support.higgs import TinyHiggs
+from tests.support.higgs import CPU, TinyHiggs
 from tests.support.replay import Replay
 from tts_engine.higgs import DEFAULT_CODEC, checkpoint
 from tts_engine.higgs.loader import assemble, fetch, load
@@ -18,8 +18,6 @@ from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
 from tts_engine.llm import ops
 from tts_engine.placement import Placement
-
-CPU = Placement(torch.device("cpu"), torch.float32)
 
 
 @pytest.fixture

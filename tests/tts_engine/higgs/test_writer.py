@@ -7,7 +7,7 @@ import pytest
 import torch
 from tokenizers import Tokenizer
 
-from tests.support.higgs import CONTROLS, FRAMES, random_frames
+from tests.support.higgs import CONTROLS, CPU, FRAMES, random_frames
 from tests.support.replay import Replay
 from tts_engine.higgs import checkpoint
 from tts_engine.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, END
@@ -16,9 +16,7 @@ from tts_engine.higgs.prompt import Speaker
 from tts_engine.higgs.trial import trial_scores
 from tts_engine.higgs.writer import Settings, Take, write_rows
 from tts_engine.llm import ops
-from tts_engine.placement import Placement
 
-CPU = Placement(torch.device("cpu"), torch.float32)
 GREEDY = Settings(temperature=0, ras_win_max_num_repeat=99)
 RECORDED = Speaker(frames=random_frames(12), transcript="As I said")
 OPENING = (
