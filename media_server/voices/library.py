@@ -5,7 +5,6 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +34,8 @@ logger = logging.getLogger(__name__)
 # How soon another process's change is noticed.
 _POLL_S = 0.5
 _TURN_TIMEOUT_S = 30.0
+# A worker may need a moment to notice that a seat was given up.
+_SEAT_PAUSES_S = (0, 0.02, 0.1)
 
 
 class Library:
@@ -56,15 +57,8 @@ class Library:
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
-        speak = partial(self._engines.speak, self._resolve(request))
         async with AsyncExitStack() as stack:
-            try:
-                utterance = await stack.enter_async_context(speak())
-            except Overloaded:
-                if not await self._prompts.give_way():
-                    raise
-                utterance = await stack.enter_async_context(speak())
-            yield utterance
+            yield await self._admit(self._resolve(request), stack)
 
     def describe(self, name: str) -> dict[str, Any]:
         catalog, name = self._warm_catalog(), spelling(name)
@@ -163,6 +157,19 @@ class Library:
         if isinstance(meaning.source, str):
             return replace(request, voice=meaning.source)
         return replace(request, voice=None, reference=self._reference(meaning.source))
+
+    async def _admit(self, request: SpeechRequest, stack: AsyncExitStack) -> Utterance:
+        """Nobody is refused for the sake of a prompt that nobody is waiting for."""
+        gave_way = False
+        for pause_s in _SEAT_PAUSES_S:
+            try:
+                return await stack.enter_async_context(self._engines.speak(request))
+            except Overloaded:
+                gave_way |= await self._prompts.give_way()
+                if not gave_way:
+                    raise
+            await asyncio.sleep(pause_s)
+        return await stack.enter_async_context(self._engines.speak(request))
 
     def _reference(self, clone: Voice) -> Reference:
         digest = clone.digest or ""

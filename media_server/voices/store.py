@@ -186,7 +186,7 @@ class Store:
             reason = "its folder is a file" if type(error) is FileExistsError else error.strerror
             raise self._failure(f"cannot be {done}: {reason}; check --data-dir") from error
         except sqlite3.OperationalError as error:
-            # The general code is for SQL that does not fit the file, and bad text has none.
+            # SQLITE_ERROR means that a table or a column is missing. Undecodable text has no code.
             if getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR) == sqlite3.SQLITE_ERROR:
                 raise self._damaged() from error
             advice = "check --data-dir, its permissions and its free space"

@@ -242,8 +242,9 @@ async def test_follows_other_writers_and_outlives_damage(store, caplog):
         add(store, "high", base="1000")
         await until(lambda: "high" in library.voices.names)
         assert pitch(await spoken(library, "ada")) == 600
-        good = store.path.read_bytes()
-        store.path.write_bytes(b"?" * 4096)
+        (backup := store.path.with_name("backup")).write_bytes(store.path.read_bytes())
+        with store.path.open("r+b") as file:
+            file.write(b"?" * 100)
         await until(lambda: "is damaged" in caplog.text)
         assert pitch(await spoken(library, "high")) == 1000
         with pytest.raises(CallError, match="is damaged"):
@@ -251,6 +252,6 @@ async def test_follows_other_writers_and_outlives_damage(store, caplog):
         with pytest.raises(ModelError, match="is damaged"):
             async with library_on(ToneCloner(), store):
                 pass
-        store.path.write_bytes(good)
+        backup.replace(store.path)
         store.remove("high")
         await until(lambda: "high" not in library.voices.names)

@@ -157,12 +157,10 @@ def test_a_disk_that_fills_up_loses_nothing(store):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size + 8192, limits[1]))
     try:
-        add(store, "bo", 600)
-    except CallError as error:
-        problem = str(error)
+        with pytest.raises(CallError, match=r"cannot be written.*free space"):
+            add(store, "bo", 600)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "cannot be written" in problem and "space" in problem
     add(store, "cy", 700)
     assert list(Store(store.path.parent).read().voices) == ["ada", "cy"]
 
@@ -183,7 +181,7 @@ for writer in sys.stdin:
             name = f"{writer.strip()}-{step}"
             add(store, name, 100 + 2 * step, seed=step)
             print("added", name, file=log)
-            if step % 3 == 2:
+            if step % 2:
                 print("removing", name, file=log)
                 store.remove(name)
                 print("removed", name, file=log)
@@ -198,17 +196,22 @@ def test_writers_that_race_and_are_killed_lose_nothing_acknowledged(store, tmp_p
     with subprocess.Popen(command, cwd=ROOT, text=True, bufsize=1, **pipes) as parent:
         mid_write = 0
         for turn in range(200):
-            pids = []
+            pids, goal = [], _read_all(logs).count("\n") + turn % 12
             try:
                 for writer in "abc":
                     parent.stdin.write(f"{writer}{turn}\n")
                     pids.append(int(parent.stdout.readline()))
-                time.sleep(random.uniform(0, 0.04))
+                # By their progress, so that a busy machine only makes this slower.
+                deadline = time.monotonic() + 30
+                while _read_all(logs).count("\n") < goal:
+                    assert time.monotonic() < deadline
+                    time.sleep(0.005)
+                time.sleep(random.uniform(0, 0.01))
             finally:
                 for pid in pids:
                     os.kill(pid, signal.SIGKILL)
             mid_write += store.path.with_name("voices.db-journal").exists()
-            if turn >= 20 and mid_write >= 5 and "removed" in _read_all(logs):
+            if turn >= 23 and mid_write >= 5:
                 break
         assert parent.communicate(timeout=60)[1] == ""
 
