@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from faster_qwen3_tts import FasterQwen3TTS
-from faster_qwen3_tts.streaming import fast_generate_streaming
+from faster_qwen3_tts import FasterQwen3TTS  # type: ignore[import-not-found]
+from faster_qwen3_tts.streaming import fast_generate_streaming  # type: ignore[import-not-found]
 
 from tts_engine.interface import REFERENCE_RATE, Pcm, Sampling, to_pcm
 from tts_engine.text import tidy
