@@ -12,6 +12,7 @@ from signaling.access import Access
 from signaling.calls import call_routes
 from signaling.errors import error_replies
 from signaling.events import event_routes
+from signaling.openapi import openapi_route
 from signaling.page import page_routes
 from signaling.speech.routes import add_speech_routes
 from signaling.status import status_routes
@@ -31,6 +32,6 @@ def create_app(
     app.add_routes(status_routes(calls))
     app.add_routes(voice_routes(library))
     add_speech_routes(app, library)
-    app.add_routes(page_routes(page))
+    app.add_routes([openapi_route(app), *page_routes(page)])
     app.on_response_prepare.append(access.add_cors_headers)
     return app

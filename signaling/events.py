@@ -19,6 +19,7 @@ def event_routes(calls: Calls, max_message_bytes: int) -> web.RouteTableDef:
 
     @routes.get("/v1/calls/{id}/events")
     async def events(request: web.Request) -> web.WebSocketResponse:
+        """A WebSocket that takes a call's messages and gives its events."""
         call = calls.find(request.match_info["id"])
         socket = web.WebSocketResponse(timeout=2, heartbeat=20, max_msg_size=max_message_bytes)
         outbox = _Outbox()

@@ -11,6 +11,7 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
 
     @routes.get("/health")
     async def health(_: web.Request) -> web.Response:
+        """Answer 200 once the engines are warm, and 503 until then."""
         try:
             status = await calls.synthesizer.status()
         except Unavailable:
@@ -19,6 +20,7 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
 
     @routes.get("/v1/stats")
     async def stats(_: web.Request) -> web.Response:
+        """Show how busy the server is."""
         # Calls outlive a worker, so their figures are still given while it is down.
         try:
             status = await calls.synthesizer.status()

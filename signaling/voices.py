@@ -43,6 +43,7 @@ def voice_routes(library: Library) -> web.RouteTableDef:
 
     @routes.get("/v1/voices")
     async def index(_: web.Request) -> web.Response:
+        """List the voices' names, and the tags that a text may hold."""
         known = (await library.status()).voices
         return web.json_response(
             {
@@ -55,6 +56,7 @@ def voice_routes(library: Library) -> web.RouteTableDef:
 
     @routes.post("/v1/voices")
     async def create(request: web.Request) -> web.Response:
+        """Register a voice."""
         try:
             await asyncio.wait_for(uploads.acquire(), _UPLOAD_WAIT_S)
         except TimeoutError:
@@ -68,15 +70,18 @@ def voice_routes(library: Library) -> web.RouteTableDef:
 
     @routes.get("/v1/voices/{name:[^/]+}")
     async def show(request: web.Request) -> web.Response:
+        """Show a voice, and the state of its cloning prompt."""
         return web.json_response(library.describe(request.match_info["name"]))
 
     @routes.delete("/v1/voices/{name:[^/]+}")
     async def remove(request: web.Request) -> web.Response:
+        """Remove a registered voice, with its recording and its seed."""
         await library.remove(name := request.match_info["name"])
         return web.json_response({"id": name, "deleted": True})
 
     @routes.post("/voice-seed")
     async def pin(request: web.Request) -> web.Response:
+        """Pin a voice's seed, or clear it."""
         wanted = validate(VoiceSeed, parse_object(await read_text(request)))
         name = await library.pin(wanted.voice, wanted.seed)
         return web.json_response({"voice": name, "seed": wanted.seed})

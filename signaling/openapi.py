@@ -1,0 +1,155 @@
+"""`/openapi.json`, made from the routes themselves, their docstrings and their request models."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from media_server.messages import Say
+from signaling.access import _KEYLESS, _PUBLIC
+from signaling.calls import FRAGMENT, JSON, SDP, JsonOffer
+from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
+from signaling.speech.replies import EVENTS
+from signaling.speech.sovits import SovitsSpeech
+from signaling.speech.xtts import XttsSettings, XttsSpeech
+from signaling.voices import NewVoice, VoiceSeed
+
+Json = dict[str, Any]
+
+_AUDIO = "audio/*"
+_PARAMETER = re.compile(r"\{(\w+)\}")
+
+
+class Problem(BaseModel):
+    message: str
+    type: str
+    param: str | None = Field(description="The field that is wrong.")
+    code: str
+
+
+class Refusal(BaseModel):
+    error: Problem
+
+
+@dataclass(frozen=True)
+class _Operation:
+    # Any one of these: as JSON, or for a GET as the query.
+    takes: Sequence[type[BaseModel]] = ()
+    # Bodies of other types, with the model of their fields if they have any.
+    also_takes: Mapping[str, type[BaseModel] | None] = field(default_factory=dict)
+    status: int = 200
+    gives: Sequence[str] = (JSON,)
+
+
+_SOCKET = _Operation(status=101, gives=())
+_SOVITS = _Operation([SovitsSpeech], gives=[_AUDIO])
+_XTTS = _Operation([XttsSpeech], gives=[_AUDIO])
+# A route that is not here takes no body, and gives JSON.
+OPERATIONS = {
+    "POST /v1/calls": _Operation([JsonOffer], {SDP: None}, 201, [JSON, SDP]),
+    "PATCH /v1/calls/{id}": _Operation([], {FRAGMENT: None}, 204, []),
+    "POST /v1/calls/{id}/say": _Operation([Say], status=202),
+    "GET /v1/calls/{id}/events": _SOCKET,
+    "POST /v1/voices": _Operation([NewVoice], {"multipart/form-data": NewVoice}, 201),
+    "POST /voice-seed": _Operation([VoiceSeed]),
+    "POST /v1/audio/speech": _Operation([OpenAiSpeech, OrpheusSpeech], gives=[_AUDIO, EVENTS]),
+    "POST /predict": _Operation([OrpheusSpeech], gives=[_AUDIO, EVENTS]),
+    "GET /v1/audio/stream": _SOCKET,
+    "GET /v1/tts/stream": _SOCKET,
+    "GET /tts": _SOVITS,
+    "POST /tts": _SOVITS,
+    "POST /": _SOVITS,
+    "POST /tts_to_audio/": _XTTS,
+    "GET /tts_stream/": _XTTS,
+    "POST /set_tts_settings": _Operation([XttsSettings]),
+}
+
+
+def openapi_route(app: web.Application) -> web.RouteDef:
+    """Describes the routes that `app` has so far."""
+    document = json.dumps(_document(app))
+
+    async def send(_: web.Request) -> web.Response:
+        return web.json_response(text=document)
+
+    return web.get("/openapi.json", send)
+
+
+def _document(app: web.Application) -> Json:
+    routes = {
+        (route.resource.canonical, route.method): route.handler.__doc__
+        for route in app.router.routes()
+        if route.resource and route.method != "HEAD"
+    }
+    paths: dict[str, Json] = {}
+    schemas: Json = {}
+    for (path, method), summary in routes.items():
+        if (f"{path}/", method) not in routes:  # else it is only another spelling
+            operation = {"summary": summary, **_describe(method, path, schemas)}
+            paths.setdefault(path, {})[method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Sayline", "version": version("sayline")},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _describe(method: str, path: str, schemas: Json) -> Json:
+    operation = OPERATIONS.get(f"{method} {path}", _Operation())
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in _PARAMETER.findall(path)
+    ]
+    bodies = {
+        kind: {"schema": _refer(model, schemas) if model else {"type": "string"}}
+        for kind, model in operation.also_takes.items()
+    }
+    if method == "GET":
+        parameters += [each for model in operation.takes for each in _query(model)]
+    elif choices := [_refer(model, schemas) for model in operation.takes]:
+        bodies[JSON] = {"schema": {"anyOf": choices} if len(choices) > 1 else choices[0]}
+    success = "A WebSocket." if operation is _SOCKET else "Done."
+    described = {
+        "parameters": parameters,
+        # A server without keys needs none.
+        "security": [{"key": []}, {}] if path not in (*_PUBLIC, *_KEYLESS) else [],
+        "responses": {
+            str(operation.status): {
+                "description": success,
+                "content": {kind: {} for kind in operation.gives},
+            },
+            "default": {
+                "description": "Refused, or failed. A 503 has Retry-After.",
+                "content": {
+                    JSON: {} if path == "/health" else {"schema": _refer(Refusal, schemas)}
+                },
+            },
+        },
+    }
+    return described | ({"requestBody": {"required": True, "content": bodies}} if bodies else {})
+
+
+def _refer(model: type[BaseModel], schemas: Json) -> Json:
+    if model.__name__ not in schemas:
+        schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas.update(schema.pop("$defs", {}))
+        schemas[model.__name__] = schema
+    return {"$ref": f"#/components/schemas/{model.__name__}"}
+
+
+def _query(model: type[BaseModel]) -> list[Json]:
+    schema = model.model_json_schema()
+    return [
+        {"name": name, "in": "query", "required": name in schema["required"], "schema": about}
+        for name, about in schema["properties"].items()
+        if about.get("type") != "array"  # a query holds one text for each name
+    ]
