@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ from tts_engine.interface import ModelError, Sampling, SpeechError, SpeechReques
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     start_logging()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
     run: Command = args.run
     try:
         return run(load_settings(vars(args), os.environ), args)

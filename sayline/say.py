@@ -38,7 +38,7 @@ def say(settings: Settings, request: SpeechRequest, text: str, output: Path) -> 
         async with running_engines(spec, extras) as engines:
             await engines.ready()
             async with (
-                open_library(engines.synthesizer, settings.data_folder) as library,
+                open_library(engines.synthesizer, settings.data_folder, once=True) as library,
                 aclosing(speak_through(library, request, text)) as chunks,
             ):
                 return await _encode(chunks, draft, WRITABLE[output.suffix.lower()])

@@ -1,7 +1,6 @@
 """`sayline voices`: works on the store, with or without a server, and starts no engine."""
 
 import argparse
-import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -56,8 +55,6 @@ def add_voice_commands(commands: Any) -> None:
 
 def _explaining(run: Command) -> Command:
     def explained(settings: Settings, args: argparse.Namespace) -> int:
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
         try:
             return run(settings, args)
         except CallError as error:

@@ -23,7 +23,7 @@ class Job:
     sampling: Sampling
     # What `Backend.clone` made of the utterance's reference, if it has one.
     prompt: Any = None
-    # As in `SpeechRequest`. Only an utterance's first piece has `first_chunk_frames`.
+    # As in `SpeechRequest`. Its `first_chunk_frames` is for an utterance's first piece alone.
     language: str | None = None
     first_chunk_frames: int | None = None
     stop_token_ids: Sequence[int] = ()

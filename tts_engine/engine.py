@@ -142,6 +142,9 @@ class Engine:
         try:
             while True:
                 await self._take_turn(thread)
+        except asyncio.CancelledError:
+            thread.submit(self._release_all)  # after the step in progress
+            raise
         except Exception:
             # A failed step leaves the model, and on a GPU the whole process, in an unknown state.
             logger.exception("The engine failed")
@@ -193,6 +196,10 @@ class Engine:
             outcome.out_of_memory = True
         self._started.difference_update(p.job for p in outcome.progress if p.done)
         return outcome
+
+    def _release_all(self) -> None:
+        while self._started:
+            self._backend.release(self._started.pop())
 
     def _start(self, jobs: list[Job], outcome: _Outcome) -> None:
         for job in jobs:

@@ -25,6 +25,8 @@ MAX_STOP_TOKENS = 64
 REFERENCE_RATE = 24_000
 MAX_REFERENCE_S = 30
 MAX_TRANSCRIPT_CHARS = 1000
+# How many cloning prompts an engine keeps.
+CACHED_PROMPTS = 64
 
 # Who is waiting for the audio.
 #   call    A listener who reports what has been played.

@@ -8,11 +8,9 @@ from threading import Lock
 from typing import Any
 
 from tts_engine.backend import Backend
-from tts_engine.interface import Pcm, Reference, SpeechError
+from tts_engine.interface import CACHED_PROMPTS, Pcm, Reference, SpeechError
 
 logger = logging.getLogger(__name__)
-
-CACHED_PROMPTS = 64
 
 
 class Prompts:

@@ -24,6 +24,7 @@ class Router:
         """Warm only while every engine is."""
         statuses = [await engine.status() for engine in self._engines]
         names = [statuses[0].engine, *self._others]
+        gpu_bytes = max(each.gpu_bytes for each in statuses)  # each counts the whole card
         return Status(
             engine="+".join(names),
             voices=self.voices,
@@ -31,8 +32,8 @@ class Router:
             max_concurrent=sum(each.max_concurrent for each in statuses),
             setup=" | ".join(each.setup for each in statuses),
             fallbacks=[fallback for each in statuses for fallback in each.fallbacks],
-            memory_bytes=sum(each.memory_bytes for each in statuses),
-            gpu_bytes=sum(each.gpu_bytes for each in statuses),
+            memory_bytes=gpu_bytes + sum(each.memory_bytes - each.gpu_bytes for each in statuses),
+            gpu_bytes=gpu_bytes,
         )
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:

@@ -149,13 +149,16 @@ class Stream:
         self._unread = piece is not None
         if piece:
             request = self.request
+            first_frames = request.first_chunk_frames if self._is_first else None
+            if first_frames is None and not self.seated:
+                first_frames = 0  # a quick start costs some quality, and nobody is listening
             job = Job(
                 piece,
                 request.voice or "",
                 request.sampling,
                 self.prompt,
                 request.language,
-                request.first_chunk_frames if self._is_first else None,
+                first_frames,
                 request.stop_token_ids,
                 request.normalize,
             )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tts_engine.interface import (
+    CACHED_PROMPTS,
     Overloaded,
     Reference,
     SpeechError,
@@ -15,9 +16,6 @@ from tts_engine.interface import (
 )
 
 logger = logging.getLogger(__name__)
-
-# The engine's cache holds this many, so more would only push the first ones out.
-CACHED_PROMPTS = 64
 
 # Few, in case it is this recording that brings the worker down.
 _ATTEMPTS = 3
@@ -44,7 +42,10 @@ class Prompts:
         return self._prompts.get(reference, _DEFERRED)
 
     def want(self, references: Sequence[Reference]) -> None:
-        """Take on those that are new, and forget those that are gone."""
+        """Take on those that are new, and forget those that are gone.
+
+        No more than the engine caches are taken on, since they would push the first ones out.
+        """
         new = [reference for reference in references if reference not in self._prompts]
         known = self._prompts | dict.fromkeys(new[:CACHED_PROMPTS], _PENDING)
         self._prompts = {reference: known.get(reference, _DEFERRED) for reference in references}

@@ -40,6 +40,7 @@ def test_a_files_pieces_are_made_side_by_side_and_given_in_order():
     scheduler = Scheduler(seats=3, batch_size=3)
     file = admit(scheduler, "file")
     red, blue, green = scheduler.plan(0).batch
+    assert (red.first_chunk_frames, blue.first_chunk_frames) == (0, 0)
     early = file.advance(progress(blue, 20, done=True), 0) + file.advance(progress(red, 5), 0)
     assert [len(chunk.pcm) for chunk in early] == [0, 0]
     assert colours(scheduler.plan(0)) == ["Red", "Green", "Pink"]

@@ -132,6 +132,12 @@ async def test_orpheus_is_shown_the_recording_as_a_turn_of_its_own(orpheus, monk
     assert frames[:, [2, 3, 5, 6]].ravel().tolist() == fine[0].tolist()
 
 
+async def test_orpheus_cannot_clone_without_the_words(orpheus):
+    async with Engine(orpheus).running() as engine:
+        with pytest.raises(InvalidRequest, match="needs the words"):
+            await speak_whole(engine, cloned(""), "Hi.")
+
+
 async def test_a_recording_that_fills_the_context_is_named_as_the_cause(orpheus, monkeypatch):
     monkeypatch.setattr(orpheus._runner, "context", 100)
     async with Engine(orpheus).running() as engine:

@@ -31,6 +31,14 @@ async def test_cancelling_in_mid_step_frees_the_job_before_any_other_step():
         assert ((await engine.status()).active_requests, backend.steps) == (0, 1)
 
 
+async def test_stopping_leaves_the_back_end_holding_nothing():
+    backend = ToneBackend()
+    async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
+        begin(utterance)
+        await until(lambda: backend.held)
+    assert not backend.held
+
+
 async def test_a_full_cache_delays_admitted_work_and_refuses_new():
     backend = ToneBackend(seats=4, room=1)
     async with Engine(backend).running() as engine:

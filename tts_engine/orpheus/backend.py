@@ -116,6 +116,8 @@ class OrpheusBackend(Backend):
         return Reading(self._family.language_of(voice), self.voices.tags)
 
     def clone(self, reference: Reference, pcm: Pcm) -> list[int]:
+        if not reference.transcript.strip():
+            raise InvalidRequest("Orpheus needs the words of a recording to clone it", "voice")
         return build_example(self._encode, self._snac, reference.transcript, pcm)
 
     def start(self, job: Job) -> bool:

@@ -35,10 +35,7 @@ TEXT = "Please hold while I look."
 class TestContract(Contract):
     @pytest.fixture
     def backend(self, higgs):
-        yield higgs
-        # An engine that is stopped may not get to its last release, and this back end outlives it.
-        for job in list(higgs._work):
-            higgs.release(job)
+        return higgs
 
 
 def job_for(text=TEXT, voice="higgs-woman", prompt=None, first=None, **sampling):
