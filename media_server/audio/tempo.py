@@ -24,7 +24,9 @@ class Tempo:
         source = graph.add_abuffer(
             sample_rate=sample_rate, format="s16", layout="mono", time_base=Fraction(1, sample_rate)
         )
-        filters = [graph.add("atempo", str(stage)) for stage in stages]
+        # It holds back up to a frame of the size that it was last given, so frames are kept small.
+        filters = [graph.add("asetnsamples", "512")]
+        filters += [graph.add("atempo", str(stage)) for stage in stages]
         graph.link_nodes(source, *filters, graph.add("abuffersink")).configure()
 
     def stretch(self, pcm: Pcm) -> Pcm:

@@ -14,9 +14,9 @@ _SHORTEST_CHARS = 5
 # GPT-SoVITS cuts inside most of these, which changes what is said.
 _UNCUT = "|".join(
     (
+        r"\b(?:Mrs?|Ms|Dr|Prof|e\.g|i\.e)\.",
         r"\d[.,:](?=\d)",
         r"[A-Za-z]\.(?=[a-z])",
-        r"\b(?:Mrs?|Ms|Dr|Prof|e\.g|i\.e)\.",
         r"https?://[!-~]*[\w/]",
         r"<[^<>\s]{1,64}>",
     )

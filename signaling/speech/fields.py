@@ -39,7 +39,15 @@ MAYA_FRAME_S = 0.08
 
 _REGISTER = "register the recording with POST /v1/voices, and give that voice's name"
 # Where other servers take a recording to clone.
-_RECORDING_FIELDS = ("ref_audio", "ref_audio_b64", "reference_audio", "references")
+_RECORDING_FIELDS = (
+    "audio_prompt",
+    "ref_audio",
+    "ref_audio_b64",
+    "ref_audio_path",
+    "reference_audio",
+    "references",
+    "speaker_wav",
+)
 
 
 def _not_blank(text: str) -> str:
@@ -114,7 +122,7 @@ class SpeechOptions(Lenient):
     @classmethod
     def _refuse_recordings(cls, given: dict[str, Any]) -> dict[str, Any]:
         for name in _RECORDING_FIELDS:
-            if given.get(name):
+            if given.get(name) and name not in cls.model_fields:
                 raise InvalidRequest(f"{name} is not taken here; {_REGISTER}", name)
         return given
 

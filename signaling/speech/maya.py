@@ -34,6 +34,7 @@ _CODES = {
     "storage_failed": "internal",
     "synthesis_failed": "internal",
 }
+_CUT_OFF = {"max_frames": "max_frames", "length_guard": "cap_guard"}
 
 
 class _Addressed(Lenient):
@@ -118,8 +119,8 @@ class _Session:
             cancelled = error.code == "request_cancelled"
             last_word = _end(id, synthesis, "cancelled") if cancelled else _error(id, error)
         else:
-            cut_off = synthesis.record.warnings & {"max_frames", "length_guard"}
-            last_word = _end(id, synthesis, "max_frames" if cut_off else "aeos")
+            cut_off = (word for code, word in _CUT_OFF.items() if code in synthesis.record.warnings)
+            last_word = _end(id, synthesis, next(cut_off, "aeos"))
         await self._socket.tell(last_word)
         del self._contexts[id]
 

@@ -9,6 +9,8 @@ from media_server.audio.encoding import Format
 from tts_engine.interface import SpeechRequest, Utterance, check_text_length
 
 SAMPLE_RATE = 24_000
+# A text may have thousands of fragments, and must not hold up the calls.
+_PARTS_AT_ONCE = 512
 
 # What follows some text: more of it, a cut between two fragments, or nothing.
 Then = Literal["more", "cut", "end"]
@@ -60,14 +62,14 @@ class Script:
             text = self._unread.pop()[0] + text  # so that a sentence which is here whole stays so
         self._unread.append((text, then))
         if self._utterance:
-            self._read_next(self._utterance)
+            self._read(self._utterance, 1)
 
     async def read_to(self, utterance: Utterance) -> None:
         """Hand over the text so far, and from then on each part as it is added."""
-        while self._unread:
-            self._read_next(utterance)
-            if self._unread:
-                await asyncio.sleep(0)  # thousands of fragments must not hold up the calls
+        while len(self._unread) > _PARTS_AT_ONCE:
+            self._read(utterance, _PARTS_AT_ONCE)
+            await asyncio.sleep(0)
+        self._read(utterance, len(self._unread))
         self._utterance = utterance
 
     def discard(self) -> None:
@@ -75,11 +77,12 @@ class Script:
         self._unread.clear()
         self._utterance = None
 
-    def _read_next(self, utterance: Utterance) -> None:
-        text, then = self._unread.popleft()
-        if text:
-            utterance.add_text(text)
-        if then == "cut":
-            utterance.end_piece()
-        elif then == "end":
-            utterance.end_text()
+    def _read(self, utterance: Utterance, parts: int) -> None:
+        for _ in range(parts):
+            text, then = self._unread.popleft()
+            if text:
+                utterance.add_text(text)
+            if then == "cut":
+                utterance.end_piece()
+            elif then == "end":
+                utterance.end_text()

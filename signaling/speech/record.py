@@ -10,7 +10,7 @@ Outcome = Literal["completed", "cancelled", "failed"]
 @dataclass
 class Record:
     id: str
-    voice: str | None
+    voice: str
     created: int = field(default_factory=lambda: int(time.time()))
     # When each stage started, by `time.monotonic`.
     queued_at: float = field(default_factory=time.monotonic)
@@ -51,8 +51,7 @@ class Record:
     def describe(self) -> dict[str, Any]:
         end = self.ended_at or time.monotonic()
         streaming = self.streaming_at or end
-        # The model's start was timed in another process, and must not fall outside our own times.
-        prefill = min(max(self.prefill_at or streaming, self.queued_at), streaming)
+        prefill = self.prefill_at or streaming
         return {
             "id": self.id,
             "state": self.state,

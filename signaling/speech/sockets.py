@@ -27,13 +27,11 @@ class Socket:
         self._requests = requests
         # No heartbeat: a ping waits behind the audio that a client has yet to play. No compression:
         # it gains little on audio, and would be done on the calls' event loop.
-        self._socket = web.WebSocketResponse(timeout=2, max_msg_size=MAX_BODY_BYTES, compress=False)
+        self.response = web.WebSocketResponse(
+            timeout=2, max_msg_size=MAX_BODY_BYTES, compress=False
+        )
         self._opened: list[Synthesis] = []
         self._lost = False
-
-    @property
-    def response(self) -> web.WebSocketResponse:
-        return self._socket
 
     @property
     def running(self) -> list[Synthesis]:
@@ -49,7 +47,7 @@ class Socket:
         while not self._lost:
             was_busy = bool(self.running)
             try:
-                message = await self._socket.receive(IDLE_S)
+                message = await self.response.receive(IDLE_S)
             except TimeoutError:
                 if was_busy:
                     continue
@@ -66,9 +64,9 @@ class Socket:
         if self._lost:
             raise ConnectionResetError
         if isinstance(message, bytes):
-            await self._socket.send_bytes(message)
+            await self.response.send_bytes(message)
         else:
-            await self._socket.send_str(json.dumps(message))
+            await self.response.send_str(json.dumps(message))
 
     async def tell(self, message: Message) -> None:
         """A client that cannot be told is dropped."""
@@ -85,7 +83,7 @@ class Socket:
         self._abandon()
         try:
             async with asyncio.timeout(2):
-                await self._socket.close(code=code, message=reason.encode(), drain=False)
+                await self.response.close(code=code, message=reason.encode(), drain=False)
         except TimeoutError:
             break_off(self._request)
 

@@ -11,6 +11,7 @@ from signaling.bodies import parse_object, validate
 from signaling.errors import Refusal, describe
 from signaling.speech.fields import Lenient, SpeechOptions
 from signaling.speech.order import Script, Then
+from signaling.speech.record import Record
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
 from tts_engine.interface import MAX_TEXT_CHARS, InvalidRequest, SpeechError
@@ -68,15 +69,13 @@ class _Session:
         fields: dict[str, Any] = {}
         try:
             fields = parse_object(data)
-            if fields.get("type") == "cancel":
-                self._cancel(fields.get("request_id"))
-                return None
             message = validate(StreamMessage, fields)
-            if not self._more:
+            if message.type == "cancel":
+                self._cancel(message.request_id)
+            elif self._more:
+                self._continue(message)
+            else:
                 return self._start(message, validate(SpeechOptions, fields))
-            if self._latest:
-                self._latest.script.add(message.text, message.then)
-            self._expect_text(message.then != "end")
         except (CallError, SpeechError) as error:
             return self._refuse(error, fields)
         return None
@@ -90,6 +89,11 @@ class _Session:
         self._expect_text(not script.ended)
         return self._latest
 
+    def _continue(self, message: StreamMessage) -> None:
+        if self._latest:
+            self._latest.script.add(message.text, message.then)
+        self._expect_text(message.then != "end")
+
     def _refuse(self, error: Refusal, fields: dict[str, Any]) -> Message | None:
         """The rest of a text that has lost a part is ignored: it is no request of its own."""
         continued = self._more
@@ -100,7 +104,7 @@ class _Session:
         asked_id = fields.get("request_id")
         return None if continued else _error(error, asked_id if type(asked_id) is str else None)
 
-    def _cancel(self, id: object) -> None:
+    def _cancel(self, id: str | None) -> None:
         for synthesis in self._socket.running:
             if id in (None, synthesis.record.id):
                 synthesis.cancel()
@@ -124,14 +128,11 @@ class _Session:
         record = synthesis.record
         announced = False
 
-        def announcement() -> Message:
-            return {"ttfb_ms": round(record.elapsed_s * 1000, 1), "request_id": record.id}
-
         async def send(audio: bytes) -> None:
             nonlocal announced
             if not announced:
                 announced = True
-                await self._socket.send(announcement())
+                await self._socket.send(_announcement(record))
             await self._socket.send(audio)
 
         try:
@@ -141,7 +142,7 @@ class _Session:
                 return {"status": "cancelled", "request_id": record.id}
             return _error(error, record.id)
         if not announced:
-            await self._socket.tell(announcement())  # clients read it before anything else
+            await self._socket.tell(_announcement(record))  # clients read it before anything else
         return {"status": "done", "request_id": record.id, "warnings": sorted(record.warnings)}
 
 
@@ -149,6 +150,10 @@ def _stop_waiting(synthesis: Synthesis) -> None:
     if not synthesis.script.ended:
         synthesis.record.warnings.add("text_timeout")
         synthesis.script.add("", "end")
+
+
+def _announcement(record: Record) -> Message:
+    return {"ttfb_ms": round(record.elapsed_s * 1000, 1), "request_id": record.id}
 
 
 def _error(error: Refusal, id: str | None) -> Message:

@@ -1,5 +1,7 @@
 import pytest
+from aiohttp import web
 
+from sayline.serve import page_folder
 from tests.support.servers import tone_server
 
 ELSEWHERE = "https://elsewhere.example"
@@ -57,3 +59,54 @@ async def test_preflight_and_errors_carry_cors_headers():
         for response in (preflight, *errors):
             assert response.headers["Access-Control-Allow-Origin"] == ELSEWHERE
             assert "Location" in response.headers["Access-Control-Expose-Headers"]
+
+
+async def test_only_the_named_routes_go_without_a_key(monkeypatch):
+    apps = []
+    runner = web.AppRunner
+    monkeypatch.setattr(web, "AppRunner", lambda app, **kw: apps.append(app) or runner(app, **kw))
+    async with tone_server(api_key=("key",)) as http:
+        routes = {(route.method, route.resource.canonical) for route in apps[0].router.routes()}
+        keyless = {route for route in routes if await status(http, route[1], route[0]) != 401}
+    assert ("POST", "/") in routes
+    assert {method for method, _ in keyless} == {"GET", "HEAD"}
+    page = {"/", *(f"/{file.name}" for file in page_folder().iterdir())}
+    lists = {"/v1/audio/models", "/v1/audio/voices"}
+    assert {path for _, path in keyless} - {"/openapi.json"} == {"/health", *lists, *page}
+
+
+@pytest.mark.parametrize(
+    ("settings", "site", "referrer", "expected"),
+    [
+        ({}, "cross-site", f"{ELSEWHERE}/page", 403),
+        ({}, "cross-site", None, 403),
+        ({}, None, f"{ELSEWHERE}/page", 403),
+        ({}, "cross-site", "http://localhost:8001/", 200),
+        ({}, "same-origin", None, 200),
+        ({}, "none", None, 200),
+        ({"cors_origin": (ELSEWHERE,)}, "cross-site", f"{ELSEWHERE}/page", 200),
+        ({"cors_origin": ("*",)}, "cross-site", None, 200),
+    ],
+)
+async def test_an_audio_tag_counts_as_its_page(settings, site, referrer, expected):
+    headers = {"Sec-Fetch-Site": site, "Referer": referrer}
+    headers = {name: value for name, value in headers.items() if value}
+    async with tone_server(**settings) as http:
+        assert await status(http, "/tts?text=Hi", **headers) == expected
+        assert await status(http, "/v1/audio/voices", **headers) == expected
+        assert await status(http, "/", **headers) == 200
+
+
+async def test_a_page_may_send_its_own_headers_and_read_ours():
+    asked = "authorization,content-type,x-stainless-os,x-stainless-retry-count"
+    origin = {"Origin": "http://localhost:8001"}
+    async with tone_server() as http:
+        for path in ("/v1/audio/speech", "/tts_to_audio/", "/"):
+            headers = origin | {"Access-Control-Request-Headers": asked}
+            preflight = await http.options(path, headers=headers)
+            assert preflight.headers["Access-Control-Allow-Headers"] == asked
+        body = {"prompt": "Hi", "streaming": False}
+        response = await http.post("/predict", json=body, headers=origin)
+    exposed = response.headers["Access-Control-Expose-Headers"].split(", ")
+    ours = {name for name in response.headers if name.startswith("X-")} - {"X-Accel-Buffering"}
+    assert "X-Request-ID" in ours and ours <= set(exposed)
