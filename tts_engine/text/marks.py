@@ -30,6 +30,7 @@ WORDS = re.compile(
     rf" ?{_LETTER}+(?:(?:{_STILL}{{1,2}} ?| ){_LETTER}+)*(?!(?<=[0-9])(?:[\ufe0f\u20e3]|\Z))"
 )
 LETTER = re.compile(_LETTER)
+INVISIBLE = re.compile(f"[{_INVISIBLE}]")
 SILENT = re.compile(f"[{_PICTURES}{_SHAPERS}{_INVISIBLE}]")
 
 _NAME = r"[A-Za-z][\w:-]{0,40}+"

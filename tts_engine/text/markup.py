@@ -253,7 +253,7 @@ class Markup:
             self._put(" ")
 
     def _put_tag(self, tag: str) -> None:
-        self._plain.tags.append(tag)
+        self._plain.tags.append(marks.INVISIBLE.sub("", tag))
         self._put(TAG)
         self._has_tag = True
 

@@ -29,11 +29,11 @@ a $5 bill, $20/hr => a five dollar bill, twenty dollars per hour
 a 10-ft pole, 5 lbs. of it => a ten foot pole, five pounds of it
 1 1/2 tsp, 5'11" => one and a half teaspoons, five foot eleven
 wait 30s, 5m users, 5m high => wait thirty seconds, five m users, five meters high
-3:30 PM, 9:05, 12:00 => three thirty P M, nine oh five, twelve o'clock
-9-5pm, 14:00, 00:00 => nine to five P M, fourteen hundred, midnight
-Come at 5 p.m. => Come at five P M.
+3:30 PM, 9:05, 12:00 => three thirty PM, nine oh five, twelve o'clock
+9-5pm, 14:00, 00:00 => nine to five PM, fourteen hundred, midnight
+Come at 5 p.m. => Come at five PM.
 2024-03-15 => March fifteenth, twenty twenty-four
-2024-03-15T10:30:00Z => March fifteenth, twenty twenty-four at ten thirty U T C
+2024-03-15T10:30:00Z => March fifteenth, twenty twenty-four at ten thirty UTC
 12/25/24 => December twenty-fifth, twenty-four
 25.12.2024 => the twenty-fifth of December, twenty twenty-four
 3/4/2025 => three, four, twenty twenty-five
@@ -47,13 +47,13 @@ Call 911 => Call nine one one
 Your code is 4821, not 007 => Your code is four eight two one, not zero zero seven
 Order #1234, order 500 bolts => Order number one two three four, order five hundred bolts
 Austin, TX 78701 => Austin, TX seven eight seven zero one
-X7K9P2, COVID-19, MP3 => X seven K nine P two, COVID-nineteen, MP three
+X7A9P2, COVID-19, MP3 => X seven A-nine P two, COVID-nineteen, MP three
 v1.10.2, Python 3.11 => version one point ten point two, Python three point eleven
 10.0.0.1:80 => one zero dot zero dot zero dot one port eight zero
 https://example.com/a-b/docs?x=1. => example dot com slash a dash B slash docs.
 <http://localhost:8000> => localhost colon eight zero zero zero
-www.example.io or Node.js => W W W dot example dot I O or Node dot J S
-jo.doe_2@mail.co.uk => jo dot doe underscore two at mail dot co dot U K
+www.example.io or Node.js => WWW dot example dot IO or Node dot JS
+jo.doe_2@mail.co.uk => jo dot doe underscore two at mail dot co dot UK
 2 * 3 = 6, 5 - 3 = 2 => two times three equals six, five minus three equals two
 x < y, a_b, C#, C++, R&D => x is less than y, a underscore b, C sharp, C plus plus, R and D
 ~5, <5, 18+, #1, 24/7 => about five, less than five, eighteen plus, number one, twenty-four seven
@@ -72,7 +72,7 @@ def test_english_is_read_as_people_say_it(row):
 
 def test_a_sentence_of_abbreviations_amounts_and_brackets():
     assert said("Dr. Lee paid $3.50 (e.g. at 5 p.m.). Then she left.", language="en") == (
-        "Doctor Lee paid three dollars and fifty cents (for example at five P M).|Then she left."
+        "Doctor Lee paid three dollars and fifty cents (for example at five PM).|Then she left."
     )
 
 

@@ -12,7 +12,9 @@ _PATH = r"(?::[0-9]{2,5})? (?:/[\w.~%+@:=/-]*)? (?:[?\#][\w.~%+=&/:\#-]+)? (?<![
 _PARTS = re.compile(r"[^\W\d_]+|\d+|.")
 _SIGNS = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", "+": "plus"}
 _SIGNS |= {":": "colon", "~": "tilde", "%": "percent", "=": "equals"}
-_SPELLED = ("ai", "io", "uk", "us", "eu", "de", "ca", "au", "edu", "api")
+# Said letter by letter. Capitals see to that, unless they make a word.
+_SPELLED = {part: part.upper() for part in ("ai", "api", "eu", "io", "uk")}
+_SPELLED |= {part: "-".join(part.upper()) for part in ("au", "ca", "de", "edu")}
 
 
 @RULES.on(rf"<? (?<![\w.+-]) (?:mailto:)? (?P<address> \w[\w.+-]*+ @ {_HOST}+ ) >?")
@@ -43,6 +45,4 @@ def _say_part(part: str) -> str:
     if part.isdecimal():
         return say.number(part) if len(part) <= 2 and part.isascii() else say.digits(part)
     has_no_vowel = part.isascii() and part.isalpha() and not set(part.lower()) & set("aeiouy")
-    if part.lower() in _SPELLED or has_no_vowel:
-        return " ".join(part.upper())
-    return _SIGNS.get(part, part)
+    return part.upper() if has_no_vowel else _SPELLED.get(part) or _SIGNS.get(part, part)

@@ -36,7 +36,7 @@ def _year_first(match: Match) -> str | None:
         return None
     said = f"{_MONTHS[int(match['month']) - 1]} {_days(match['day'])}{_year(match)}"
     if match["time"]:
-        said += f" at {_clock(match['time'])}" + " U T C" * bool(match["utc"])
+        said += f" at {_clock(match['time'])}" + " UTC" * bool(match["utc"])
     return said
 
 
@@ -121,5 +121,5 @@ def _clock(time: str, half: str | None = None) -> str:
     if second != "00":
         words.append(f"and {say.cardinal(second)} second" + "s" * (second != "01"))
     if half:
-        words.append(f"{half[0].upper()} M")
+        words.append(f"{half[0].upper()}M")  # apart, the "A" is taken for the article
     return " ".join(words)

@@ -84,4 +84,5 @@ def _booking_code(match: Match) -> str | None:
 
 def _spell(group: str) -> str:
     parts = re.findall("[A-Z]{4,}|.", group)  # a long run of letters is likely a word
-    return " ".join(say.digits(part) or part for part in parts)
+    said = " ".join(say.digits(part) or part for part in parts)
+    return re.sub(r"\bA ", "A-", said)  # alone, it is taken for the article
