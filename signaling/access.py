@@ -13,9 +13,9 @@ from media_server.errors import CallError
 from signaling import page
 
 # Every route is guarded but the page's files and these, which may only be read.
-_PUBLIC = ("/health", "/openapi.json")
+PUBLIC = ("/health", "/openapi.json")
 # Open WebUI fetches these without its key, and shows OpenAI's lists instead if it is refused.
-_KEYLESS = ("/v1/audio/models", "/v1/audio/voices")
+KEYLESS = ("/v1/audio/models", "/v1/audio/voices")
 
 _EXPOSED_HEADERS = (
     "Location, Retry-After, X-Should-Retry, X-Request-ID, X-Generation-Time, "
@@ -43,11 +43,11 @@ class Access:
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         reads = request.method in ("GET", "HEAD")
         from_page = request.match_info.handler.__module__ == page.__name__
-        if not (from_page or (reads and request.path in _PUBLIC)):
+        if not (from_page or (reads and request.path in PUBLIC)):
             self._check_site(request)
             if request.method == "OPTIONS":
                 return _preflight(request)
-            if not (reads and request.path in _KEYLESS):
+            if not (reads and request.path in KEYLESS):
                 self._check_key(request)
         return await handler(request)
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from media_server.messages import Say
-from signaling.access import _KEYLESS, _PUBLIC
+from signaling.access import KEYLESS, PUBLIC
 from signaling.calls import FRAGMENT, JSON, SDP, JsonOffer
 from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
 from signaling.speech.replies import EVENTS
@@ -121,7 +121,7 @@ def _describe(method: str, path: str, schemas: Json) -> Json:
     described = {
         "parameters": parameters,
         # A server without keys needs none.
-        "security": [{"key": []}, {}] if path not in (*_PUBLIC, *_KEYLESS) else [],
+        "security": [{"key": []}, {}] if path not in (*PUBLIC, *KEYLESS) else [],
         "responses": {
             str(operation.status): {
                 "description": success,
