@@ -1,0 +1,1 @@
+"""Tells the caller from our own voice coming back."""
