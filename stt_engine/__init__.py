@@ -1,0 +1,1 @@
+"""Speech in, text out. Knows nothing of calls."""

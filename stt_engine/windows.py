@@ -1,0 +1,27 @@
+"""Whisper hears at most 30 s at a time. Longer audio is cut where it is quietest."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stt_engine.interface import SAMPLE_RATE
+from tts_engine.interface import Pcm
+
+WINDOW_S = 30
+_WINDOW = WINDOW_S * SAMPLE_RATE
+# A cut is sought this far back from a window's end, where any speaker has drawn breath.
+_SEARCH = 8 * SAMPLE_RATE
+# Longer than the hush inside a word, before a "p" or a "t".
+_PAUSE = SAMPLE_RATE // 5
+# No window is left shorter than this, since Whisper makes words up for a scrap of sound.
+_SHORTEST = 2 * SAMPLE_RATE
+
+
+def windows(pcm: Pcm) -> Iterator[Pcm]:
+    while len(pcm) > _WINDOW:
+        end = min(_WINDOW, len(pcm) - _SHORTEST)
+        energy = np.cumsum(np.square(pcm[end - _SEARCH : end], dtype=np.int64))
+        cut = end - _SEARCH + int(np.argmin(energy[_PAUSE:] - energy[:-_PAUSE])) + _PAUSE // 2
+        yield pcm[:cut]
+        pcm = pcm[cut:]
+    yield pcm
