@@ -10,11 +10,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from media_server.audio.vad import Vad
 from media_server.errors import CallError
 from media_server.leg import PACKET_S, CallLeg, Event
-from media_server.listener import Listener
-from media_server.messages import Configure, Hangup, Interrupt, Message, Say, parse_message
+from media_server.listener import Hearing, Listener
+from media_server.messages import Configure, Hangup, Interrupt, Message, Say, Talk, parse_message
 from media_server.speaker import Speaker
 from media_server.turns import Cue
 from tts_engine.interface import InvalidRequest, Pcm, Synthesizer
@@ -28,18 +27,17 @@ _CLOSE_TIMEOUT_S = 5.0
 
 
 class Call:
-    """Implements `leg.Line`. Whoever makes a call must also `run` it."""
+    """Implements `leg.Line` and `listener.Floor`. Whoever makes a call must also `run` it."""
 
-    def __init__(self, leg: CallLeg, synthesizer: Synthesizer, vad: Vad) -> None:
+    def __init__(self, leg: CallLeg, synthesizer: Synthesizer, hearing: Hearing) -> None:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{secrets.token_hex(12)}"
         self.leg = leg
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
         self._speaker = Speaker(synthesizer, leg.sample_rate, self._emit)
-        self._listener = Listener(vad)
+        self._listener = Listener(hearing, leg.sample_rate, self)
         self._watchers: list[Callable[[Event], None]] = [leg.send]
-        self._barge_in = True
         self._created_at = time.monotonic()
         self._is_connected = False
         self._linger_packets = _LINGER_PACKETS
@@ -55,7 +53,9 @@ class Call:
             timer.cancel()
             with self._guard():
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
-                    await asyncio.gather(self._speaker.close(), self.leg.close())
+                    await asyncio.gather(
+                        self._speaker.close(), self._listener.close(), self.leg.close()
+                    )
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -64,6 +64,7 @@ class Call:
             "transport": self.leg.transport,
             "duration_ms": round((time.monotonic() - self._created_at) * 1000),
             "caller_speaking": self._listener.turns.in_turn,
+            "echo": self._listener.echo.found,
             **self._speaker.figures(),
         }
 
@@ -92,6 +93,10 @@ class Call:
                 self._speaker.cancel()
             case Configure():
                 self._configure(message)
+            case Talk():
+                if not self._listener.turns.settings.push_to_talk:
+                    raise CallError("invalid_request", "configure push_to_talk first", "type")
+                self._listener.press(message.pressed)
             case Hangup() if self.state != "ended":
                 self.state = "ending"
                 self._speaker.end_all_text()
@@ -106,8 +111,9 @@ class Call:
 
     def pull(self) -> Pcm:
         with self._guard():
-            self._follow(self._listener.tick())
-            packet = self._speaker.pull()
+            self._listener.tick()
+            packet = self._speaker.pull(hold=self._listener.turns.holding)
+            self._listener.echo.sent(packet)
             if self.state == "ending" and self._speaker.idle:
                 self._linger_packets -= 1
                 if not self._linger_packets:
@@ -117,7 +123,7 @@ class Call:
 
     def hear(self, pcm: Pcm) -> None:
         with self._guard():
-            self._follow(self._listener.hear(pcm))
+            self._listener.hear(pcm)
 
     def receive(self, message: str | bytes) -> None:
         with self._guard():
@@ -136,23 +142,24 @@ class Call:
             self._emit({"type": "call.ended", "call_id": self.id, "reason": reason})
             self._ended.set()
 
+    @property
+    def interruptible(self) -> bool:
+        return self._speaker.interruptible
+
+    def follow(self, cue: Cue) -> None:
+        with self._guard():
+            if cue is Cue.INTERRUPT:
+                self._speaker.barge_in()
+            else:
+                self._emit({"type": "caller.started" if cue is Cue.STARTED else "caller.stopped"})
+
     def _configure(self, message: Configure) -> None:
         if message.voice is not None:
             with _as_call_error():
                 self._speaker.voice = self._synthesizer.voices.choose(message.voice)
-        if message.barge_in is not None:
-            self._barge_in = message.barge_in
-        if message.end_of_turn_ms is not None:
-            self._listener.turns.end_of_turn_ms = message.end_of_turn_ms
-
-    def _follow(self, cues: list[Cue]) -> None:
-        for cue in cues:
-            if cue is Cue.STARTED:
-                self._emit({"type": "caller.started"})
-            elif cue is Cue.STOPPED:
-                self._emit({"type": "caller.stopped"})
-            elif self._barge_in:
-                self._speaker.barge_in()
+        if message.word_events is not None:
+            self._speaker.word_events = message.word_events
+        self._listener.configure(message.applied_to(self._listener.turns.settings))
 
     def _give_up(self) -> None:
         if not self._is_connected:

@@ -1,12 +1,11 @@
 """The calls of one process: admits them, finds them, and owns their tasks."""
 
 import asyncio
-from collections.abc import Callable
 
-from media_server.audio.vad import Vad
 from media_server.call import CONNECT_TIMEOUT_S, Call
 from media_server.errors import CallError
 from media_server.leg import CallLeg
+from media_server.listener import Hearing
 from tts_engine.interface import Synthesizer
 
 
@@ -14,13 +13,13 @@ class Calls:
     def __init__(
         self,
         synthesizer: Synthesizer,
-        new_vad: Callable[[], Vad],
+        hearing: Hearing,
         limit: int,
         connect_timeout_s: float = CONNECT_TIMEOUT_S,
     ) -> None:
         self.synthesizer = synthesizer
         self.limit = limit
-        self._new_vad = new_vad
+        self._hearing = hearing
         self._connect_timeout_s = connect_timeout_s
         self._calls: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -36,7 +35,7 @@ class Calls:
             raise CallError("unavailable", "the server is not ready; try again soon")
         if len(self.live) >= self.limit:
             raise CallError("too_many_calls", f"the server is at its limit of {self.limit} calls")
-        call = Call(leg, self.synthesizer, self._new_vad())
+        call = Call(leg, self.synthesizer, self._hearing)
         self._calls[call.id] = call
         task = asyncio.create_task(call.run(self._connect_timeout_s), name=call.id)
         self._tasks.add(task)

@@ -1,13 +1,17 @@
 """What a client may send to a call."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from media_server.errors import CallError
+from media_server.turns import TurnSettings
 from tts_engine.interface import MAX_VOICE_CHARS, Sampling
+
+_Phrase = Annotated[str, Field(min_length=1, max_length=64)]
+_Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=200)]
 
 
 class _Message(BaseModel):
@@ -41,14 +45,28 @@ class Configure(_Message):
     type: Literal["configure"] = "configure"
     voice: str | None = Field(None, max_length=MAX_VOICE_CHARS)
     barge_in: bool | None = None
+    sensitivity: float | None = Field(None, ge=0, le=1)
     end_of_turn_ms: int | None = Field(None, ge=100, le=5000)
+    push_to_talk: bool | None = None
+    backchannels: _Phrases | None = None
+    stop_words: _Phrases | None = None
+    word_events: bool | None = None
+
+    def applied_to(self, settings: TurnSettings) -> TurnSettings:
+        given = {field.name: getattr(self, field.name) for field in fields(TurnSettings)}
+        return replace(settings, **{name: v for name, v in given.items() if v is not None})
+
+
+class Talk(_Message):
+    type: Literal["talk"] = "talk"
+    pressed: bool
 
 
 class Hangup(_Message):
     type: Literal["hangup"] = "hangup"
 
 
-Message = Say | Interrupt | Configure | Hangup
+Message = Say | Interrupt | Configure | Talk | Hangup
 
 _ANY_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
 
@@ -75,7 +93,7 @@ def dump_event(event: dict[str, Any]) -> str:
 def _explain(error: ValidationError, skip: int) -> CallError:
     first = error.errors()[0]
     if first["type"].startswith("union_tag"):
-        message = "type must be say, interrupt, configure or hangup"
+        message = "type must be say, interrupt, configure, talk or hangup"
         return CallError("invalid_request", message, "type")
     param = ".".join(map(str, first["loc"][skip:]))[:128] or None
     problem = "unknown field" if first["type"] == "extra_forbidden" else first["msg"]

@@ -37,12 +37,13 @@ class Playout:
             packet[: len(samples)] = to_pcm(samples)
         return packet
 
-    def cut(self, speech: SpeechBuffer) -> None:
-        """Fade out over the next packet. `speech` is not to be pulled again."""
-        if self._flowing:
+    def cut(self, speech: SpeechBuffer) -> bool:
+        """Fade out over the next packet. Returns whether there was anything to fade."""
+        if was_flowing := self._flowing:
             self._last_words = samples = speech.read(self._packet)
             samples *= _ramp(len(samples))[::-1]
         self._flowing = self._had_underrun = False
+        return was_flowing
 
     def _next_samples(self, speech: SpeechBuffer | None) -> Samples | None:
         if self._last_words is not None:

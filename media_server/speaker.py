@@ -38,15 +38,21 @@ class Speaker:
         self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
         self._ttfa_ms: int | None = None
         self.voice: str | None = None
+        self.word_events = False
 
     @property
     def idle(self) -> bool:
         return not self._queue
 
+    @property
+    def interruptible(self) -> bool:
+        return bool(self._queue) and self._queue[0].interruptible
+
     def figures(self) -> dict[str, Any]:
         head = self._queue[0] if self._queue else None
         return {
             "speech": head and {"id": head.id, **_progress(head, head.heard_text)},
+            "paused": bool(head and head.paused),
             "queued": len(self._queue),
             "buffer_ms": head.buffer.available * 1000 // self._rate if head else 0,
             "start_threshold_ms": round(self._playout.threshold_s * 1000),
@@ -80,22 +86,27 @@ class Speaker:
                 speech.end_text()
 
     def barge_in(self) -> None:
-        if self._queue and self._queue[0].interruptible:
+        if self.interruptible:
             self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
 
     def cancel(self) -> None:
         self._drop(list(self._queue), "cancelled")
 
-    def pull(self) -> Pcm:
+    def pull(self, *, hold: bool) -> Pcm:
+        """With `hold`, an interruptible utterance keeps its place in silence."""
         if not self._queue:
             return self._playout.pull(None)
         speech = self._queue[0]
-        packet = self._playout.pull(speech.buffer)
+        if speech.paused != (hold and speech.interruptible):
+            self._resume(speech) if speech.paused else self._pause(speech)
+        packet = self._playout.pull(None if speech.paused else speech.buffer)
         speech.report_progress()
-        if speech.buffer.audible and not speech.announced:
+        if speech.buffer.audible and not (speech.announced or speech.paused):
             speech.announced = True
             self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
             self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
+        if self.word_events:
+            self._caption(speech, speech.heard_chars)
         if speech.buffer.exhausted:
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
@@ -142,6 +153,26 @@ class Speaker:
         self._syntheses[speech] = asyncio.create_task(work, name=f"speech {speech.id}")
         self._syntheses[speech].add_done_callback(done)
 
+    def _pause(self, speech: Speech) -> None:
+        speech.paused, speech.cut_short = True, self._playout.cut(speech.buffer)
+        if speech.announced:
+            self._emit({"type": "speech.paused", "id": speech.id})
+
+    def _resume(self, speech: Speech) -> None:
+        speech.paused = False
+        if speech.cut_short:
+            speech.buffer.rewind(speech.heard_chars)
+        if speech.announced:
+            self._emit({"type": "speech.resumed", "id": speech.id})
+
+    def _caption(self, speech: Speech, chars: int) -> None:
+        if speech.announced and (text := speech.text[speech.captioned_chars : chars]):
+            speech.captioned_chars = chars
+            played_ms = speech.played_ms
+            self._emit(
+                {"type": "speech.word", "id": speech.id, "text": text, "played_ms": played_ms}
+            )
+
     def _drop(self, speeches: list[Speech], reason: str) -> None:
         """Silence the line first; the engine hears of it when the tasks next run."""
         if speeches:
@@ -157,7 +188,10 @@ class Speaker:
         if speech.open:
             self._cut_off.append(speech.id)
         whole = reason == "completed" and not speech.flawed
-        progress = _progress(speech, speech.text if whole else speech.heard_text)
+        heard_text = speech.text if whole else speech.heard_text
+        if self.word_events:
+            self._caption(speech, len(heard_text))
+        progress = _progress(speech, heard_text)
         self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
 
     def _warn(self, speech: Speech, code: str, message: str) -> None:

@@ -37,12 +37,18 @@ class Speech:
         self.text = ""
         self.open = True
         self.announced = False
+        self.paused = False
+        # Whether the pause cut into its sound, so that a word is to be said again.
+        self.cut_short = False
+        # How much of the text has gone out in word events.
+        self.captioned_chars = 0
         self.failed = False
         # The model cut a piece short, or skipped one.
         self.flawed = False
         self._request = request
         self._rate = sample_rate
         self._utterance: Utterance | None = None
+        self._judged_chars = self._heard_chars = 0
         self._reported_samples = 0
         self._room = asyncio.Event()
 
@@ -51,15 +57,22 @@ class Speech:
         return self.buffer.played_samples * 1000 // self._rate
 
     @property
-    def heard_text(self) -> str:
-        """The text up to the end of the last word that was played whole."""
+    def heard_chars(self) -> int:
+        """Up to the end of the last word that was played whole."""
         chars = self.buffer.heard_chars
-        heard = self.text[:chars]
-        rest = _REST_OF_WORD.match(self.text, chars)
-        assert rest is not None
-        if any(map(str.isalnum, rest.group())):
-            heard = _UNFINISHED_WORD.sub("", heard)
-        return heard.rstrip()
+        if chars != self._judged_chars:
+            self._judged_chars, start = chars, self._heard_chars
+            rest = _REST_OF_WORD.match(self.text, chars)
+            assert rest is not None
+            unfinished = _UNFINISHED_WORD.search(self.text, start, chars)
+            if unfinished and any(map(str.isalnum, rest.group())):
+                chars = unfinished.start()
+            self._heard_chars += len(self.text[start:chars].rstrip())
+        return self._heard_chars
+
+    @property
+    def heard_text(self) -> str:
+        return self.text[: self.heard_chars]
 
     def add_text(self, text: str, now: float) -> None:
         self.text += text

@@ -14,6 +14,10 @@ _WINDOW_S = 0.01
 _KEPT_LEAD_IN_S = 0.03
 # Past this it is taken to be very quiet speech, and played.
 _LONGEST_LEAD_IN_S = 1.5
+# How many reads can be taken back: 1.5 s of packets, which is longer than any word.
+_KEPT_READS = 75
+# A word's start is known only roughly, so the quietest moment this near to it is taken.
+_WORD_SLACK_S = 0.04
 
 
 class SpeechBuffer:
@@ -30,6 +34,10 @@ class SpeechBuffer:
         # For each chunk not yet played out: its first and last source sample, and its span.
         self._spans: deque[tuple[int, int, tuple[int, int]]] = deque()
         self._passed_chars = 0
+        # The latest reads, each with `heard_chars` as it was after that.
+        self._reads: deque[tuple[Samples, int]] = deque(maxlen=_KEPT_READS)
+        # How many of `_samples` have been read before, and so do not count as played again.
+        self._replayed_samples = 0
         self.played_samples = 0
         # Whether running out would be a natural pause or the end, and no underrun.
         self.at_rest = False
@@ -80,10 +88,30 @@ class SpeechBuffer:
     def read(self, count: int) -> Samples:
         count = min(count, self.available)
         samples, self._samples = self._samples[:count].copy(), self._samples[count:]
-        self.played_samples += count
+        replayed = min(count, self._replayed_samples)
+        self._replayed_samples -= replayed
+        self.played_samples += count - replayed
         while self._spans and self._spans[0][1] <= self.source_position:
             self._passed_chars = self._spans.popleft()[2][1]
-        return samples
+        self._reads.append((samples, self.heard_chars))
+        return samples.copy()
+
+    def rewind(self, chars: int) -> None:
+        """Go back to where this much of the text had been heard, and on to the next sound."""
+        if not self._reads:
+            return
+        past = np.concatenate([samples for samples, _ in self._reads])
+        before = sum(len(samples) for samples, heard in self._reads if heard < chars)
+        self._reads.clear()
+        start = 0
+        if before:
+            slack, window = round(_WORD_SLACK_S * self._rate), round(_WINDOW_S * self._rate)
+            start = max(0, before - slack // 2)  # the word began somewhere in the next read
+            if len(power := self._power(past[start : start + 2 * slack])):
+                start += int(power.argmin()) * window
+        start += self._silent_start(past[start:])[0]
+        self._samples = np.concatenate([past[start:], self._samples])
+        self._replayed_samples += len(past) - start
 
     def _append(self, samples: Samples, *, at_rest: bool) -> None:
         if self._resampler is not None:
@@ -96,15 +124,25 @@ class SpeechBuffer:
             self._trim_lead_in()
 
     def _trim_lead_in(self) -> None:
-        window = round(_WINDOW_S * self._rate)
-        windows = self._samples[: len(self._samples) // window * window].reshape(-1, window)
-        loud = np.flatnonzero(np.square(windows).mean(axis=1) > _AUDIBLE_RMS**2)
-        quiet = int(loud[0] if len(loud) else len(windows)) * window
+        spare, onset = self._silent_start(self._samples)
         allowed = round(_LONGEST_LEAD_IN_S * self._rate) - self._trimmed_samples
-        dropped = min(max(0, quiet - round(_KEPT_LEAD_IN_S * self._rate)), allowed)
+        dropped = min(spare, allowed)
         self._samples = self._samples[dropped:]
         self._trimmed_samples += dropped
         if dropped == allowed:
             self._onset = 0
-        elif len(loud):
-            self._onset = quiet - dropped
+        elif onset is not None:
+            self._onset = onset - dropped
+
+    def _silent_start(self, samples: Samples) -> tuple[int, int | None]:
+        """How many samples can be dropped, and where the first sound is if there is one."""
+        power = self._power(samples)
+        loud = np.flatnonzero(power > _AUDIBLE_RMS**2)
+        quiet = int(loud[0] if len(loud) else len(power)) * round(_WINDOW_S * self._rate)
+        return max(0, quiet - round(_KEPT_LEAD_IN_S * self._rate)), quiet if len(loud) else None
+
+    def _power(self, samples: Samples) -> Samples:
+        window = round(_WINDOW_S * self._rate)
+        windows = samples[: len(samples) // window * window].reshape(-1, window)
+        power: Samples = np.square(windows).mean(axis=1)
+        return power

@@ -1,35 +1,203 @@
-"""Tells from a detector's verdicts when the caller is talking. No I/O, no clock."""
+"""The rules of turn-taking: pause first, then decide. No I/O, no clock.
 
+Time is the length of the audio that is fed in. A burst is a stretch of what may be speech, up to a
+pause. It holds the voice from its first sign, and then either interrupts it or lets it go on.
+"""
+
+from dataclasses import dataclass
 from enum import Enum, auto
+
+from media_server.phrases import Phrases
+
+BACKCHANNELS = (
+    *("yeah", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure", "I see"),
+    *(
+        "got it",
+        "good",
+        "cool",
+        "wow",
+        "mm-hm",
+        "uh-huh",
+        "mm",
+        "hm",
+        "aha",
+        "ah",
+        "oh",
+        "uh",
+        "um",
+    ),
+)
+STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "excuse me")
+
+# An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
+# words are shorter.
+_CONFIRM_MS = 224
+# Once a run has begun, the detector may doubt it by this share without breaking it.
+_HYSTERESIS = 0.7
+# Longer than a gap between two words.
+_RESUME_MS = 400
+# A burst with more speech in it than this is no backchannel, and needs no transcript.
+_BACKCHANNEL_MS = 700
+# How much quiet ends a burst for the transcriber, and how much is allowed for its answer. What is
+# probably a noise is not worth a long wait.
+_ASK_MS = 160
+_NOISE_ANSWER_MS = 750
+_SPEECH_ANSWER_MS = 1500
+# Noise that goes on and on, or keeps coming back, may hold the voice for this long in all. After
+# that only speech stops it, until there has been a calm.
+LONGEST_HOLD_MS = 4000
+_CALM_MS = 2000
+# A release that never comes must not silence the call for good.
+LONGEST_PRESS_MS = 120_000
+
+
+@dataclass(frozen=True)
+class TurnSettings:
+    barge_in: bool = True
+    sensitivity: float = 0.5
+    end_of_turn_ms: int = 500
+    push_to_talk: bool = False
+    backchannels: tuple[str, ...] = BACKCHANNELS
+    stop_words: tuple[str, ...] = STOP_WORDS
 
 
 class Cue(Enum):
     STARTED = auto()
-    # Given for as long as the speech goes on, so that a reply which starts in a short pause is
-    # stopped too.
-    TALKING = auto()
+    # Given for as long as the speech goes on, so that a reply which comes meanwhile is ended too.
+    INTERRUPT = auto()
     STOPPED = auto()
+    # Find the words of `Turns.question`, and give them to `Turns.answer`.
+    TRANSCRIBE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What was said in this much of the latest audio?"""
+
+    length_ms: int
+
+
+@dataclass
+class _Burst:
+    age_ms: int
+    speech_ms: int
+    # Whether it has lasted as only speech does.
+    confirmed: bool = False
+    # Whether it has sounded while there was something to interrupt.
+    overlapped: bool = False
+    interrupts: bool = False
+    question: Question | None = None
 
 
 class Turns:
-    def __init__(self, least_speech_ms: int) -> None:
-        self._least_speech_ms = least_speech_ms
-        self._speech_ms = 0
-        self._silence_ms = 0
-        self.end_of_turn_ms = 500
+    def __init__(self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool) -> None:
+        self.settings = settings
         self.in_turn = False
+        self._first_sign_ms = first_sign_ms
+        self._transcribes = transcribes
+        self._burst: _Burst | None = None
+        self._run_ms = self._quiet_ms = self._held_ms = self._pressed_ms = 0
 
-    def feed(self, is_speech: bool, duration_ms: int) -> list[Cue]:
-        if is_speech:
-            self._speech_ms += duration_ms
-            if self._speech_ms < self._least_speech_ms:
-                return []
-            cues = [Cue.TALKING] if self.in_turn else [Cue.STARTED, Cue.TALKING]
-            self.in_turn, self._silence_ms = True, 0
-            return cues
-        self._speech_ms = 0
-        self._silence_ms += duration_ms
-        if self.in_turn and self._silence_ms >= self.end_of_turn_ms:
-            self.in_turn = False
-            return [Cue.STOPPED]
-        return []
+    @property
+    def holding(self) -> bool:
+        """Whether the voice is to keep still."""
+        if self.settings.push_to_talk:
+            return self.settings.barge_in and self.in_turn
+        return self.settings.barge_in and bool(self._burst) and self._held_ms < LONGEST_HOLD_MS
+
+    @property
+    def question(self) -> Question | None:
+        return self._burst.question if self._burst else None
+
+    @property
+    def least_score(self) -> float:
+        """What the detector must give its next window, for that to count as speech."""
+        threshold = 0.8 - 0.6 * self.settings.sensitivity
+        return threshold * (_HYSTERESIS if self._run_ms >= self._first_sign_ms else 1)
+
+    def configure(self, settings: TurnSettings) -> list[Cue]:
+        changes_mode = settings.push_to_talk != self.settings.push_to_talk
+        self.settings = settings
+        if not changes_mode:
+            return []
+        self._burst, self._run_ms = None, 0
+        return self._stop()
+
+    def feed(self, is_speech: bool, ms: int, *, interruptible: bool) -> list[Cue]:
+        """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
+        if self.settings.push_to_talk:
+            self._pressed_ms += ms
+            held_down = self.in_turn and self._pressed_ms < LONGEST_PRESS_MS
+            return self._interrupt() if held_down else self._stop()
+        over_voice = interruptible and self.settings.barge_in
+        self._held_ms += ms * (over_voice and self.holding)
+        self._run_ms = self._run_ms + ms if is_speech else 0
+        if self._burst:
+            self._burst.age_ms += ms
+        if self._run_ms >= self._first_sign_ms:
+            return self._follow_sound(ms, over_voice)
+        self._quiet_ms += ms
+        return [] if is_speech else self._follow_quiet()
+
+    def answer(self, question: Question, words: str) -> list[Cue]:
+        """One that comes after the burst has gone on, or been settled, changes nothing."""
+        if self._burst is None or question is not self._burst.question:
+            return []
+        if Phrases(self.settings.stop_words).occur_in(words):
+            return self._settle(interrupts=True)
+        # Other words prove nothing, as a transcriber finds some in any cough.
+        agrees = Phrases(self.settings.backchannels).make_up(words)
+        return self._settle(interrupts=self._burst.confirmed and not agrees)
+
+    def press(self, pressed: bool) -> list[Cue]:
+        """For push-to-talk."""
+        self._pressed_ms = 0
+        return self._interrupt() if pressed else self._stop()
+
+    def _follow_sound(self, ms: int, over_voice: bool) -> list[Cue]:
+        self._quiet_ms = 0
+        burst = self._burst = self._burst or _Burst(self._run_ms, self._run_ms - ms)
+        burst.speech_ms += ms
+        burst.question = None
+        burst.overlapped |= over_voice
+        burst.confirmed |= self._run_ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
+        if burst.confirmed and not (self._transcribes and burst.speech_ms <= _BACKCHANNEL_MS):
+            burst.interrupts = True
+            return self._interrupt()
+        # In silence nothing is at stake, and the shortest "yes" is a turn.
+        return [] if over_voice else self._start()
+
+    def _follow_quiet(self) -> list[Cue]:
+        cues, burst, quiet_ms = [], self._burst, self._quiet_ms
+        if quiet_ms >= _CALM_MS:
+            self._held_ms = 0
+        if burst:
+            in_doubt = burst.overlapped and not burst.interrupts
+            if not in_doubt:  # a reply to the turn that has ended must not be held up
+                patience_ms = min(_RESUME_MS, self.settings.end_of_turn_ms)
+            elif self._transcribes:
+                patience_ms = _SPEECH_ANSWER_MS if burst.confirmed else _NOISE_ANSWER_MS
+            else:
+                patience_ms = _RESUME_MS
+            if quiet_ms >= patience_ms:
+                cues = self._settle(interrupts=in_doubt and burst.confirmed)
+            elif in_doubt and self._transcribes and quiet_ms >= _ASK_MS and not burst.question:
+                burst.question = Question(burst.age_ms)
+                cues = [Cue.TRANSCRIBE]
+        return cues + (self._stop() if quiet_ms >= self.settings.end_of_turn_ms else [])
+
+    def _settle(self, *, interrupts: bool) -> list[Cue]:
+        self._burst = None
+        return self._interrupt() if interrupts else []
+
+    def _interrupt(self) -> list[Cue]:
+        self._held_ms = 0
+        return self._start() + [Cue.INTERRUPT] * self.settings.barge_in
+
+    def _start(self) -> list[Cue]:
+        was_in_turn, self.in_turn = self.in_turn, True
+        return [] if was_in_turn else [Cue.STARTED]
+
+    def _stop(self) -> list[Cue]:
+        was_in_turn, self.in_turn = self.in_turn, False
+        return [Cue.STOPPED] if was_in_turn else []

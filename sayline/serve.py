@@ -12,14 +12,18 @@ from aiohttp import web
 
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
 from media_server.calls import Calls
+from media_server.listener import Hearing
+from media_server.turns import BACKCHANNELS, STOP_WORDS, TurnSettings
 from media_server.voices.library import open_library
 from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
 from sayline.assembly import running_engines
 from sayline.engines import EngineSpec
 from sayline.settings import Settings, UsageError
+from sayline.transcription import running_transcriber
 from signaling.access import Access, is_loopback
 from signaling.app import create_app
+from stt_engine.interface import Transcriber
 from tts_engine.interface import Synthesizer
 
 logger = logging.getLogger(__name__)
@@ -38,21 +42,24 @@ async def serve(settings: Settings) -> None:
     with suppress(asyncio.CancelledError):
         async with (
             running_engines(EngineSpec.of(settings), EngineSpec.extras(settings)) as engines,
-            listening(settings, engines.synthesizer) as url,
+            running_transcriber(settings) as transcription,
+            listening(settings, engines.synthesizer, transcription.transcriber) as url,
         ):
             logger.info("Listening at %s; loading the voice", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
-            await engines.ready()
+            await asyncio.gather(engines.ready(), transcription.ready())
             logger.info("Ready: open %s", url)
             await asyncio.Event().wait()
 
 
 @asynccontextmanager
-async def listening(settings: Settings, synthesizer: Synthesizer) -> AsyncIterator[str]:
+async def listening(
+    settings: Settings, synthesizer: Synthesizer, transcriber: Transcriber | None = None
+) -> AsyncIterator[str]:
     """Take calls, and give the server's URL."""
     async with AsyncExitStack() as stack:
         library = await stack.enter_async_context(open_library(synthesizer, settings.data_folder))
-        calls = Calls(library, load_vad(settings), settings.max_calls)
+        calls = Calls(library, _hearing(settings, transcriber), settings.max_calls)
         ports = Ports(_network(settings))
         access = Access(settings.api_key, settings.cors_origin, local_only=not settings.no_auth)
         app = create_app(calls, library, lambda: WebRtcLeg(ports), access, page_folder())
@@ -71,6 +78,14 @@ async def listening(settings: Settings, synthesizer: Synthesizer) -> AsyncIterat
         host, port = runner.addresses[0][:2]
         host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         yield f"http://{host}:{port}"
+
+
+def _hearing(settings: Settings, transcriber: Transcriber | None) -> Hearing:
+    turns = TurnSettings(
+        backchannels=settings.backchannels or BACKCHANNELS,
+        stop_words=settings.stop_words or STOP_WORDS,
+    )
+    return Hearing(load_vad(settings), transcriber, settings.stt_language, turns)
 
 
 def load_vad(settings: Settings) -> Callable[[], Vad]:

@@ -107,6 +107,23 @@ class Settings(EngineSettings):
     vad_model: str | None = _option(
         None, values.not_empty, "FILE", "a Silero ONNX file of your own"
     )
+    stt_model: str | None = _option(
+        None, values.not_empty, "MODEL", "transcribe with this Whisper, such as openai/whisper-base"
+    )
+    stt_url: str | None = _option(None, values.http_url, "URL", "or with this OpenAI-style server")
+    stt_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
+    stt_language: str | None = _option(
+        None,
+        values.not_empty,
+        "CODE",
+        "the language that callers speak; it is detected if not given",
+    )
+    backchannels: tuple[str, ...] = _option(
+        (), values.not_empty, "WORDS", "words that do not interrupt; may be repeated"
+    )
+    stop_words: tuple[str, ...] = _option(
+        (), values.not_empty, "WORDS", "words that always do; may be repeated"
+    )
     data_dir: str | None = _option(
         None, values.not_empty, "FOLDER", "where registered voices are kept"
     )

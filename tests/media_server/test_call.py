@@ -10,6 +10,7 @@ import pytest
 
 from media_server.audio.vad import SileroModel, WebRtcVad, packaged_silero
 from media_server.calls import Calls
+from media_server.listener import Hearing
 from media_server.speaker import MAX_QUEUED, MAX_UTTERANCE_CHARS
 from tests.support.audio import has_click, noise, sounds, strength, tone
 from tests.support.doubles import BenchLeg, ToneBackend, until
@@ -31,11 +32,11 @@ class Rig(BenchLeg):
 
 
 @asynccontextmanager
-async def rigged(new_vad=WebRtcVad, synthesizer=None, backend=None):
+async def rigged(new_vad=WebRtcVad, synthesizer=None, backend=None, transcriber=None):
     rig = Rig()
     rig.backend = backend or ToneBackend()
     async with Engine(rig.backend).running() as rig.engine:
-        calls = Calls(synthesizer or rig.engine, new_vad, limit=1)
+        calls = Calls(synthesizer or rig.engine, Hearing(new_vad, transcriber), limit=1)
         calls.open(rig).connected()
         yield rig
         await calls.close()

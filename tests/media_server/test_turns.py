@@ -1,21 +1,186 @@
+from dataclasses import replace
+
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from media_server.turns import Cue, Turns
+from media_server.phrases import Phrases
+from media_server.turns import (
+    BACKCHANNELS,
+    LONGEST_HOLD_MS,
+    LONGEST_PRESS_MS,
+    STOP_WORDS,
+    Cue,
+    Turns,
+    TurnSettings,
+)
 
-LETTERS = {Cue.STARTED: "<", Cue.TALKING: "t", Cue.STOPPED: ">"}
+LETTERS = {Cue.STARTED: "<", Cue.INTERRUPT: "X", Cue.STOPPED: ">", Cue.TRANSCRIBE: "?"}
+
+
+def make(transcribes=False, **options):
+    return Turns(TurnSettings(**options), first_sign_ms=100, transcribes=transcribes)
+
+
+def trace(turns, sounds, interruptible=True):
+    """For each 100 ms: its cues, or else whether the voice is held."""
+    steps = []
+    for sound in sounds:
+        cues = turns.feed(sound == "#", 100, interruptible=interruptible)
+        steps.append("".join(map(LETTERS.get, cues)) or ("-" if turns.holding else "."))
+    return " ".join(steps)
 
 
 @pytest.mark.parametrize(
-    ("verdicts", "cues"),
+    ("sounds", "options", "expected"),
     [
-        ("#.#.#.#.", ""),
-        ("###.....", "<tt>"),
-        ("##....##....", "<tt"),
-        ("##...#...", "<t>"),
-        ("##.....##", "<t><t"),
+        ("##.....", {}, "- - - - - . ."),
+        ("##..##....", {}, "- - - - - - - - - ."),
+        ("####.....", {}, "- - <X X - - - . >"),
+        ("###.#..", {}, "- - <X - X - -"),
+        ("###....#....", {"end_of_turn_ms": 2000}, "- - <X - - - . - - - - ."),
+        ("###..", {"end_of_turn_ms": 200}, "- - <X - >"),
+        ("##", {"sensitivity": 1}, "- <X"),
+        ("####", {"sensitivity": 0}, "- - - <X"),
+        ("####.....", {"barge_in": False}, "< . . . . . . . >"),
+        ("####.....", {"push_to_talk": True}, ". . . . . . . . ."),
     ],
 )
-def test_cues(verdicts, cues):
-    turns = Turns(least_speech_ms=200)
-    given = [cue for verdict in verdicts for cue in turns.feed(verdict == "#", 100)]
-    assert "".join(LETTERS[cue] for cue in given) == cues
+def test_over_the_voice(sounds, options, expected):
+    assert trace(make(**options), sounds) == expected
+
+
+@pytest.mark.parametrize("transcribes", [False, True])
+def test_in_silence_the_shortest_word_is_a_turn(transcribes):
+    assert trace(make(transcribes), "#.....", interruptible=False) == "< - - - . >"
+
+
+def test_a_click_is_no_sign():
+    turns = Turns(TurnSettings(), first_sign_ms=200, transcribes=False)
+    assert trace(turns, "#.#.#.") == ". . . . . ."
+
+
+def test_noise_that_keeps_coming_back_stops_holding_the_voice_but_speech_still_ends_it():
+    turns = make()
+    assert trace(turns, "#....." * 30).count("-") * 100 == LONGEST_HOLD_MS
+    assert trace(turns, "#" + "." * 20 + "#") == ". " * 21 + "-"
+    trace(turns, "#....." * 30)
+    assert trace(turns, "###") == ". . <X"
+
+
+@pytest.mark.parametrize(
+    ("sounds", "words", "interrupts"),
+    [
+        ("####", "Mm-hmm.", False),
+        ("####", "Yeah, okay!", False),
+        ("####", "Yeah, but", True),
+        ("####", "", True),
+        ("####", "Okay, stop.", True),
+        ("#", "Wait!", True),
+        ("#", "Bye.", False),
+        ("#", "Waiter", False),
+    ],
+)
+def test_the_words_decide_a_short_burst(sounds, words, interrupts):
+    turns = make(transcribes=True)
+    assert trace(turns, sounds + "...") == "- " * len(sounds) + "- ? -"
+    assert turns.question.length_ms == 100 * len(sounds) + 200
+    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
+    assert not turns.holding
+
+
+def test_long_speech_needs_no_words():
+    assert trace(make(transcribes=True), "#" * 8) == "- " * 7 + "<X"
+
+
+def test_without_an_answer_the_sound_decides():
+    assert trace(make(transcribes=True), "#" + "." * 8) == "- - ? - - - - - ."
+    assert trace(make(transcribes=True), "###" + "." * 15).endswith("- - <X>")
+
+
+def test_an_answer_about_a_burst_that_has_gone_on_is_ignored():
+    turns = make(transcribes=True)
+    trace(turns, "###..")
+    question = turns.question
+    assert trace(turns, "#..") == "- - ?"
+    assert (turns.answer(question, "Yeah"), turns.holding) == ([], True)
+
+
+def test_push_to_talk():
+    turns = make(push_to_talk=True)
+    assert turns.press(True) == [Cue.STARTED, Cue.INTERRUPT]
+    assert trace(turns, "..") == "X X"
+    assert (turns.press(False), turns.press(False), turns.holding) == ([Cue.STOPPED], [], False)
+    turns.press(True)
+    assert turns.feed(False, LONGEST_PRESS_MS, interruptible=True) == [Cue.STOPPED]
+    turns.press(True)
+    assert turns.configure(TurnSettings()) == [Cue.STOPPED]
+
+
+def test_sensitivity_moves_the_threshold_and_a_run_may_dip_below_it():
+    assert [make(sensitivity=s).least_score for s in (0, 0.5, 1)] == pytest.approx([0.8, 0.5, 0.2])
+    trace(turns := make(), "#")
+    assert turns.least_score == pytest.approx(0.35)
+
+
+@pytest.mark.parametrize(
+    ("text", "agrees", "stops"),
+    [
+        ("Mhm", True, False),
+        ("Mmmm, hmm... O.K.", True, False),
+        ("Uh huh, I see", True, False),
+        ("Uh-uh, no", False, True),
+        ("HOLD ON", False, True),
+        ("I know nothing", False, False),
+        ("...", False, False),
+        ("嗯嗯，好的。", True, False),
+        ("请等一下吧", False, True),
+    ],
+)
+def test_phrases_are_found_however_they_are_written(text, agrees, stops):
+    assert Phrases([*BACKCHANNELS, "嗯", "好的"]).make_up(text) == agrees
+    assert Phrases([*STOP_WORDS, "等一下"]).occur_in(text) == stops
+
+
+EVENTS = st.one_of(
+    st.tuples(st.just("sound"), st.booleans(), st.integers(1, 30), st.booleans()),
+    st.tuples(st.just("answer"), st.sampled_from(["yeah", "stop", "", "what"]), st.integers(0, 9)),
+    st.tuples(st.just("press"), st.booleans()),
+    st.tuples(st.just("set"), st.sampled_from(["barge_in", "push_to_talk"]), st.booleans()),
+    st.tuples(st.just("set"), st.just("sensitivity"), st.floats(0, 1)),
+    st.tuples(st.just("set"), st.just("end_of_turn_ms"), st.integers(100, 5000)),
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.booleans(), st.lists(EVENTS, max_size=60))
+def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, events):
+    turns = Turns(TurnSettings(), 64, transcribes=transcribes)
+    questions, marks, held_ms = [], [], 0
+
+    def note(cues):
+        nonlocal held_ms
+        for cue in cues:
+            if cue is Cue.TRANSCRIBE:
+                questions.append(turns.question)
+            elif cue is Cue.INTERRUPT:
+                assert turns.settings.barge_in and marks[-1] == "<"
+                held_ms = 0
+            else:
+                marks.append(LETTERS[cue])
+
+    for event in [*events, ("set", "push_to_talk", False), ("sound", False, 160, True)]:
+        match event:
+            case "sound", is_speech, windows, interruptible:
+                for _ in range(windows):
+                    held_ms = held_ms + 32 if turns.holding and interruptible else 0
+                    note(turns.feed(is_speech, 32, interruptible=interruptible))
+                    assert held_ms <= LONGEST_HOLD_MS + 32
+            case "answer", words, age if questions:
+                note(turns.answer(questions[-1 - age % len(questions)], words))
+            case "press", pressed if turns.settings.push_to_talk:
+                note(turns.press(pressed))
+            case "set", name, value:
+                note(turns.configure(replace(turns.settings, **{name: value})))
+    assert "".join(marks) == "<>" * (len(marks) // 2)
+    assert not turns.holding

@@ -11,6 +11,7 @@ import pytest
 
 from media_server.audio.vad import WebRtcVad
 from media_server.call import Call
+from media_server.listener import Hearing
 from media_server.messages import Say
 from tests.support.doubles import BenchLeg, until
 from tts_engine.engine import Engine
@@ -148,7 +149,7 @@ class Contract:
     async def test_speaks_in_a_call_until_the_caller_talks(
         self, synthesizer, wanted, caller_speech
     ):
-        call = Call(leg := BenchLeg(), _Always(synthesizer, wanted), WebRtcVad())
+        call = Call(leg := BenchLeg(), _Always(synthesizer, wanted), Hearing(WebRtcVad))
         running = asyncio.create_task(call.run(60))
         call.connected()
         call.say(Say(text=SECOND * 8))

@@ -8,6 +8,7 @@ import pytest
 from media_server.audio.vad import WebRtcVad
 from media_server.call import Call
 from media_server.errors import CallError
+from media_server.listener import Hearing
 from media_server.messages import Say
 from media_server.voices import library as library_module
 from media_server.voices import prompts
@@ -152,7 +153,7 @@ async def test_with_no_voice_of_its_own_an_engine_speaks_as_the_first_clone(stor
         await until(lambda: library.voices.names == ("ada", "calm", "bo"))
         assert [pitch(await spoken(library, name)) for name in (None, "onyx", "calm")] == [500] * 3
 
-        call = Call(leg := BenchLeg(), library, WebRtcVad())
+        call = Call(leg := BenchLeg(), library, Hearing(WebRtcVad))
         running = asyncio.create_task(call.run(60))
         call.connected()
         call.say(Say(text="Hello there."))
