@@ -1,65 +1,101 @@
 """Mono Opus, one packet at a time."""
 
-import av
+from ctypes import create_string_buffer
+
 import numpy as np
 
-from media_server.leg import CALLER_RATE
+from media_server.audio import libopus
+from media_server.leg import CALLER_RATE, PACKET_S
 from tts_engine.interface import Pcm
 
-# Opus's clock in RTP, and the only rate that FFmpeg decodes it to.
+# Opus's clock in RTP, whatever rate is coded.
 OPUS_RATE = 48000
 _BIT_RATE = 32000
+_COMPLEXITY = 5
+# Limits of the format (RFC 6716, section 3).
+_MOST_FRAME_BYTES = 1275
+_LONGEST_PACKET_S = 0.12
 # By then the encoder has settled, and would go on giving much the same packet.
 _SETTLED_SILENT_PACKETS = 10
 
 
 class OpusEncoder:
     def __init__(self, sample_rate: int) -> None:
-        codec = av.CodecContext.create("libopus", "w")
-        assert isinstance(codec, av.AudioCodecContext)
-        codec.sample_rate, codec.layout, codec.format = sample_rate, "mono", "s16"
-        codec.bit_rate = _BIT_RATE
-        # At this bit rate "audio" codes with CELT, for a third of the CPU that "voip" takes.
-        codec.options = {"application": "audio", "compression_level": "5"}
-        self._rate = sample_rate
-        self._encode = codec.encode
+        opus = self._opus = libopus.load()
+        self._state = create_string_buffer(opus.opus_encoder_get_size(1))
+        _checked(opus.opus_encoder_init(self._state, sample_rate, 1, libopus.APPLICATION_AUDIO))
+        self._set(libopus.SET_BITRATE, _BIT_RATE)
+        self._set(libopus.SET_COMPLEXITY, _COMPLEXITY)
+        self._samples = round(sample_rate * PACKET_S)
+        self._silence = bytes(2 * self._samples)
         self._silent_packets = 0
+        self._output = create_string_buffer(_MOST_FRAME_BYTES)
         self._payload = b""
+        self._loss_percent: int | None = None
+        self.expect_loss(0)
+
+    def expect_loss(self, percent: int) -> None:
+        """Above 0, each packet of speech also carries a coarse copy of the one before.
+
+        Only SILK can do that, and CELT takes a third of the CPU. So the signal is called voice or
+        music to choose between them, and libopus cross-fades from one to the other.
+        """
+        if percent != self._loss_percent:
+            self._loss_percent = percent
+            self._set(libopus.SET_SIGNAL, libopus.SIGNAL_VOICE if percent else libopus.SIGNAL_MUSIC)
+            self._set(libopus.SET_INBAND_FEC, int(percent > 0))
+            self._set(libopus.SET_PACKET_LOSS_PERC, percent)
+            self._silent_packets = 0  # or the decoder would meet the change at the next first word
 
     def encode(self, pcm: Pcm) -> bytes:
         """Takes exactly 20 ms. An idle line repeats one packet, and so costs no encoding."""
-        self._silent_packets = 0 if pcm.any() else self._silent_packets + 1
+        data = pcm.tobytes()
+        if len(data) != len(self._silence):
+            raise ValueError(f"a packet must be {self._samples} samples of 16 bits")
+        self._silent_packets = self._silent_packets + 1 if data == self._silence else 0
         if self._silent_packets <= _SETTLED_SILENT_PACKETS:
-            frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
-            frame.sample_rate = self._rate
-            (packet,) = self._encode(frame)
-            self._payload = bytes(packet)
+            size = self._opus.opus_encode(
+                self._state, data, self._samples, self._output, _MOST_FRAME_BYTES
+            )
+            self._payload = self._output.raw[: _checked(size)]
         return self._payload
+
+    def _set(self, request: int, value: int) -> None:
+        _checked(self._opus.opus_encoder_ctl(self._state, request, value))
 
 
 class OpusDecoder:
-    """Gives `CALLER_RATE`, with a filter of its own: general resamplers hold back 20 ms or more."""
-
-    _STEP = OPUS_RATE // CALLER_RATE
-    _LOW_PASS = np.sinc(np.arange(-24, 25) * 0.3) * np.hamming(49) * 0.3
+    """Gives mono at `CALLER_RATE`, whatever was coded. Lengths are multiples of 2.5 ms."""
 
     def __init__(self) -> None:
-        codec = av.CodecContext.create("libopus", "r")
-        assert isinstance(codec, av.AudioCodecContext)
-        codec.sample_rate, codec.layout, codec.format = OPUS_RATE, "mono", "s16"
-        self._decode = codec.decode
-        self._recent = np.zeros(len(self._LOW_PASS) - 1)
+        opus = self._opus = libopus.load()
+        self._state = create_string_buffer(opus.opus_decoder_get_size(1))
+        _checked(opus.opus_decoder_init(self._state, CALLER_RATE, 1))
+        self._output = np.zeros(round(_LONGEST_PACKET_S * CALLER_RATE), np.int16)
+        self._address = self._output.ctypes.data
+
+    def samples_in(self, payload: bytes) -> int:
+        """By its header alone. 0 if that is not Opus's."""
+        return max(
+            0, int(self._opus.opus_packet_get_nb_samples(payload, len(payload), CALLER_RATE))
+        )
 
     def decode(self, payload: bytes) -> Pcm:
         """A packet that is not Opus gives nothing."""
-        try:
-            frames = self._decode(av.Packet(payload)) if payload else []
-        except av.FFmpegError:
-            frames = []
-        if not frames:
-            return np.zeros(0, np.int16)
-        wide = np.concatenate([self._recent, *(frame.to_ndarray()[0] for frame in frames)])
-        self._recent = wide[-len(self._recent) :]
-        narrow = np.convolve(wide, self._LOW_PASS, "valid")[:: self._STEP]
-        pcm: Pcm = narrow.clip(-32768, 32767).astype(np.int16)
-        return pcm
+        return self._run(payload, len(self._output) if payload else 0, fec=False)
+
+    def conceal(self, samples: int, following: bytes = b"") -> Pcm:
+        """Stand in for up to 120 ms that were lost, using any FEC in the packet that follows."""
+        pcm = self._run(following, samples, fec=bool(following))
+        return pcm if len(pcm) else self._run(b"", samples, fec=False)
+
+    def _run(self, payload: bytes, samples: int, *, fec: bool) -> Pcm:
+        room = min(samples, len(self._output))
+        count = self._opus.opus_decode(self._state, payload, len(payload), self._address, room, fec)
+        return self._output[: max(count, 0)].copy()
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise ValueError(f"libopus refused, with error {result}")
+    return result

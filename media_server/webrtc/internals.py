@@ -8,52 +8,106 @@ from typing import Any, cast
 from aioice import Candidate, Connection
 from aioice.candidate import candidate_foundation, candidate_priority
 from aioice.ice import StunProtocol, server_reflexive_candidate
-from aiortc import RTCIceTransport, RTCRtpReceiver
-from aiortc.rtp import RtpPacket
+from aiortc import RTCIceTransport, RTCRtpTransceiver, RTCSctpTransport
+from aiortc.rtcrtpparameters import RTCRtpReceiveParameters, RTCRtpSendParameters
 
-from media_server.webrtc.mux import Membership, SharedSocket
+from media_server.webrtc.mux import Membership, SharedSocket, is_stun
 from media_server.webrtc.ports import Network
+from media_server.webrtc.rtp import Link
 
 logger = logging.getLogger(__name__)
 
 # The answer waits for STUN, so a server that is down must not be given long.
 _STUN_TIMEOUT_S = 0.2
+# Datagrams that wait for DTLS, which reads none until ICE is done. The sender repeats any dropped.
+_MOST_QUEUED_DATAGRAMS = 256
+# Twice what a full receive window holds, at the usual size of a chunk.
+_MOST_HELD_CHUNKS = 2048
+_MOST_STREAMS = 32
 
 
-def tap_packets(receiver: RTCRtpReceiver, on_packet: Callable[[RtpPacket], None]) -> None:
-    """Take each packet as it arrives, in place of the receiver's jitter buffer and decoder.
+def take_over_rtp(audio: RTCRtpTransceiver, on_link: Callable[[Link], None]) -> None:
+    """Keep aiortc's sender and receiver from starting, and give what they would have used.
 
-    That buffer holds 80 ms, and stalls for 260 ms after one loss: both would delay a barge-in.
+    Its receiver holds audio for 80 ms, and stalls for 260 ms after one loss. Between them they also
+    cost a thread and three tasks, which take more CPU than the codec does.
     """
 
-    class Tap:
-        def add(self, packet: RtpPacket, retransmitted: bool = False) -> tuple[bool, list[Any]]:
-            on_packet(packet)
-            return False, []
+    async def start_sending(parameters: RTCRtpSendParameters) -> None:
+        dtls = audio.sender.transport
+        nominated = dtls.transport._connection._nominated
 
-    name = "_RTCRtpReceiver__jitter_buffer"
-    getattr(receiver, name)  # fail loudly if it has gone
-    setattr(receiver, name, Tap())
+        def send(datagram: bytes) -> None:
+            if pair := nominated.get(1):  # looked up each time, as ICE may yet find a better one
+                pair.protocol.transport.sendto(datagram, pair.remote_addr)
+
+        on_link(Link(send, dtls._tx_srtp, dtls._rx_srtp, parameters, audio.sender._ssrc))
+
+    async def start_receiving(parameters: RTCRtpReceiveParameters) -> None:
+        pass
+
+    audio.sender.send = start_sending  # type: ignore[method-assign]
+    audio.receiver.receive = start_receiving  # type: ignore[method-assign]
+
+
+def bound_sctp(sctp: RTCSctpTransport, on_overflow: Callable[[], None]) -> None:
+    """Stop reading from a peer that overruns its window or opens stream after stream.
+
+    aiortc advertises a window, but keeps whatever comes.
+    """
+    handle = sctp._handle_data
+    overflowed = False
+
+    async def handle_within_bounds(data: bytes) -> None:
+        nonlocal overflowed
+        if overflowed:
+            return
+        await handle(data)
+        streams = sctp._inbound_streams.values()
+        held_chunks = max(sum(len(each.reassembly) for each in streams), len(sctp._sack_misordered))
+        overflowed = (
+            sctp._advertised_rwnd < 0
+            or held_chunks > _MOST_HELD_CHUNKS
+            or max(len(streams), len(sctp._data_channels)) > _MOST_STREAMS
+        )
+        if overflowed:
+            on_overflow()
+
+    sctp._handle_data = handle_within_bounds  # type: ignore[method-assign]
 
 
 class _Agent(StunProtocol):
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, on_media: Callable[[bytes], None]) -> None:
         super().__init__(connection)
         self.username = connection.local_username
         self.password = connection.local_password
+        self._on_media = on_media
+
+    def datagram_received(self, data: Any, addr: tuple[Any, ...]) -> None:
+        """The first byte tells STUN, DTLS and SRTP apart (RFC 7983)."""
+        if 128 <= data[0] < 192:
+            self._on_media(data)
+        elif is_stun(data) or self.receiver._queue.qsize() < _MOST_QUEUED_DATAGRAMS:
+            super().datagram_received(data, addr)
 
     def awaits(self, transaction_id: bytes) -> bool:
         return transaction_id in self.transactions
 
 
 def use_sockets(
-    transport: RTCIceTransport, sockets: list[SharedSocket], network: Network
+    transport: RTCIceTransport,
+    sockets: list[SharedSocket],
+    network: Network,
+    on_media: Callable[[bytes], None],
 ) -> list[Membership]:
-    """Make ICE offer these sockets. Left alone it binds random ports, and never on loopback."""
+    """Make ICE offer these sockets. Left alone it binds random ports, and never on loopback.
+
+    SRTP goes straight from them to `on_media`.
+    """
     connection = transport._connection
     agents, memberships = [], []
     for index, socket in enumerate(sockets):
-        agent = _Agent(connection)
+        agent = _Agent(connection, on_media)
         memberships.append(socket.join(agent))
         agent.connection_made(cast(asyncio.BaseTransport, memberships[-1]))
         host, port = socket.address

@@ -10,7 +10,7 @@ from aiortc import RTCDataChannel, RTCSessionDescription
 from media_server.errors import CallError
 from media_server.leg import Event, Line
 from media_server.messages import dump_event
-from media_server.webrtc import sdp
+from media_server.webrtc import internals, sdp
 from media_server.webrtc.peer import Peer
 from media_server.webrtc.ports import Ports
 from media_server.webrtc.track import PacedTrack
@@ -59,6 +59,9 @@ class WebRtcLeg:
             except Exception as error:  # aiortc has no one error for a bad offer
                 problem = f"the offer cannot be used: {error}"
                 raise CallError("invalid_sdp", problem, "sdp") from error
+            if connection.sctp:
+                internals.bound_sctp(connection.sctp, self._cut_off)
+            answer.sdp = sdp.asking_for_fec(answer.sdp)
             await peer.bind()
             await peer.add_candidates(offer)
             await connection.setLocalDescription(answer)
@@ -119,6 +122,10 @@ class WebRtcLeg:
             self._line.end("peer_timeout")
         else:
             self._watchdog = asyncio.get_running_loop().call_later(left_s, self._watch_peer)
+
+    def _cut_off(self) -> None:
+        logger.warning("Ending a call that sent more than its data channel may hold")
+        self._line.end("disconnected")
 
     def _adopt_channel(self, channel: RTCDataChannel) -> None:
         if channel.label != "events":

@@ -1,16 +1,27 @@
 """One UDP socket under any number of ICE agents."""
 
 import asyncio
+import socket
 import time
 from contextlib import suppress
-from typing import Any, Protocol, cast
+from typing import Protocol
 
 from aioice import stun
+
+from media_server.webrtc.allowance import Allowance
 
 Address = tuple[str, int]
 
 _STUN_COOKIE = b"\x21\x12\xa4\x42"
 _MOST_ADDRESSES = 32
+# More than any path carries in one piece.
+_MOST_DATAGRAM_BYTES = 2048
+# What one call may send: five times what audio in 10 ms packets needs. The rest is dropped.
+_DATAGRAMS_PER_S = 500
+_DATAGRAM_BURST = 1000
+_FLOOD_PAUSE_S = 0.02
+# From a socket that carries every call, so many are read before the clock gets its turn.
+_SHARED_READS = 16
 
 
 class Agent(Protocol):
@@ -26,27 +37,29 @@ class Agent(Protocol):
     def connection_lost(self, exc: Exception | None) -> None: ...
 
 
-class SharedSocket(asyncio.DatagramProtocol):
+class SharedSocket:
     """A check names its agent, and a check that is signed ties its source address to that agent.
 
     Nothing else does, so no caller can draw away another's packets by claiming its address.
     """
 
-    def __init__(self, lasting: bool) -> None:
+    def __init__(self, udp: socket.socket, lasting: bool) -> None:
+        self._udp = udp
         self._lasting = lasting
+        self.address: Address = udp.getsockname()[:2]
         self._members: dict[str, Membership] = {}
         self._routes: dict[Address, Membership] = {}
+        self._closed = False
+        # Not asyncio's transport, which allocates 256 KiB for each read and queues without limit.
+        self._loop = asyncio.get_running_loop()
+        udp.setblocking(False)
+        self._listen()
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.DatagramTransport, transport)
-        self.address: Address = transport.get_extra_info("sockname")[:2]
-
-    def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
-        source: Address = (addr[0], addr[1])
-        is_stun = data[4:8] == _STUN_COOKIE and data[0] < 4
-        if member := self._stun_recipient(data, source) if is_stun else self._routes.get(source):
-            member.heard_at = time.monotonic()
-            member.agent.datagram_received(data, source)
+    def send(self, data: bytes, address: Address) -> None:
+        try:  # noqa: SIM105 (this runs for every packet, and `suppress` is slow)
+            self._udp.sendto(data, address)
+        except OSError:
+            pass  # audio that had to queue behind a full socket would be too late to be of use
 
     def join(self, agent: Agent) -> "Membership":
         member = self._members[agent.username] = Membership(self, agent)
@@ -62,7 +75,35 @@ class SharedSocket(asyncio.DatagramProtocol):
             self.close()
 
     def close(self) -> None:
-        self.transport.close()
+        if not self._closed:
+            self._closed = True
+            self._loop.remove_reader(self._udp)
+            self._udp.close()
+
+    def _listen(self) -> None:
+        if not self._closed:
+            self._loop.add_reader(self._udp, self._read)
+
+    def _read(self) -> None:
+        for _ in range(_SHARED_READS if self._lasting else 1):
+            try:
+                data, source = self._udp.recvfrom(_MOST_DATAGRAM_BYTES)
+            except OSError:
+                return
+            if data:
+                self._deliver(data, source[:2])
+
+    def _deliver(self, data: bytes, source: Address) -> None:
+        member = self._stun_recipient(data, source) if is_stun(data) else self._routes.get(source)
+        if member is None:
+            return
+        member.heard_at = time.monotonic()
+        if member.allowance.spend(1, member.heard_at):
+            member.agent.datagram_received(data, source)
+        elif not self._lasting:
+            # Nobody else is on this socket, so the kernel can do the dropping, which costs less.
+            self._loop.remove_reader(self._udp)
+            self._loop.call_later(_FLOOD_PAUSE_S, self._listen)
 
     def _stun_recipient(self, data: bytes, source: Address) -> "Membership | None":
         with suppress(ValueError):
@@ -83,21 +124,23 @@ class SharedSocket(asyncio.DatagramProtocol):
 class Membership:
     """An agent's share of a socket. To the agent, it is the transport."""
 
-    def __init__(self, socket: SharedSocket, agent: Agent) -> None:
-        self._socket = socket
+    def __init__(self, shared: SharedSocket, agent: Agent) -> None:
+        self._socket = shared
         self.agent = agent
         self.addresses: set[Address] = set()
         self.heard_at = time.monotonic()
+        self.allowance = Allowance(_DATAGRAMS_PER_S, _DATAGRAM_BURST)
 
     def sendto(self, data: bytes, addr: Address) -> None:
-        transport: Any = self._socket.transport  # the stubs lack get_write_buffer_size
-        # Audio that had to queue behind a full socket would be too late to be of use.
-        if not transport.is_closing() and not transport.get_write_buffer_size():
-            transport.sendto(data, addr)
+        self._socket.send(data, addr)
 
     def close(self) -> None:
         self._socket.leave(self)
         asyncio.get_running_loop().call_soon(self.agent.connection_lost, None)
+
+
+def is_stun(data: bytes) -> bool:
+    return data[0] < 4 and data[4:8] == _STUN_COOKIE
 
 
 def _is_signed(message: stun.Message, password: str) -> bool:

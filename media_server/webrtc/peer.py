@@ -6,36 +6,38 @@ from collections.abc import Callable
 from aiortc import RTCBundlePolicy, RTCConfiguration, RTCPeerConnection, RTCRtpSender
 from aiortc.rtp import RtpPacket
 
-from media_server.audio.opus import OpusDecoder
 from media_server.webrtc import internals, sdp
 from media_server.webrtc.mux import Membership
 from media_server.webrtc.ports import Ports
-from media_server.webrtc.track import PacedTrack
+from media_server.webrtc.rtp import Link, RtpSession
+from media_server.webrtc.track import Track
 from tts_engine.interface import Pcm
 
 # ICE's own limit on candidate pairs (RFC 8445, section 6.1.2.5).
 _MOST_CANDIDATES = 100
-# A packet further behind than this is no latecomer: the sender has started counting afresh.
-_MOST_PACKETS_LATE = 100
 
 
 class Peer:
+    """aiortc does SDP, ICE, DTLS and the data channel. The audio never passes through it."""
+
     def __init__(
-        self, track: PacedTrack, on_audio: Callable[[Pcm, RtpPacket], None], ports: Ports
+        self, track: Track, on_audio: Callable[[Pcm, RtpPacket], None], ports: Ports
     ) -> None:
         # An empty list, because aiortc takes None to mean a public STUN server.
         configuration = RTCConfiguration(iceServers=[], bundlePolicy=RTCBundlePolicy.MAX_BUNDLE)
         self.connection = RTCPeerConnection(configuration)
-        self._audio = self.connection.addTransceiver(track)
+        self._audio = self.connection.addTransceiver("audio")
         codecs = RTCRtpSender.getCapabilities("audio").codecs
         self._audio.setCodecPreferences([c for c in codecs if c.mimeType == "audio/opus"])
+        self.track = track
         self._ports = ports
         self._on_audio = on_audio
-        self._decoder = OpusDecoder()
-        self._newest: RtpPacket | None = None
+        self._session: RtpSession | None = None
         self._memberships: list[Membership] = []
         self._candidates_left = _MOST_CANDIDATES
-        internals.tap_packets(self._audio.receiver, self._take_packet)
+        internals.take_over_rtp(self._audio, self._start_audio)
+        self.connection.on("signalingstatechange", self._stop_audio_if_over)
+        self.connection.on("connectionstatechange", self._stop_audio_if_over)
 
     @property
     def silent_s(self) -> float:
@@ -46,7 +48,9 @@ class Peer:
         """Call this once the audio's transport is settled, and before the local description."""
         sockets = await self._ports.take()
         ice = self._audio.sender.transport.transport
-        self._memberships = internals.use_sockets(ice, sockets, self._ports.network)
+        self._memberships = internals.use_sockets(
+            ice, sockets, self._ports.network, self._take_media
+        )
 
     async def add_candidates(self, description: str) -> None:
         candidates = sdp.usable_candidates(description)[: self._candidates_left]
@@ -54,12 +58,21 @@ class Peer:
         for candidate in candidates:
             await self._audio.sender.transport.transport.addRemoteCandidate(candidate)
 
-    def _take_packet(self, packet: RtpPacket) -> None:
-        """Decode at once. A packet that was overtaken is dropped, and a lost one is not missed."""
-        newest = self._newest
-        if newest and newest.ssrc == packet.ssrc:
-            behind = (newest.sequence_number - packet.sequence_number) % 2**16
-            if behind < _MOST_PACKETS_LATE:
-                return
-        self._newest = packet
-        self._on_audio(self._decoder.decode(packet.payload), packet)
+    @property
+    def _is_up(self) -> bool:
+        # The signalling state is the first to change on closing, while a goodbye can still be sent.
+        connection = self.connection
+        return connection.signalingState != "closed" and connection.connectionState == "connected"
+
+    def _start_audio(self, link: Link) -> None:
+        if self._session is None and self._is_up:
+            self._session = RtpSession(link, self.track, self._on_audio)
+
+    def _stop_audio_if_over(self) -> None:
+        if self._session and not self._is_up:
+            self._session.close()
+            self._session = None
+
+    def _take_media(self, datagram: bytes) -> None:
+        if self._session:
+            self._session.receive(datagram)

@@ -1,6 +1,5 @@
 """Decides which UDP addresses and ports a call gets, and which address it advertises."""
 
-import asyncio
 import errno
 import socket
 from dataclasses import dataclass
@@ -31,9 +30,9 @@ class Ports:
         """Raises `OSError` now if no call could ever be given a socket."""
         ports = self.network.ports
         if ports is not None and len(ports) == 1:
-            self._shared = await self._bind(ports[0], lasting=True)
+            self._shared = self._bind(ports[0], lasting=True)
         else:
-            for trial in await self._bind(0):
+            for trial in self._bind(0):
                 trial.close()
 
     def close(self) -> None:
@@ -47,7 +46,7 @@ class Ports:
         ports = self.network.ports or range(1)
         for port in ports:
             try:
-                return await self._bind(port)
+                return self._bind(port)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     raise CallError(
@@ -55,7 +54,7 @@ class Ports:
                     ) from error
         raise CallError("no_free_port", f"every UDP port from {ports[0]} to {ports[-1]} is in use")
 
-    async def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
+    def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
         sockets: list[socket.socket] = []
         addresses = self._addresses()
         for address in addresses:
@@ -68,8 +67,7 @@ class Ports:
                 for bound in sockets:
                     bound.close()
                 raise
-        endpoint = asyncio.get_running_loop().create_datagram_endpoint
-        return [(await endpoint(lambda: SharedSocket(lasting), sock=s))[1] for s in sockets]
+        return [SharedSocket(udp, lasting) for udp in sockets]
 
     def _addresses(self) -> list[str]:
         host = self.network.host

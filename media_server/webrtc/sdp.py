@@ -1,5 +1,6 @@
 """Checks an offer before anything is spent on it, and picks out the candidates worth trying."""
 
+import re
 from ipaddress import ip_address
 
 from aiortc import RTCIceCandidate
@@ -43,6 +44,12 @@ def without_candidates(sdp: str) -> str:
     """
     dropped = (_CANDIDATE, "a=end-of-candidates")
     return "".join(f"{line}\r\n" for line in sdp.splitlines() if not line.startswith(dropped))
+
+
+def asking_for_fec(answer: str) -> str:
+    """Without this a browser never adds FEC, whatever loss it is told of (RFC 7587)."""
+    opus = re.compile(r"^a=rtpmap:(\d+) opus/.*\n", re.MULTILINE)
+    return opus.sub(r"\g<0>a=fmtp:\1 useinbandfec=1\r\n", answer)
 
 
 def usable_candidates(sdp: str) -> list[RTCIceCandidate]:

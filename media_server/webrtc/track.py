@@ -1,48 +1,46 @@
-"""The outgoing audio track, which is also the call's clock."""
+"""The outgoing audio, whose pace is also the call's clock."""
 
-import asyncio
 from collections.abc import Callable
-from fractions import Fraction
-from typing import Any
-
-import av
-from aiortc import MediaStreamTrack
+from typing import Protocol
 
 from media_server.audio.opus import OPUS_RATE, OpusEncoder
 from media_server.leg import PACKET_S
+from media_server.webrtc.clock import Beat, choose_beat
 from tts_engine.interface import Pcm
 
-_TIME_BASE = Fraction(1, OPUS_RATE)
-_PACKET_TICKS = round(OPUS_RATE * PACKET_S)
-# A short stall is caught up with. After a longer one the far end has given up on those packets,
-# and a burst would only add delay there, so the clock skips ahead and the speech goes on.
-_LONGEST_CATCH_UP_S = 0.2
+PACKET_TICKS = round(OPUS_RATE * PACKET_S)
+
+# Takes an Opus packet, and its time in ticks of `OPUS_RATE` from any origin.
+Send = Callable[[bytes, int], None]
 
 
-class PacedTrack(MediaStreamTrack):
-    """Packet n is due at the start plus n packet times, so that error never builds up.
+class Track(Protocol):
+    def start(self, send: Send) -> None: ...
 
-    It hands aiortc finished Opus packets, which skips aiortc's stereo encoder and its thread pool.
-    """
+    def expect_loss(self, percent: int) -> None: ...
 
-    kind = "audio"
+    def stop(self) -> None: ...
+
+
+class PacedTrack:
+    """Pulls, encodes and sends a packet on each beat, with no task or queue in between."""
 
     def __init__(self, pull: Callable[[], Pcm], sample_rate: int) -> None:
-        super().__init__()
         self._pull = pull
         self._encoder = OpusEncoder(sample_rate)
-        self._started_at: float | None = None
-        self._index = 0
+        self._beat: Beat | None = None
 
-    async def recv(self) -> "av.Packet[Any]":
-        now = asyncio.get_running_loop().time()
-        if self._started_at is None:
-            self._started_at = now
-        await asyncio.sleep(self._started_at + self._index * PACKET_S - now)
-        late_s = asyncio.get_running_loop().time() - self._started_at - self._index * PACKET_S
-        if late_s > _LONGEST_CATCH_UP_S:
-            self._index += int(late_s / PACKET_S)
-        packet = av.Packet(self._encoder.encode(self._pull()))
-        packet.pts, packet.time_base = self._index * _PACKET_TICKS, _TIME_BASE
-        self._index += 1
-        return packet
+    def start(self, send: Send) -> None:
+        self._send = send
+        self._beat = choose_beat()
+        self._beat.add(self._tick)
+
+    def expect_loss(self, percent: int) -> None:
+        self._encoder.expect_loss(percent)
+
+    def stop(self) -> None:
+        if self._beat is not None:
+            self._beat.discard(self._tick)
+
+    def _tick(self, index: int) -> None:
+        self._send(self._encoder.encode(self._pull()), index * PACKET_TICKS)

@@ -1,0 +1,77 @@
+"""The packet clock, which all the calls on an event loop share."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+from media_server.leg import PACKET_S
+
+logger = logging.getLogger(__name__)
+
+# Takes the number of the packet that is due.
+Tick = Callable[[int], None]
+
+# Waking up, with cold caches, costs as much as a packet does, so calls share a beat. More on one
+# would let those at its front delay those at its back, and all of them delay what is coming in.
+_CALLS_PER_BEAT = 5
+# In eighths of a packet time, and in the order that keeps those in use furthest apart.
+_PHASES = (0, 4, 2, 6, 1, 5, 3, 7)
+# A short stall is caught up with. After a longer one the far end has given up on those packets,
+# and a burst would only add delay there, so the clock skips ahead and the speech goes on.
+_LONGEST_CATCH_UP_S = 0.2
+
+
+class Beat:
+    """Packet n is due at n packet times after its phase, so that error never builds up."""
+
+    def __init__(self, phase_s: float) -> None:
+        self._phase_s = phase_s
+        self._ticks: list[Tick] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._index = 0
+
+    def __len__(self) -> int:
+        return len(self._ticks)
+
+    def add(self, tick: Tick) -> None:
+        self._ticks.append(tick)
+        if self._timer is None:
+            loop = asyncio.get_running_loop()
+            self._index = int((loop.time() - self._phase_s) / PACKET_S)
+            self._wait(loop)
+
+    def discard(self, tick: Tick) -> None:
+        if tick in self._ticks:
+            self._ticks.remove(tick)
+        if self._timer and not self._ticks:
+            self._timer.cancel()
+            self._timer = None
+
+    def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._index += 1
+        self._timer = loop.call_at(self._phase_s + self._index * PACKET_S, self._strike, loop)
+
+    def _strike(self, loop: asyncio.AbstractEventLoop) -> None:
+        late_s = loop.time() - self._phase_s - self._index * PACKET_S
+        if late_s > _LONGEST_CATCH_UP_S:
+            self._index += int(late_s / PACKET_S)
+        index = self._index
+        self._wait(loop)
+        for tick in tuple(self._ticks):
+            try:
+                tick(index)
+            except Exception:  # one call's bug must not silence the others
+                logger.exception("A call could not send, and is now silent")
+                self.discard(tick)
+
+
+_beats: WeakKeyDictionary[asyncio.AbstractEventLoop, list[Beat]] = WeakKeyDictionary()
+
+
+def choose_beat() -> Beat:
+    """The first with room, or else the least busy."""
+    loop = asyncio.get_running_loop()
+    if loop not in _beats:
+        _beats[loop] = [Beat(phase * PACKET_S / len(_PHASES)) for phase in _PHASES]
+    return min(_beats[loop], key=lambda beat: max(len(beat), _CALLS_PER_BEAT - 1))

@@ -1,0 +1,158 @@
+"""A call's RTP session (RFC 3550): one Opus stream each way, and the reports on both."""
+
+import asyncio
+import random
+import secrets
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pylibsrtp
+from aiortc import rtp
+from aiortc.clock import current_ntp_time
+from aiortc.rtcrtpparameters import RTCRtpSendParameters
+
+from media_server.audio.opus import OPUS_RATE
+from media_server.webrtc.inbound import Inbound
+from media_server.webrtc.rtcp import LossForecast, Reception
+from media_server.webrtc.track import Track
+from tts_engine.interface import Pcm
+
+_HEADER = struct.Struct("!BBHL")
+_MARKER = 0x80
+# libsrtp keeps state for each source that it has met, so later ones are not let in.
+_MOST_SOURCES = 30
+_REPORT_INTERVAL_S = 1.0
+
+
+@dataclass(frozen=True)
+class Link:
+    """What ICE, DTLS and SDP have settled."""
+
+    send: Callable[[bytes], None]
+    outgoing: pylibsrtp.Session
+    incoming: pylibsrtp.Session
+    parameters: RTCRtpSendParameters
+    ssrc: int
+
+
+class RtpSession:
+    """Runs from when it is made until `close`. It needs no task, only the loop's callbacks."""
+
+    def __init__(
+        self, link: Link, track: Track, on_audio: Callable[[Pcm, rtp.RtpPacket], None]
+    ) -> None:
+        self._link = link
+        self._track = track
+        self._loop = asyncio.get_running_loop()
+        self._payload_type = link.parameters.codecs[0].payloadType
+        self._opus_types = {codec.payloadType for codec in link.parameters.codecs}
+        self._blank = _blank_packet(link)
+        # In the lower half, since SRTP cannot follow a wrap that comes before its first packet.
+        self._first_number = secrets.randbits(15)
+        self._origin_ticks = secrets.randbits(32)
+        self._sent_packets = self._sent_bytes = self._sent_ticks = 0
+        self._sent_at = 0.0
+        self._inbound = Inbound(on_audio)
+        self._sources: dict[int, Reception | None] = {}
+        self._forecast = LossForecast()
+        self._reorder_timer: asyncio.TimerHandle | None = None
+        self._plan_report()
+        track.start(self._send_audio)
+
+    def close(self) -> None:
+        self._track.stop()
+        self._report_timer.cancel()
+        if self._reorder_timer:
+            self._reorder_timer.cancel()
+        self._send_report(rtp.RtcpByePacket([self._link.ssrc]))
+
+    def receive(self, datagram: bytes) -> None:
+        """SRTP or SRTCP. One that is forged, repeated or malformed is dropped."""
+        is_report = rtp.is_rtcp(datagram)
+        ssrc = int.from_bytes(datagram[4:8] if is_report else datagram[8:12])
+        if ssrc not in self._sources and len(self._sources) >= _MOST_SOURCES:
+            return
+        srtp = self._link.incoming
+        try:
+            data = srtp.unprotect_rtcp(datagram) if is_report else srtp.unprotect(datagram)
+            self._sources.setdefault(ssrc)
+            parsed = rtp.RtcpPacket.parse(data) if is_report else rtp.RtpPacket.parse(data)
+        except (pylibsrtp.Error, ValueError, struct.error):
+            return
+        if isinstance(parsed, list):
+            self._take_reports(parsed, self._loop.time())
+        else:
+            self._take_audio(parsed, self._loop.time())
+
+    def _take_audio(self, packet: rtp.RtpPacket, now: float) -> None:
+        reception = self._sources[packet.ssrc]
+        if reception is None:
+            reception = self._sources[packet.ssrc] = Reception(packet)
+        reception.count(packet, now)
+        if packet.payload_type not in self._opus_types:
+            packet.payload = b""  # it still takes its turn, so nothing waits for it
+        self._inbound.push(packet, now)
+        if self._reorder_timer is None:
+            self._plan_expiry()
+
+    def _plan_expiry(self) -> None:
+        if (deadline := self._inbound.deadline) is not None:
+            self._reorder_timer = self._loop.call_at(deadline, self._expire)
+
+    def _expire(self) -> None:
+        self._reorder_timer = None
+        self._inbound.expire(self._loop.time())
+        self._plan_expiry()
+
+    def _take_reports(self, packets: list[rtp.AnyRtcpPacket], now: float) -> None:
+        for packet in packets:
+            if isinstance(packet, rtp.RtcpSrPacket) and (source := self._sources.get(packet.ssrc)):
+                source.note_sender_report(packet.sender_info.ntp_timestamp, now)
+            if isinstance(packet, rtp.RtcpSrPacket | rtp.RtcpRrPacket):
+                for report in packet.reports:
+                    if report.ssrc == self._link.ssrc:
+                        self._forecast.note(report, now)
+        self._track.expect_loss(self._forecast.percent(now))
+
+    def _send_audio(self, payload: bytes, ticks: int) -> None:
+        self._sent_ticks, self._sent_at = self._origin_ticks + ticks, self._loop.time()
+        header = _HEADER.pack(
+            self._blank[0],
+            self._payload_type if self._sent_packets else self._payload_type | _MARKER,
+            (self._first_number + self._sent_packets) % 2**16,
+            self._sent_ticks % 2**32,
+        )
+        self._sent_packets += 1
+        self._sent_bytes += len(payload)
+        self._link.send(self._link.outgoing.protect(header + self._blank[_HEADER.size :] + payload))
+
+    def _plan_report(self) -> None:
+        delay_s = _REPORT_INTERVAL_S * random.uniform(0.5, 1.5)
+        self._report_timer = self._loop.call_later(delay_s, self._report)
+
+    def _report(self) -> None:
+        self._plan_report()
+        self._track.expect_loss(self._forecast.percent(self._loop.time()))
+        self._send_report()
+
+    def _send_report(self, *more: rtp.AnyRtcpPacket) -> None:
+        link, now = self._link, self._loop.time()
+        reports = [r for each in self._sources.values() if each and (r := each.report(now))]
+        first: rtp.AnyRtcpPacket = rtp.RtcpRrPacket(link.ssrc, reports)
+        if self._sent_packets:
+            ticks = self._sent_ticks + round((now - self._sent_at) * OPUS_RATE)
+            counts = (count % 2**32 for count in (ticks, self._sent_packets, self._sent_bytes))
+            sent = rtp.RtcpSenderInfo(current_ntp_time(), *counts)
+            first = rtp.RtcpSrPacket(link.ssrc, sent, reports)
+        name = rtp.RtcpSdesPacket.cname(link.ssrc, link.parameters.rtcp.cname or "")
+        link.send(link.outgoing.protect_rtcp(b"".join(map(bytes, (first, name, *more)))))
+
+
+def _blank_packet(link: Link) -> bytes:
+    """A header with all that never changes: the source, and the mid if the peer wants that."""
+    extensions = rtp.HeaderExtensionsMap()
+    extensions.configure(link.parameters)
+    packet = rtp.RtpPacket(ssrc=link.ssrc)
+    packet.extensions.mid = link.parameters.muxId
+    return packet.serialize(extensions)
