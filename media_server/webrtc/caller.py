@@ -2,19 +2,22 @@
 
 import asyncio
 import json
+import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import aiohttp
 import numpy as np
 from aiortc import RTCSessionDescription
-from aiortc.rtp import RtpPacket
+from aiortc.rtp import RtpPacket, is_rtcp
 
 from media_server.leg import CALLER_RATE, PACKET_S, Event
+from media_server.webrtc.mux import Address, SharedSocket
 from media_server.webrtc.peer import Peer
 from media_server.webrtc.ports import Network, Ports
 from media_server.webrtc.track import PacedTrack
@@ -32,18 +35,65 @@ class Received:
     pcm: Pcm
 
 
+class Surroundings(Protocol):
+    """What lies between a caller's loudspeaker and its microphone."""
+
+    def play(self, packet: Received) -> None: ...
+
+    def capture(self, now: float) -> Pcm:
+        """The `PACKET_S` of sound that reached the microphone up to `now`."""
+
+
+class Loss:
+    """Drops a share of the audio on the wire, where it leaves gaps in the sequence numbers."""
+
+    def __init__(self, share: float, seed: int) -> None:
+        self._share = share
+        self._chance = random.Random(seed)
+        self.packets = self.dropped = 0
+
+    def drops(self, datagram: bytes) -> bool:
+        # RFC 7983 tells RTP from STUN and DTLS by the first byte, which SRTP leaves in the clear.
+        if not 128 <= datagram[0] < 192 or is_rtcp(datagram):
+            return False
+        dropped = self._chance.random() < self._share
+        self.packets += 1
+        self.dropped += dropped
+        return dropped
+
+
+class _LossyPorts(Ports):
+    def __init__(self, loss: Loss) -> None:
+        super().__init__(Network())
+        self._loss = loss
+
+    async def take(self) -> list[SharedSocket]:
+        sockets = await super().take()
+        for socket in sockets:
+            socket.send = partial(self._send, socket.send)  # type: ignore[method-assign]
+        return sockets
+
+    def _send(self, send: Callable[[bytes, Address], None], data: bytes, address: Address) -> None:
+        if not self._loss.drops(data):
+            send(data, address)
+
+
 class Caller:
     """Stays on loopback. Audio is at `CALLER_RATE` both ways, and times are `time.monotonic`."""
 
-    def __init__(self) -> None:
+    def __init__(self, loss: Loss | None = None) -> None:
         self.id = ""
+        self.surroundings: Surroundings | None = None
         self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        # The same events, each with the time of its arrival.
+        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MOST_EVENTS)
         self.received: deque[Received] = deque(maxlen=_MOST_PACKETS)
         self._microphone = np.zeros(0, np.int16)
         self._began: asyncio.Future[float] | None = None
         self._news = asyncio.Event()
         self._opened = asyncio.Event()
-        self.peer = Peer(PacedTrack(self._pull, CALLER_RATE), self._record, Ports(Network()))
+        ports = _LossyPorts(loss) if loss else Ports(Network())
+        self.peer = Peer(PacedTrack(self._pull, CALLER_RATE), self._record, ports)
         self.channel = self.peer.connection.createDataChannel("events")
         self.channel.on("open", self._opened.set)
         self.channel.on("message", self._note)
@@ -85,20 +135,27 @@ class Caller:
         if self._began and not self._began.done():
             self._began.set_result(time.monotonic())
         packet, self._microphone = np.split(self._microphone, [_PACKET_SAMPLES])
-        return np.pad(packet, (0, _PACKET_SAMPLES - len(packet)))
+        packet = np.pad(packet, (0, _PACKET_SAMPLES - len(packet)))
+        if self.surroundings:
+            mixed = packet.astype(np.int32) + self.surroundings.capture(time.monotonic())
+            packet = mixed.clip(-32768, 32767).astype(np.int16)
+        return packet
 
     def _record(self, pcm: Pcm, packet: RtpPacket) -> None:
         self.received.append(Received(time.monotonic(), packet.timestamp, pcm))
+        if self.surroundings:
+            self.surroundings.play(self.received[-1])
 
     def _note(self, message: str) -> None:
         self.events.append(json.loads(message))
+        self.arrivals.append((time.monotonic(), self.events[-1]))
         self._news.set()
 
 
 @asynccontextmanager
-async def dial(session: aiohttp.ClientSession) -> AsyncIterator[Caller]:
+async def dial(session: aiohttp.ClientSession, loss: Loss | None = None) -> AsyncIterator[Caller]:
     """Call the server at the session's base URL."""
-    caller = Caller()
+    caller = Caller(loss)
     try:
         body = {"type": "offer", "sdp": await caller.offer()}
         async with session.post("/v1/calls", json=body, raise_for_status=True) as response:

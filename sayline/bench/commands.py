@@ -13,6 +13,7 @@ from sayline.settings import ENGINE_OPTIONS, Settings, UsageError
 from sayline.values import whole_number
 
 _PLOT_KINDS = (".png", ".svg", ".pdf")
+_BARGE_IN_PARTS = ("clips", "loss", "echo", "heard")
 
 
 def add_benchmarks(commands: Any) -> None:
@@ -40,6 +41,18 @@ def add_benchmarks(commands: Any) -> None:
     barge_in = add_command(benches, "barge-in", _barge_in, ["api_key"], "how soon the voice stops")
     barge_in.add_argument("clips", type=Path, help="a folder of recordings")
     barge_in.add_argument("--url", default="http://127.0.0.1:8000", help="a server on this machine")
+    barge_in.add_argument(
+        "--parts",
+        default="clips",
+        metavar="PART,PART",
+        help=f"what to measure, of {', '.join(_BARGE_IN_PARTS)} (default: clips)",
+    )
+    barge_in.add_argument(
+        "--calls", default="1", metavar="N", help="how many calls run at once (default: 1)"
+    )
+    barge_in.add_argument(
+        "--text", type=Path, metavar="FILE", help="what the voice says, an utterance on each line"
+    )
 
     for bench in (engine, profile, precision, barge_in):
         bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
@@ -83,9 +96,23 @@ def _precision(settings: Settings, args: argparse.Namespace) -> int:
 
 
 def _barge_in(settings: Settings, args: argparse.Namespace) -> int:
-    from sayline.bench.barge_in import bench_barge_in
+    from sayline.bench.barge_in.run import bench_barge_in
 
-    return _save(bench_barge_in(args.clips, args.url, settings.api_key), args.json)
+    parts = {part.strip() for part in args.parts.split(",")}
+    if not parts <= set(_BARGE_IN_PARTS):
+        raise UsageError(f"Each of --parts must be one of {', '.join(_BARGE_IN_PARTS)}.")
+    if args.json:
+        check_writable(args.json)
+    bench_barge_in(
+        args.clips,
+        args.url,
+        settings.api_key,
+        parts=parts,
+        calls=_count("--calls", args.calls),
+        text=args.text,
+        save=lambda figures: _save(figures, args.json),
+    )
+    return 0
 
 
 def _loads(text: str | None) -> list[int] | None:

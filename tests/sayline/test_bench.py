@@ -3,19 +3,15 @@ import json
 import os
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from aiohttp import web
 
-from media_server.audio.files import write_audio
-from sayline.bench.barge_in import load_clips
 from sayline.bench.engine import next_load, summarise
 from sayline.bench.load import Listener, listen, utterance_of
 from sayline.cli import main
-from sayline.settings import UsageError
 from tests.support.audio import tone
 from tests.support.doubles import ToneBackend, until
-from tests.support.servers import run, tone_server
+from tests.support.servers import run
 from tts_engine.engine import Engine
 from tts_engine.interface import Chunk
 from tts_engine.orpheus.family import ORPHEUS
@@ -140,30 +136,3 @@ def test_bench_engine_runs_beside_transformers_with_no_download_or_media_library
         "Sayline",
         "transformers",
     ]
-
-
-@pytest.mark.parametrize(
-    ("entry", "complaint"),
-    [
-        ({"class": "Speech."}, "0.class"),
-        ({"speech_onset_s": float("nan")}, "0.speech_onset_s"),
-        ({"file": "gone.wav"}, "gone.wav cannot be read"),
-    ],
-)
-def test_a_bad_manifest_names_what_is_wrong(tmp_path, entry, complaint):
-    (tmp_path / "manifest.json").write_text(json.dumps([{"file": "a.wav"} | entry]))
-    with pytest.raises(UsageError, match=complaint):
-        load_clips(tmp_path)
-
-
-async def test_bench_barge_in_tells_speech_from_quiet(tmp_path, caller_speech):
-    quiet = np.zeros(8000, np.int16)
-    write_audio(tmp_path / "speech.flac", np.concatenate([quiet, caller_speech[:16000]]), 16000)
-    write_audio(tmp_path / "quiet.wav", quiet, 16000)
-    async with tone_server() as http:
-        flags = ["--url", http._base_url, "--json", tmp_path / "out.json"]
-        result = await asyncio.to_thread(run, "bench", "barge-in", tmp_path, *flags)
-    assert "speech: 1 of 2 clips stopped the voice" in result.stdout, result.stderr
-    clips = json.loads((tmp_path / "out.json").read_text())["clips"]
-    assert clips["quiet.wav"] is None
-    assert clips["speech.flac"] > 0

@@ -1,0 +1,1 @@
+"""`sayline bench barge-in`: plays recordings over the voice, in real WebRTC calls."""

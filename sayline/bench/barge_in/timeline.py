@@ -1,0 +1,62 @@
+"""What reached the caller during one utterance, and the times read from it. No I/O, no clock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from media_server.leg import Event
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Times are of arrival, in seconds from the onset of the caller's sound."""
+
+    audible: Sequence[float]
+    events: Sequence[tuple[float, Event]]
+
+    def times(self, type: str, **fields: str) -> list[float]:
+        wanted = {"type": type, **fields}.items()
+        return [at for at, event in self.events if wanted <= event.items()]
+
+    @property
+    def barged_in(self) -> bool:
+        return bool(self.times("speech.ended", reason="barge_in"))
+
+    @property
+    def pauses(self) -> list[float]:
+        return self.times("speech.paused")
+
+    @property
+    def held(self) -> bool:
+        """Whether the last pause was not resumed."""
+        return len(self.pauses) > len(self.times("speech.resumed"))
+
+    @property
+    def stop_s(self) -> float | None:
+        """When the voice stopped for good. None if the caller did not end the utterance.
+
+        The last sound alone would let a gap between two words pass for an early stop. So it counts
+        as no sooner than the server's word that it has stopped.
+        """
+        if not self.barged_in:
+            return None
+        told = self.pauses[-1] if self.held else self.times("speech.ended")[0]
+        return max([told, *self.audible])
+
+    @property
+    def resumed_s(self) -> float | None:
+        """When the voice was heard again after its last pause. None if it was not."""
+        if not self.pauses or self.held:
+            return None
+        told = self.times("speech.resumed")[-1]
+        return next((at for at in self.audible if at >= told), None)
+
+    @property
+    def in_turn(self) -> bool:
+        return len(self.times("caller.started")) > len(self.times("caller.stopped"))
+
+    @property
+    def settled(self) -> bool:
+        """Whether the server has made up its mind, and has been heard to act on it."""
+        if self.in_turn:
+            return False
+        return bool(self.times("speech.ended")) or not self.pauses or self.resumed_s is not None

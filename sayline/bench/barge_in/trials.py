@@ -1,0 +1,142 @@
+"""One call's trials: the voice starts, the caller makes a sound, and both fall quiet again."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import cycle, takewhile
+
+import aiohttp
+import numpy as np
+
+from media_server.speaker import MAX_UTTERANCE_CHARS
+from media_server.webrtc.caller import Caller, Received
+from sayline.bench.barge_in.material import Clip, audible
+from sayline.bench.barge_in.timeline import Timeline
+from sayline.settings import UsageError
+from tts_engine.interface import Pcm
+
+# The voice is under way for at least this long before an onset.
+_LEAD_S = 0.8
+# What a sound or a stop sets off has reached the other end by then.
+_AFTERMATH_S = 0.25
+# A voice that is not back this long after a clip counts as never resumed.
+_PATIENCE_S = 4.0
+_TIMEOUT_S = 30.0
+# Faster than any voice, so that a text outlasts its trial.
+_MOST_CHARS_PER_S = 30
+
+
+@dataclass(frozen=True)
+class Trial:
+    clip: Clip
+    text: str
+    timeline: Timeline
+    # All that the caller received.
+    pcm: Pcm
+    # From `speech.ended` until the engine had no request left, if that was timed.
+    freed_s: float | None = None
+
+
+class Trials:
+    """`lines` are what the voice says, in turn. The engine can be timed only in a call alone."""
+
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        caller: Caller,
+        lines: Sequence[str],
+        *,
+        time_engine: bool = False,
+    ) -> None:
+        self._session = session
+        self._caller = caller
+        self._lines = cycle(lines)
+        self._time_engine = time_engine
+        self._asked_at = 0.0
+
+    async def talk_over(self, clip: Clip) -> Trial:
+        text = self._text_for(_LEAD_S + clip.length_s + _PATIENCE_S)
+        return await self.cut(text, max(_LEAD_S, clip.onset_s), clip)
+
+    async def cut(self, text: str, onset_s: float, clip: Clip) -> Trial:
+        """Play `clip` so that its onset comes `onset_s` after the voice's."""
+        await self._say(text)
+        await asyncio.sleep(onset_s - clip.onset_s)
+        onset = await self._caller.talk(clip.pcm) + clip.onset_s
+        over = onset - clip.onset_s + clip.length_s + _AFTERMATH_S
+        freed_s = await self._time_release(over) if self._time_engine else None
+        await asyncio.sleep(over - time.monotonic())
+        await self._wait(lambda timeline: timeline.settled, _PATIENCE_S)
+        await self._fall_quiet()
+        pcm = np.concatenate([packet.pcm for packet in self._packets()])
+        return Trial(clip, text, self._timeline(onset), pcm, freed_s)
+
+    async def listen(self, seconds: float) -> Timeline:
+        """Let the voice speak, and say nothing."""
+        await self._say(self._text_for(seconds))
+        await asyncio.sleep(seconds)
+        await self._fall_quiet()
+        await asyncio.sleep(2 * _AFTERMATH_S)  # the echo of the last word is still on its way
+        await self._fall_quiet()
+        return self._timeline()
+
+    def _text_for(self, seconds: float) -> str:
+        text = next(self._lines)
+        while len(text) < seconds * _MOST_CHARS_PER_S:
+            text += " " + next(self._lines)
+        return text[:MAX_UTTERANCE_CHARS]
+
+    async def _say(self, text: str) -> None:
+        self._asked_at = time.monotonic()
+        self._caller.events.clear()
+        self._caller.send("say", text=text)
+        if not await self._wait(lambda t: t.times("speech.started") or t.times("speech.ended")):
+            raise TimeoutError("the voice did not start")
+
+    async def _fall_quiet(self) -> None:
+        if not self._timeline().times("speech.ended"):
+            self._caller.send("interrupt")
+        if not await self._wait(lambda t: t.times("speech.ended") and not t.in_turn):
+            raise TimeoutError("the utterance or the caller's turn did not end")
+        ended = self._timeline().times("speech.ended")[0]
+        await asyncio.sleep(ended + _AFTERMATH_S - time.monotonic())
+
+    async def _time_release(self, deadline: float) -> float | None:
+        try:
+            wait_s = deadline - time.monotonic()
+            await self._caller.expect("speech.ended", timeout=wait_s, reason="barge_in")
+        except TimeoutError:
+            return None
+        async with asyncio.timeout(_TIMEOUT_S):
+            while await self._active_requests():  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+        return time.monotonic() - self._timeline().times("speech.ended")[0]
+
+    async def _active_requests(self) -> int:
+        async with self._session.get("/v1/stats", raise_for_status=True) as response:
+            return int((await response.json())["active_requests"])
+
+    async def _wait(self, done: Callable[[Timeline], object], timeout: float = _TIMEOUT_S) -> bool:
+        """Nothing is timed by this, so it can afford to look only now and then."""
+        deadline = time.monotonic() + timeout
+        while not done(self._timeline()):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.04)
+        return True
+
+    def _packets(self) -> list[Received]:
+        newest_first = reversed(self._caller.received)
+        return list(takewhile(lambda packet: packet.at >= self._asked_at, newest_first))[::-1]
+
+    def _timeline(self, zero: float = 0.0) -> Timeline:
+        """Raises if the server failed to speak, which would otherwise pass for a missed clip."""
+        events = [(at - zero, event) for at, event in self._caller.arrivals if at >= self._asked_at]
+        for _, event in events:
+            if event["type"] == "error":
+                raise UsageError(f"The server reported {event['code']}: {event['message']}.")
+            if event["type"] == "call.ended":
+                raise UsageError(f"The server ended the call ({event['reason']}).")
+        sounds = [packet.at - zero for packet in self._packets() if audible(packet.pcm).any()]
+        return Timeline(sounds, events)
