@@ -46,7 +46,7 @@ def convert(config: Path, tokenizer: Path, weights: list[Path], folder: Path) ->
 
 def _tokens(tokenizer: Path, size: int) -> list[str]:
     ids = Tokenizer.from_file(str(tokenizer)).get_vocab()
-    tokens: list[str] = sorted(ids, key=ids.get)
+    tokens: list[str] = sorted(ids, key=ids.__getitem__)
     if not {"Ġ", "<|endoftext|>", "<|translate|>", "<|notimestamps|>"} <= ids.keys():
         raise ValueError("it lacks Whisper's special tokens")
     # Older tokenizers leave out the timestamps.

@@ -1,7 +1,10 @@
 """Whisper on CTranslate2. It blocks, so a server runs it in a worker."""
 
+import ctypes
 import logging
 import re
+import sysconfig
+from pathlib import Path
 
 import ctranslate2
 import numpy as np
@@ -9,16 +12,31 @@ from faster_whisper.feature_extractor import FeatureExtractor
 from tokenizers.decoders import ByteLevel
 
 from stt_engine.checkpoint import find_model, read_vocabulary
-from stt_engine.interface import SAMPLE_RATE
+from stt_engine.client import base_language
+from stt_engine.interface import SAMPLE_RATE, TranscriptionError
 from stt_engine.windows import WINDOW_S, windows
-from tts_engine.hub import reading
-from tts_engine.interface import Pcm
+from tts_engine.hub import first_line, reading
+from tts_engine.interface import ModelError, Pcm
 
 logger = logging.getLogger(__name__)
 
+_CUBLAS = "nvidia/cublas/lib/libcublas.so.12"
 _FRAMES_PER_S = 100
-_SHORT_WINDOW_S = 15
-_MAX_TOKENS = 224
+# Whisper learned on audio that was padded to 30 s, and the padding is what tells it to stop.
+# Half of that costs half as much and is as accurate. For a word or two, `base` can do with a
+# third, where `tiny` cannot. With less still it mishears, and repeats itself.
+_WINDOWS_S = (15,)
+_BASE_WINDOWS_S = (10, 15)
+_BASE_WIDTH = 512
+_LEAST_PADDING_S = 8
+# Twice what a fast speaker needs. Some scripts take a token for each byte.
+_ENGLISH_TOKENS_PER_S = 10
+_OTHER_TOKENS_PER_S = 40
+_MOST_TOKENS = 224
+# A word or two says little of its language: Whisper has taken "yeah" for Korean. Where it is in
+# doubt about so short a clip, English is the better guess.
+_DOUBTFUL_S = 3.0
+_SURE_OF_LANGUAGE = 0.5
 
 
 class Whisper:
@@ -26,37 +44,98 @@ class Whisper:
 
     def __init__(self, model_name: str) -> None:
         folder = find_model(model_name).converted()
-        self.languages = {
-            found[1]
-            for token in read_vocabulary(folder)
-            if (found := re.fullmatch(r"<\|([a-z]{2,3})\|>", token))
-        }
-        with reading(folder):
-            self._model = ctranslate2.models.Whisper(
-                str(folder), compute_type="int8", intra_threads=1
-            )
-        self._spectrogram = FeatureExtractor(self._model.n_mels)
+        marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in read_vocabulary(folder))
+        self._languages = {mark[1] for mark in marks if mark}
+        if not (ctranslate2.get_cuda_device_count() and self._load_on_gpu(folder)):
+            with reading(folder):
+                self._load(folder, "cpu", "int8")
+        if not self._model.is_multilingual:
+            self._languages = {"en"}
+
+    def require(self, language: str) -> None:
+        """Raises `ModelError` unless the model knows the language."""
+        try:
+            self._known(language)
+        except TranscriptionError as error:
+            raise ModelError(f"{error}. Change --stt-language or --stt-model.") from None
 
     def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        """The words in mono audio at `SAMPLE_RATE`."""
+        """The words in mono audio at `SAMPLE_RATE`. With no language, it is detected."""
         return "".join(self.hear(window, language) for window in windows(pcm)).strip()
 
-    def hear(self, pcm: Pcm, language: str | None) -> str:
-        if not pcm.any():
+    def hear(self, window: Pcm, language: str | None) -> str:
+        """At most `WINDOW_S` of it. The text starts with a space where its script has them."""
+        language = language and self._known(language)
+        if not window.any():
             return ""
-        seconds = len(pcm) / SAMPLE_RATE
-        encoded = self._encode(pcm, _SHORT_WINDOW_S if seconds < 10 else WINDOW_S)
-        prompt = ["<|startoftranscript|>", "<|notimestamps|>"]
-        if self._model.is_multilingual:
-            token = f"<|{language}|>" if language else self._model.detect_language(encoded)[0][0][0]
-            prompt[1:1] = [token, "<|transcribe|>"]
-        tokens = min(_MAX_TOKENS, int(12 + 12 * seconds))
-        [result] = self._model.generate(encoded, [prompt], beam_size=1, max_length=2 * tokens)
-        return str(ByteLevel().decode(result.sequences[0]))
+        seconds = len(window) / SAMPLE_RATE
+        fitting = (length for length in self._windows_s if seconds + _LEAST_PADDING_S <= length)
+        encoded = self._encode(window, next(fitting, WINDOW_S))
+        language = language or self._detect_language(encoded, seconds)
+        task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
+        prompt = ["<|startoftranscript|>", *task, "<|notimestamps|>"]
+        rate = _ENGLISH_TOKENS_PER_S if language == "en" else _OTHER_TOKENS_PER_S
+        most = min(_MOST_TOKENS, round(rate * (seconds + 0.5)))
+        # CTranslate2 keeps half of the length for a prompt, and counts ours against the rest.
+        length = most + max(most, len(prompt))
+        [result] = self._model.generate(encoded, [prompt], beam_size=1, max_length=length)
+        [tokens] = result.sequences
+        text: str = ByteLevel().decode(without_loop(tokens) if len(tokens) >= most else tokens)
+        return text.replace("\N{REPLACEMENT CHARACTER}", "")
+
+    def close(self) -> None:
+        """There is nothing that would outlast the process."""
+
+    def _load_on_gpu(self, folder: Path) -> bool:
+        try:
+            # pip puts cuBLAS where the loader does not look.
+            for library in Path(sysconfig.get_path("platlib")).glob(_CUBLAS):
+                ctypes.CDLL(str(library))
+            self._load(folder, "cuda", "auto")
+        except (RuntimeError, ValueError, OSError) as error:  # no room, or no cuBLAS
+            logger.warning("Whisper runs on the CPU, as the GPU failed: %s", first_line(error))
+            return False
+        return True
+
+    def _load(self, folder: Path, device: str, compute_type: str) -> None:
+        self._model = ctranslate2.models.Whisper(
+            str(folder), device, compute_type=compute_type, intra_threads=1
+        )
+        self._spectrogram = FeatureExtractor(self._model.n_mels)
+        self.device = device
+        # The first run is slow, and is when CUDA's libraries are looked for.
+        width = self._encode(np.zeros(1, np.int16), 1).shape[-1]
+        self._windows_s = _BASE_WINDOWS_S if width == _BASE_WIDTH else _WINDOWS_S
+
+    def _known(self, language: str) -> str:
+        code = base_language(language)
+        if code and code not in self._languages:
+            known = ", ".join(sorted(self._languages))
+            raise TranscriptionError(f"Whisper has no language {code[:16]!r}; it has {known}")
+        return code
 
     def _encode(self, pcm: Pcm, window_s: int) -> ctranslate2.StorageView:
+        """The padding's spectrum is not worked out, as it is the floor: 80 dB below the peak."""
         frames = window_s * _FRAMES_PER_S
-        heard = self._spectrogram(pcm / np.float32(32768), padding=800)[:, :frames]
-        features = np.full((1, len(heard), frames), max(heard.max() - 2, -1.5), np.float32)
-        features[0, :, : heard.shape[1]] = heard
+        sound = self._spectrogram(pcm / np.float32(32768), padding=SAMPLE_RATE // 20)[:, :frames]
+        features = np.full((1, len(sound), frames), max(sound.max() - 2, -1.5), np.float32)
+        features[0, :, : sound.shape[1]] = sound
         return self._model.encode(ctranslate2.StorageView.from_array(features))
+
+    def _detect_language(self, encoded: ctranslate2.StorageView, seconds: float) -> str:
+        if not self._model.is_multilingual:
+            return "en"
+        [[(mark, probability), *_]] = self._model.detect_language(encoded)
+        doubtful = seconds < _DOUBTFUL_S and probability < _SURE_OF_LANGUAGE
+        return "en" if doubtful else str(mark.strip("<|>"))
+
+
+def without_loop(tokens: list[str]) -> list[str]:
+    """For output that did not end by itself: keep one round of what it ends by repeating."""
+    for period in range(1, len(tokens) // 2 + 1):
+        end = len(tokens)
+        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
+            end -= 1
+        if len(tokens) - end >= max(period, 3):
+            return tokens[:end]
+    return tokens

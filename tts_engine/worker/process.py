@@ -1,4 +1,6 @@
-"""Both ends of a worker's life: `supervise` in the parent, and `run_worker` in the child.
+"""Both ends of a worker's life: `keep_worker` in the parent, and `be_worker` in the child.
+
+`supervise` and `run_worker` are those two for a speech engine.
 
 The child writes one line of JSON when it is ready, or has failed to load. It exits when its
 standard input closes, so it cannot outlive its parent, however that ends.
@@ -14,9 +16,10 @@ import sys
 import tempfile
 import threading
 from asyncio.subprocess import PIPE
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
 from aiohttp import web
 
@@ -39,16 +42,32 @@ _LONGEST_PAUSE_S = 30.0
 _OBJECTS_PER_COLLECTION = 200_000
 
 
-class Supervisor:
-    """Keeps one worker running. Its command is given the socket's path as a last argument."""
+class _Client(Protocol):
+    async def status(self) -> object:
+        """Raises `Unavailable` unless the worker answers."""
+
+    async def close(self) -> None: ...
+
+
+class _Model(Protocol):
+    def close(self) -> None: ...
+
+
+_C = TypeVar("_C", bound=_Client)
+_M = TypeVar("_M", bound=_Model)
+
+
+class Keeper(Generic[_C]):
+    """Keeps one worker running. `name` is what errors call it, at the start of a sentence."""
 
     def __init__(
-        self, command: Sequence[str], environ: Mapping[str, str] | None, socket_path: Path
+        self, name: str, command: Sequence[str], environ: Mapping[str, str] | None, client: _C
     ) -> None:
+        self._name = name
         self._environ = environ
-        self._command = [*command, str(socket_path)]
+        self._command = command
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.client = WorkerClient(socket_path)
+        self.client = client
         self.pid: int | None = None
 
     async def ready(self) -> None:
@@ -83,14 +102,14 @@ class Supervisor:
             try:
                 report = await asyncio.wait_for(_read_report(process.stdout), _START_TIMEOUT_S)
             except TimeoutError:
-                return "The engine's worker did not finish loading."
+                return f"{self._name} did not finish loading."
             if report is not None:
                 if problem := report.get("error"):
                     raise ModelError(problem)
                 await self.client.status()
                 if not self._started.done():
                     self._started.set_result(None)
-            return _describe_exit(await process.wait())
+            return f"{self._name} {_describe_exit(await process.wait())}."
         finally:
             process.stdin.close()
             with suppress(TimeoutError):
@@ -98,6 +117,9 @@ class Supervisor:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
+
+
+Supervisor = Keeper[WorkerClient]
 
 
 async def _read_report(output: asyncio.StreamReader) -> dict[str, str] | None:
@@ -114,53 +136,54 @@ async def _read_report(output: asyncio.StreamReader) -> dict[str, str] | None:
 
 def _describe_exit(code: int) -> str:
     if code == -signal.SIGKILL:
-        return "The engine's worker was killed; the system may have run out of memory."
-    return f"The engine's worker exited with status {code}."
+        return "was killed; the system may have run out of memory"
+    return f"exited with status {code}"
 
 
 @asynccontextmanager
-async def supervise(
-    command: Sequence[str], environ: Mapping[str, str] | None = None
-) -> AsyncIterator[Supervisor]:
+async def keep_worker(
+    name: str,
+    command: Sequence[str],
+    environ: Mapping[str, str] | None,
+    connect: Callable[[Path], _C],
+) -> AsyncIterator[Keeper[_C]]:
+    """The command is given its socket's path as a last argument."""
     # The folder is private to this user, and so the socket is.
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
-        supervisor = Supervisor(command, environ, Path(folder) / "worker")
-        task = asyncio.create_task(supervisor.run(), name="supervisor")
+        socket_path = Path(folder) / "worker"
+        keeper = Keeper(name, [*command, str(socket_path)], environ, connect(socket_path))
+        task = asyncio.create_task(keeper.run(), name="supervisor")
         try:
-            yield supervisor
+            yield keeper
         finally:
             task.cancel()
             await asyncio.wait([task])
-            await supervisor.client.close()
+            await keeper.client.close()
 
 
-def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
+def supervise(
+    command: Sequence[str], environ: Mapping[str, str] | None = None
+) -> AbstractAsyncContextManager[Supervisor]:
+    return keep_worker("The engine's worker", command, environ, WorkerClient)
+
+
+def be_worker(
+    load: Callable[[], _M], serve: Callable[[_M, Callable[[], None]], Coroutine[None, None, None]]
+) -> int:
+    """`serve` calls its second argument once it listens, and returns if the model has failed."""
     # Whatever a library prints must not be taken for the report.
     report_to = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
-    loaded: list[Backend] = []
+    loaded: list[_M] = []
     threading.Thread(target=_exit_with_parent, args=[loaded], daemon=True).start()
-    # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
-    sys.setswitchinterval(0.0005)
 
     def report(**fields: str) -> None:
         os.write(report_to, _REPORT_MARK + json.dumps(fields).encode() + b"\n")
 
-    async def serve(backend: Backend) -> None:
-        async with Engine(backend).running() as engine:
-            runner = web.AppRunner(worker_app(engine), access_log=None, shutdown_timeout=1)
-            await runner.setup()
-            await web.UnixSite(runner, socket_path, backlog=1024).start()
-            gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
-            gc.set_threshold(_OBJECTS_PER_COLLECTION)
-            report()
-            await engine.stopped.wait()
-            await runner.cleanup()
-
     try:
         loaded.append(load())
-        asyncio.run(serve(*loaded))
+        asyncio.run(serve(loaded[0], report))
     except ModelError as error:
         report(error=str(error))
     finally:
@@ -168,7 +191,25 @@ def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
     return 1
 
 
-def _exit_with_parent(loaded: list[Backend]) -> None:
+def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
+    # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
+    sys.setswitchinterval(0.0005)
+
+    async def serve(backend: Backend, report_ready: Callable[[], None]) -> None:
+        async with Engine(backend).running() as engine:
+            runner = web.AppRunner(worker_app(engine), access_log=None, shutdown_timeout=1)
+            await runner.setup()
+            await web.UnixSite(runner, socket_path, backlog=1024).start()
+            gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
+            report_ready()
+            await engine.stopped.wait()
+            await runner.cleanup()
+
+    return be_worker(load, serve)
+
+
+def _exit_with_parent(loaded: list[_M]) -> None:
     os.read(sys.stdin.fileno(), 1)
     try:
         _close(loaded)
@@ -176,6 +217,6 @@ def _exit_with_parent(loaded: list[Backend]) -> None:
         os._exit(0)
 
 
-def _close(loaded: list[Backend]) -> None:
+def _close(loaded: list[_M]) -> None:
     while loaded:
         loaded.pop().close()

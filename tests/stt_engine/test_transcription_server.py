@@ -1,0 +1,148 @@
+import asyncio
+import io
+import traceback
+import wave
+from types import SimpleNamespace
+
+import numpy as np
+import openai
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from sayline.settings import Settings
+from sayline.transcription import check, running_transcriber
+from stt_engine.interface import TranscriptionError
+from tests.support.doubles import until
+from tts_engine.interface import ModelError
+
+
+@pytest.fixture
+async def server():
+    """Keeps what it is sent. It gives the `replies` that it is handed, and then a transcript."""
+    state = SimpleNamespace(requests=[], replies=[], hung_up=0)
+
+    async def handle(request):
+        form = dict(await request.post())
+        file = form.pop("file")
+        with file.file:
+            upload = file.filename, file.file.read(), file.content_type
+        key = request.headers.get("Authorization")
+        state.requests.append(
+            SimpleNamespace(path=request.path_qs, key=key, form=form, file=upload)
+        )
+        reply = state.replies.pop(0) if state.replies else web.json_response({"text": " Yeah. "})
+        if reply == "drop":
+            request.transport.close()
+        if reply in ("drop", "hang"):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                state.hung_up += 1
+        return reply
+
+    app = web.Application()
+    app.add_routes([web.post("/{path:.*}", handle)])
+    async with TestServer(app) as running:
+        state.url = f"http://127.0.0.1:{running.port}"
+        yield state
+
+
+@pytest.fixture
+async def remote(server):
+    settings = Settings(stt_url=server.url, stt_key="sesame", stt_model="large")
+    async with running_transcriber(settings) as running:
+        yield running
+
+
+def refusal(status, **error):
+    return web.json_response({"error": error}, status=status)
+
+
+async def test_asks_as_openais_own_client_does(server, remote):
+    pcm = np.arange(-800, 800, dtype=np.int16)
+    assert await remote.transcriber.transcribe(pcm, "pt-BR") == "Yeah."
+    [ours] = server.requests
+    with wave.open(io.BytesIO(ours.file[1])) as sent:
+        assert sent.getparams()[:4] == (1, 2, 16000, len(pcm))
+        assert sent.readframes(len(pcm)) == pcm.tobytes()
+
+    async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="sesame") as sdk:
+        await sdk.audio.transcriptions.create(
+            file=ours.file,
+            model="large",
+            language="pt",
+            response_format="json",
+        )
+    assert server.requests == [ours, ours]
+
+
+@pytest.mark.parametrize(
+    ("given", "asked"),
+    [
+        ("/", "/v1/audio/transcriptions"),
+        ("/openai/v1/", "/openai/v1/audio/transcriptions"),
+        ("/x/audio/transcriptions?api-version=1", "/x/audio/transcriptions?api-version=1"),
+    ],
+)
+async def test_doctor_tries_the_url_however_much_of_it_is_given(server, given, asked):
+    url = server.url.replace("//", "//me:p%40ss@") + given
+    assert "whisper-1 answers" in await asyncio.to_thread(check, Settings(stt_url=url), False)
+    [request] = server.requests
+    assert (request.path, request.key) == (asked, "Basic bWU6cEBzcw==")
+    assert request.form == {"model": "whisper-1", "response_format": "json"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (lambda: refusal(401, message="Incorrect key: ses***me"), "refused access. Check"),
+        (lambda: refusal(404, message="no model\nfor sesame"), r"404 \(no model for \*\*\*\)"),
+        (lambda: refusal(429, message="Pay up", code="insufficient_quota"), "Pay up"),
+        (lambda: web.Response(status=502, text="<h1>Bad Gateway"), "502 .*Bad Gateway"),
+        (lambda: web.Response(status=307, headers={"Location": "/else"}), "307"),
+        (lambda: web.json_response([1]), "sent no transcript"),
+        (lambda: web.json_response({"text": None}), "sent no transcript"),
+        (lambda: web.json_response({"text": "x" * 2**22}), "sent no transcript"),
+    ],
+)
+async def test_a_server_that_will_not_do_stops_the_start(server, remote, reply, said):
+    server.replies = [reply()]
+    with pytest.raises(ModelError, match=said) as error:
+        await remote.ready()
+    assert len(server.requests) == 1
+    assert "sesame" not in "".join(traceback.format_exception(error.value))
+
+
+async def test_a_server_that_is_loading_is_waited_for(server, remote, monkeypatch):
+    monkeypatch.setattr("stt_engine.remote._ASK_AGAIN_S", 0)
+    server.replies = [refusal(503), refusal(429)]
+    await remote.ready()
+    assert len(server.requests) == 3
+
+
+async def test_a_dropped_connection_is_tried_once_more(server, remote, hum):
+    server.replies = ["drop"]
+    assert await remote.transcriber.transcribe(hum) == "Yeah."
+    server.replies = ["drop", "drop"]
+    with pytest.raises(TranscriptionError, match="was lost"):
+        await remote.transcriber.transcribe(hum)
+
+
+async def test_cancelling_and_timing_out_hang_up(server, remote, hum, monkeypatch):
+    server.replies = ["hang", "hang"]
+    request = asyncio.create_task(remote.transcriber.transcribe(hum))
+    await until(lambda: server.requests)
+    request.cancel()
+    await until(lambda: server.hung_up)
+    monkeypatch.setattr("stt_engine.client._PATIENCE_S", 0)
+    with pytest.raises(TranscriptionError, match="did not answer in time"):
+        await remote.transcriber.transcribe(hum)
+
+
+async def test_a_server_that_has_gone_is_not_named():
+    async with TestServer(web.Application()) as gone:
+        url = f"http://me:sesame@127.0.0.1:{gone.port}"
+    async with running_transcriber(Settings(stt_url=url)) as running:
+        with pytest.raises(ModelError, match=r"server cannot be reached\. Check --stt-url"):
+            await running.ready()

@@ -1,0 +1,87 @@
+from unittest.mock import Mock
+
+import ctranslate2
+import numpy as np
+import pytest
+
+from stt_engine.interface import TranscriptionError
+from stt_engine.whisper import without_loop
+from stt_engine.windows import windows
+from tests.support.audio import noise, words
+from tts_engine.interface import ModelError
+
+SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
+
+
+@pytest.mark.parametrize(
+    ("given", "seconds", "sure", "used"),
+    [("de", 1, 0.9, "de"), (None, 1, 0.9, "ko"), (None, 1, 0.2, "en"), (None, 5, 0.2, "ko")],
+)
+def test_a_doubtful_language_for_a_word_is_english(ear, monkeypatch, given, seconds, sure, used):
+    model = Mock(is_multilingual=True)
+    model.detect_language.return_value = [[("<|ko|>", sure), ("<|en|>", 0.05)]]
+    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]])]
+    monkeypatch.setattr(ear, "_model", model)
+    assert ear.transcribe(noise(seconds, -20, 16000), given) == "Yeah."
+    assert model.generate.call_args.args[1][0][1] == f"<|{used}|>"
+
+
+def test_hears_a_word_or_two(ear, caller_speech):
+    assert "".join(words(ear.transcribe(caller_speech[:8000], "en-GB"))) in ("alright", "allright")
+
+
+def test_stops_at_the_length_that_the_audio_allows(ear, caller_speech, monkeypatch):
+    monkeypatch.setattr("stt_engine.whisper._MOST_TOKENS", 5)
+    assert 2 <= len(words(ear.transcribe(caller_speech, "en"))) <= 5
+
+
+def test_long_audio_loses_nothing_at_a_seam(ear, caller_speech):
+    """The second sentence lies across the 30 s mark."""
+    gap = np.zeros(29 * 16000 - len(caller_speech), np.int16)
+    heard = ear.transcribe(np.concatenate([caller_speech, gap, caller_speech]))
+    assert " ".join(words(heard)).count(" ".join(SAID)) == 2
+
+
+@pytest.mark.parametrize("samples", [0, 1, 16000 * 70])
+def test_silence_has_no_words(ear, samples):
+    assert ear.transcribe(np.zeros(samples, np.int16)) == ""
+
+
+def test_an_unknown_language_is_refused_with_the_choices(ear, hum):
+    with pytest.raises(TranscriptionError, match=r"no language 'english'; it has af, am, .* zh$"):
+        ear.transcribe(hum, "English")
+    with pytest.raises(ModelError, match="--stt-language"):
+        ear.require("xx")
+
+
+def test_a_gpu_that_does_not_work_leaves_it_on_the_cpu(ear, monkeypatch, caplog):
+    if ctranslate2.get_cuda_device_count():
+        pytest.skip("this GPU may work")
+    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
+    assert type(ear)("base").device == "cpu"
+    assert "the GPU failed" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("written", "kept"),
+    [
+        ("hold on . hold on . hold on . hold", "hold on ."),
+        ("so m m m m m", "so m"),
+        ("well no no", "well no no"),
+        ("a b a c a d", "a b a c a d"),
+        ("", ""),
+    ],
+)
+def test_a_loop_is_cut_to_one_round(written, kept):
+    assert without_loop(written.split()) == kept.split()
+
+
+@pytest.mark.parametrize("seconds", [30, 30.01, 59.9, 200])
+def test_windows_fit_and_are_cut_in_pauses(seconds):
+    pcm = noise(seconds, -20, 16000)
+    for start in range(0, len(pcm), 7 * 16000):
+        pcm[start : start + 4000] = 0
+    parts = list(windows(pcm))
+    assert np.array_equal(np.concatenate(parts), pcm)
+    assert all(2 * 16000 <= len(part) <= 30 * 16000 for part in parts)
+    assert not any(part[-1000:].any() for part in parts[:-1])
