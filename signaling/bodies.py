@@ -52,6 +52,8 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
         problem = "unknown field"
     elif first["type"] != "missing" and (span := _range_of(model, param)):
         problem = f"must be {span}"
+    elif first["type"] == "string_unicode":
+        problem = "is not valid Unicode"
     raise CallError("invalid_request", f"{param}: {problem}" if param else problem, param)
 
 

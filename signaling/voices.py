@@ -13,6 +13,7 @@ from media_server.voices.library import Library
 from media_server.voices.recording import read_recording
 from media_server.voices.registration import Integer, Registration, sampling_field
 from signaling.bodies import parse_object, read_text, validate
+from signaling.speech.discovery import listed_voices
 from signaling.voice_uploads import read_upload
 from tts_engine.interface import MAX_VOICE_CHARS
 
@@ -44,7 +45,7 @@ def voice_routes(library: Library) -> web.RouteTableDef:
     @routes.get("/v1/voices")
     async def index(_: web.Request) -> web.Response:
         """List the voices' names, and the tags that a text may hold."""
-        known = (await library.status()).voices
+        known = await listed_voices(library)
         return web.json_response(
             {
                 "voices": known.names,

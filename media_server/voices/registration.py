@@ -31,6 +31,7 @@ SAMPLING_DEFAULTS = tuple(name for name in SAMPLING_RANGES if name != "seed")
 _LANGUAGE_CODE = re.compile(r"([a-zA-Z]{2,3})((?:-[a-zA-Z0-9]{1,8})*)")
 # Qwen3-TTS knows its languages by these names.
 _LANGUAGE_NAMES = {
+    "": None,
     "auto": None,
     "chinese": "zh",
     "english": "en",
@@ -71,7 +72,8 @@ def _description(text: str) -> str:
     return _tidy(text)
 
 
-def _language(text: str) -> str | None:
+def language_code(text: str) -> str | None:
+    """None leaves it to the voice."""
     text = text.strip().replace("_", "-")
     if text.lower() in _LANGUAGE_NAMES:
         return _LANGUAGE_NAMES[text.lower()]
@@ -80,7 +82,7 @@ def _language(text: str) -> str | None:
     raise ValueError(f"must be a code such as en or pt-BR, not {text!r}")
 
 
-def _not_a_switch(value: Any) -> Any:
+def not_a_switch(value: Any) -> Any:
     """A form gives its numbers as text, so types are coerced; but `true` is no number."""
     if isinstance(value, bool):
         raise ValueError("must be a number")
@@ -91,9 +93,9 @@ _Name = Annotated[str, Field(max_length=MAX_NAME_CHARS), AfterValidator(_name)]
 _Transcript = Annotated[str, Field(max_length=MAX_TRANSCRIPT_CHARS), AfterValidator(_tidy)]
 _Description = Annotated[str, Field(max_length=MAX_VOICE_CHARS), AfterValidator(_description)]
 _Base = Annotated[str, Field(max_length=MAX_VOICE_CHARS), AfterValidator(_tidy)]
-_Language = Annotated[str, Field(max_length=MAX_LANGUAGE_CHARS), AfterValidator(_language)]
-Integer = Annotated[int | None, BeforeValidator(_not_a_switch)]
-Number = Annotated[float | None, BeforeValidator(_not_a_switch)]
+Language = Annotated[str, Field(max_length=MAX_LANGUAGE_CHARS), AfterValidator(language_code)]
+Integer = Annotated[int | None, BeforeValidator(not_a_switch)]
+Number = Annotated[float | None, BeforeValidator(not_a_switch)]
 
 
 def sampling_field(name: str, description: str, default: Any = None) -> Any:
@@ -117,7 +119,7 @@ class Registration(BaseModel):
     engine: _Name = Field("", description="The engine to clone with, if not the first that can.")
     description: _Description = Field("", description="How the voice sounds, in a few words.")
     base: _Base = Field("", description="The voice that this one is a preset of.")
-    language: _Language | None = Field(
+    language: Language | None = Field(
         None,
         validation_alias=AliasChoices("language", "lang"),
         description="The language that it speaks, such as `en` or `pt-BR`.",

@@ -12,6 +12,10 @@ _WATCH_EVERY_S = 0.1
 _MOST_UNSENT_BYTES = 64 * 1024
 
 
+def is_lost(request: web.Request) -> bool:
+    return request.transport is None or request.transport.is_closing()
+
+
 @contextmanager
 def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterator[None]:
     """aiohttp tells a handler only when it next writes, and that may be minutes away."""
@@ -20,7 +24,7 @@ def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterato
 
     def look() -> None:
         nonlocal timer
-        if request.transport is None:
+        if is_lost(request):
             callback()
         else:
             timer = loop.call_later(_WATCH_EVERY_S, look)

@@ -4,10 +4,20 @@ import time
 
 from aiohttp import web
 
-from tts_engine.interface import Synthesizer
+from tts_engine.interface import Synthesizer, Unavailable, Voices
 
 # Any model is accepted. Some clients offer, or allow, only those that they know.
 _MODELS = ("sayline", "tts-1", "tts-1-hd", "gpt-4o-mini-tts")
+
+
+async def listed_voices(synthesizer: Synthesizer) -> Voices:
+    """While one engine is down the others speak, and clients must still find their voices."""
+    try:
+        return (await synthesizer.status()).voices
+    except Unavailable:
+        if not synthesizer.voices.known:
+            raise
+        return synthesizer.voices
 
 
 def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
@@ -31,7 +41,7 @@ def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
     @routes.get("/v1/audio/voices")
     async def audio_voices(_: web.Request) -> web.Response:
         """List the voices, as Open WebUI reads them."""
-        names = (await synthesizer.status()).voices.names
+        names = (await listed_voices(synthesizer)).names
         return web.json_response({"voices": [{"id": name, "name": name} for name in names]})
 
     return routes

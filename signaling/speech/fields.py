@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     AliasChoices,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     field_validator,
@@ -18,15 +19,20 @@ from pydantic import (
 
 from media_server.audio.encoding import Format
 from media_server.errors import CallError
+from media_server.voices.registration import (
+    Integer,
+    Language,
+    Number,
+    not_a_switch,
+    sampling_field,
+)
 from signaling.bodies import parse_object, read_text
 from signaling.speech.order import Order
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
-    MAX_LANGUAGE_CHARS,
     MAX_STOP_TOKENS,
     MAX_TEXT_CHARS,
     MAX_VOICE_CHARS,
-    SAMPLING_RANGES,
     InvalidRequest,
     Sampling,
     SpeechRequest,
@@ -56,20 +62,27 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Text = Annotated[
-    str, Field(max_length=MAX_TEXT_CHARS, description="What to say."), AfterValidator(_not_blank)
+def _mend(text: object) -> object:
+    """JavaScript, Java and C# cut a text between the halves of an emoji. Neither half is read."""
+    if not isinstance(text, str):
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+TextPart = Annotated[
+    str, Field(max_length=MAX_TEXT_CHARS, description="What to say."), BeforeValidator(_mend)
 ]
-Speed = Annotated[float, Field(ge=0.25, le=4, description="Leaves the pitch as it is.")]
+Text = Annotated[TextPart, AfterValidator(_not_blank)]
+Speed = Annotated[
+    float,
+    Field(ge=0.25, le=4, description="Leaves the pitch as it is."),
+    BeforeValidator(not_a_switch),
+]
 
 
 def either(*names: str) -> Any:
     """A field that clients know by several names. The first is its own."""
     return Field(validation_alias=AliasChoices(*names))
-
-
-def _sampling(name: str, description: str) -> Any:
-    low, high = SAMPLING_RANGES[name]
-    return Field(None, ge=low, le=high, description=description)
 
 
 class Lenient(BaseModel):
@@ -88,33 +101,33 @@ class SpeechOptions(Lenient):
         None, max_length=MAX_VOICE_CHARS, description="A name from /v1/voices, or one of OpenAI's."
     )
     speed: Speed = 1
-    language: Annotated[str | None, either("language", "lang")] = Field(
-        None, max_length=MAX_LANGUAGE_CHARS, description="The text's, if not the voice's own."
+    language: Annotated[Language | None, either("language", "lang")] = Field(
+        None, description="The text's, if not the voice's own."
     )
     normalize: Annotated[bool, either("normalize", "normalise")] = Field(
         True, description="Whether numbers, Markdown and the like are read as people say them."
     )
-    seed: int | None = _sampling("seed", "Makes the audio repeatable.")
-    temperature: float | None = _sampling("temperature", "0 takes the likeliest token.")
-    top_p: float | None = _sampling("top_p", "The share of probability to sample from.")
-    top_k: int | None = _sampling("top_k", "How many tokens to sample from; 0 for all.")
-    repetition_penalty: float | None = _sampling("repetition_penalty", "1 for none.")
-    max_tokens: Annotated[int | None, either("max_tokens", "max_new_tokens")] = _sampling(
+    seed: Integer = sampling_field("seed", "Makes the audio repeatable.")
+    temperature: Number = sampling_field("temperature", "0 takes the likeliest token.")
+    top_p: Number = sampling_field("top_p", "The share of probability to sample from.")
+    top_k: Integer = sampling_field("top_k", "How many tokens to sample from; 0 for all.")
+    repetition_penalty: Number = sampling_field("repetition_penalty", "1 for none.")
+    max_tokens: Annotated[Integer, either("max_tokens", "max_new_tokens")] = sampling_field(
         "max_tokens", "The most for each piece of the text."
     )
     stop_token_ids: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(
         [], max_length=MAX_STOP_TOKENS, description="Tokens that end a piece, besides the model's."
     )
-    initial_codec_chunk_frames: int | None = Field(
+    initial_codec_chunk_frames: Integer = Field(
         None, ge=0, le=MAX_FIRST_CHUNK_FRAMES, description="Codec frames in the first chunk."
     )
-    max_frames: int | None = Field(
+    max_frames: Integer = Field(
         None, ge=1, le=1500, description="Cuts the speech off after this many frames of 80 ms."
     )
     request_id: str | None = Field(
         None, pattern="^[A-Za-z0-9_.:@+=-]{1,128}$", description="Its id under /v1/requests."
     )
-    timeout_sec: float | None = Field(
+    timeout_sec: Number = Field(
         None, ge=0.001, le=86_400, description="Cancels the request this long after it arrives."
     )
 
@@ -136,7 +149,7 @@ class SpeechOptions(Lenient):
             voice=self.voice,
             sampling=Sampling(**{each.name: getattr(self, each.name) for each in fields(Sampling)}),
             delivery="stream" if streamed else "file",
-            language=None if (self.language or "auto").lower() == "auto" else self.language,
+            language=self.language,
             normalize=self.normalize,
             first_chunk_frames=self.initial_codec_chunk_frames,
             stop_token_ids=tuple(self.stop_token_ids),
@@ -169,7 +182,8 @@ def voice_for_path(path: str, voices: Voices, param: str) -> str:
     if "://" in path or path.startswith("data:") or len(path) > MAX_VOICE_CHARS:
         raise InvalidRequest(f"{param} takes no recording or URL; {_REGISTER}", param)
     file = PureWindowsPath(unicodedata.normalize("NFC", path))  # which takes either kind of slash
-    for name in (path, file.name, file.stem):
+    # An extra engine's voice may be called ENGINE/NAME, where NAME alone is another engine's.
+    for name in (path, f"{file.parent.name}/{file.stem}", file.name, file.stem):
         if name in voices.names or name in voices.unlisted:
             return name
     problem = f"there is no voice {file.stem!r}; choose from {', '.join(voices.names)}, or"

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from media_server.errors import CallError
 from signaling.errors import Refusal, describe, error_reply
-from signaling.speech.connections import break_off, limit_unsent, on_disconnect
+from signaling.speech.connections import break_off, is_lost, limit_unsent, on_disconnect
 from signaling.speech.synthesis import Synthesis
 from tts_engine.interface import SpeechError
 
@@ -48,6 +48,7 @@ async def reply(
     whole = order.speech.delivery == "file"
     send = _send_file if whole else _send_events if content_type == EVENTS else _send_stream
     limit_unsent(request)
+    synthesis.is_abandoned = lambda: is_lost(request)
     try:
         with on_disconnect(request, lambda: synthesis.cancel("disconnected")):
             await send(request, response, synthesis)

@@ -8,7 +8,7 @@ from aiohttp import web
 from media_server.errors import CallError
 from signaling.speech.order import Order, Script
 from signaling.speech.record import Record
-from signaling.speech.synthesis import Synthesis
+from signaling.speech.synthesis import Seated, Synthesis
 from tts_engine.interface import Overloaded, Synthesizer, Unavailable
 
 HISTORY = 256
@@ -23,6 +23,7 @@ class Requests:
         self.synthesizer = synthesizer
         self._live: dict[str, Synthesis] = {}
         self._ended: dict[str, Record] = {}  # the oldest first
+        self._seated: Seated = {}
 
     def open(self, order: Order, script: Script) -> Synthesis:
         voice = self._choose_voice(order.speech.voice or "")
@@ -32,7 +33,8 @@ class Requests:
         if len(self._live) >= _MOST_LIVE:
             raise Overloaded("too many requests are waiting; try again soon")
         record = Record(order.id or f"req_{secrets.token_hex(12)}", voice)
-        synthesis = Synthesis(self.synthesizer, order.in_voice(voice), script, record, self._retire)
+        order = order.in_voice(voice)
+        synthesis = Synthesis(self.synthesizer, self._seated, order, script, record, self._retire)
         self._ended.pop(record.id, None)
         self._live[record.id] = synthesis
         return synthesis

@@ -1,14 +1,16 @@
 """GPT-SoVITS's `api_v2`."""
 
 import asyncio
+import re
 from dataclasses import replace
 from typing import Annotated, Literal
 
 from aiohttp import web
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from media_server.audio.encoding import Format
 from media_server.errors import CallError
+from media_server.voices.registration import language_code, not_a_switch
 from signaling.bodies import validate
 from signaling.errors import Refusal, error_reply
 from signaling.speech.cuts import Method, cut
@@ -20,6 +22,10 @@ from tts_engine.interface import MAX_LANGUAGE_CHARS, SpeechError, Voices
 
 # That of its usual models. `raw` does not state a rate, so clients count on this one.
 _SAMPLE_RATE = 32_000
+
+# Each means that language mixed with English. SillyTavern sends zh unless it is told otherwise.
+_MIXED = ("zh", "ja", "ko", "yue", "auto_yue")
+_CJK = re.compile("[\u1100-\u11ff\u2e80-\ud7ff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff]")
 
 _FORMATS: dict[str, tuple[Format, str | None]] = {
     "wav": ("wav", None),
@@ -38,13 +44,11 @@ class SovitsSpeech(SpeechOptions):
     ref_audio_path: Annotated[str, either("ref_audio_path", "target_voice")] = Field(
         "", description="A voice's name, or a path whose stem is one. Never a file."
     )
-    language: str | None = Field(
-        None, alias="text_lang", max_length=MAX_LANGUAGE_CHARS, description="Such as en or all_zh."
-    )
-    speed: Speed = Field(1, alias="speed_factor")
+    text_lang: str = Field("", max_length=MAX_LANGUAGE_CHARS, description="Such as en or all_zh.")
+    speed: Annotated[Speed, either("speed_factor", "speed")] = 1
     text_split_method: Method = Field("cut5", description="Where the text is cut into fragments.")
-    fragment_interval: float = Field(
-        0.3, ge=0, le=5, description="Seconds of silence after each fragment."
+    fragment_interval: Annotated[float, Field(ge=0, le=5), BeforeValidator(not_a_switch)] = Field(
+        0.3, description="Seconds of silence after each fragment."
     )
     media_type: Literal["wav", "raw", "ogg", "aac", "mp3", "flac", "auto"] = Field(
         "wav", description="raw is 16-bit little-endian, at 32 kHz."
@@ -61,15 +65,18 @@ class SovitsSpeech(SpeechOptions):
     def _read_random_seed(cls, seed: object) -> object:
         return None if seed in (-1, "-1", "") else seed
 
-    @field_validator("language")
+    @field_validator("text_lang")
     @classmethod
-    def _read_language(cls, language: str) -> str:
-        return language.lower().removeprefix("all_").removeprefix("auto_")
+    def _check_language(cls, text_lang: str) -> str:
+        _language(text_lang.lower())
+        return text_lang.lower()
 
     def translate(self, voices: Voices) -> Order:
         order = self.order(_FORMATS[self.media_type][0], streamed=self.streaming_mode > 0)
         if self.ref_audio_path:
             order = order.in_voice(voice_for_path(self.ref_audio_path, voices, "ref_audio_path"))
+        if self.text_lang and (self.text_lang not in _MIXED or _CJK.search(self.text)):
+            order = replace(order, speech=replace(order.speech, language=_language(self.text_lang)))
         return replace(order, sample_rate=_SAMPLE_RATE, pause_s=self.fragment_interval)
 
 
@@ -93,6 +100,10 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
         return await reply(request, synthesis, _FORMATS[body.media_type][1], _refuse)
 
     return routes
+
+
+def _language(text_lang: str) -> str | None:
+    return language_code(text_lang.removeprefix("all_").removeprefix("auto_"))
 
 
 def _refuse(error: Refusal) -> web.Response:

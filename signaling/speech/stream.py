@@ -9,12 +9,12 @@ from pydantic import Field
 from media_server.errors import CallError
 from signaling.bodies import parse_object, validate
 from signaling.errors import Refusal, describe
-from signaling.speech.fields import Lenient, SpeechOptions
+from signaling.speech.fields import Lenient, SpeechOptions, TextPart
 from signaling.speech.order import Script, Then
 from signaling.speech.record import Record
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
-from tts_engine.interface import MAX_TEXT_CHARS, InvalidRequest, SpeechError
+from tts_engine.interface import InvalidRequest, SpeechError
 
 # With this many waiting their turn, the socket is not read until one is done.
 _MOST_WAITING = 64
@@ -23,7 +23,7 @@ TEXT_TIMEOUT_S = 30.0
 
 class StreamMessage(Lenient):
     type: Literal["speak", "cancel"] = Field("speak", description="cancel stops what was asked.")
-    text: str = Field("", max_length=MAX_TEXT_CHARS, description="What to say.")
+    text: TextPart = ""
     more: bool = Field(False, description="Whether the next message adds to this text.")
     flush: bool = Field(False, description="Speak the text so far now. More may follow.")
     request_id: str | None = Field(None, description="For a cancel: the one request to stop.")

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from bisect import bisect_right
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +24,8 @@ logger = logging.getLogger(__name__)
 READER_PATIENCE_S = 30.0
 # A long chunk is handed on in parts, which bounds a WebSocket's frames and the wait for a cancel.
 _PART_S = 0.5
+# The longest that a request waits for those that have ended to give their seats back.
+_HANDOVER_S = 0.2
 
 _CANCELLATIONS = {
     "request_cancelled": "the request was cancelled",
@@ -33,6 +35,8 @@ _CANCELLATIONS = {
 }
 
 Send = Callable[[bytes], Awaitable[None]]
+# Those that are with the engine, each with a future that is done once it has left.
+Seated = dict["Synthesis", asyncio.Future[None]]
 
 
 class Synthesis:
@@ -41,6 +45,7 @@ class Synthesis:
     def __init__(
         self,
         synthesizer: Synthesizer,
+        seated: Seated,
         order: Order,
         script: Script,
         record: Record,
@@ -49,7 +54,10 @@ class Synthesis:
         self.order = order
         self.script = script
         self.record = record
+        # For a client whose leaving is noticed only by looking.
+        self.is_abandoned: Callable[[], bool] = lambda: False
         self._synthesizer = synthesizer
+        self._seated = seated
         self._on_end = on_end
         self._error: Refusal | None = None
         self._utterance: Utterance | None = None
@@ -126,7 +134,7 @@ class Synthesis:
         try:
             async with aclosing(renderer), asyncio.timeout(None) as self._scope:
                 try:
-                    async with self._synthesizer.speak(self.order.speech) as self._utterance:
+                    async with self._seat() as self._utterance:
                         await self._speak(self._utterance, hand_on)
                     await renderer.finish()
                     self._note_rendered(renderer.rendered_s)
@@ -145,6 +153,21 @@ class Synthesis:
         self.end(None)
         if self._error:
             raise self._error
+
+    @asynccontextmanager
+    async def _seat(self) -> AsyncIterator[Utterance]:
+        """A client that drops one reply and asks for the next must not be refused for the first."""
+        for other in self._seated:
+            if other.is_abandoned():
+                other.cancel("disconnected")
+        if leaving := [left for other, left in self._seated.items() if other.record.outcome]:
+            await asyncio.wait(leaving, timeout=_HANDOVER_S)
+        self._seated[self] = asyncio.get_running_loop().create_future()
+        try:
+            async with self._synthesizer.speak(self.order.speech) as utterance:
+                yield utterance
+        finally:
+            self._seated.pop(self).set_result(None)
 
     async def _speak(
         self, utterance: Utterance, hand_on: Callable[[Pcm, int], Awaitable[None]]

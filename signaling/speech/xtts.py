@@ -7,6 +7,7 @@ from aiohttp import web
 from pydantic import Field
 
 from signaling.bodies import validate
+from signaling.speech.discovery import listed_voices
 from signaling.speech.fields import Lenient, SpeechOptions, Speed, Text, read_fields, voice_for_path
 from signaling.speech.order import Script
 from signaling.speech.replies import reply
@@ -34,7 +35,7 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     @routes.get("/speakers")
     async def speakers(request: web.Request) -> web.Response:
         """List the voices, as SillyTavern reads them."""
-        names = (await requests.synthesizer.status()).voices.names
+        names = (await listed_voices(requests.synthesizer)).names
         preview = f"{request.scheme}://{request.host}/tts_stream/?"
         return web.json_response(
             [

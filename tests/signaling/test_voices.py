@@ -144,7 +144,7 @@ async def test_names_the_field_that_is_bad_and_stores_nothing(http):
         ({"name": "a\u202eb"}, "name", "invisible"),
         ({"name": "a\0"}, "name", "control"),
         ({"name": "a" * 65}, "name", "64"),
-        ({"ref_text": "a\ud800"}, "ref_text", "string"),
+        ({"ref_text": "a\ud800"}, "ref_text", "not valid Unicode"),
         ({"ref_text": " "}, "ref_text", "the words"),
         ({"ref_audio": "/etc/voice.wav"}, "ref_audio", "paths and URLs"),
         ({"ref_audio": "http://127.0.0.1/voice.wav"}, "ref_audio", "paths and URLs"),

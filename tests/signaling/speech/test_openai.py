@@ -87,7 +87,6 @@ async def test_voices_are_taken_as_clients_send_them(http, backend):
         ({"input": None}, "input", "required"),
         ({"input": " \n"}, "input", "empty"),
         ({"input": 5}, "input", "string"),
-        ({"input": "\ud800"}, "input", "string"),
         ({"input": "a" * (MAX_TEXT_CHARS + 1)}, "input", "100000"),
         ({"voice": "nobody"}, "voice", "440, 1000"),
         ({"voice": {"name": "440"}}, "voice", "string"),
@@ -150,3 +149,34 @@ async def test_open_webui_finds_models_and_voices(http):
     assert (await get(http, "/v1/audio/models"))["models"][0]["id"] == "sayline"
     voices = (await get(http, "/v1/audio/voices"))["voices"]
     assert {voice["id"]: voice["name"] for voice in voices} == {"440": "440", "1000": "1000"}
+
+
+@pytest.mark.parametrize(
+    ("given", "code"), [("English", "en"), ("PT_BR", "pt-BR"), ("Auto", None), (" ", None)]
+)
+async def test_a_language_reaches_the_model_as_a_code(http, backend, given, code):
+    await pcm_of(http, "Hi", language=given)
+    assert backend.started[0].language == code
+
+
+@pytest.mark.parametrize(
+    ("path", "field", "value", "says"),
+    [
+        ("/predict", "language", "Klingon", "must be a code such as en"),
+        ("/tts", "text_lang", "中文", "must be a code such as en"),
+        ("/predict", "voice", "\ud83d", "is not valid Unicode"),
+        ("/predict", "max_frames", True, "must be an integer from 1 to 1500"),
+        ("/predict", "temperature", False, "must be a number from 0.0 to 2.0"),
+        ("/tts", "speed_factor", True, "must be a number from 0.25 to 4"),
+        ("/tts", "fragment_interval", True, "must be a number from 0 to 5"),
+    ],
+)
+async def test_a_value_that_could_only_be_misread_is_refused(http, path, field, value, says):
+    response = await http.post(path, json={"text": "Hi", field: value})
+    error = (await response.json())["error"]
+    assert (response.status, error["param"]) == (400, field) and says in error["message"]
+
+
+async def test_half_an_emoji_at_the_end_of_a_text_is_not_read(http, backend):
+    await pcm_of(http, "Well done \ud83d")
+    assert [job.piece.text.strip() for job in backend.started] == ["Well done"]

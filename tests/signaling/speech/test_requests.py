@@ -12,7 +12,7 @@ import pytest
 
 from sayline.serve import listening
 from sayline.settings import Settings
-from signaling.speech import replies, requests, synthesis
+from signaling.speech import connections, replies, requests, synthesis
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 from tests.support.speech import ENDLESS, THREE, goes_idle, pcm_of, reaches
@@ -106,6 +106,34 @@ async def test_a_full_server_says_so_before_any_200(http, backend, kind):
         response.close()
     await goes_idle(http, backend)
     assert (await post(http, "Hi", **kind)).status == 200
+
+
+async def is_full(http):
+    stats = await get(http, "/v1/stats")
+    return stats["active_requests"] == stats["max_concurrent"]
+
+
+async def test_a_client_that_drops_a_reply_has_its_seat_for_the_next(http, backend, monkeypatch):
+    monkeypatch.setattr(connections, "_WATCH_EVERY_S", 60)
+    monkeypatch.setattr(synthesis, "_HANDOVER_S", 20)
+    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(1, backend.seats)]
+    backend.gate.clear()  # so that no failed write tells the server
+    async with raw_request(http, input=ENDLESS, request_id="dropped"):
+        await until(lambda: is_full(http))
+    following = post(http, "Hi")
+    assert (await reaches(http, "dropped", "cancelled"))["reason"] == "disconnected"
+    backend.gate.set()
+    assert (await following).status == 200
+    for response in running:
+        response.close()
+
+
+async def test_voices_are_still_listed_while_the_engine_is_down():
+    async with tone_server() as http:
+        lists = {p: await get(http, p) for p in ("/v1/voices", "/v1/audio/voices", "/speakers")}
+        await post(http, "It will explode now.", stream=False)
+        assert (await http.get("/health")).status == 503
+        assert {path: await get(http, path) for path in lists} == lists
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -252,3 +252,10 @@ async def test_maya_tells_a_client_that_did_not_read_in_time(http, maya, backend
     assert (await reaches(http, "it", "cancelled"))["reason"] == "slow_reader"
     await goes_idle(http, backend)
     assert (await contexts(maya, 1))[1]["a"]["code"] == "slow_consumer"
+
+
+async def test_an_emoji_may_be_split_between_two_messages(socket, backend):
+    await socket.send_json({"text": "Good \ud83d", "more": True})
+    await socket.send_json({"text": "\ude00 day"})
+    assert (await answer(socket))[1]["status"] == "done"
+    assert [job.piece.text.split() for job in backend.started] == [["Good", "day"]]

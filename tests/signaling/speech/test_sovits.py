@@ -11,9 +11,11 @@ from yarl import URL
 
 from signaling.speech import order
 from signaling.speech.cuts import Method, cut
+from signaling.speech.fields import voice_for_path
 from tests.support.audio import pitch, sounds
 from tests.support.servers import get
 from tests.support.speech import THREE, decode, pcm_of, samples, speak
+from tts_engine.interface import Voices
 
 CLAUSES = "First of all, the second part. Then a third"
 NINE = "".join(f"clause {letter}, " for letter in "abcdefghi")
@@ -141,3 +143,34 @@ async def test_sillytaverns_xtts_provider(http):
     streamed = await http.get("/tts_stream/", params=fields)
     assert len(decode(await streamed.read())) == pytest.approx(len(usual) / 2, abs=480)
     assert (await http.post("/tts_to_audio/", json=fields | {"speaker_wav": "x"})).status == 400
+
+
+@pytest.mark.parametrize(
+    ("text_lang", "text", "language"),
+    [
+        ("zh", "It costs $3", None),
+        ("zh", "It is 三", "zh"),
+        ("ja", "はい", "ja"),
+        ("all_zh", "OK", "zh"),
+        ("en", "OK", "en"),
+        ("auto", "你好", None),
+    ],
+)
+async def test_a_mixed_language_counts_only_for_a_text_that_has_some(
+    http, backend, text_lang, text, language
+):
+    await speak(http, "/tts", text=text, text_lang=text_lang)
+    assert backend.started[0].language == language
+
+
+async def test_the_fields_of_every_dialect_are_not_ignored(http, backend):
+    fast = await speak(http, "/tts", text="Hello", speed=2, language="de")
+    assert backend.started[0].language == "de"
+    assert fast == await speak(http, "/tts", text="Hello", speed_factor=2)
+    assert len(fast) < len(await speak(http, "/tts", text="Hello"))
+
+
+def test_a_path_can_name_a_voice_that_two_engines_have():
+    voices = Voices(["ada", "other/ada"])
+    assert voice_for_path("./voices/other/ada.wav", voices, "ref_audio_path") == "other/ada"
+    assert voice_for_path("./voices/ada.wav", voices, "ref_audio_path") == "ada"
