@@ -68,6 +68,8 @@ class Backend(ABC):
     headroom: Headroom | None = None
     # Whether its step is quicker with fewer jobs, so that the well fed should make way.
     shares_time: bool = True
+    # Whether a job that has been started may have to wait its turn at another server.
+    may_queue: bool = False
     # As in `Status`.
     setup: str = "CPU"
     fallbacks: Sequence[str] = ()

@@ -43,13 +43,18 @@ class Engine:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._scheduler = Scheduler(
-            backend.seats, backend.batch_size, backend.headroom, shares_time=backend.shares_time
+            backend.seats,
+            backend.batch_size,
+            backend.headroom,
+            shares_time=backend.shares_time,
+            may_queue=backend.may_queue,
         )
         self._utterances: dict[Stream, EngineUtterance] = {}
         self._prompts = Prompts(backend)
         self._changed = asyncio.Event()
         self._released = asyncio.Event()
         self._started: set[Job] = set()  # the step thread's own
+        self._step_began: float | None = None
         self.stopped = asyncio.Event()
 
     @property
@@ -76,6 +81,10 @@ class Engine:
         if self._scheduler.releasing:
             self._released.clear()
             await self._released.wait()
+
+    def has_moved_since(self, then: float) -> bool:
+        """False if one step has gone on for all that time."""
+        return self._step_began is None or self._step_began > then
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
@@ -165,7 +174,9 @@ class Engine:
         self._changed.clear()
         outcome, was_starved = _Outcome(), scheduler.starved
         if plan.batch or plan.released:
+            self._step_began = began
             outcome = await loop.run_in_executor(thread, self._step, plan, loop)
+            self._step_began = None
             self._deliver(plan, outcome, loop.time())
         scheduler.note_room(refused=outcome.refused, freed=any(p.done for p in outcome.progress))
         go_on = bool(outcome.jobs or plan.released)

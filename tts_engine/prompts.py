@@ -12,6 +12,9 @@ from tts_engine.interface import CACHED_PROMPTS, Pcm, Reference, SpeechError
 
 logger = logging.getLogger(__name__)
 
+# With the wait for the thread. An upstream server may take two minutes to load a model for it.
+_TIMEOUT_S = 300.0
+
 
 class Prompts:
     def __init__(self, backend: Backend) -> None:
@@ -30,7 +33,8 @@ class Prompts:
         """Cancelling drops work that has not begun. Work that has is still cached."""
         try:
             pcm = await reference.load()
-            return await asyncio.wrap_future(self._thread.submit(self._make, reference, pcm))
+            async with asyncio.timeout(_TIMEOUT_S):
+                return await asyncio.wrap_future(self._thread.submit(self._make, reference, pcm))
         except SpeechError:
             raise
         except Exception as error:

@@ -18,6 +18,8 @@ WELL_FED_S = 0.35
 BACKGROUND_PATIENCE_S = 0.25
 # How many pieces of one utterance are made side by side. Their audio waits in memory for its turn.
 PARALLEL_PIECES = 16
+# In another server's queue a call cannot pass them, so only this many may be waiting for an answer.
+_QUEUED_PIECES = 2
 # After memory has run out: how long batches stay small, and how long one stream may wait for it.
 CRAMPED_S = 0.5
 MEMORY_PATIENCE_S = 5.0
@@ -49,11 +51,13 @@ class Scheduler:
         headroom: Headroom | None = None,
         *,
         shares_time: bool = True,
+        may_queue: bool = False,
     ) -> None:
         self._seats = seats
         self._batch_size = self._full_batch_size = batch_size
         self._headroom = headroom
         self._shares_time = shares_time
+        self._may_queue = may_queue
         self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
         self._listeners = 0
         self._borrowers: dict[Job, Stream] = {}
@@ -155,8 +159,13 @@ class Scheduler:
 
     def next_deadline(self, now: float) -> float | None:
         """When `plan` may find new work though nothing else has happened."""
-        stalls = (s.stalls_at for s in self._streams if s.stalls_at and s.stalls_at > now)
-        return min(filter(None, [self._cramped_until, *stalls]), default=None)
+        cuts = (at for s in self._streams for at in (s.stalls_at, s.hurried_at) if at and at > now)
+        return min(filter(None, [self._cramped_until, *cuts]), default=None)
+
+    @property
+    def _can_lend(self) -> bool:
+        taken = self._listeners + len(self._borrowers)
+        return taken < self._seats and not (self.starved or self._no_room)
 
     def _keeps_up_with(self, jobs: int, now: float) -> bool:
         return self._headroom is None or self._headroom.allows(jobs, now)
@@ -181,8 +190,11 @@ class Scheduler:
         if pressed:
             streams = [s for s in streams if now - s.served_at >= BACKGROUND_PATIENCE_S]
         streams.sort(key=attrgetter("served_at"))
-        for depth in range(1 if pressed else PARALLEL_PIECES):
-            for stream in streams:
+        ahead = [] if pressed else [s for s in streams if s.in_hand_s(now) >= LEAD_S]
+        for depth in range(PARALLEL_PIECES):
+            if not self._can_lend:  # then reading further into the text would only delay the step
+                ahead = [s for s in ahead if depth < s.pieces_taken]
+            for stream in ahead if depth else streams:
                 if (depth or stream.has_credit) and (job := stream.job_at(depth, now)):
                     yield job, stream
 
@@ -197,9 +209,10 @@ class Scheduler:
             too_slow = batch and not self.starved and not self._keeps_up_with(len(batch) + 1, now)
             if len(batch) >= size or too_slow:
                 return
-            if job not in self._borrowers and stream.borrows_for(job):
-                taken = self._listeners + len(self._borrowers)
-                if self.starved or self._no_room or taken >= self._seats:
+            if job not in self._borrowers and not stream.has_seat_for(job):
+                if not self._can_lend:
+                    continue
+                if self._may_queue and stream.unbegun_before(job) >= _QUEUED_PIECES:
                     continue
                 self._borrowers[job] = stream
             batch[job] = stream

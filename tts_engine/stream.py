@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from tts_engine.backend import Job, Progress
@@ -25,6 +26,7 @@ class _Part:
 
     job: Job
     held: list[Progress] = field(default_factory=list)
+    begun: bool = False  # whether the model has given any of it
     done: bool = False
 
 
@@ -49,6 +51,7 @@ class Stream:
     _spoken_chars: int = 0
     # Whether the text has changed since it last had no piece to give.
     _unread: bool = False
+    _hurried: bool = False
 
     @property
     def seated(self) -> bool:
@@ -60,12 +63,28 @@ class Stream:
         return [part.job for part in self._parts if not part.done]
 
     @property
+    def pieces_taken(self) -> int:
+        """From the text, and not yet all given out."""
+        return len(self._parts)
+
+    @property
     def finished(self) -> bool:
         return not self._parts and self.text.finished and not self._awaits_prompt
 
     @property
     def has_credit(self) -> bool:
         return self.made_samples - self.played_samples < LEAD_S * self.sample_rate
+
+    @property
+    def awaits_engine(self) -> bool:
+        """As against waiting for text, or for its listener."""
+        return self._awaits_prompt or (bool(self._parts) and self.has_credit)
+
+    @property
+    def hurried_at(self) -> float | None:
+        """When a listener that sends no reports will have run low, while it waits for text."""
+        waits = self.request.delivery == "stream" and not self._parts
+        return self.playing_until - _HURRIED_S if waits else None
 
     def in_hand_s(self, now: float) -> float:
         """How long until its listener runs dry."""
@@ -105,15 +124,23 @@ class Stream:
         """Whether a job is unfinished and has no seat of its own. None of it has been given out."""
         return job in self.jobs[self.seated :]
 
+    def has_seat_for(self, job: Job) -> bool:
+        return self.seated and job is self._parts[0].job
+
+    def unbegun_before(self, job: Job) -> int:
+        """How many of the pieces before a job's the model has given nothing of."""
+        earlier = takewhile(lambda part: part.job is not job, self._parts)
+        return sum(not part.begun for part in earlier)
+
     def start_over(self, job: Job) -> None:
         part = self._part_of(job)
-        part.job, part.held = replace(job), []
+        part.job, part.held, part.begun = replace(job), [], False
 
     def advance(self, progress: Progress, now: float) -> list[Output]:
         """What can be given out now."""
         part = self._part_of(progress.job)
         part.held.append(progress)
-        part.done = progress.done
+        part.begun, part.done = True, progress.done
         given: list[Output] = []
         while self._parts and (self.seated or self._parts[0].done):
             first = self._parts[0]
@@ -142,9 +169,11 @@ class Stream:
         if self.stalls_at is not None and now >= self.stalls_at:
             self.stalls_at = None
             self._unread = True
+        hurried = not self._parts and self.in_hand_s(now) < _HURRIED_S
+        self._unread |= hurried and not self._hurried  # the same text may now be cut sooner
+        self._hurried = hurried
         if not self._unread or self._awaits_prompt:
             return
-        hurried = not self._parts and self.in_hand_s(now) < _HURRIED_S
         piece = self.text.take(stalled=self.stalls_at is None, hurried=hurried)
         self._unread = piece is not None
         if piece:

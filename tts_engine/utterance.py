@@ -21,6 +21,10 @@ class EngineUtterance:
         # Bounded by the lead and the pieces made ahead: only what was taken counts as played.
         self._output: asyncio.Queue[Output | Began | None] = asyncio.Queue()
 
+    @property
+    def awaits_engine(self) -> bool:
+        return self._stream.awaits_engine
+
     def add_text(self, text: str) -> None:
         if self._stream.text.closed:
             raise InvalidRequest("the utterance's text has ended")

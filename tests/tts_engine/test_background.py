@@ -121,6 +121,47 @@ def test_a_streamed_response_is_urgent_only_until_it_is_ahead_of_real_time():
     assert colours(scheduler.plan(2.8)) == ["Red"]
 
 
+def test_a_streamed_responses_later_pieces_wait_until_it_is_ahead():
+    scheduler = Scheduler(seats=4, batch_size=4, shares_time=False)
+    response = admit(scheduler, "stream")
+    (red,) = scheduler.plan(0).batch
+    response.advance(progress(red, 1000), now=0)
+    response.note_played(1000, now=0)
+    assert colours(scheduler.plan(0)) == ["Red", "Blue", "Green", "Pink"]
+
+
+def test_text_is_not_read_ahead_while_no_seat_could_be_had_for_it():
+    scheduler = Scheduler(seats=2, batch_size=100)
+    file = admit(scheduler, "file", "Red one. " * 100)
+    assert list(scheduler.plan(0).batch) == file.jobs
+
+
+def test_a_file_does_not_fill_the_queue_of_another_server():
+    scheduler = Scheduler(seats=4, batch_size=4, may_queue=True)
+    file = admit(scheduler, "file")
+    red, blue = scheduler.plan(0).batch
+    assert colours(scheduler.plan(1)) == ["Red", "Blue"]
+    file.advance(progress(blue, 10), 1)
+    assert colours(scheduler.plan(1)) == ["Red", "Blue", "Green"]
+    file.advance(progress(red, 10), 1)
+    assert colours(scheduler.plan(1)) == ["Red", "Blue", "Green", "Pink"]
+
+
+@pytest.mark.parametrize("delivery", ["call", "stream"])
+def test_a_clause_is_spoken_when_its_listener_runs_low_though_no_more_text_comes(delivery):
+    scheduler, clause = Scheduler(seats=2, batch_size=2), " Now let me look that order up for you,"
+    stream = Stream(SpeechRequest("v", delivery=delivery), 1000, Splitter(100))
+    stream.add_text("Red one." + clause, now=0)
+    scheduler.admit(stream, now=0)
+    (red,) = scheduler.plan(0).batch
+    stream.advance(progress(red, 900, done=True), now=0)
+    stream.note_played(500, now=0.5)
+    assert not scheduler.plan(0.5).batch
+    assert scheduler.next_deadline(0.5) == (pytest.approx(0.7) if delivery == "stream" else None)
+    stream.note_played(750, now=0.75)
+    assert [job.piece.text.strip() for job in scheduler.plan(0.75).batch] == [clause.strip()]
+
+
 def test_a_sample_rate_is_learnt_from_the_audio_and_may_not_change():
     scheduler = Scheduler(seats=1, batch_size=1)
     call = admit(scheduler, "call")

@@ -88,6 +88,14 @@ async def test_a_failure_to_clone_ends_that_utterance_alone(cloning):
     assert await speak_whole(synthesizer, cloned("fine"), "Hi.")
 
 
+async def test_cloning_that_hangs_is_given_up_on(cloning, monkeypatch):
+    monkeypatch.setattr("tts_engine.prompts._TIMEOUT_S", 0.05)
+    backend, synthesizer = cloning
+    backend.may_clone.clear()
+    with pytest.raises(SpeechError, match="could not clone"):
+        await speak_whole(synthesizer, cloned("mine"), "Hi.")
+
+
 async def test_the_prompt_used_longest_ago_is_dropped(cloning, monkeypatch):
     monkeypatch.setattr("tts_engine.prompts.CACHED_PROMPTS", 2)
     backend, synthesizer = cloning

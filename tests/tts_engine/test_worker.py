@@ -9,6 +9,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from tests.support.doubles import ToneBackend, until
+from tests.support.servers import worker_in_process
 from tts_engine.engine import Engine
 from tts_engine.interface import ModelError, SpeechRequest, Unavailable, Voices
 from tts_engine.whole import speak_whole
@@ -70,6 +71,35 @@ async def test_a_silent_worker_is_given_up_on_but_not_while_text_trickles_in(mon
             assert not reading.done()
             with pytest.raises(Unavailable, match="stopped answering"):
                 await reading
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("tts_engine.worker.client._SILENCE_TIMEOUT_S", 1.0)
+    monkeypatch.setattr("tts_engine.worker.server._REASSURE_EVERY_S", 0.05)
+
+
+async def test_a_file_that_waits_long_for_a_seat_is_not_given_up_on(impatient):
+    async with (
+        worker_in_process(ToneBackend(seats=1)) as client,
+        client.speak(SpeechRequest(delivery="file")) as file,
+    ):
+        async with client.speak(SpeechRequest()):
+            file.add_text("Hi.")
+            file.end_text()
+            reading = asyncio.create_task(anext(aiter(file)))
+            await asyncio.wait([reading], timeout=1.5)
+            assert not reading.done()
+        await reading
+
+
+async def test_a_worker_whose_step_hangs_is_given_up_on(impatient):
+    backend = ToneBackend()
+    backend.gate.clear()
+    async with worker_in_process(backend) as client:
+        with pytest.raises(Unavailable, match="stopped answering"):
+            await speak_whole(client, SpeechRequest(), "Hi.")
+        backend.gate.set()
 
 
 async def test_a_worker_that_dies_while_loading_is_not_tried_again():

@@ -82,7 +82,9 @@ class Loader:
         with _enough_memory():
             codec = self._load_codec()
         runner = start(codec.seats, longest_context(self.family))
-        return self._backend(codec, runner, runner, codec.seats, name, [])
+        backend = self._backend(codec, runner, runner, codec.seats, name, [])
+        backend.may_queue = True
+        return backend
 
     def _load_codec(self) -> "_Codec":
         seats = self.seats or default_seats(self.placement)

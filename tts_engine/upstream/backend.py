@@ -69,6 +69,7 @@ class UpstreamBackend(Backend):
     """It is its own `Headroom`."""
 
     shares_time = False
+    may_queue = True
 
     def __init__(self, name: str, background: Background[Server], seats: int | None) -> None:
         self._background = background

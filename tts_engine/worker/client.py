@@ -88,7 +88,7 @@ class _RemoteUtterance:
                 self.began_at = time.monotonic()
             elif fields["type"] == "reference":
                 await self._send_reference()
-            else:
+            elif fields["type"] == "notice":
                 yield Notice(fields["code"], fields["message"])
 
     async def keep_sending(self) -> None:

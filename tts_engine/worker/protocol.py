@@ -6,6 +6,7 @@ worker answers the close once the model has let go of the utterance.
 
 Up go JSON objects with any of `texts` (a piece ends after each but the last), `end` and `played`.
 Down come binary chunks, and JSON of the types `began` and `notice`, then `done` or `error`.
+While an utterance waits for an engine that is at work, the type `waiting` breaks the silence.
 
 A request names its reference without the audio. A worker that has no prompt for it yet sends the
 type `reference`, and is answered with the PCM in one binary message.

@@ -15,6 +15,8 @@ from tts_engine.worker import protocol
 
 _CLOSE_TIMEOUT_S = 1.0
 _REFERENCE_TIMEOUT_S = 30.0
+# Well within the time for which the client bears a silence.
+_REASSURE_EVERY_S = 10.0
 _MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, asyncio.InvalidStateError)
 
 
@@ -34,7 +36,7 @@ def worker_app(engine: Engine) -> web.Application:
             )
             async with engine.speak(wanted) as utterance:
                 await socket.prepare(request)
-                await conversation.run(utterance)
+                await conversation.run(utterance, engine)
             with suppress(TimeoutError):
                 await asyncio.wait_for(engine.released(), _CLOSE_TIMEOUT_S)
         except SpeechError as error:
@@ -64,15 +66,17 @@ class _Conversation:
         self._open = asyncio.Event()
         self._reference: asyncio.Future[Pcm] = asyncio.get_running_loop().create_future()
 
-    async def run(self, utterance: EngineUtterance) -> None:
+    async def run(self, utterance: EngineUtterance, engine: Engine) -> None:
         """Until the client closes, or either direction fails."""
         self._open.set()
         try:
             async with asyncio.TaskGroup() as tasks:
                 sending = tasks.create_task(self._send(utterance))
+                reassuring = tasks.create_task(self._reassure(utterance, engine))
                 async for message in self._socket:
                     self._apply(message.data, utterance)
                 sending.cancel()
+                reassuring.cancel()
         except* (SpeechError, ConnectionError) as failures:
             raise failures.exceptions[0] from None
 
@@ -94,6 +98,14 @@ class _Conversation:
             else:
                 await self._socket.send_json({"type": "began"})
         await self._socket.send_json({"type": "done"})
+
+    async def _reassure(self, utterance: EngineUtterance, engine: Engine) -> None:
+        """A file may wait long for a seat, and a slow model for its first audio."""
+        while True:
+            then = asyncio.get_running_loop().time()
+            await asyncio.sleep(_REASSURE_EVERY_S)
+            if utterance.awaits_engine and engine.has_moved_since(then):
+                await self._socket.send_json({"type": "waiting"})
 
     def _apply(self, data: str | bytes, utterance: EngineUtterance) -> None:
         try:

@@ -310,6 +310,16 @@ async def test_a_file_is_made_side_by_side_even_by_a_server_with_few_seats(
     assert audio(await making) == b"".join(map(server.speech, sentences))
 
 
+async def test_a_call_finds_only_two_pieces_of_a_file_in_the_servers_queue(server, engine):
+    server.replies = [stalling] * 2
+    async with engine.speak(SpeechRequest(delivery="file")) as file:
+        file.add_text(SECOND * 20)
+        file.end_text()
+        await until(lambda: len(server.bodies) > 1)
+        assert audio(await outcome(engine, FIRST)) == server.speech(FIRST)
+    assert len(server.bodies) == 3
+
+
 async def test_gpt_sovits_is_asked_for_one_piece_at_a_time():
     async with doubles.GptSovits(seats=1).serving() as server, engine_for(server) as engine:
         server.gate.clear()
