@@ -2,9 +2,11 @@
 
 import { Call, Server } from "./call.js";
 import { Meter } from "./meter.js";
+import { Settings } from "./settings.js";
+import { TalkButton } from "./talk.js";
 import { Transcript } from "./transcript.js";
 
-const FIGURES_EVERY_MS = 150;
+const FIGURES_EVERY_MS = 500;
 const RETRY_MS = 1000;
 // For each state: what the header says, and what its button does.
 const STATES = {
@@ -16,6 +18,7 @@ const STATES = {
 };
 // A `say` that gets one of these was never queued, so no `speech.ended` will follow.
 const REFUSALS = ["invalid_request", "queue_full", "call_ending"];
+const ECHO_NOTE = "Your microphone picks up the voice, so the server is removing that echo.";
 const MICROPHONE_TROUBLE = {
   NotAllowedError: ["Microphone blocked.", "Allow it in the address bar and connect again."],
   NotFoundError: ["No microphone found.", "Plug one in and connect again."],
@@ -26,6 +29,8 @@ const $ = (id) => document.getElementById(id);
 const server = new Server();
 const transcript = new Transcript($("transcript"));
 const meters = { voice: new Meter($("voice-level")), caller: new Meter($("caller-level")) };
+const settings = new Settings($("settings"), configure);
+const talk = new TalkButton($("talk"), (pressed) => call?.send({ type: "talk", pressed }));
 let call = null;
 let microphone = null;
 let audioContext = null;
@@ -37,6 +42,21 @@ function setState(state) {
   $("call").disabled = state === "waiting" || state === "connecting";
   $("say").disabled = state !== "live";
   $("interrupt").disabled = !transcript.busy;
+  configure();
+}
+
+function configure() {
+  const { values } = settings;
+  const live = document.body.dataset.state === "live";
+  $("talk").hidden = !values.push_to_talk;
+  // First, so that a release is sent while the server still takes one.
+  talk.enabled = live && values.push_to_talk && microphone !== null;
+  if (live) call.send({ type: "configure", word_events: true, ...values });
+}
+
+function showEcho(found) {
+  const note = found ? ECHO_NOTE : "";
+  if ($("echo").textContent !== note) $("echo").textContent = note; // or it is read out again
 }
 
 function notify(title, text, { mild = false } = {}) {
@@ -131,6 +151,7 @@ function tidyUp(state) {
     showActivity(side, "Silent");
   }
   $("buffer").textContent = "–";
+  showEcho(false);
   transcript.abandon("cancelled");
   setState(state);
 }
@@ -140,6 +161,17 @@ function follow(event) {
     case "speech.started":
       transcript.start(event.id, event.ttfa_ms);
       $("ttfa").textContent = `${event.ttfa_ms} ms`;
+      showActivity("voice", "Speaking", true);
+      break;
+    case "speech.word":
+      transcript.word(event.id, event.text);
+      break;
+    case "speech.paused":
+      transcript.pause(event.id);
+      showActivity("voice", "Paused");
+      break;
+    case "speech.resumed":
+      transcript.resume(event.id);
       showActivity("voice", "Speaking", true);
       break;
     case "speech.ended":
@@ -172,7 +204,7 @@ async function pollFigures(polled) {
     if (figures && call === polled) {
       $("buffer").textContent = `${figures.buffer_ms} ms`;
       $("underruns").textContent = figures.underruns;
-      if (figures.speech) transcript.progress(figures.speech.id, figures.speech.heard_text);
+      showEcho(figures.echo);
     }
     await new Promise((resolve) => setTimeout(resolve, FIGURES_EVERY_MS));
   }

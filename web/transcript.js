@@ -4,6 +4,7 @@ const MOST_LINES = 200;
 const LABELS = {
   queued: "Queued",
   speaking: "Speaking",
+  paused: "Paused",
   completed: "Heard in full",
   barge_in: "You talked over it",
   cancelled: "Stopped",
@@ -25,13 +26,15 @@ export class Transcript {
 
   add(id, text, voice) {
     const item = document.createElement("li");
+    // A screen reader is told of each change of state, but does not talk over every word.
     item.innerHTML =
-      '<p><span class="heard"></span><span class="unheard"></span></p><small><b></b><span></span></small>';
+      '<p aria-live="off"><span class="heard"></span><span class="unheard"></span></p>' +
+      "<small><b></b><span></span></small>";
     this.#list.append(item);
     if (this.#list.children.length > MOST_LINES) this.#list.firstChild.remove();
-    this.#open.set(id, { item, text, facts: [voice] });
+    this.#open.set(id, { item, text, heardText: "", facts: [voice] });
     this.#mark(id, "queued");
-    this.progress(id, "");
+    this.#caption(id, "");
     this.#list.scrollTop = this.#list.scrollHeight;
   }
 
@@ -39,17 +42,20 @@ export class Transcript {
     this.#mark(id, "speaking", `first audio in ${ttfaMs} ms`);
   }
 
-  progress(id, heardText) {
-    const line = this.#open.get(id);
-    if (!line) return;
-    const unheard = line.text.slice(heardText.length).trimStart();
-    const heard = line.text.slice(0, line.text.length - unheard.length);
-    line.item.querySelector(".heard").textContent = heard;
-    line.item.querySelector(".unheard").textContent = unheard;
+  word(id, text) {
+    this.#caption(id, this.#open.get(id)?.heardText + text);
+  }
+
+  pause(id) {
+    this.#mark(id, "paused");
+  }
+
+  resume(id) {
+    this.#mark(id, "speaking");
   }
 
   end({ id, reason, played_ms, heard_text }) {
-    this.progress(id, heard_text);
+    this.#caption(id, heard_text);
     this.#mark(id, reason, `${(played_ms / 1000).toFixed(1)} s played`);
     this.#open.delete(id);
   }
@@ -60,6 +66,16 @@ export class Transcript {
       this.#mark(id, state);
       this.#open.delete(id);
     }
+  }
+
+  #caption(id, heardText) {
+    const line = this.#open.get(id);
+    if (!line) return;
+    line.heardText = heardText;
+    const unheard = line.text.slice(heardText.length).trimStart();
+    const heard = line.text.slice(0, line.text.length - unheard.length);
+    line.item.querySelector(".heard").textContent = heard;
+    line.item.querySelector(".unheard").textContent = unheard;
   }
 
   #mark(id, state, fact) {

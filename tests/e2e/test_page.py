@@ -25,6 +25,15 @@ FLAGS = [
     "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+# Notes what the page sends on the data channel.
+WIRETAP = """
+    window.sent = [];
+    const send = RTCDataChannel.prototype.send;
+    RTCDataChannel.prototype.send = function (data) {
+        sent.push(JSON.parse(data));
+        send.call(this, data);
+    };
+"""
 expect.set_options(timeout=30_000)
 
 
@@ -49,9 +58,10 @@ def browse(tmp_path):
         with sync_playwright() as playwright:
             path = next(found, playwright.chromium.executable_path)
             browser = playwright.chromium.launch(executable_path=path, args=flags)
-            page = browser.new_page(**{"viewport": {"width": 1120, "height": 680}, **context})
+            page = browser.new_page(**{"viewport": {"width": 1120, "height": 740}, **context})
             errors = []
             page.on("pageerror", lambda error: errors.append(error))
+            page.add_init_script(WIRETAP)
             page.goto(url)
             yield page
             assert errors == []
@@ -75,6 +85,10 @@ def say(page, text=None):
         page.get_by_label("What to say").fill(text)
     page.get_by_label("What to say").press("Enter")
     return page.locator("#transcript li").last
+
+
+def sent(page, kind):
+    return [message for message in page.evaluate("sent") if message.pop("type") == kind]
 
 
 def wait_for_level(page, side):
@@ -114,6 +128,72 @@ def test_listen_then_interrupt_by_talking(server, browse, caller_speech):
         expect(line.locator(".unheard")).to_have_css("text-decoration-line", "line-through")
         page.wait_for_timeout(700)
         picture(page, "interrupted")
+
+
+def test_a_short_sound_pauses_the_voice_and_captions_need_no_polling(server, browse, caller_speech):
+    blip = np.concatenate([np.zeros(16000 * 2, np.int16), caller_speech[:1800]])
+    with browse(server.url, blip) as page:
+        # The figures know nothing of the words, and tell of an echo that a recording cannot make.
+        figures = {"buffer_ms": 0, "underruns": 0, "echo": True}
+        page.route("**/v1/calls/*", lambda route: route.fulfill(json=figures))
+        connect(page)
+        story = " ".join([page.get_by_label("What to say").input_value()] * 4)
+        line = say(page, story)
+        expect(line.locator(".heard")).to_contain_text("Let me tell")
+        page.wait_for_function("() => document.querySelector('li[data-state=paused]')")
+        picture(page, "paused")
+        heard = line.locator(".heard").text_content()
+        expect(line.locator(".heard")).not_to_have_text(heard)
+        expect(line.locator("b")).to_have_text("Speaking")
+        expect(line.locator("p")).to_have_text(story)
+        expect(page.locator("#echo")).to_contain_text("removing that echo")
+
+
+def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(server, browse):
+    with browse(server.url, viewport={"width": 390, "height": 800}) as page:
+        page.get_by_role("switch", name="Stop when I talk").uncheck()
+        page.get_by_role("slider", name="Sensitivity").fill("0.8")
+        connect(page)
+        page.get_by_role("slider", name="Silence that ends a turn").press("ArrowRight")
+        expect(page.locator("#settings")).to_contain_text("550 ms")
+        first = {"barge_in": False, "sensitivity": 0.8, "end_of_turn_ms": 500}
+        first |= {"push_to_talk": False, "word_events": True}
+        assert sent(page, "configure") == [first, first | {"end_of_turn_ms": 550}]
+
+        page.get_by_role("switch", name="Stop when I talk").check()
+        push_to_talk = page.get_by_role("switch", name="Push to talk")
+        push_to_talk.check()
+        talk, caller = (
+            page.get_by_role("button", name="Hold to talk"),
+            page.locator("#caller-state"),
+        )
+        line = say(page)
+        expect(line.locator(".heard")).to_contain_text("Let")
+        page.keyboard.down("F2")  # in the text box
+        expect(line).to_contain_text("You talked over it")
+        picture(page, "talking")
+        page.keyboard.up("F2")
+        expect(caller).to_have_text("Silent")
+
+        def hold_space():
+            talk.focus()
+            page.keyboard.down(" ")
+
+        holds_and_releases = [
+            (lambda: (talk.hover(), page.mouse.down()), lambda: (caller.hover(), page.mouse.up())),
+            (hold_space, lambda: page.evaluate("dispatchEvent(new Event('blur'))")),
+            (lambda: talk.dispatch_event("click"), lambda: talk.dispatch_event("click")),
+            (lambda: page.keyboard.down("F2"), push_to_talk.uncheck),
+        ]
+        for hold, release in holds_and_releases:
+            hold()
+            expect(caller).to_have_text("Speaking")
+            release()
+            expect(caller).to_have_text("Silent")
+        assert [message["pressed"] for message in sent(page, "talk")] == [True, False] * 5
+        expect(talk).to_be_hidden()
+        expect(page.get_by_role("alert")).to_be_hidden()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_pick_a_voice_interrupt_with_the_button_and_hang_up(server, browse):
