@@ -30,7 +30,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
     run: Command = args.run
     try:
-        return run(load_settings(vars(args), os.environ), args)
+        status = run(load_settings(vars(args), os.environ), args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # whoever read the output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (UsageError, ModelError, SpeechError) as error:
         print(f"sayline: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -20,7 +20,7 @@ from tts_engine.interface import (
 from tts_engine.prompts import Prompts
 from tts_engine.scheduler import Plan, Scheduler
 from tts_engine.stream import Stream
-from tts_engine.text import Splitter
+from tts_engine.text import Splitter, warm_up
 from tts_engine.utterance import EngineUtterance
 
 logger = logging.getLogger(__name__)
@@ -41,6 +41,7 @@ class Engine:
     """Speaks while `running()` is entered."""
 
     def __init__(self, backend: Backend) -> None:
+        warm_up()
         self._backend = backend
         self._scheduler = Scheduler(
             backend.seats,

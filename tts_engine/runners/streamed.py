@@ -132,13 +132,18 @@ class StreamedRunner:
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             streams, now = list(self._running), asyncio.get_running_loop().time()
-            for stream in streams:
+            queue_moves = False
+            for stream in streams:  # the oldest first
                 self._pace.note(stream, stream.tokens, now)
-                stream.count_silence()
+                if stream.tokens or not queue_moves:  # else it is waiting its turn at the server
+                    stream.count_silence()
+                queue_moves |= stream.tokens > 0
                 if stream.silent_s >= _SILENCE_S:
                     self._cancel(stream)
                     self._end(stream, Unavailable(f"no token came for {_SILENCE_S:g} s"))
-            all_silent = streams and all(stream.silent_s for stream in streams)
+            all_silent = any(s.silent_s for s in streams) and all(
+                s.silent_s or not s.tokens for s in streams
+            )
             all_silent_s = all_silent_s + _WATCH_EVERY_S if all_silent else 0.0
             if self._owns_engine and all_silent_s >= _SILENCE_S:
                 raise RuntimeError(f"the engine gave no request a token for {_SILENCE_S:g} s")

@@ -43,6 +43,8 @@ _UNSETTLED_TAG = rf"""
     <\|[^<>|\n]{{0,80}}+\|?
   | </?(?:{_NAME}(?:[ ][\w-]{{0,30}}+){{0,2}}(?:=[^<>\n]{{0,400}}+)?/?)?
 """
+# The start of a terminal's colour code, as in the output of a program.
+_COLOUR = r"\x1b\[[0-9;]{0,24}+"
 _LABEL = r"[\w ^-]{0,30}+"
 
 INLINE = re.compile(
@@ -50,7 +52,7 @@ INLINE = re.compile(
       (?P<newline>  \r\n?|[\n\u2028] )
     | (?P<page>     [\f\u2029] )
     | (?P<gap>      [\s\u200b•{_PICTURES}] | [0-9\#*](?:\ufe0f?\u20e3) )
-    | (?P<mute>     [{_SHAPERS}{_INVISIBLE}] | (?<=[{_PICTURES}\ufe0f])\u200d )
+    | (?P<mute>     {_COLOUR}m | [{_SHAPERS}{_INVISIBLE}] | (?<=[{_PICTURES}\ufe0f])\u200d )
     | (?P<fence>    `{{3,10}}+(?=[\w+\#-]{{0,20}}+[ ]?[\r\n]) )
     | (?P<tick>     (?<![^\W\d_])`{{1,10}}+ | `{{1,10}}+(?![^\W\d_]) )
     | (?P<escape>   \\[\\`*_{{}}\[\]()\#+.!|<>~$-] )
@@ -71,7 +73,7 @@ INLINE = re.compile(
 UNSETTLED_INLINE = re.compile(
     rf"""(?x)(?:
       [\r\\|~] | [0-9\#*]\ufe0f? | \*[*\w] | _ | `{{1,10}}+(?:(?<=```)[\w+\#-]{{0,20}}+[ ]?)?
-    | &\#?\w{{0,10}} | <!-? | {_UNSETTLED_TAG} | \] | \[{_LABEL}\]?
+    | &\#?\w{{0,10}} | <!-? | {_UNSETTLED_TAG} | \] | \[{_LABEL}\]? | \x1b | {_COLOUR}
     )\Z"""
 )
 

@@ -13,6 +13,7 @@ from tests.support.text import said, split
         ("Title\r\n=====\r\ntext", "Title|text"),
         ("**Bold**, __b__, _it_, ***both*** and ~~gone~~.", "Bold, b, it, both and gone."),
         ("**Done.** Next.", "Done.|Next."),
+        ("\x1b[1;32mAll done\x1b[0m now.", "All done now."),
         ("Buy:\n- eggs\n  * milk\n+ [x] tea\n• jam\nand go", "Buy:|eggs|milk|tea|jam|and go"),
         ("1. Boil water\n2. Add tea. Wait.", "1. Boil water|2. Add tea.|Wait."),
         ("> To be\n> > or not", "To be or not"),
