@@ -14,7 +14,7 @@ from tts_engine.interface import ModelError
 # From opus_defines.h.
 APPLICATION_AUDIO = 2049
 SET_BITRATE, SET_COMPLEXITY, SET_INBAND_FEC = 4002, 4010, 4012
-SET_PACKET_LOSS_PERC, SET_SIGNAL = 4014, 4024
+SET_PACKET_LOSS_PERC, SET_SIGNAL, RESET_STATE = 4014, 4024, 4028
 SIGNAL_VOICE, SIGNAL_MUSIC = 3001, 3002
 
 # Each returns an int. The last argument of `opus_encoder_ctl` is variadic, and so is not listed.

@@ -15,7 +15,7 @@ _COMPLEXITY = 5
 # Limits of the format (RFC 6716, section 3).
 _MOST_FRAME_BYTES = 1275
 _LONGEST_PACKET_S = 0.12
-# By then the encoder has settled, and would go on giving much the same packet.
+# By then the last sound has died away in the decoder.
 _SETTLED_SILENT_PACKETS = 10
 
 
@@ -53,6 +53,9 @@ class OpusEncoder:
         if len(data) != len(self._silence):
             raise ValueError(f"a packet must be {self._samples} samples of 16 bits")
         self._silent_packets = self._silent_packets + 1 if data == self._silence else 0
+        if self._silent_packets == _SETTLED_SILENT_PACKETS:
+            # Or what is left in its filters, too faint to hear, would be repeated at the full rate.
+            _checked(self._opus.opus_encoder_ctl(self._state, libopus.RESET_STATE))
         if self._silent_packets <= _SETTLED_SILENT_PACKETS:
             size = self._opus.opus_encode(
                 self._state, data, self._samples, self._output, _MOST_FRAME_BYTES

@@ -3,10 +3,11 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import webrtcvad
+from numpy.typing import NDArray
 
 from media_server.leg import CALLER_RATE
 from tts_engine.interface import ModelError, Pcm
@@ -14,13 +15,16 @@ from tts_engine.interface import ModelError, Pcm
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime
 
+_PER_STEP = np.float32(1 / 32768)
+
 
 class Vad(Protocol):
     window_samples: int
-    # How long it must hear speech without a break before that is believed.
+    # How long it must hear speech without a break before that is a sign of anything.
     least_speech_ms: int
 
-    def is_speech(self, window: Pcm) -> bool: ...
+    def score(self, window: Pcm) -> float:
+        """From 0 to 1. Speech begins at 0.5, for the usual sensitivity."""
 
 
 class WebRtcVad:
@@ -32,8 +36,8 @@ class WebRtcVad:
     def __init__(self) -> None:
         self._vad = webrtcvad.Vad(3)
 
-    def is_speech(self, window: Pcm) -> bool:
-        return bool(self._vad.is_speech(window.tobytes(), CALLER_RATE))
+    def score(self, window: Pcm) -> float:
+        return float(self._vad.is_speech(window.tobytes(), CALLER_RATE))
 
 
 def packaged_silero() -> Path:
@@ -58,7 +62,7 @@ class SileroModel:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
             # Silero's own export has one `state`. faster-whisper's has `h` and `c`.
             self.joint_state = "state" in {tensor.name for tensor in self.session.get_inputs()}
-            self().is_speech(np.zeros(SileroVad.window_samples, np.int16))
+            self().score(np.zeros(SileroVad.window_samples, np.int16))
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise ModelError(
                 f"{path} is not a Silero VAD model (version 5 or 6, as ONNX). "
@@ -79,22 +83,39 @@ class SileroVad:
 
     def __init__(self, model: SileroModel) -> None:
         self._model = model
-        self._input = np.zeros((1, self._CONTEXT_SAMPLES + self.window_samples), np.float32)
-        self._state = np.zeros((2, 1, 128), np.float32)
+        self._input = np.zeros(self._CONTEXT_SAMPLES + self.window_samples, np.float32)
+        self._state, self._new_state = np.zeros((2, 2, 1, 128), np.float32)
+        self._probability = np.zeros(1, np.float32)
         self._quiet_windows = self._FORGET_AFTER_WINDOWS
+        self._binding = self._bind()
 
-    def is_speech(self, window: Pcm) -> bool:
-        self._input[0, : self._CONTEXT_SAMPLES] = self._input[0, -self._CONTEXT_SAMPLES :]
-        self._input[0, self._CONTEXT_SAMPLES :] = window / 32768
+    def _bind(self) -> onnxruntime.IOBinding:
+        """The model works in our arrays, since passing them anew takes a third of its time."""
+        state, new_state, session = self._state, self._new_state, self._model.session
+        inputs: dict[str, NDArray[Any]] = {"input": self._input[None]}
         if self._model.joint_state:
-            state = {"state": self._state, "sr": np.array(CALLER_RATE)}
+            inputs |= {"state": state, "sr": np.array(CALLER_RATE, np.int64)}
+            outputs = [self._probability[None], new_state]
         else:
-            state = {"h": self._state[:1], "c": self._state[1:]}
-        probability, *new_state = self._model.session.run(None, {"input": self._input, **state})
-        self._state = np.concatenate(new_state)
-        # Silero's own export is the more excitable of the two.
-        speech = bool(probability.item() >= (0.85 if self._model.joint_state else 0.5))
-        self._quiet_windows = 0 if speech else self._quiet_windows + 1
+            inputs |= {"h": state[:1], "c": state[1:]}
+            outputs = [self._probability, new_state[:1], new_state[1:]]
+        self._bound = inputs, outputs  # the binding holds only their addresses
+        binding, share = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
+        for name, array in inputs.items():
+            binding.bind_ortvalue_input(name, share(array))
+        for output, array in zip(session.get_outputs(), outputs, strict=True):
+            binding.bind_ortvalue_output(output.name, share(array))
+        return binding
+
+    def score(self, window: Pcm) -> float:
+        self._input[: self._CONTEXT_SAMPLES] = self._input[-self._CONTEXT_SAMPLES :]
+        np.multiply(window, _PER_STEP, out=self._input[self._CONTEXT_SAMPLES :])
+        self._model.session.run_with_iobinding(self._binding)
+        self._state[:] = self._new_state
+        score: float = self._probability.item()
+        if self._model.joint_state:  # the more excitable of the two: its 0.85 is the other's 0.5
+            score **= 4.3
+        self._quiet_windows = 0 if score >= 0.5 else self._quiet_windows + 1
         if self._quiet_windows == self._FORGET_AFTER_WINDOWS:
             self._state[:] = 0
-        return speech
+        return score

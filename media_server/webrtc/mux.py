@@ -37,10 +37,6 @@ class Agent(Protocol):
     def connection_lost(self, exc: Exception | None) -> None: ...
 
 
-class Outlet(Protocol):
-    def sendto(self, data: bytes, addr: Address, /) -> object: ...
-
-
 class SharedSocket:
     """A check names its agent, and a check that is signed ties its source address to that agent.
 
@@ -49,8 +45,6 @@ class SharedSocket:
 
     def __init__(self, udp: socket.socket, lasting: bool) -> None:
         self._udp = udp
-        # What is sent leaves by this, which a test of a bad network can wrap.
-        self.transport: Outlet = udp
         self._lasting = lasting
         self.address: Address = udp.getsockname()[:2]
         self._members: dict[str, Membership] = {}
@@ -63,7 +57,7 @@ class SharedSocket:
 
     def send(self, data: bytes, address: Address) -> None:
         try:  # noqa: SIM105 (this runs for every packet, and `suppress` is slow)
-            self.transport.sendto(data, address)
+            self._udp.sendto(data, address)
         except OSError:
             pass  # audio that had to queue behind a full socket would be too late to be of use
 

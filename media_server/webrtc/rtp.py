@@ -6,6 +6,7 @@ import secrets
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 import pylibsrtp
 from aiortc import rtp
@@ -45,7 +46,7 @@ class RtpSession:
         self._link = link
         self._track = track
         self._loop = asyncio.get_running_loop()
-        self._payload_type = link.parameters.codecs[0].payloadType
+        self._payload_type = cast(int, link.parameters.codecs[0].payloadType)
         self._opus_types = {codec.payloadType for codec in link.parameters.codecs}
         self._blank = _blank_packet(link)
         # In the lower half, since SRTP cannot follow a wrap that comes before its first packet.

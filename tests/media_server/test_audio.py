@@ -1,16 +1,22 @@
 import numpy as np
 import pytest
 
+from media_server.audio import libopus
 from media_server.audio.files import WRITABLE, read_audio, write_audio
 from media_server.audio.opus import OpusDecoder, OpusEncoder
 from media_server.audio.vad import SileroModel, packaged_silero
 from tests.support.audio import noise, pitch, strength, tone
+from tests.support.rtp import is_celt
 from tts_engine.interface import ModelError
 
 
-def through_opus(pcm):
-    encoder, decoder = OpusEncoder(24000), OpusDecoder()
-    payloads = [encoder.encode(packet) for packet in pcm.reshape(-1, 480)]
+def through_opus(pcm, losses=()):
+    """`losses` gives, by packet, the loss that the encoder is told to expect from there on."""
+    encoder, decoder, payloads = OpusEncoder(24000), OpusDecoder(), []
+    for index, packet in enumerate(pcm.reshape(-1, 480)):
+        if index in losses:
+            encoder.expect_loss(losses[index])
+        payloads.append(encoder.encode(packet))
     return payloads, np.concatenate([decoder.decode(payload) for payload in payloads])
 
 
@@ -21,13 +27,34 @@ def test_opus_is_mono_and_keeps_the_level():
     assert strength(audio[4000:], 440, 16000) == pytest.approx(0.5, abs=0.03)
 
 
-def test_the_repeated_silence_packet_is_silent_and_speech_resumes_cleanly():
-    payloads, audio = through_opus(
-        np.concatenate([tone(0.5), np.zeros(48000, np.int16), tone(0.5)])
-    )
-    assert len(set(payloads[40:125])) == 1
+@pytest.mark.parametrize("losses", [{}, {0: 10}, {45: 10}, {0: 10, 45: 0}])
+def test_the_repeated_silence_packet_is_silent_and_speech_resumes_cleanly(losses):
+    pcm = np.concatenate([tone(0.5), np.zeros(48000, np.int16), tone(0.5)])
+    payloads, audio = through_opus(pcm, losses)
+    assert all(payload is payloads[60] for payload in payloads[60:125])
+    assert len(payloads[60]) < 20
+    assert is_celt(payloads[60]) == is_celt(payloads[125]) == (losses in ({}, {0: 10, 45: 0}))
     assert np.abs(audio[14000:40000]).max() < 10
     assert strength(audio[41000:], 440, 16000) == pytest.approx(0.5, abs=0.03)
+
+
+def test_fec_comes_and_goes_without_a_click_or_a_dip():
+    payloads, audio = through_opus(tone(2), {30: 10, 60: 0})
+    assert [is_celt(payloads[index]) for index in (29, 31, 59, 62)] == [True, False, False, True]
+    steady = audio[4000:].astype(int)
+    assert np.abs(np.diff(steady)).max() < 1.4 * np.abs(np.diff(tone(1, 16000))).max()
+    assert np.abs(steady).reshape(-1, 40).max(axis=1).min() > 0.8 * 16384
+
+
+def test_a_packet_of_the_wrong_length_is_refused():
+    with pytest.raises(ValueError, match="480 samples"):
+        OpusEncoder(24000).encode(tone(0.01))
+
+
+def test_a_missing_libopus_says_what_to_do(monkeypatch):
+    monkeypatch.setattr(libopus, "_places", lambda: ["/nowhere/libopus.so", None])
+    with pytest.raises(ModelError, match="libopus0"):
+        libopus.load.__wrapped__()
 
 
 def test_what_is_too_high_for_16_khz_does_not_fold_back():
@@ -44,7 +71,7 @@ def test_a_bad_packet_gives_nothing_and_harms_nothing(payload):
 def test_silero_tells_speech_from_loud_noise(caller_speech):
     def share_of_speech(pcm):
         vad = SileroModel(packaged_silero())()
-        return np.mean([vad.is_speech(window) for window in pcm[: 512 * 40].reshape(-1, 512)])
+        return np.mean([vad.score(window) >= 0.5 for window in pcm[: 512 * 40].reshape(-1, 512)])
 
     assert share_of_speech(caller_speech) > 0.5  # it has a pause in it
     assert share_of_speech(noise(2, -20, 16000)) == 0
@@ -54,9 +81,18 @@ def test_silero_carries_nothing_over_from_earlier_turns(caller_speech):
     vad, states = SileroModel(packaged_silero())(), []
     turn = np.concatenate([caller_speech[: 512 * 20], np.zeros(512 * 40, np.int16)])
     for _ in range(6):
-        assert sum(vad.is_speech(window) for window in turn.reshape(-1, 512)) > 10
-        states.append(vad._state)
+        assert sum(vad.score(window) >= 0.5 for window in turn.reshape(-1, 512)) > 10
+        states.append(vad._state.copy())
     np.testing.assert_array_equal(states[1], states[-1])
+
+
+def test_calls_that_share_silero_do_not_hear_each_other(caller_speech):
+    model, windows = SileroModel(packaged_silero()), caller_speech[: 512 * 20].reshape(-1, 512)
+    alone, beside, other = model(), model(), model()
+    expected = [alone.score(window) for window in windows]
+    for window, score in zip(windows, expected, strict=True):
+        other.score(noise(0.032, -20, 16000))
+        assert beside.score(window) == score
 
 
 def test_a_wrong_vad_model_says_what_to_do(tmp_path):

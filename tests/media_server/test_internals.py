@@ -1,60 +1,68 @@
 """Fails when aiortc or aioice change the private parts that `webrtc.internals` relies on."""
 
+import asyncio
 import re
+import threading
 
 import pytest
+from aiortc.rtcsctptransport import SCTP_DATA_FIRST_FRAG, DataChunk
 
-from media_server.webrtc.caller import Caller
-from media_server.webrtc.leg import WebRtcLeg
-from media_server.webrtc.ports import Network, Ports
-from tests.support.audio import tone
 from tests.support.doubles import until
+from tests.support.rtp import linked
 
 
-class Ear:
-    def __init__(self):
-        self.heard = []
-        self.hear = self.heard.append
-
-    def pull(self):
-        return tone(0.02)
-
-    def connected(self, *_):
-        pass
-
-    receive = end = connected
-
-
-@pytest.fixture
-async def call():
-    ear, leg, caller = Ear(), WebRtcLeg(Ports(Network())), Caller()
-    leg.attach(ear)
-    answer = await leg.answer(await caller.offer())
-    await caller.accept(answer)
-    yield ear, caller, answer
-    await caller.close()
-    await leg.close()
-
-
-async def test_ice_uses_our_sockets_and_no_others(call):
-    _, _, answer = call
+async def test_ice_uses_our_sockets_and_no_others():
+    async with linked() as (_, _, caller):
+        answer = caller.peer.connection.remoteDescription.sdp
     assert set(re.findall(r"a=candidate:\S+ 1 udp \d+ (\S+)", answer)) == {"127.0.0.1"}
 
 
-async def test_no_packet_waits_for_another_whether_one_is_lost_or_late(call):
-    ear, caller, _ = call
-    transport = caller.peer.connection.getSenders()[0].transport
-    send, held = transport._send_rtp, []
+async def test_audio_flows_with_none_of_aiortcs_tasks_or_threads():
+    async with linked() as (ear, _, caller):
+        await until(lambda: ear.heard and caller.received)
+        tasks = [task.get_coro().__qualname__ for task in asyncio.all_tasks()]
+        assert "RTCDtlsTransport.__run" in tasks
+        assert not [name for name in tasks if name.startswith("RTCRtp")]
+        assert not [thread for thread in threading.enumerate() if "decoder" in thread.name]
 
-    async def hold(data):
-        if data[1] & 0x7F >= 96:  # audio, and not RTCP
-            held.append(data)
 
-    transport._send_rtp = hold
-    await until(lambda: len(held) >= 8)
-    ear.heard.clear()
-    for index, total in [(0, 1), (2, 2), (1, 2), (3, 3), (6, 4)]:
-        await send(held[index])
-        await until(lambda total=total: len(ear.heard) >= total)
-    await until(lambda: len(held) >= 12)
-    assert len(ear.heard) == 4
+async def test_datagrams_that_dtls_has_not_read_do_not_pile_up():
+    async with linked() as (_, leg, _):
+        (member,) = leg._peer._memberships
+        for _ in range(1000):
+            member.agent.datagram_received(b"\x17" + bytes(40), next(iter(member.addresses)))
+        assert member.agent.receiver._queue.qsize() == 256
+
+
+async def test_the_largest_messages_that_the_answer_allows_get_through():
+    async with linked() as (ear, _, caller):
+        for _ in range(2):
+            caller.channel.send("x" * 262_144)
+        await until(lambda: len(ear.messages) == 2)
+        assert (ear.messages, ear.reasons) == (["x" * 262_144] * 2, [])
+
+
+@pytest.mark.parametrize("limit", ["bytes", "chunks"])
+async def test_a_message_that_never_ends_gets_its_sender_cut_off(limit, monkeypatch):
+    async with linked() as (ear, leg, caller):
+        sending, receiving = caller.peer.connection.sctp, leg._peer.connection.sctp
+        if limit == "bytes":
+            receiving._advertised_rwnd = 20_000
+        else:
+            monkeypatch.setattr("media_server.webrtc.internals._MOST_HELD_CHUNKS", 20)
+        for index in range(50):
+            chunk = DataChunk(flags=0 if index else SCTP_DATA_FIRST_FRAG)
+            chunk.tsn, chunk.stream_id = (sending._local_tsn + index) % 2**32, 5
+            chunk.user_data = bytes(1000)
+            await sending._send_chunk(chunk)
+        assert await until(lambda: ear.reasons) == ["disconnected"]
+        await asyncio.sleep(0.05)
+        assert len(receiving._inbound_streams[5].reassembly) == 21
+
+
+async def test_opening_channel_after_channel_gets_a_caller_cut_off():
+    async with linked() as (ear, leg, caller):
+        for index in range(60):
+            caller.peer.connection.createDataChannel(f"channel {index}")
+        assert await until(lambda: ear.reasons) == ["disconnected"]
+        assert len(leg._peer.connection.sctp._data_channels) == 33

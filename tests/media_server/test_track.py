@@ -1,7 +1,8 @@
-"""The track's clock, on an event loop whose time is simulated."""
+"""The packet clock, on an event loop whose time is simulated."""
 
 import asyncio
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,35 +10,81 @@ import pytest
 from media_server.webrtc.track import PacedTrack
 
 
+class Timers:
+    """Each fires up to 2 ms late, as on a busy machine."""
+
+    def __init__(self):
+        self.now = 100.0
+        self._chance = random.Random(0)
+        self._waiting = []
+
+    def call_at(self, when, callback, *args):
+        self._waiting.append(asyncio.TimerHandle(when, callback, args, asyncio.get_running_loop()))
+        return self._waiting[-1]
+
+    def run(self, seconds):
+        end = self.now + seconds
+        while self.live and (timer := min(self.live)).when() <= end:
+            self._waiting = [each for each in self.live if each is not timer]
+            self.now = max(self.now, timer.when() + self._chance.uniform(0, 0.002))
+            timer._run()
+
+    @property
+    def live(self):
+        return [timer for timer in self._waiting if not timer.cancelled()]
+
+
 @pytest.fixture
-async def clock(monkeypatch):
-    """Each sleep overshoots by up to 5 ms, as on a busy machine."""
-    chance, now = random.Random(0), [100.0]
-
-    async def sleep(seconds):
-        now[0] += max(seconds, 0) + chance.uniform(0, 0.005)
-
-    monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: now[0])
-    monkeypatch.setattr(asyncio, "sleep", sleep)
-    return now
+async def timers(monkeypatch):
+    timers = Timers()
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio.get_running_loop(), "time", lambda: timers.now)
+        patch.setattr(asyncio.get_running_loop(), "call_at", timers.call_at)
+        yield timers
 
 
-def silence():
-    return np.zeros(480, np.int16)
+SILENCE = np.zeros(480, np.int16)
 
 
-async def test_an_hour_of_packets_does_not_drift(clock):
-    track = PacedTrack(silence, 24000)
-    for index in range(180_000):
-        assert (await track.recv()).pts == index * 960
-    assert clock[0] - 100 == pytest.approx(3600 - 0.02, abs=0.006)
+def started(timers, pull=lambda: SILENCE):
+    """A track, and when it sent each packet, by the loop's clock and by its own."""
+    track, sent = PacedTrack(pull, 24000), []
+    track.start(lambda _, ticks: sent.append((timers.now, ticks)))
+    return track, sent
 
 
-@pytest.mark.parametrize(("stall_s", "skipped"), [(0.1, 0), (3.0, 149)])
-async def test_a_short_stall_is_caught_up_and_a_long_one_skipped(clock, stall_s, skipped):
-    track = PacedTrack(silence, 24000)
-    await track.recv()
-    clock[0] += stall_s
-    assert (await track.recv()).pts == (1 + skipped) * 960
-    last = [await track.recv() for _ in range(20)][-1]
-    assert clock[0] - 100 == pytest.approx(last.pts / 48000, abs=0.006)
+async def test_ten_minutes_of_packets_do_not_drift(timers):
+    _, sent = started(timers)
+    timers.run(600)
+    times, ticks = np.transpose(sent)
+    assert len(sent) == pytest.approx(30_000, abs=1)
+    assert set(np.diff(ticks)) == {960}
+    assert np.ptp(times - ticks / 48000) <= 0.002
+
+
+@pytest.mark.parametrize(("stall_s", "skipped"), [(0.1, 0), (3.01, 149)])
+async def test_a_short_stall_is_caught_up_and_a_long_one_skipped(timers, stall_s, skipped):
+    _, sent = started(timers)
+    timers.run(0.03)
+    timers.now += stall_s
+    timers.run(0.2)
+    times, ticks = np.transpose(sent)
+    assert list(np.diff(ticks)[:2]) == [(1 + skipped) * 960, 960]
+    assert times[-1] - times[0] == pytest.approx((ticks[-1] - ticks[0]) / 48000, abs=0.002)
+
+
+@pytest.mark.parametrize(("calls", "beats"), [(10, [5] * 2), (25, [5] * 5), (80, [10] * 8)])
+async def test_calls_share_a_few_timers_and_leave_none_behind(timers, calls, beats):
+    tracks = [started(timers) for _ in range(calls)]
+    timers.run(0.1)
+    assert list(Counter(sent[0][0] for _, sent in tracks).values()) == beats
+    assert len({round(timer.when() % 0.02, 4) for timer in timers.live}) == len(beats)
+    for track, _ in tracks:
+        track.stop()
+    assert timers.live == []
+
+
+async def test_one_calls_bug_does_not_silence_its_neighbours(timers, caplog):
+    (_, broken), (_, sound) = started(timers, lambda: 1 / 0), started(timers)
+    timers.run(0.11)
+    assert (len(broken), len(sound), len(caplog.records)) == (0, 5, 1)

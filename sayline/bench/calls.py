@@ -1,0 +1,52 @@
+"""The options of `sayline bench calls`. The benchmark is imported only when it is run."""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from sayline.command import add_command
+from sayline.output import check_writable, writing
+from sayline.settings import Settings, UsageError
+from sayline.values import whole_number
+
+
+def add_calls_benchmark(benches: Any) -> None:
+    bench = add_command(benches, "calls", _calls, [], "what a call costs, on one core")
+    bench.add_argument(
+        "--calls", default="10,25", metavar="N,N", help="the loads to try (default: 10,25)"
+    )
+    bench.add_argument("--seconds", default="10", help="how long each load lasts (default: 10)")
+    bench.add_argument(
+        "--pipecat",
+        metavar="PYTHON",
+        help="also measure Pipecat, in this interpreter's environment",
+    )
+    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+
+
+def _calls(settings: Settings, args: argparse.Namespace) -> int:
+    loads = sorted({_count("Each of --calls", each, 400) for each in args.calls.split(",")})
+    seconds = _count("--seconds", args.seconds, 300)
+    if sys.platform != "linux":
+        raise UsageError("This benchmark needs Linux, to pin a process to a core.")
+    if args.pipecat and not shutil.which(args.pipecat):
+        raise UsageError("--pipecat must be the python of an environment with pipecat-ai[webrtc].")
+    if args.json:
+        check_writable(args.json)  # now, and not after the measuring
+    from sayline.bench.calls_load import bench_calls
+
+    figures = bench_calls(loads, seconds, args.pipecat)
+    if args.json:
+        with writing(args.json):
+            args.json.write_text(json.dumps(figures, indent=2) + "\n")
+    return 0
+
+
+def _count(name: str, text: str, most: int) -> int:
+    try:
+        return whole_number(1, most)(text)
+    except ValueError as error:
+        raise UsageError(f"{name} {error}.") from None

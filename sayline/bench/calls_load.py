@@ -1,0 +1,211 @@
+"""`sayline bench calls`: what a call costs a server that has one core, with both sides talking."""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import aiohttp
+
+from media_server.webrtc.caller import Caller
+from sayline.bench.calls_callers import Replay, make_speech
+from sayline.bench.calls_server import SPEECH_RATE
+from sayline.settings import UsageError
+
+_WARM_UP_S = 1.0
+_SETTLE_S = 1.0
+_START_TIMEOUT_S = 120
+# Generous, since an overloaded server is a result too.
+_ANSWER_TIMEOUT_S = 60
+_LEAST_PACKETS_PER_S = 49
+_AUDIBLE = 32768 * 10 ** (-40 / 20)
+
+Figures = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    # It takes two more arguments: the speech's file, and the number of calls to admit.
+    command: Sequence[str]
+    # Whether it takes our messages and has our routes.
+    is_ours: bool
+
+
+@dataclass(frozen=True)
+class Setup:
+    speech: Path
+    payloads: Sequence[bytes]
+    core: int
+    seconds: int
+
+
+def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figures:
+    speech, payloads = make_speech(SPEECH_RATE)
+    cores = os.sched_getaffinity(0)
+    if len(cores) == 1:
+        print("There is only one core, so the callers share it with the server.")
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        setup = Setup(folder / "speech.pcm", payloads, max(cores), seconds)
+        speech.tofile(setup.speech)
+        ours = [sys.executable, "-m", "sayline.bench.calls_server"]
+        contenders = [Contender("sayline", ours, is_ours=True)]
+        if pipecat:
+            # Copied, since a script's folder comes first on its path, and ours has a profile.py.
+            for script in ("calls_pipecat.py", "calls_probe.py"):
+                shutil.copy(Path(__file__).with_name(script), folder)
+            theirs = [pipecat, str(folder / "calls_pipecat.py")]
+            contenders.append(Contender("pipecat", theirs, is_ours=False))
+        os.sched_setaffinity(0, cores - {setup.core} or cores)
+        try:
+            rows = [_compare(contenders, calls, setup) for calls in loads]
+        finally:
+            os.sched_setaffinity(0, cores)
+    return {"seconds": seconds, "loads": rows}
+
+
+def _compare(contenders: Sequence[Contender], calls: int, setup: Setup) -> Figures:
+    row: Figures = {"calls": calls}
+    for contender in contenders:
+        row[contender.name] = figures = asyncio.run(_measure(contender, calls, setup))
+        print(f"{calls} calls, {contender.name}: {_describe(figures)}", flush=True)
+    if "pipecat" in row:
+        ours, theirs = row["sayline"], row["pipecat"]
+        row["cpu_ratio"] = round(ours["cpu_ms"] / theirs["cpu_ms"], 3)
+        note = "" if ours["kept_up"] and theirs["kept_up"] else ", though not both kept up"
+        print(f"{calls} calls: Sayline takes {row['cpu_ratio']:.2f} of Pipecat's CPU{note}")
+    return row
+
+
+def _describe(figures: Figures) -> str:
+    parts = [
+        f"{figures['cpu_ms']} ms of CPU per call-second",
+        f"{figures['memory_mb']} MB per call",
+        f"{figures['packets_per_s']} packets/s" + ("" if figures["kept_up"] else " (overloaded)"),
+        f"jitter p99 {figures['jitter_p99_ms']} ms",
+    ]
+    if figures["underruns"] is not None:
+        parts.append(f"{figures['underruns']} underruns")
+    if figures["dropped_calls"]:
+        parts.append(f"{figures['dropped_calls']} calls dropped")
+    return ", ".join(parts)
+
+
+async def _measure(contender: Contender, calls: int, setup: Setup) -> Figures:
+    async with (
+        _running(contender, calls, setup) as server,
+        aiohttp.ClientSession(server.url) as http,
+    ):
+        async with _call(http, contender, setup):
+            await asyncio.sleep(_WARM_UP_S)
+        await asyncio.sleep(_SETTLE_S)
+        idle = await server.ask()
+        async with AsyncExitStack() as stack:
+            callers = [
+                await stack.enter_async_context(_call(http, contender, setup)) for _ in range(calls)
+            ]
+            await asyncio.sleep(_SETTLE_S)
+            await server.ask()
+            for caller in callers:
+                caller.received.clear()
+            await asyncio.sleep(setup.seconds)
+            busy = await server.ask()
+            underruns = await _underruns(http) if contender.is_ours else None
+            heard = [packet.pcm for caller in callers for packet in caller.received]
+            states = [caller.peer.connection.connectionState for caller in callers]
+    dropped_calls = calls - states.count("connected")
+    call_seconds = calls * busy["seconds"]
+    return {
+        "cpu_ms": round(1000 * busy["cpu_s"] / call_seconds, 1),
+        "memory_mb": round((busy["rss_bytes"] - idle["rss_bytes"]) / calls / 1e6, 2),
+        "packets_per_s": round(busy["packets"] / call_seconds, 1),
+        "dropped_calls": dropped_calls,
+        "kept_up": busy["packets"] / call_seconds >= _LEAST_PACKETS_PER_S and not dropped_calls,
+        "jitter_p99_ms": round(1000 * busy["jitter_p99_s"], 1),
+        "underruns": underruns,
+        # Evidence that it was speech that the server sent, since silence is cheaper.
+        "audible_share": round(sum(int(p.max() > _AUDIBLE) for p in heard) / max(len(heard), 1), 2),
+    }
+
+
+async def _underruns(http: aiohttp.ClientSession) -> int:
+    async with http.get("/v1/calls", raise_for_status=True) as response:
+        return sum(call["underruns"] for call in (await response.json())["data"])
+
+
+@asynccontextmanager
+async def _call(
+    http: aiohttp.ClientSession, contender: Contender, setup: Setup
+) -> AsyncIterator[Caller]:
+    caller = Caller()
+    caller.peer.track = Replay(setup.payloads)
+    try:
+        async with asyncio.timeout(_ANSWER_TIMEOUT_S):
+            offer = {"type": "offer", "sdp": await caller.offer()}
+            async with http.post("/v1/calls", json=offer, raise_for_status=True) as response:
+                await caller.accept((await response.json())["sdp"], _ANSWER_TIMEOUT_S)
+        if contender.is_ours:
+            caller.send("configure", barge_in=False)
+            caller.send("say", text="Anything: the recording is played.")
+        yield caller
+    finally:
+        await caller.close()
+
+
+class _Server:
+    """The far end of `calls_probe`."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self.url = ""
+
+    async def ask(self) -> dict[str, float]:
+        assert self._process.stdin
+        self._process.stdin.write(b"\n")
+        return dict(await self.read(_ANSWER_TIMEOUT_S))
+
+    async def read(self, timeout_s: float) -> Any:
+        assert self._process.stdout
+        line = await asyncio.wait_for(self._process.stdout.readline(), timeout_s)
+        if not line:
+            raise ConnectionError("it has exited")
+        return json.loads(line)
+
+
+@asynccontextmanager
+async def _running(contender: Contender, calls: int, setup: Setup) -> AsyncIterator[_Server]:
+    """A new process for each load, so that one's freed memory cannot hide the next one's."""
+    with TemporaryFile("w+", errors="replace") as log:
+        process = None
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *contender.command,
+                str(setup.speech),
+                str(calls),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
+                env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+                preexec_fn=lambda: os.sched_setaffinity(0, {setup.core}),
+            )
+            server = _Server(process)
+            server.url = await server.read(_START_TIMEOUT_S)
+            yield server
+        except (OSError, ValueError, aiohttp.ClientError) as error:
+            log.seek(0)
+            last_words = "".join(log.readlines()[-5:])
+            problem = f"The {contender.name} server failed at {calls} calls ({error!r})."
+            raise UsageError(f"{problem}\n{last_words}".strip()) from error
+        finally:
+            if process:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
