@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
-from itertools import chain, product
+from itertools import chain, pairwise, product
 from typing import TypeVar
 
 import aiohttp
@@ -27,6 +27,8 @@ ROOMS = tuple(product((-10, -20, -30), (60, 150, 300)))
 LISTENING_S = (4.0, 4.0)
 # Where calls overlap, the engine is timed in a further call, alone, with this many clips.
 _ENGINE_CLIPS = 12
+# So long between two packets means that the server, or this process, was held up.
+_STALL_S = 0.1
 # A quick voice. Cuts are spread over the time that it would take, so that few come too late.
 _CHARS_PER_S = 19
 _EARLIEST_CUT_S = 0.2
@@ -52,8 +54,8 @@ class Bench:
         self._story = lines or STORY
         self._sentences = lines or SENTENCES
         self._clean: list[Trial] = []
-        # Gaps in the voice, in all calls so far: a sign that the server was overloaded.
-        self.underruns = 0
+        # In all calls so far. Either shows an overloaded machine, whose figures are not to be kept.
+        self.underruns = self.stalls = 0
 
     async def clips(self) -> Figures:
         alone = len(self._hands) == 1
@@ -163,6 +165,7 @@ class Bench:
             async with self._session.get(path, raise_for_status=True) as response:
                 underruns = (await response.json())["underruns"]
             self.underruns += underruns
+            self.stalls += sum(b.at - a.at > _STALL_S for a, b in pairwise(caller.received))
             # So that a server at its limit of calls has room for the next.
             async with self._session.delete(path, raise_for_status=True):
                 pass

@@ -44,9 +44,13 @@ def bench_barge_in(
             steps += [partial(bench.heard, transcribe)] if transcribe else []
             for step in steps:
                 figures |= await step()
-                save(figures | {"calls": calls, "underruns": bench.underruns})
-            if bench.underruns:
-                print(f"\nThe voice ran dry {bench.underruns} times: the engine did not keep up.")
+                figures |= {"calls": calls, "underruns": bench.underruns, "stalls": bench.stalls}
+                save(figures)
+            if bench.underruns or bench.stalls:
+                print(
+                    f"\nThe machine did not keep up: the voice ran dry {bench.underruns} times, "
+                    f"and its packets stalled {bench.stalls} times."
+                )
 
     try:
         asyncio.run(run())

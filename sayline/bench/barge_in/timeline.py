@@ -28,7 +28,7 @@ class Timeline:
     @property
     def held(self) -> bool:
         """Whether the last pause was not resumed."""
-        return len(self.pauses) > len(self.times("speech.resumed"))
+        return self._came_later("speech.paused", than="speech.resumed")
 
     @property
     def stop_s(self) -> float | None:
@@ -52,7 +52,7 @@ class Timeline:
 
     @property
     def in_turn(self) -> bool:
-        return len(self.times("caller.started")) > len(self.times("caller.stopped"))
+        return self._came_later("caller.started", than="caller.stopped")
 
     @property
     def settled(self) -> bool:
@@ -60,3 +60,6 @@ class Timeline:
         if self.in_turn:
             return False
         return bool(self.times("speech.ended")) or not self.pauses or self.resumed_s is not None
+
+    def _came_later(self, type: str, than: str) -> bool:
+        return [e["type"] for _, e in self.events if e["type"] in (type, than)][-1:] == [type]

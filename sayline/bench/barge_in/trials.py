@@ -53,7 +53,10 @@ class Trials:
         self._caller = caller
         self._lines = cycle(lines)
         self._time_engine = time_engine
+        # Since when this trial has run, and what has come in that time.
         self._asked_at = 0.0
+        self._packets: list[Received] = []
+        self._sounds: list[float] = []
 
     async def talk_over(self, clip: Clip) -> Trial:
         text = self._text_for(_LEAD_S + clip.length_s + _PATIENCE_S)
@@ -69,8 +72,8 @@ class Trials:
         await asyncio.sleep(over - time.monotonic())
         await self._wait(lambda timeline: timeline.settled, _PATIENCE_S)
         await self._fall_quiet()
-        pcm = np.concatenate([packet.pcm for packet in self._packets()])
-        return Trial(clip, text, self._timeline(onset), pcm, freed_s)
+        timeline = self._timeline(onset)
+        return Trial(clip, text, timeline, np.concatenate([p.pcm for p in self._packets]), freed_s)
 
     async def listen(self, seconds: float) -> Timeline:
         """Let the voice speak, and say nothing."""
@@ -88,7 +91,7 @@ class Trials:
         return text[:MAX_UTTERANCE_CHARS]
 
     async def _say(self, text: str) -> None:
-        self._asked_at = time.monotonic()
+        self._asked_at, self._packets, self._sounds = time.monotonic(), [], []
         self._caller.events.clear()
         self._caller.send("say", text=text)
         if not await self._wait(lambda t: t.times("speech.started") or t.times("speech.ended")):
@@ -97,8 +100,10 @@ class Trials:
     async def _fall_quiet(self) -> None:
         if not self._timeline().times("speech.ended"):
             self._caller.send("interrupt")
-        if not await self._wait(lambda t: t.times("speech.ended") and not t.in_turn):
-            raise TimeoutError("the utterance or the caller's turn did not end")
+        if not await self._wait(lambda timeline: timeline.times("speech.ended")):
+            raise TimeoutError("no speech.ended came after an interrupt")
+        if not await self._wait(lambda timeline: not timeline.in_turn):
+            raise TimeoutError("no caller.stopped came after the caller fell silent")
         ended = self._timeline().times("speech.ended")[0]
         await asyncio.sleep(ended + _AFTERMATH_S - time.monotonic())
 
@@ -126,9 +131,11 @@ class Trials:
             await asyncio.sleep(0.04)
         return True
 
-    def _packets(self) -> list[Received]:
-        newest_first = reversed(self._caller.received)
-        return list(takewhile(lambda packet: packet.at >= self._asked_at, newest_first))[::-1]
+    def _catch_up(self) -> None:
+        seen_at = self._packets[-1].at if self._packets else self._asked_at
+        new = [*takewhile(lambda packet: packet.at > seen_at, reversed(self._caller.received))]
+        self._packets += reversed(new)
+        self._sounds += (packet.at for packet in reversed(new) if audible(packet.pcm).any())
 
     def _timeline(self, zero: float = 0.0) -> Timeline:
         """Raises if the server failed to speak, which would otherwise pass for a missed clip."""
@@ -138,5 +145,5 @@ class Trials:
                 raise UsageError(f"The server reported {event['code']}: {event['message']}.")
             if event["type"] == "call.ended":
                 raise UsageError(f"The server ended the call ({event['reason']}).")
-        sounds = [packet.at - zero for packet in self._packets() if audible(packet.pcm).any()]
-        return Timeline(sounds, events)
+        self._catch_up()
+        return Timeline([at - zero for at in self._sounds], events)
