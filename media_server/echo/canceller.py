@@ -1,8 +1,10 @@
-"""WebRTC's echo canceller, AEC3."""
+"""Takes the echo out with WebRTC's AEC3, and puts the caller back where that takes them too."""
 
 import numpy as np
 from pywebrtc_audio import EchoCanceller
 
+from media_server.echo.path import Path
+from media_server.echo.spectra import BINS, FAINT, FRAME
 from media_server.echo.tape import Tape
 from media_server.leg import CALLER_RATE, PACKET_S
 from tts_engine.interface import Pcm
@@ -11,6 +13,8 @@ _BLOCK = CALLER_RATE // 100
 _PACKET = round(CALLER_RATE * PACKET_S)
 # AEC3 finds the exact delay for itself, but must be given each sound before its echo.
 _LEAD = 2 * _PACKET
+# A block to gather its input, and 8 ms inside it.
+_LATE = _BLOCK + 128
 
 
 class Canceller:
@@ -21,11 +25,11 @@ class Canceller:
         self._waiting = np.zeros(0, np.int16)
         self._ready = np.zeros(_BLOCK, np.int16)
 
-    def cancel(self, pcm: Pcm, lag: int) -> Pcm:
+    def cancel(self, pcm: Pcm, path: Path) -> Pcm:
         """Takes what has just been put on the heard tape. Gives as much back, 18 ms late."""
         # Delays mostly change by whole packets, and moving by as much keeps what AEC3 has learned.
-        if abs(lag - self._lag) > 0.75 * _PACKET:
-            self._lag += round((lag - self._lag) / _PACKET) * _PACKET
+        if abs(path.lag - self._lag) > 0.75 * _PACKET:
+            self._lag += round((path.lag - self._lag) / _PACKET) * _PACKET
         near = np.concatenate([self._waiting, pcm])
         whole = len(near) // _BLOCK * _BLOCK
         near, self._waiting = near[:whole], near[whole:]
@@ -34,4 +38,20 @@ class Canceller:
             cleaned = self._aec.process(near, self._sent.before(position, whole))
             self._ready = np.concatenate([self._ready, cleaned])
         ready, self._ready = self._ready[: len(pcm)], self._ready[len(pcm) :]
-        return ready
+        return self._rescue(ready, path)
+
+    def _rescue(self, cleaned: Pcm, path: Path) -> Pcm:
+        """AEC3 mutes a caller who is no louder than the echo. Some pitches are theirs alone."""
+        raw = self._heard.before(self._heard.end, len(cleaned) + 2 * _LATE)
+        left, before = _energy(cleaned), _energy(raw[_LATE:-_LATE])
+        if before <= max(4 * left, FAINT * len(cleaned)) or (share := path.callers_share()) is None:
+            return cleaned
+        bins = np.fft.rfftfreq(len(raw)) * FRAME
+        kept = np.fft.rfft(raw) * np.interp(bins, BINS, np.sqrt(share), left=0, right=0)
+        wave = np.fft.irfft(kept, len(raw))[_LATE:-_LATE]
+        caller: Pcm = wave.clip(-32768, 32767).astype(np.int16)
+        return caller if _energy(caller) > left else cleaned
+
+
+def _energy(pcm: Pcm) -> float:
+    return float(np.square(pcm, dtype=np.float32).sum())

@@ -1,6 +1,7 @@
 """What is known of the way by which our voice comes back: how late, and how loud at each pitch."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from media_server.echo.search import Sighting
 from media_server.echo.spectra import BINS, FAINT, STEP, heard_power, sent_power
@@ -35,7 +36,7 @@ class Path:
     def lag(self) -> int:
         """As last seen, unless one of the tapes has since run on without the other."""
         slip = self._sent.end - self._heard.end - self._skew
-        return self._lag - int(slip / _SLIP) * _SLIP
+        return self._lag - slip if abs(slip) > _SLIP else self._lag
 
     def agrees(self, sighting: Sighting) -> bool:
         return abs(sighting.lag - self.lag) <= (_SLACK + 1) * STEP
@@ -48,16 +49,17 @@ class Path:
         self._weights = _MEMORY * self._weights + _blur(weights.sum(0))
         self._log_gains = _MEMORY * self._log_gains + _blur(log_gains.sum(0))
         self._gain = np.exp(self._log_gains / (self._weights + 1))
+        quietest = heard_power(self._heard, 24).reshape(-1, 4, len(BINS)).mean(1).min(0)
+        self._background = _blur(quietest)
 
-    def explains_sound(self) -> bool:
-        """Whether the latest 48 ms hold nothing but echo and background."""
-        heard = heard_power(self._heard, 24)
-        background = _blur(heard.reshape(-1, 4, len(BINS)).mean(1).min(0))
+    def callers_share(self) -> NDArray[np.float64] | None:
+        """Of each bin in the latest 48 ms. None if they are all echo and background."""
         position = self._heard.end - self.lag + _SLACK * STEP
         echo = sent_power(self._sent, position, 2 * _SLACK + 3).max(0) * self._gain
         # Codecs and loudspeakers spread a little of a loud sound over the whole spectrum.
-        bound = _MARGIN * (echo + 3e-4 * echo.max() + background) + FAINT
-        return bool(10 * np.log10(np.maximum(heard[-2:].mean(0) / bound, 1)).mean() < _CALLER_DB)
+        bound = _MARGIN * (echo + 3e-4 * echo.max() + self._background) + FAINT
+        over = np.maximum(heard_power(self._heard, 2).mean(0) / bound, 1)
+        return 1 - 1 / over if 10 * np.log10(over).mean() >= _CALLER_DB else None
 
     def fullness(self) -> float | None:
         """The power heard in the last 128 ms over that of the echo that was due, if any was."""
@@ -65,5 +67,5 @@ class Path:
         return float(heard_power(self._heard, 7).mean() / due) if due > FAINT else None
 
 
-def _blur(spectrum: np.ndarray) -> np.ndarray:
+def _blur(spectrum: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.convolve(spectrum, _NEIGHBOURS, "same")
