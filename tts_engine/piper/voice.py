@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tts_engine.hub import read_json, reading
 from tts_engine.interface import Pcm, to_pcm
+from tts_engine.piper.alignment import word_ends
 from tts_engine.piper.catalog import VoiceFiles
 from tts_engine.piper.network import Manner, Stretch, load_network
 from tts_engine.text import tidy
@@ -44,9 +45,13 @@ class Voice:
 
         The text is read at once; the audio is made as it is asked for.
         """
-        runs = [self._phonemizer.phonemes_to_ids(run) for run in _in_runs(self._phonemes(text))]
-        stretches = self._speak_runs(runs, Manner(self._scales, np.random.default_rng(seed)))
-        return _by_words(stretches, *self._find_words(text, sum(map(len, runs))))
+        phonemes = self._phonemes(text)
+        runs = list(_in_runs(phonemes))
+        ids = [self._phonemizer.phonemes_to_ids(run) for run in runs]
+        stretches = self._speak_runs(ids, Manner(self._scales, np.random.default_rng(seed)))
+        words = list(re.finditer(r"\S+", text))
+        ends = word_ends([self._phonemes(word.group()) for word in words], phonemes)
+        return _by_words(stretches, [0, *(word.end() for word in words)], _id_at(runs, ids)[ends])
 
     def _speak_runs(self, runs: list[list[int]], manner: Manner) -> Iterator[Stretch]:
         passed = np.zeros(0, np.int64)
@@ -61,16 +66,6 @@ class Voice:
         sentences = self._phonemizer.phonemize(tidy(re.sub(r"\[(?=\[)", "", text)))
         return [phoneme for sentence in sentences for phoneme in (*sentence, " ")][:-1]
 
-    def _find_words(self, text: str, id_count: int) -> tuple[list[int], NDArray[np.int64]]:
-        """0 and the character at which each word ends; and each word's last phoneme id.
-
-        espeak joins some words and expands others, so the sentence's phonemes do not divide into
-        words. Each word is given a share of them by how many it has when read alone.
-        """
-        words = list(re.finditer(r"\S+", text))
-        shares = np.cumsum([len(self._phonemes(word.group())) + 1 for word in words])
-        return [0, *(word.end() for word in words)], (shares - 1) * (id_count - 1) // shares[-1]
-
 
 def _in_runs(phonemes: list[str]) -> Iterator[list[str]]:
     while len(phonemes) > _MOST_PHONEMES:
@@ -81,12 +76,23 @@ def _in_runs(phonemes: list[str]) -> Iterator[list[str]]:
     yield phonemes
 
 
+def _id_at(runs: list[list[str]], ids: list[list[int]]) -> NDArray[np.int64]:
+    """For each count of phonemes, from 0, the place of the last id that belongs to them."""
+    places, passed = [np.zeros(1)], 0
+    for run, run_ids in zip(runs, ids, strict=True):
+        # Two ids open a run and one closes it. A phoneme has two, unless the voice lacks it.
+        places.append(passed + np.linspace(1, len(run_ids) - 2, len(run) + 1)[1:])
+        passed += len(run_ids)
+    return np.concatenate(places).round().astype(np.int64)
+
+
 def _by_words(
     stretches: Iterator[Stretch], word_chars: list[int], last_ids: NDArray[np.int64]
 ) -> Iterator[tuple[list[Part], bool]]:
+    """`word_chars` is 0, and then the character at which each word ends."""
     for stretch in stretches:
-        word_ends = stretch.id_ends[last_ids[last_ids < len(stretch.id_ends)]]
-        first, last = np.searchsorted(word_ends, [0, len(stretch.audio)])
-        parts = np.split(to_pcm(stretch.audio * _GAIN), word_ends[first:last])
+        cuts = stretch.id_ends[last_ids[last_ids < len(stretch.id_ends)]]
+        first, last = np.searchsorted(cuts, [0, len(stretch.audio)])
+        parts = np.split(to_pcm(stretch.audio * _GAIN), cuts[first:last])
         spoken = [*word_chars[first + 1 : last + 1], word_chars[last]]
         yield list(zip(parts, spoken, strict=True)), stretch.last
