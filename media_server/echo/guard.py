@@ -48,7 +48,7 @@ class EchoGuard:
         self._canceller: Canceller | None = None
         self._spoke_at = -_REACH  # on the sent tape
         self._asked_at = self._watched_at = -_REACH  # on the heard tape
-        self._questions = 0
+        self._questions = 0  # about the present sound, since the last that was answered yes
         self._trial_left = _TRIAL
         self._doubt = 0.0
 
@@ -80,16 +80,10 @@ class EchoGuard:
         """
         self._questions = self._questions + 1 if self._is_sounding else 1
         self._asked_at = self._heard.end
-        if not self._spoke_within(_REACH):
-            return False
-        if self.found and self._path and self._path.callers_share() is None:
-            return True
-        for frames, least in self._searches():
-            sighting = self._search(frames, least)
-            if sighting and Path(self._sent, self._heard, sighting).callers_share() is None:
-                self._believe(sighting)
-                return True
-        return False
+        explained = self._spoke_within(_REACH) and self._explain()
+        if explained:
+            self._questions = 0
+        return explained
 
     @property
     def _is_wary(self) -> bool:
@@ -102,18 +96,27 @@ class EchoGuard:
     def _spoke_within(self, samples: int) -> bool:
         return self._sent.end - self._spoke_at < samples
 
+    def _explain(self) -> bool:
+        if self.found and self._path and self._path.callers_share() is None:
+            return True
+        for frames, least in self._searches():
+            sighting = self._search(frames, least)
+            if sighting and Path(self._sent, self._heard, sighting).callers_share() is None:
+                self._believe(sighting)
+                return True
+        return False
+
     def _searches(self) -> list[tuple[int, float]]:
         """Those that the latest question is worth, as frames and least likeness. Each is dear."""
-        if self.found:  # the delay or the volume may have changed
-            return [(_FRAMES, _LIKELY), (_FEW_FRAMES, _LIKELY)]
-        if self._path or (self._trial_left > 0 and self._questions <= 8):
-            return [(_FRAMES, _LIKELY)]
+        if self._is_wary and self._questions <= 8:
+            # Where echo has been found, its delay or its volume may have changed.
+            return [(_FRAMES, _LIKELY)] + [(_FEW_FRAMES, _LIKELY)] * self.found
         # Just before a sound pauses the voice, just before it ends it, and then now and again.
         if self._questions == 2:
             return [(_FEW_FRAMES, _CLEAR)]
         if self._questions == 6:
             return [(_FEW_FRAMES, _LIKELY)]
-        return [(_FRAMES, _LIKELY)] if self._questions % 24 == 0 else []
+        return [(_FRAMES, _LIKELY)] if self._questions % 32 == 0 else []
 
     def _search(self, frames: int, least: float) -> Sighting | None:
         sighting = search(self._sent, self._heard, frames)

@@ -8,10 +8,18 @@ smear them. So the two kinds of evidence are added.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from media_server.echo.spectra import BINS, FAINT, FRAME, STEP, Power, heard_power, sent_power
+from media_server.echo.spectra import (
+    BINS,
+    FAINT,
+    FRAME,
+    STEP,
+    Power,
+    heard_power,
+    sent_power,
+    spectra,
+)
 from media_server.echo.tape import Tape
 from tts_engine.interface import Pcm
 
@@ -22,7 +30,7 @@ _RIPPLES = np.linalg.qr(np.cos(np.outer(np.linspace(0, np.pi, len(BINS)), range(
     np.float32
 )
 # Waveforms cannot make up for spectrograms that correlate less than this.
-_HOPELESS = 0.3
+_HOPELESS = 0.35
 # Chance gives waveforms about 4, and an echo 6 to 20.
 _WAVEFORM_WEIGHT = 0.06
 _GRAIN = 128
@@ -64,7 +72,7 @@ def search(sent: Tape, heard: Tape, frames: int) -> Sighting | None:
 
 def _pattern(power: Power, floor: float) -> Power:
     """With the harmonics brought forward, since all onsets and vowels look much alike."""
-    level = np.log1p(power / floor)
+    level = np.log(power / floor + 1)
     pattern: Power = level - 0.55 * (level @ _RIPPLES @ _RIPPLES.T)
     return pattern
 
@@ -75,8 +83,8 @@ def _correlate(ours: Power, theirs: Power) -> NDArray[np.float32]:
     frames = np.arange(len(theirs))
     rows = np.arange(_DELAY_STEPS + 1)[:, None] + 2 * frames  # [delays, frames]
     shared = (ours @ theirs.T)[rows, frames].sum(1)
-    sums = sliding_window_view(ours, 2 * len(frames) - 1, 0)[..., ::2].sum(2)
-    spread = (ours * ours).sum(1)[rows].sum(1) - (sums * sums).sum(1) / len(frames)
+    sums = sum(ours[2 * frame :][: len(rows)] for frame in range(len(frames)))
+    spread = (ours * ours).sum(1)[rows].sum(1) - np.square(sums).sum(1) / len(frames)
     # A steady sound has next to no spread, and what it has is chance.
     least = 0.02 * theirs.size
     scale = np.sqrt(np.maximum(spread, least) * max((theirs * theirs).sum(), least))
@@ -92,11 +100,10 @@ def _agreement(sent: Pcm, heard: Pcm) -> float:
 
 def _whiten(pcm: Pcm) -> NDArray[np.float32]:
     """Keeps the phase alone, up to 4 kHz, or any two vowels would agree on their first formant."""
-    grains = sliding_window_view(pcm.astype(np.float32), _GRAIN)[:: _GRAIN // 2] * _GRAIN_WINDOW
-    spectra = np.fft.rfft(grains)[:, : _GRAIN // 4 + 1]
-    size = np.abs(spectra)
-    spectra /= size + (0.003 * size.max() + 100)
-    spectra[:, 0] = 0
-    grains = np.fft.irfft(spectra, norm="ortho") * _GRAIN_WINDOW[::2]  # at half the rate
-    white: NDArray[np.float32] = grains[1:, : _GRAIN // 4] + grains[:-1, _GRAIN // 4 :]
-    return white.ravel()
+    phases = spectra(pcm, _GRAIN_WINDOW, _GRAIN // 2)[:, : _GRAIN // 4 + 1]
+    size = np.abs(phases)
+    phases *= 1 / (size + (0.003 * size.max() + 9))
+    phases[:, 0] = 0
+    grains = np.fft.irfft(phases, norm="ortho") * _GRAIN_WINDOW[::2]  # at half the rate
+    first, second = grains[:, : _GRAIN // 4], grains[:, _GRAIN // 4 :]
+    return (first[1:] + second[:-1]).astype(np.float32, copy=False).ravel()

@@ -1,10 +1,10 @@
 """Spectrograms of a tape's latest audio."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from media_server.echo.tape import Tape
+from tts_engine.interface import Pcm
 
 # [frames, bins]
 Power = NDArray[np.float32]
@@ -17,7 +17,7 @@ BINS = range(4, 112)
 # What is weaker than this, about -65 dBFS, is nothing to anyone.
 FAINT = 300
 # Scaled so that white noise has its variance in each bin.
-_WINDOW = (np.hanning(FRAME) / np.linalg.norm(np.hanning(FRAME))).astype(np.float32)
+_WINDOW = (np.hanning(FRAME) / np.sqrt(np.mean(np.hanning(FRAME) ** 2))).astype(np.float32)
 # A room keeps this share of a sound's power for one more step: 60 dB down in 0.3 s.
 _LINGER = 0.69
 _TAIL_STEPS = 32
@@ -33,11 +33,19 @@ def sent_power(tape: Tape, position: int, frames: int) -> Power:
     tail = power * (1 - _LINGER)
     for steps in (1, 2, 4, 8, 16):  # each pass doubles the tail's length
         tail[steps:] += _LINGER**steps * tail[:-steps]
-    return (0.4 * power + 0.6 * tail)[_TAIL_STEPS:]
+    power = 0.4 * power + 0.6 * tail
+    return power[_TAIL_STEPS:]
+
+
+def spectra(pcm: Pcm, window: NDArray[np.float32], hop: int) -> NDArray[np.complex64]:
+    wave = pcm.astype(np.float32)
+    shape = (len(wave) - len(window)) // hop + 1, len(window)
+    frames = np.ndarray(shape, wave.dtype, wave, strides=(hop * wave.itemsize, wave.itemsize))
+    # Without a `norm`, NumPy works in double precision, and takes several times as long.
+    return np.fft.rfft(frames * window, norm="ortho").astype(np.complex64, copy=False)
 
 
 def _power(tape: Tape, position: int, frames: int, hop: int) -> Power:
-    pcm = tape.before(position, FRAME + (frames - 1) * hop).astype(np.float32)
-    spectra = np.fft.rfft(sliding_window_view(pcm, FRAME)[::hop] * _WINDOW)
-    power: Power = np.abs(spectra[:, BINS.start : BINS.stop]).astype(np.float32, copy=False) ** 2
+    pcm = tape.before(position, FRAME + (frames - 1) * hop)
+    power: Power = np.abs(spectra(pcm, _WINDOW, hop)[:, BINS.start : BINS.stop]) ** 2
     return power
