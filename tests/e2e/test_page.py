@@ -124,7 +124,7 @@ def test_listen_then_interrupt_by_talking(server, browse, caller_speech):
         wait_for_level(page, "caller")
         heard, unheard = (line.locator(part).text_content() for part in (".heard", ".unheard"))
         assert heard + unheard == story
-        assert heard.endswith(" ")
+        assert not (heard[-1] + unheard[0]).isalpha(), "cut inside a word"
         expect(line.locator(".unheard")).to_have_css("text-decoration-line", "line-through")
         page.wait_for_timeout(700)
         picture(page, "interrupted")

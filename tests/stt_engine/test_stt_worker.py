@@ -24,11 +24,11 @@ from stt_engine import worker
 from stt_engine.interface import TranscriptionError
 
 folder = Path(sys.argv[1])
+notes = (folder / "heard").open("a")
 
 class Ear:
     def hear(self, window, order):
-        with (folder / "heard").open("a") as notes:
-            print(order or "", end=" ", file=notes)
+        print(order or "", end=" ", file=notes, flush=True)
         if order == "fail":
             raise RuntimeError("out of memory")
         if order == "refuse":
@@ -79,19 +79,19 @@ async def answer(worker, pcm):
 
 
 async def test_a_full_queue_refuses_at_once_and_cancelled_work_is_never_done(worker, hum):
-    transcribe = worker.client.transcribe
+    transcribe, sockets = worker.client.transcribe, psutil.Process(worker.pid).num_fds
     first = asyncio.create_task(transcribe(hum, "block"))
     await until(worker.heard)
+    busy = sockets()
     waiting = [asyncio.create_task(transcribe(hum, "unwanted")) for _ in range(7)]
-    await asyncio.sleep(0.2)
+    await until(lambda: sockets() == busy + 7)
     with pytest.raises(TranscriptionError, match="too busy"):
         await transcribe(hum)
 
     for task in waiting:
         task.cancel()
     await asyncio.wait(waiting)
-    # Its listening socket, its end of the first request, and its event loop's own pair.
-    await until(lambda: len(psutil.Process(worker.pid).net_connections("unix")) <= 4)
+    await until(lambda: sockets() == busy)
     worker.unblock()
     assert [await first, await transcribe(hum, "next")] == ["1600", "1600"]
     assert worker.heard() == ["block", "next"]
