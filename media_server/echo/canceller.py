@@ -3,7 +3,7 @@
 import numpy as np
 from pywebrtc_audio import EchoCanceller
 
-from media_server.echo.path import Path
+from media_server.echo.path import EchoPath
 from media_server.echo.spectra import BINS, FAINT, FRAME
 from media_server.echo.tape import Tape
 from media_server.leg import CALLER_RATE, PACKET_S
@@ -25,7 +25,7 @@ class Canceller:
         self._waiting = np.zeros(0, np.int16)
         self._ready = np.zeros(_BLOCK, np.int16)
 
-    def cancel(self, pcm: Pcm, path: Path) -> Pcm:
+    def cancel(self, pcm: Pcm, path: EchoPath) -> Pcm:
         """Takes what has just been put on the heard tape. Gives as much back, 18 ms late."""
         # Delays mostly change by whole packets, and moving by as much keeps what AEC3 has learned.
         if abs(path.lag - self._lag) > 0.75 * _PACKET:
@@ -40,7 +40,7 @@ class Canceller:
         ready, self._ready = self._ready[: len(pcm)], self._ready[len(pcm) :]
         return self._rescue(ready, path)
 
-    def _rescue(self, cleaned: Pcm, path: Path) -> Pcm:
+    def _rescue(self, cleaned: Pcm, path: EchoPath) -> Pcm:
         """AEC3 mutes a caller who is no louder than the echo. Some pitches are theirs alone."""
         raw = self._heard.before(self._heard.end, len(cleaned) + 2 * _LATE)
         left, before = _energy(cleaned), _energy(raw[_LATE:-_LATE])

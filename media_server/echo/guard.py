@@ -8,7 +8,7 @@ AEC3 mutes a caller who has no echo.
 import soxr
 
 from media_server.echo.canceller import Canceller
-from media_server.echo.path import Path
+from media_server.echo.path import EchoPath
 from media_server.echo.search import Sighting, search
 from media_server.echo.tape import Tape
 from media_server.leg import CALLER_RATE
@@ -44,7 +44,7 @@ class EchoGuard:
         # The better qualities hold back as much as 120 ms, by when the echo may be here.
         self._resampler = soxr.ResampleStream(sent_rate, CALLER_RATE, 1, "int16", "QQ")
         self._sent, self._heard = Tape(1300 * _MS), Tape(500 * _MS)
-        self._path: Path | None = None
+        self._path: EchoPath | None = None
         self._canceller: Canceller | None = None
         self._spoke_at = -_REACH  # on the sent tape
         self._asked_at = self._watched_at = -_REACH  # on the heard tape
@@ -101,7 +101,7 @@ class EchoGuard:
             return True
         for frames, least in self._searches():
             sighting = self._search(frames, least)
-            if sighting and Path(self._sent, self._heard, sighting).callers_share() is None:
+            if sighting and EchoPath(self._sent, self._heard, sighting).callers_share() is None:
                 self._believe(sighting)
                 return True
         return False
@@ -132,7 +132,7 @@ class EchoGuard:
             if proved and not self.found:
                 self._canceller = Canceller(self._sent, self._heard, self._path.lag)
         elif not self.found or sighting.likeness >= _CLEAR:
-            self._path = Path(self._sent, self._heard, sighting)
+            self._path = EchoPath(self._sent, self._heard, sighting)
 
     def _watch(self) -> None:
         """Unasked, since a faint echo may go on for some time before it is taken for speech."""

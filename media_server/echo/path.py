@@ -21,7 +21,7 @@ _CALLER_DB = 0.3
 _SLIP = CALLER_RATE // 10
 
 
-class Path:
+class EchoPath:
     def __init__(self, sent: Tape, heard: Tape, sighting: Sighting) -> None:
         self._sent, self._heard = sent, heard
         self._first_seen_at = heard.end

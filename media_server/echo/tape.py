@@ -17,7 +17,8 @@ class Tape:
 
     def record(self, pcm: Pcm) -> None:
         self.end += len(pcm)
-        pcm = pcm[-self._kept :]
+        if len(pcm) > self._kept:
+            pcm, self._filled = pcm[-self._kept :], 0
         if self._filled + len(pcm) > len(self._samples):
             self._samples[: self._kept] = self._samples[self._filled - self._kept : self._filled]
             self._filled = self._kept
