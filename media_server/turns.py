@@ -10,22 +10,9 @@ from enum import Enum, auto
 from media_server.phrases import Phrases
 
 BACKCHANNELS = (
-    *("yeah", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure", "I see"),
-    *(
-        "got it",
-        "good",
-        "cool",
-        "wow",
-        "mm-hm",
-        "uh-huh",
-        "mm",
-        "hm",
-        "aha",
-        "ah",
-        "oh",
-        "uh",
-        "um",
-    ),
+    *("yeah", "yeh", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure"),
+    *("I see", "got it", "good", "cool", "wow", "aha", "ah", "oh"),
+    *("mm-hm", "uh-huh", "mm", "hm", "uh", "um"),
 )
 STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "excuse me")
 
@@ -38,11 +25,11 @@ _HYSTERESIS = 0.7
 _RESUME_MS = 400
 # A burst with more speech in it than this is no backchannel, and needs no transcript.
 _BACKCHANNEL_MS = 700
-# How much quiet ends a burst for the transcriber, and how much is allowed for its answer. What is
-# probably a noise is not worth a long wait.
+# How much quiet ends a burst for the transcriber, and how much is allowed for its answer.
 _ASK_MS = 160
-_NOISE_ANSWER_MS = 750
-_SPEECH_ANSWER_MS = 1500
+_ANSWER_MS = 1500
+# After what is probably a noise the voice goes on sooner. A late "stop" still ends it.
+_NOISE_HOLD_MS = 750
 # Noise that goes on and on, or keeps coming back, may hold the voice for this long in all. After
 # that only speech stops it, until there has been a calm.
 LONGEST_HOLD_MS = 4000
@@ -103,7 +90,9 @@ class Turns:
         """Whether the voice is to keep still."""
         if self.settings.push_to_talk:
             return self.settings.barge_in and self.in_turn
-        return self.settings.barge_in and bool(self._burst) and self._held_ms < LONGEST_HOLD_MS
+        if not (self.settings.barge_in and self._burst) or self._held_ms >= LONGEST_HOLD_MS:
+            return False
+        return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
 
     @property
     def question(self) -> Question | None:
@@ -175,10 +164,8 @@ class Turns:
             in_doubt = burst.overlapped and not burst.interrupts
             if not in_doubt:  # a reply to the turn that has ended must not be held up
                 patience_ms = min(_RESUME_MS, self.settings.end_of_turn_ms)
-            elif self._transcribes:
-                patience_ms = _SPEECH_ANSWER_MS if burst.confirmed else _NOISE_ANSWER_MS
             else:
-                patience_ms = _RESUME_MS
+                patience_ms = _ANSWER_MS if self._transcribes else _RESUME_MS
             if quiet_ms >= patience_ms:
                 cues = self._settle(interrupts=in_doubt and burst.confirmed)
             elif in_doubt and self._transcribes and quiet_ms >= _ASK_MS and not burst.question:

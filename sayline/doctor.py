@@ -30,6 +30,8 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     for each in (spec, *extras.values()):
         verdicts.append(_engine(each, download=download) and (not speak or _speech(each)))
     verdicts.append(_report("Barge-in", lambda: _vad(settings)))
+    if settings.stt_model or settings.stt_url:
+        verdicts.append(_report("Listening", lambda: _transcriber(settings, download)))
     verdicts.append(_report("Port", lambda: _port(settings)))
     return all(verdicts)
 
@@ -88,6 +90,12 @@ def _vad(settings: Settings) -> str:
 
     load_vad(settings)()
     return settings.vad
+
+
+def _transcriber(settings: Settings, download: bool) -> str:
+    from sayline.transcription import check
+
+    return check(settings, download)
 
 
 def _port(settings: Settings) -> str:

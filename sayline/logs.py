@@ -5,7 +5,7 @@ import logging
 
 def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    for package in ("sayline", "signaling", "media_server", "tts_engine"):
+    for package in ("sayline", "signaling", "media_server", "stt_engine", "tts_engine"):
         logging.getLogger(package).setLevel(logging.INFO)
     # The hub's client has a handler of its own, and would note each retry. Our error has the cause.
     logging.getLogger("huggingface_hub").propagate = False

@@ -98,6 +98,12 @@ def test_without_an_answer_the_sound_decides():
     assert trace(make(transcribes=True), "###" + "." * 15).endswith("- - <X>")
 
 
+def test_a_stop_word_that_comes_after_the_voice_has_gone_on_still_ends_it():
+    turns = make(transcribes=True)
+    assert trace(turns, "#" + "." * 10).endswith("- . . .")
+    assert turns.answer(turns.question, "Stop.") == [Cue.STARTED, Cue.INTERRUPT]
+
+
 def test_an_answer_about_a_burst_that_has_gone_on_is_ignored():
     turns = make(transcribes=True)
     trace(turns, "###..")

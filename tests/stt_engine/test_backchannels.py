@@ -1,0 +1,49 @@
+"""Real words over the voice, judged by Silero and Whisper, on a clock that waits for them."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import soxr
+
+from media_server.audio.vad import SileroModel, packaged_silero
+from media_server.call import Call
+from media_server.listener import Hearing
+from media_server.messages import Say
+from tests.support.doubles import BenchLeg, ToneBackend, until
+from tts_engine.engine import Engine
+from tts_engine.interface import SpeechRequest
+from tts_engine.whole import speak_whole
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("Okay.", ["speech.paused", "speech.resumed"]),
+        ("Wait.", ["speech.paused", "caller.started", "speech.ended", "caller.stopped"]),
+    ],
+)
+async def test_a_word_over_the_voice(piper, ear, words, expected):
+    async with Engine(piper).running() as engine:
+        chunks = await speak_whole(engine, SpeechRequest("en_US-john-medium"), words)
+    spoken = soxr.resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
+    heard = []
+
+    class Transcriber:
+        async def transcribe(self, pcm, language):
+            heard.append(ear.transcribe(pcm, language))
+            return heard[-1]
+
+    async with Engine(ToneBackend()).running() as engine:
+        hearing = Hearing(SileroModel(packaged_silero()), Transcriber(), "en")
+        call = Call(leg := BenchLeg(), engine, hearing)
+        running = asyncio.create_task(call.run(60))
+        call.say(Say(text="a long text " * 10))
+        await until(lambda: call.describe()["buffer_ms"])
+        await leg.play(
+            2.5, np.concatenate([np.zeros(8000, np.int16), spoken, np.zeros(32000, np.int16)])
+        )
+        assert [event["type"] for event in leg.events[1:]] == expected, heard
+        assert words[:-1].lower() in heard[0].lower()
+        call.end("hangup")
+        await running
