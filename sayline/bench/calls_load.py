@@ -78,11 +78,19 @@ def _compare(contenders: Sequence[Contender], calls: int, setup: Setup) -> Figur
         row[contender.name] = figures = asyncio.run(_measure(contender, calls, setup))
         print(f"{calls} calls, {contender.name}: {_describe(figures)}", flush=True)
     if "pipecat" in row:
-        ours, theirs = row["sayline"], row["pipecat"]
-        row["cpu_ratio"] = round(ours["cpu_ms"] / theirs["cpu_ms"], 3)
-        note = "" if ours["kept_up"] and theirs["kept_up"] else ", though not both kept up"
-        print(f"{calls} calls: Sayline takes {row['cpu_ratio']:.2f} of Pipecat's CPU{note}")
+        row["cpu_ratio"] = _ratio(row["sayline"], row["pipecat"])
     return row
+
+
+def _ratio(ours: Figures, theirs: Figures) -> float | None:
+    """A server that falls behind does less than it was asked to, and so looks cheaper."""
+    if not ours["kept_up"]:
+        print("No ratio of CPU, since Sayline fell behind.")
+        return None
+    ratio: float = round(ours["cpu_ms"] / theirs["cpu_ms"], 3)
+    note = "" if theirs["kept_up"] else ", though Pipecat did only part of the work"
+    print(f"Sayline took {ratio:.2f} of Pipecat's CPU{note}.")
+    return ratio
 
 
 def _describe(figures: Figures) -> str:

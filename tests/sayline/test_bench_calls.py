@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from sayline.bench.calls import add_calls_benchmark
-from sayline.bench.calls_load import Contender, Setup, _compare
+from sayline.bench.calls_load import Contender, Setup, _compare, _ratio
 from sayline.bench.calls_probe import _Window
 from sayline.settings import UsageError
 
@@ -42,6 +42,11 @@ def test_a_server_that_cannot_start_is_quoted(tmp_path):
     broken = Contender("pipecat", [sys.executable, "-c", "import no_pipecat"], is_ours=False)
     with pytest.raises(UsageError, match=r"(?s)pipecat server failed.*No module named"):
         _compare([broken], 1, Setup(tmp_path, [], max(os.sched_getaffinity(0)), 1))
+
+
+@pytest.mark.parametrize(("kept_up", "ratio"), [(True, 0.25), (False, None)])
+def test_falling_behind_earns_no_ratio(kept_up, ratio):
+    assert _ratio({"cpu_ms": 25, "kept_up": kept_up}, {"cpu_ms": 100, "kept_up": False}) == ratio
 
 
 def test_jitter_is_taken_between_the_packets_of_each_call(monkeypatch):
