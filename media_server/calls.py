@@ -1,7 +1,9 @@
 """The calls of one process: admits them, finds them, and owns their tasks."""
 
 import asyncio
+from collections.abc import Callable
 
+from media_server.agent.agent import Thinking
 from media_server.call import CONNECT_TIMEOUT_S, Call
 from media_server.errors import CallError
 from media_server.leg import CallLeg
@@ -16,10 +18,14 @@ class Calls:
         hearing: Hearing,
         limit: int,
         connect_timeout_s: float = CONNECT_TIMEOUT_S,
+        thinking: Thinking | None = None,
     ) -> None:
         self.synthesizer = synthesizer
         self.limit = limit
-        self._hearing = hearing
+        self.hearing = hearing
+        self.thinking = thinking or Thinking()
+        # Each is given every call as it opens, before that has any event. None may raise.
+        self.on_open: list[Callable[[Call], None]] = []
         self._connect_timeout_s = connect_timeout_s
         self._calls: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -30,17 +36,19 @@ class Calls:
         """A call leaves this, and frees its slot, the moment it ends."""
         return [call for call in self._calls.values() if call.state != "ended"]
 
-    def open(self, leg: CallLeg) -> Call:
+    def open(self, leg: CallLeg, synthesizer: Synthesizer | None = None) -> Call:
         if self._closed or not self.synthesizer.voices.known:
             raise CallError("unavailable", "the server is not ready; try again soon")
         if len(self.live) >= self.limit:
             raise CallError("too_many_calls", f"the server is at its limit of {self.limit} calls")
-        call = Call(leg, self.synthesizer, self._hearing)
+        call = Call(leg, synthesizer or self.synthesizer, self.hearing, self.thinking)
         self._calls[call.id] = call
         task = asyncio.create_task(call.run(self._connect_timeout_s), name=call.id)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.remove)
         task.add_done_callback(lambda _: self._calls.pop(call.id))
+        for notify in self.on_open:
+            notify(call)
         return call
 
     def find(self, call_id: str) -> Call:

@@ -13,7 +13,8 @@ Event = dict[str, Any]
 class Line(Protocol):
     """The call, as its transport sees it. Nothing here blocks or raises."""
 
-    def connected(self) -> None: ...
+    def connected(self, **about: Any) -> None:
+        """`about` is what a phone line knows: `caller_id`, `called_id`, `parameters`."""
 
     def pull(self) -> Pcm:
         """The next `PACKET_S` of audio to send. The transport's pace is the call's clock."""
@@ -23,6 +24,9 @@ class Line(Protocol):
 
     def receive(self, message: str | bytes) -> None:
         """A JSON message from the caller."""
+
+    def dtmf(self, digit: str) -> None:
+        """The caller has pressed a key."""
 
     def end(self, reason: str) -> None: ...
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -12,8 +11,10 @@ import numpy as np
 from media_server.audio.vad import Vad
 from media_server.echo.guard import EchoGuard
 from media_server.leg import CALLER_RATE, PACKET_S
+from media_server.scribe import BEFORE_ONSET_MS, Scribe, TurnNews
+from media_server.tasks import Tasks
 from media_server.turns import Cue, Question, Turns, TurnSettings
-from stt_engine.interface import Transcriber, TranscriptionError
+from stt_engine.interface import Transcriber, TranscriptionError, TurnJudge
 from tts_engine.interface import Pcm
 
 logger = logging.getLogger(__name__)
@@ -21,9 +22,10 @@ logger = logging.getLogger(__name__)
 # A muted or DTX sender sends nothing. After this many packet times, that counts as silence.
 _SILENT_AFTER_TICKS = 10
 _PACKET_MS = round(PACKET_S * 1000)
-# The detector notices a word late, so the transcriber is given this much from before.
-_BEFORE_ONSET_MS = 300
-_KEPT_MS = 3000
+_PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
+# Smart Turn learned on at most this much audio, with about this much quiet at its end.
+_JUDGED_MS = 8000
+_JUDGE_AFTER_MS = 192
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,9 @@ class Hearing:
     language: str | None = None
     # What a call starts with.
     settings: TurnSettings = field(default_factory=TurnSettings)
+    # If not, the transcriber tells backchannels only in calls that have turns transcribed.
+    transcribes_backchannels: bool = True
+    judge: TurnJudge | None = None
 
 
 class Floor(Protocol):
@@ -45,24 +50,34 @@ class Floor(Protocol):
 
     def follow(self, cue: Cue) -> None: ...
 
+    def tell(self, news: TurnNews) -> None: ...
+
 
 class Listener:
-    def __init__(self, hearing: Hearing, sent_rate: int, floor: Floor) -> None:
+    def __init__(self, hearing: Hearing, sent_rate: int, floor: Floor, tasks: Tasks) -> None:
         self._hearing = hearing
         self._floor = floor
+        self._tasks = tasks
         self._vad = vad = hearing.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         self._unjudged = np.zeros(0, np.int16)
-        transcribes = hearing.transcriber is not None
-        self._recent: deque[Pcm] = deque(maxlen=transcribes * _KEPT_MS // self._window_ms)
         self._ticks_unheard = 0
-        self._asking: dict[asyncio.Task[None], Question] = {}
+        self._asking: tuple[Question, asyncio.Task[None]] | None = None
+        self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
-        self.turns = Turns(hearing.settings, vad.least_speech_ms, transcribes=transcribes)
+        self.turns = Turns(hearing.settings, vad.least_speech_ms, transcribes=False)
+        self.scribe = Scribe(hearing.transcriber, hearing.language, tasks, floor.tell)
+        self.transcribe_turns(False)
+
+    def transcribe_turns(self, wanted: bool) -> None:
+        can = self._hearing.transcriber is not None
+        self.scribe.enabled = can and wanted
+        self.turns.transcribes = can and (wanted or self._hearing.transcribes_backchannels)
 
     def hear(self, pcm: Pcm) -> None:
-        self._ticks_unheard = 0
+        self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
         if self.turns.settings.push_to_talk:
+            self.scribe.hear(pcm.copy())
             return
         size, start = self._vad.window_samples, 0
         while start < len(pcm):  # a window at a time, as the echo guard speaks of its latest audio
@@ -85,47 +100,59 @@ class Listener:
     def press(self, pressed: bool) -> None:
         self._follow(self.turns.press(pressed))
 
-    async def close(self) -> None:
-        for task in self._asking:
-            task.cancel()
-        await asyncio.gather(*self._asking, return_exceptions=True)
-
     def _judge(self, window: Pcm) -> None:
-        self._recent.append(window)
+        self.scribe.hear(window)
         sounds_like_speech = self._vad.score(window) >= self.turns.least_score
         self._feed(sounds_like_speech and not self.echo.explains_sound(), self._window_ms)
 
     def _feed(self, is_speech: bool, ms: int) -> None:
-        self._follow(self.turns.feed(is_speech, ms, interruptible=self._floor.interruptible))
+        turns = self.turns
+        self._follow(turns.feed(is_speech, ms, interruptible=self._floor.interruptible))
+        if turns.in_turn:
+            self.scribe.follow(turns.turn)
+        paused = turns.in_turn and turns.turn.quiet_ms >= _JUDGE_AFTER_MS
+        if self._judging and not paused:
+            self._judging.cancel()
+            self._judging = None
+        elif paused and not self._judging and turns.settings.turn_detection == "semantic_vad":
+            self._judging = self._tasks.start(self._judge_pause(), "judge")
 
     def _follow(self, cues: list[Cue]) -> None:
-        for task, question in self._asking.items():
-            if question is not self.turns.question and not task.cancelling():
-                task.cancel()
+        if self._asking and self._asking[0] is not self.turns.question:
+            self._asking[1].cancel()
+            self._asking = None
         for cue in cues:
             if cue is Cue.TRANSCRIBE:
                 self._ask()
-            else:
-                self._floor.follow(cue)
+                continue
+            self._floor.follow(cue)
+            if cue is Cue.STARTED:
+                self.scribe.begin(self.turns.turn)
+            elif cue is Cue.STOPPED:
+                self.scribe.end(self.turns.turn)
 
     def _ask(self) -> None:
         question = self.turns.question
         assert question
-        windows = (question.length_ms + _BEFORE_ONSET_MS) // self._window_ms
-        pcm = np.concatenate(list(self._recent)[-windows:])
-        task = asyncio.create_task(self._answer(question, pcm), name="transcribe")
-        self._asking[task] = question
-        task.add_done_callback(self._asking.pop)
+        pcm = self.scribe.recording.last(question.length_ms + BEFORE_ONSET_MS)
+        self._asking = question, self._tasks.start(self._answer(question, pcm), "transcribe")
 
     async def _answer(self, question: Question, pcm: Pcm) -> None:
         """The rules wait only so long, and this is cancelled when they stop."""
         assert self._hearing.transcriber
         words = ""
         try:
-            words = await self._hearing.transcriber.transcribe(pcm, self._hearing.language)
+            words = await self._hearing.transcriber.transcribe(pcm, self.scribe.language)
         except TranscriptionError as error:
             logger.warning("A sound was judged without its words: %s", error)
         except Exception:
             logger.exception("Transcription failed")
-        for cue in self.turns.answer(question, words):
-            self._floor.follow(cue)
+        self._asking = None
+        self._follow(self.turns.answer(question, words))
+
+    async def _judge_pause(self) -> None:
+        """Until there is a verdict, and without one, silence ends the turn as usual."""
+        if judge := self._hearing.judge:
+            ms = min(self.turns.turn.age_ms + BEFORE_ONSET_MS, _JUDGED_MS)
+            if (finished := await judge.finished(self.scribe.recording.last(ms))) is not None:
+                self.turns.pause_ms = 0 if finished > 0.5 else self.turns.settings.longest_pause_ms

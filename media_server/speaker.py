@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from media_server.errors import CallError
-from media_server.leg import Event
+from media_server.leg import CallLeg, Event
 from media_server.messages import Say
 from media_server.playout import Playout
 from media_server.speech import Speech
@@ -23,22 +23,18 @@ TEXT_TIMEOUT_S = 30.0
 
 class Speaker:
     def __init__(
-        self,
-        synthesizer: Synthesizer,
-        sample_rate: int,
-        emit: Callable[[Event], None],
+        self, synthesizer: Synthesizer, leg: CallLeg, emit: Callable[[Event], None]
     ) -> None:
         self._synthesizer = synthesizer
-        self._rate = sample_rate
+        self._rate = leg.sample_rate
         self._emit = emit
-        self._playout = Playout(sample_rate)
+        self._playout = Playout(self._rate)
         self._queue: deque[Speech] = deque()
         self._syntheses: dict[Speech, asyncio.Task[None]] = {}
         # Utterances that were ended while their text was still coming. The rest of it is ignored.
         self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
         self._ttfa_ms: int | None = None
         self.voice: str | None = None
-        self.word_events = False
 
     @property
     def idle(self) -> bool:
@@ -89,8 +85,9 @@ class Speaker:
         if self.interruptible:
             self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
 
-    def cancel(self) -> None:
-        self._drop(list(self._queue), "cancelled")
+    def cancel(self, id: str | None = None) -> None:
+        """That utterance, or else all of them."""
+        self._drop([speech for speech in self._queue if id in (None, speech.id)], "cancelled")
 
     def pull(self, *, hold: bool) -> Pcm:
         """With `hold`, an interruptible utterance keeps its place in silence."""
@@ -105,8 +102,7 @@ class Speaker:
             speech.announced = True
             self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
             self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
-        if self.word_events:
-            self._caption(speech, speech.heard_chars)
+        self._caption(speech, speech.heard_chars)
         if speech.buffer.exhausted:
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
@@ -175,7 +171,7 @@ class Speaker:
 
     def _drop(self, speeches: list[Speech], reason: str) -> None:
         """Silence the line first; the engine hears of it when the tasks next run."""
-        if speeches:
+        if speeches and speeches[0] is self._queue[0]:
             self._playout.cut(speeches[0].buffer)
         for speech in speeches:
             if task := self._syntheses.get(speech):
@@ -189,8 +185,7 @@ class Speaker:
             self._cut_off.append(speech.id)
         whole = reason == "completed" and not speech.flawed
         heard_text = speech.text if whole else speech.heard_text
-        if self.word_events:
-            self._caption(speech, len(heard_text))
+        self._caption(speech, len(heard_text))
         progress = _progress(speech, heard_text)
         self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
 

@@ -6,6 +6,7 @@ pause. It holds the voice from its first sign, and then either interrupts it or 
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Literal
 
 from media_server.phrases import Phrases
 
@@ -36,6 +37,8 @@ LONGEST_HOLD_MS = 4000
 _CALM_MS = 2000
 # A release that never comes must not silence the call for good.
 LONGEST_PRESS_MS = 120_000
+# After this, the next gap between two words ends a turn, so that its recording stays bounded.
+_LONGEST_TURN_MS = 240_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class TurnSettings:
     barge_in: bool = True
     sensitivity: float = 0.5
     end_of_turn_ms: int = 500
+    turn_detection: Literal["silence", "semantic_vad"] = "silence"
+    # For `semantic_vad`: how long a caller who has not finished may think.
+    longest_pause_ms: int = 4000
     push_to_talk: bool = False
     backchannels: tuple[str, ...] = BACKCHANNELS
     stop_words: tuple[str, ...] = STOP_WORDS
@@ -65,6 +71,18 @@ class Question:
 
 
 @dataclass
+class Turn:
+    """From `STARTED` to `STOPPED`."""
+
+    # Since its first sound, which may have been some time before `STARTED`.
+    age_ms: int = 0
+    speech_ms: int = 0
+    quiet_ms: int = 0
+    # Whether any of it has lasted as only speech does, or the caller has vouched for it.
+    confirmed: bool = False
+
+
+@dataclass
 class _Burst:
     age_ms: int
     speech_ms: int
@@ -79,9 +97,13 @@ class _Burst:
 class Turns:
     def __init__(self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool) -> None:
         self.settings = settings
+        self.transcribes = transcribes
         self.in_turn = False
+        # The one under way, or else the last.
+        self.turn = Turn()
+        # How much quiet ends the turn this time, if not `end_of_turn_ms`. A sound resets it.
+        self.pause_ms: int | None = None
         self._first_sign_ms = first_sign_ms
-        self._transcribes = transcribes
         self._burst: _Burst | None = None
         self._run_ms = self._quiet_ms = self._held_ms = self._pressed_ms = 0
 
@@ -123,9 +145,11 @@ class Turns:
         self._run_ms = self._run_ms + ms if is_speech else 0
         if self._burst:
             self._burst.age_ms += ms
+        self.turn.age_ms += ms * self.in_turn
         if self._run_ms >= self._first_sign_ms:
             return self._follow_sound(ms, over_voice)
         self._quiet_ms += ms
+        self.turn.quiet_ms += ms * self.in_turn
         return [] if is_speech else self._follow_quiet()
 
     def answer(self, question: Question, words: str) -> list[Cue]:
@@ -144,13 +168,17 @@ class Turns:
         return self._interrupt() if pressed else self._stop()
 
     def _follow_sound(self, ms: int, over_voice: bool) -> list[Cue]:
-        self._quiet_ms = 0
+        self._quiet_ms, self.pause_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run_ms, self._run_ms - ms)
         burst.speech_ms += ms
         burst.question = None
         burst.overlapped |= over_voice
         burst.confirmed |= self._run_ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
-        if burst.confirmed and not (self._transcribes and burst.speech_ms <= _BACKCHANNEL_MS):
+        if self.in_turn:
+            self.turn.speech_ms += ms
+            self.turn.quiet_ms = 0
+            self.turn.confirmed |= burst.confirmed
+        if burst.confirmed and not (self.transcribes and burst.speech_ms <= _BACKCHANNEL_MS):
             burst.interrupts = True
             return self._interrupt()
         # In silence nothing is at stake, and the shortest "yes" is a turn.
@@ -158,33 +186,40 @@ class Turns:
 
     def _follow_quiet(self) -> list[Cue]:
         cues, burst, quiet_ms = [], self._burst, self._quiet_ms
+        pause_ms = self.settings.end_of_turn_ms if self.pause_ms is None else self.pause_ms
         if quiet_ms >= _CALM_MS:
             self._held_ms = 0
         if burst:
             in_doubt = burst.overlapped and not burst.interrupts
             if not in_doubt:  # a reply to the turn that has ended must not be held up
-                patience_ms = min(_RESUME_MS, self.settings.end_of_turn_ms)
+                patience_ms = min(_RESUME_MS, pause_ms)
             else:
-                patience_ms = _ANSWER_MS if self._transcribes else _RESUME_MS
+                patience_ms = _ANSWER_MS if self.transcribes else _RESUME_MS
             if quiet_ms >= patience_ms:
                 cues = self._settle(interrupts=in_doubt and burst.confirmed)
-            elif in_doubt and self._transcribes and quiet_ms >= _ASK_MS and not burst.question:
+            elif in_doubt and self.transcribes and quiet_ms >= _ASK_MS and not burst.question:
                 burst.question = Question(burst.age_ms)
                 cues = [Cue.TRANSCRIBE]
-        return cues + (self._stop() if quiet_ms >= self.settings.end_of_turn_ms else [])
+        is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _LONGEST_TURN_MS
+        return cues + (self._stop() if is_over else [])
 
     def _settle(self, *, interrupts: bool) -> list[Cue]:
+        cues = self._interrupt() if interrupts else []
         self._burst = None
-        return self._interrupt() if interrupts else []
+        return cues
 
     def _interrupt(self) -> list[Cue]:
         self._held_ms = 0
         return self._start() + [Cue.INTERRUPT] * self.settings.barge_in
 
     def _start(self) -> list[Cue]:
-        was_in_turn, self.in_turn = self.in_turn, True
-        return [] if was_in_turn else [Cue.STARTED]
+        if self.in_turn:
+            return []
+        self.in_turn, self.turn = True, Turn(confirmed=True)
+        if burst := self._burst:
+            self.turn = Turn(burst.age_ms, burst.speech_ms, self._quiet_ms, burst.confirmed)
+        return [Cue.STARTED]
 
     def _stop(self) -> list[Cue]:
-        was_in_turn, self.in_turn = self.in_turn, False
+        was_in_turn, self.in_turn, self.pause_ms = self.in_turn, False, None
         return [Cue.STOPPED] if was_in_turn else []

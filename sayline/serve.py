@@ -10,6 +10,8 @@ from pathlib import Path
 
 from aiohttp import web
 
+from media_server.agent.agent import Thinking
+from media_server.agent.reply import Manner
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
 from media_server.calls import Calls
 from media_server.listener import Hearing
@@ -18,12 +20,13 @@ from media_server.voices.library import open_library
 from media_server.webrtc.leg import WebRtcLeg
 from media_server.webrtc.ports import Network, Ports
 from sayline.assembly import running_engines
+from sayline.companions import Companions, running_companions
 from sayline.engines import EngineSpec
+from sayline.phones import running_phones
 from sayline.settings import Settings, UsageError
-from sayline.transcription import running_transcriber
 from signaling.access import Access, is_loopback
-from signaling.app import create_app
-from stt_engine.interface import Transcriber
+from signaling.app import Lines, create_app
+from signaling.telephony.proof import CarrierProof
 from tts_engine.interface import Synthesizer
 
 logger = logging.getLogger(__name__)
@@ -42,27 +45,34 @@ async def serve(settings: Settings) -> None:
     with suppress(asyncio.CancelledError):
         async with (
             running_engines(EngineSpec.of(settings), EngineSpec.extras(settings)) as engines,
-            running_transcriber(settings) as transcription,
-            listening(settings, engines.synthesizer, transcription.transcriber) as url,
+            running_companions(settings) as companions,
+            listening(settings, engines.synthesizer, companions) as url,
         ):
-            logger.info("Listening at %s; loading the voice", url)
+            logger.info("Listening at %s; loading the models", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
-            await asyncio.gather(engines.ready(), transcription.ready())
+            await asyncio.gather(engines.ready(), companions.ready())
             logger.info("Ready: open %s", url)
             await asyncio.Event().wait()
 
 
 @asynccontextmanager
 async def listening(
-    settings: Settings, synthesizer: Synthesizer, transcriber: Transcriber | None = None
+    settings: Settings, synthesizer: Synthesizer, companions: Companions | None = None
 ) -> AsyncIterator[str]:
     """Take calls, and give the server's URL."""
+    companions = companions or Companions()
     async with AsyncExitStack() as stack:
         library = await stack.enter_async_context(open_library(synthesizer, settings.data_folder))
-        calls = Calls(library, _hearing(settings, transcriber), settings.max_calls)
+        hearing, thinking = _hearing(settings, companions), _thinking(settings, companions)
+        calls = Calls(library, hearing, settings.max_calls, thinking=thinking)
         ports = Ports(_network(settings))
         access = Access(settings.api_key, settings.cors_origin, local_only=not settings.no_auth)
-        app = create_app(calls, library, lambda: WebRtcLeg(ports), access, page_folder())
+        carriers = CarrierProof(
+            settings.public_url, settings.twilio_auth_token, settings.carrier_secret
+        )
+        dial = await stack.enter_async_context(running_phones(settings, calls))
+        lines = Lines(lambda: WebRtcLeg(ports), carriers, dial)
+        app = create_app(calls, library, lines, access, page_folder(), companions.has_loaded)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
@@ -80,12 +90,31 @@ async def listening(
         yield f"http://{host}:{port}"
 
 
-def _hearing(settings: Settings, transcriber: Transcriber | None) -> Hearing:
+def _hearing(settings: Settings, companions: Companions) -> Hearing:
     turns = TurnSettings(
+        turn_detection="semantic_vad" if settings.turn_detection == "semantic_vad" else "silence",
         backchannels=settings.backchannels or BACKCHANNELS,
         stop_words=settings.stop_words or STOP_WORDS,
     )
-    return Hearing(load_vad(settings), transcriber, settings.stt_language, turns)
+    return Hearing(
+        load_vad(settings),
+        companions.transcriber,
+        settings.stt_language,
+        turns,
+        transcribes_backchannels=bool(settings.stt_model or settings.stt_url),
+        judge=companions.judge,
+    )
+
+
+def _thinking(settings: Settings, companions: Companions) -> Thinking:
+    if settings.agent and not (companions.transcriber and companions.responder):
+        raise UsageError("--agent needs a transcriber and a chat model, and one of them is none.")
+    manner = Manner(
+        settings.instructions or Manner.instructions,
+        fallback=settings.fallback_text or Manner.fallback,
+        patience_s=settings.llm_timeout,
+    )
+    return Thinking(companions.responder, settings.agent, manner, settings.greeting)
 
 
 def load_vad(settings: Settings) -> Callable[[], Vad]:

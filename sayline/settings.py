@@ -108,7 +108,7 @@ class Settings(EngineSettings):
         None, values.not_empty, "FILE", "a Silero ONNX file of your own"
     )
     stt_model: str | None = _option(
-        None, values.not_empty, "MODEL", "transcribe with this Whisper, such as openai/whisper-base"
+        None, values.not_empty, "MODEL", "the Whisper that transcribes, or none (default: base)"
     )
     stt_url: str | None = _option(None, values.http_url, "URL", "or with this OpenAI-style server")
     stt_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
@@ -123,6 +123,50 @@ class Settings(EngineSettings):
     )
     stop_words: tuple[str, ...] = _option(
         (), values.not_empty, "WORDS", "words that always do; may be repeated"
+    )
+    turn_detection: str = _choice("silence", "silence", "semantic_vad", help="what ends a turn")
+    turn_model: str | None = _option(None, values.not_empty, "FILE", "a Smart Turn v3 ONNX file")
+    agent: bool = _option(False, values.switch, "", "have the agent answer every call")
+    instructions: str | None = _option(None, values.not_empty, "TEXT", "what the agent is told")
+    greeting: str | None = _option(None, values.not_empty, "TEXT", "what is said as a call starts")
+    fallback_text: str | None = _option(
+        None, values.not_empty, "TEXT", "what the agent says when a part of it fails"
+    )
+    llm_url: str | None = _option(None, values.http_url, "URL", "an OpenAI-style chat server")
+    llm_model: str | None = _option(
+        None, values.not_empty, "MODEL", "its model; without one, a size of SmolLM2, or none"
+    )
+    llm_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
+    llm_timeout: int = _option(8, values.whole_number(1, 25), "SECONDS", "the wait for each token")
+    public_url: str | None = _option(
+        None, values.http_url, "URL", "the address by which carriers reach the server"
+    )
+    twilio_auth_token: str | None = _option(
+        None, values.not_empty, "TOKEN", "what Twilio signs its requests with"
+    )
+    carrier_secret: str | None = _option(
+        None, values.not_empty, "SECRET", "the secret in Telnyx's and Plivo's webhook paths"
+    )
+    phone_host: str | None = _option(
+        None, values.ip, "IP", "the address for SIP and AudioSocket, if not --host"
+    )
+    audiosocket_port: int | None = _option(
+        None, values.whole_number(0, 65535), "PORT", "take Asterisk's AudioSocket on this TCP port"
+    )
+    audiosocket_peer: tuple[str, ...] = _option(
+        (), values.network, "NETWORK", "who may connect to it (default: loopback); may be repeated"
+    )
+    sip_port: int | None = _option(
+        None, values.whole_number(0, 65535), "PORT", "take SIP calls on this UDP port"
+    )
+    sip_peer: tuple[str, ...] = _option(
+        (),
+        values.network,
+        "NETWORK",
+        "who may call or be called (default: loopback); may be repeated",
+    )
+    sip_rtp_port: range | None = _option(
+        None, values.port_range, "PORT-PORT", "the UDP ports for the audio of SIP calls"
     )
     data_dir: str | None = _option(
         None, values.not_empty, "FOLDER", "where registered voices are kept"

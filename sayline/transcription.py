@@ -43,7 +43,7 @@ async def running_transcriber(settings: Settings) -> AsyncIterator[Transcription
             yield Transcription(remote, lambda: remote.try_out(settings.stt_language))
         finally:
             await remote.close()
-    elif settings.stt_model:
+    elif settings.stt_model and settings.stt_model != "none":
         # Not `--worker-python`: that environment is made to suit a speech engine.
         python = module_command(EngineSpec(), "sayline.transcription")
         command = [*python, settings.stt_model, settings.stt_language or ""]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 from typing import Any
 
 from tts_engine.runners.urls import split_http_url
@@ -57,6 +57,13 @@ def ip(text: str) -> str:
         return str(ip_address("127.0.0.1" if text == "localhost" else text))
     except ValueError:
         raise ValueError("must be an IP address") from None
+
+
+def network(text: str) -> str:
+    try:
+        return str(ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise ValueError("must be an IP address, or a network such as 10.0.0.0/24") from None
 
 
 _port = whole_number(1, 65535)

@@ -1,10 +1,12 @@
 """Who may use the server: API keys, and which web pages may call it."""
 
 import hmac
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
-from urllib.parse import urlsplit
+from typing import TypeVar
+from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -21,6 +23,28 @@ _EXPOSED_HEADERS = (
     "Location, Retry-After, X-Should-Retry, X-Request-ID, X-Generation-Time, "
     "X-Sample-Rate, X-Channels, X-Bit-Depth"
 )
+# A browser cannot give a WebSocket headers, so it offers the key as a subprotocol. Ours is
+# percent-encoded, as few characters are allowed there.
+_KEY_PROTOCOL = re.compile(
+    r"(?:^|,)\s*(?:openai-insecure-api-key\.([^,\s]+)|sayline-key\.([^,\s]+))"
+)
+
+_H = TypeVar("_H", bound=Handler)
+
+
+def own_proof(handler: _H) -> _H:
+    """Marks a handler that takes other proof than a key, and so checks for either itself."""
+    handler.has_own_proof = True  # type: ignore[attr-defined]
+    return handler
+
+
+def bearer(request: web.Request) -> str:
+    """The key that a request offers. Empty if it has none."""
+    scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return key.strip()
+    offered = _KEY_PROTOCOL.search(",".join(request.headers.getall("Sec-WebSocket-Protocol", [])))
+    return (offered[1] or unquote(offered[2])) if offered else ""
 
 
 def is_loopback(host: str) -> bool:
@@ -47,8 +71,9 @@ class Access:
             self._check_site(request)
             if request.method == "OPTIONS":
                 return _preflight(request)
-            if not (reads and request.path in KEYLESS):
-                self._check_key(request)
+            checks_itself = hasattr(request.match_info.handler, "has_own_proof")
+            if not (checks_itself or (reads and request.path in KEYLESS)):
+                self.check_key(request)
         return await handler(request)
 
     async def add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
@@ -78,13 +103,10 @@ class Access:
             problem = "the server answers only as localhost unless it has --api-key or --no-auth"
             raise CallError("forbidden_origin", problem)
 
-    def _check_key(self, request: web.Request) -> None:
-        if not self.api_keys:
-            return
-        scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-        given = key.strip().encode(errors="replace")
+    def check_key(self, request: web.Request) -> None:
+        given = bearer(request).encode(errors="replace")
         matches = [hmac.compare_digest(given, known.encode()) for known in self.api_keys]
-        if scheme.lower() != "bearer" or not any(matches):
+        if matches and not any(matches):
             raise CallError("invalid_api_key", "send a valid key as 'Authorization: Bearer KEY'")
 
 

@@ -1,6 +1,7 @@
 """The HTTP application."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from aiohttp import web
@@ -9,27 +10,48 @@ from media_server.calls import Calls
 from media_server.voices.library import Library
 from media_server.webrtc.leg import WebRtcLeg
 from signaling.access import Access
-from signaling.calls import call_routes
+from signaling.calls import Dial, call_routes
 from signaling.errors import error_replies
 from signaling.events import event_routes
 from signaling.openapi import openapi_route
 from signaling.page import page_routes
+from signaling.realtime.routes import add_realtime_routes
 from signaling.speech.routes import add_speech_routes
 from signaling.status import status_routes
+from signaling.telephony.proof import CarrierProof
+from signaling.telephony.routes import add_telephony_routes
+from signaling.transcriptions import transcription_routes
 from signaling.voices import voice_routes
 
 MAX_BODY_BYTES = 256 * 1024
 
 
+@dataclass(frozen=True)
+class Lines:
+    """The ways in which a call can be made."""
+
+    new_webrtc_leg: Callable[[], WebRtcLeg]
+    carriers: CarrierProof
+    dial: Dial | None
+
+
 def create_app(
-    calls: Calls, library: Library, new_leg: Callable[[], WebRtcLeg], access: Access, page: Path
+    calls: Calls,
+    library: Library,
+    lines: Lines,
+    access: Access,
+    page: Path,
+    has_loaded: Callable[[], bool],
 ) -> web.Application:
     app = web.Application(
         middlewares=[error_replies, access.middleware], client_max_size=MAX_BODY_BYTES
     )
-    app.add_routes(call_routes(calls, new_leg))
+    app.add_routes(call_routes(calls, lines.new_webrtc_leg, lines.dial))
+    add_telephony_routes(app, calls, lines.carriers, access)
+    add_realtime_routes(app, calls, lines.new_webrtc_leg, access)
+    app.add_routes(transcription_routes(calls.hearing))
     app.add_routes(event_routes(calls, MAX_BODY_BYTES))
-    app.add_routes(status_routes(calls))
+    app.add_routes(status_routes(calls, has_loaded))
     app.add_routes(voice_routes(library))
     add_speech_routes(app, library)
     app.add_routes([openapi_route(app), *page_routes(page)])

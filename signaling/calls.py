@@ -1,11 +1,12 @@
 """`/v1/calls`: offers, trickle ICE and hang-up as in WHIP, and control from a back end."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
+from media_server.call import Call
 from media_server.calls import Calls
 from media_server.errors import CallError
 from media_server.messages import Interrupt, parse_say
@@ -16,13 +17,18 @@ SDP = "application/sdp"
 JSON = "application/json"
 FRAGMENT = "application/trickle-ice-sdpfrag"
 
+# Starts a call to a SIP address.
+Dial = Callable[[str], Awaitable[Call]]
+
 
 class JsonOffer(BaseModel):
     sdp: str
     type: Literal["offer"] = "offer"
 
 
-def call_routes(calls: Calls, new_leg: Callable[[], WebRtcLeg]) -> web.RouteTableDef:
+def call_routes(
+    calls: Calls, new_leg: Callable[[], WebRtcLeg], dial: Dial | None
+) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.post("/v1/calls")

@@ -1,20 +1,24 @@
 """What the server can do, and how busy it is."""
 
+from collections.abc import Callable
+
 from aiohttp import web
 
 from media_server.calls import Calls
 from tts_engine.interface import Status, Unavailable
 
 
-def status_routes(calls: Calls) -> web.RouteTableDef:
+def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/health")
     async def health(_: web.Request) -> web.Response:
-        """Answer 200 once the engines are warm, and 503 until then."""
+        """Answer 200 once the models are warm, and 503 until then."""
         try:
             status = await calls.synthesizer.status()
         except Unavailable:
+            status = None
+        if not (status and has_loaded()):
             return web.json_response(_health(None), status=503, headers={"Retry-After": "1"})
         return web.json_response(_health(status))
 
@@ -33,6 +37,21 @@ def status_routes(calls: Calls) -> web.RouteTableDef:
                 "max_concurrent": status.max_concurrent if status else 0,
                 "active_calls": len(calls.live),
                 "max_calls": calls.limit,
+            }
+        )
+
+    @routes.get("/v1/agent")
+    async def agent(_: web.Request) -> web.Response:
+        """Show what a call's agent would be."""
+        thinking, responder = calls.thinking, calls.thinking.responder
+        return web.json_response(
+            {
+                "available": bool(responder and calls.hearing.transcriber),
+                "ready": has_loaded(),
+                "default": thinking.enabled,
+                "model": responder and responder.model,
+                "demo": bool(responder and responder.is_demo),
+                "instructions": thinking.manner.instructions,
             }
         )
 

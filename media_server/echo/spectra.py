@@ -33,8 +33,8 @@ def sent_power(tape: Tape, position: int, frames: int) -> Power:
     tail = power * (1 - _LINGER)
     for steps in (1, 2, 4, 8, 16):  # each pass doubles the tail's length
         tail[steps:] += _LINGER**steps * tail[:-steps]
-    power = 0.4 * power + 0.6 * tail
-    return power[_TAIL_STEPS:]
+    blended: Power = (0.4 * power + 0.6 * tail)[_TAIL_STEPS:]
+    return blended
 
 
 def spectra(pcm: Pcm, window: NDArray[np.float32], hop: int) -> NDArray[np.complex64]:

@@ -29,6 +29,7 @@ _FLUSH_TIMEOUT_S = 0.5
 class WebRtcLeg:
     transport = "webrtc"
     sample_rate = 24000
+    channel_label = "events"
 
     def __init__(self, ports: Ports, peer_timeout_s: float = PEER_TIMEOUT_S) -> None:
         self._ports = ports
@@ -128,8 +129,8 @@ class WebRtcLeg:
         self._line.end("disconnected")
 
     def _adopt_channel(self, channel: RTCDataChannel) -> None:
-        if channel.label != "events":
-            logger.warning("Ignoring a data channel that is not labelled 'events'")
+        if channel.label != self.channel_label:
+            logger.warning("Ignoring a data channel that is not labelled %r", self.channel_label)
             return
         self._channel = channel
         channel.on("message", self._line.receive)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Protocol
 
 from media_server.audio.opus import OPUS_RATE, OpusEncoder
+from media_server.clock import Beat, choose_beat
 from media_server.leg import PACKET_S
-from media_server.webrtc.clock import Beat, choose_beat
 from tts_engine.interface import Pcm
 
 PACKET_TICKS = round(OPUS_RATE * PACKET_S)

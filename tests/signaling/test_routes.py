@@ -154,7 +154,13 @@ async def test_other_mistakes_get_the_same_shape(http, offer):
 
 
 async def test_says_what_it_has(http):
-    assert await get(http, "/health") == {"status": "ok"}
+    assert await get(http, "/health") == {
+        "status": "ok",
+        "llm_ready": True,
+        "snac_ready": True,
+        "active_requests": 0,
+        "gpu_memory_used_gb": 0,
+    }
     voices = {"voices": ["440", "1000"], "default": "440", "described": False, "tags": []}
     assert await get(http, "/v1/voices") == voices
     assert await get(http, "/v1/stats") == {

@@ -5,6 +5,7 @@ import soxr
 
 from media_server.audio.opus import OpusDecoder, OpusEncoder
 from media_server.listener import Hearing, Listener
+from media_server.tasks import Tasks
 from media_server.turns import Cue
 from tts_engine.backend import Job
 from tts_engine.interface import Sampling
@@ -34,7 +35,7 @@ class Conversation:
 
     def __init__(self, silero, voice, room=None, *, rate=24000, jitter_packets=0, dtx=False):
         self.room = room
-        self.listener = Listener(Hearing(silero), rate, self)
+        self.listener = Listener(Hearing(silero), rate, self, Tasks(print))
         self.guard = self.listener.echo
         self.cues = []
         self.now_ms = 0
@@ -50,6 +51,8 @@ class Conversation:
 
     def follow(self, cue):
         self.cues.append(cue)
+
+    tell = follow
 
     @property
     def undisturbed(self):

@@ -1,6 +1,7 @@
 """Servers for tests, all on loopback."""
 
 import asyncio
+import os
 import re
 import subprocess
 import sys
@@ -24,11 +25,11 @@ SAYLINE = [sys.executable, "-m", "sayline"]
 
 
 @asynccontextmanager
-async def tone_server(backend=None, **settings):
+async def tone_server(backend=None, companions=None, **settings):
     """The real server in this process, speaking in tones. Gives a client for it."""
     async with (
         Engine(backend or ToneBackend()).running() as engine,
-        listening(Settings(port=0, **settings), engine) as url,
+        listening(Settings(port=0, **settings), engine, companions) as url,
         aiohttp.ClientSession(url) as http,
     ):
         yield http
@@ -71,8 +72,11 @@ class Served:
 
 
 @contextmanager
-def served(*flags, command=SAYLINE, ready=True, **popen):
-    """`sayline serve` as a user runs it."""
+def served(*flags, command=SAYLINE, ready=True, agent=False, **popen):
+    """`sayline serve` as a user runs it. The agent's models are left out unless asked for."""
+    if not agent:
+        spared = {"SAYLINE_STT_MODEL": "none", "SAYLINE_LLM_MODEL": "none"}
+        popen["env"] = spared | popen.get("env", dict(os.environ))
     with TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
         process = subprocess.Popen([*command, "serve", "--port", "0", *flags], stderr=log, **popen)
         server = Served(process, Path(log.name))

@@ -1,17 +1,14 @@
 """With Piper speaking, Whisper listening, and Pipecat as the client."""
 
 import asyncio
-import hashlib
-import os
 import subprocess
-import sys
-import venv
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support.audio import words
+from tests.support.environments import python_with
 from tests.support.servers import tone_server
 from tests.support.speech import decode, pcm_of, samples, speak
 
@@ -21,18 +18,7 @@ TEXT = "The weather is lovely today. We should go for a walk."
 
 @pytest.fixture(scope="session")
 def pipecat_python():
-    """Installed on the first run, and kept."""
-    requirements = HERE / "pipecat-requirements.txt"
-    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    folder = cache / "sayline" / f"pipecat-{digest}"
-    python, stamp = folder / "bin" / "python", folder / "installed"
-    if not (stamp.exists() and python.exists()):
-        venv.create(folder, clear=True, symlinks=True)
-        pip = [sys.executable, "-m", "pip", "--python", python]
-        subprocess.run([*pip, "install", "-q", "--no-compile", "-r", requirements], check=True)
-        stamp.touch()
-    return python
+    return python_with("pipecat")
 
 
 def voice_pitch(pcm, rate=24000):

@@ -131,7 +131,7 @@ async def test_a_server_that_dies_fails_its_request_and_is_used_again_when_back(
             (early,) = await follow(runner, [asked], frames=2)
             first.process.kill()
             ((*late, error),) = await follow(runner, [asked])
-            assert type(error) is Unavailable
+            assert isinstance(error, Unavailable)
             heard = ids_of(early + late)
             assert heard == story["output_ids"][: len(heard)]
             await asyncio.to_thread(first.process.wait, 20)

@@ -1,0 +1,1 @@
+"""A conversation in, a streamed reply out. Knows nothing of calls."""

@@ -1,0 +1,106 @@
+"""What has been said in a call, and the chat messages that it makes. No I/O, no clock."""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from chat_engine.interface import ChatMessage, ToolCall
+
+# About 8,000 tokens, or half an hour's talk. The oldest go first.
+MAX_ITEMS = 200
+MAX_CHARS = 32_000
+_NO_RESULT = "There is no result yet."
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"
+
+
+@dataclass(eq=False)
+class Item:
+    kind: Literal["system", "user", "assistant", "tool_call", "tool_result"]
+    # A tool call's arguments, or its result.
+    text: str
+    id: str = field(default_factory=lambda: new_id("item"))
+    tool_call_id: str = ""
+    tool_name: str = ""
+    # Whether it was audio, and not only text.
+    spoken: bool = False
+    status: Literal["in_progress", "completed", "incomplete"] = "completed"
+    # For each word that was played: the ms of audio up to its end, and the characters.
+    words: list[tuple[int, int]] = field(default_factory=list)
+
+    def truncate(self, played_ms: int) -> None:
+        """Keep only the words that had been played by then."""
+        self.words = [word for word in self.words if word[0] <= played_ms]
+        self.text = self.text[: self.words[-1][1] if self.words else 0]
+
+
+class History:
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+
+    def find(self, id: str) -> Item | None:
+        return next((item for item in self.items if item.id == id), None)
+
+    def before(self, item: Item) -> Item | None:
+        index = self.items.index(item) if item in self.items else 0
+        return self.items[index - 1] if index else None
+
+    def add(self, item: Item, index: int | None = None) -> list[Item]:
+        """Returns the items that had to go to make room."""
+        self.items.insert(len(self.items) if index is None else index, item)
+        chars, dropped = sum(len(each.text) for each in self.items), []
+        for oldest in [each for each in self.items if each is not item]:
+            if len(self.items) <= MAX_ITEMS and chars <= MAX_CHARS:
+                break
+            self.items.remove(oldest)
+            dropped.append(oldest)
+            chars -= len(oldest.text)
+        return dropped
+
+
+def chat_messages(instructions: str, items: Sequence[Item]) -> tuple[ChatMessage, ...]:
+    """In the form that strict servers demand: roles take turns, and each call has its result."""
+    messages = [ChatMessage("system", instructions)] if instructions else []
+    for message in _messages(items):
+        last = messages[-1] if messages else None
+        if last and last.role == message.role != "tool":
+            gap = "\n\n" if message.role == "system" else " "
+            messages[-1] = replace(message, text=f"{last.text}{gap}{message.text}".strip())
+        else:
+            messages.append(message)
+    return tuple(messages)
+
+
+def _messages(items: Iterable[Item]) -> Iterator[ChatMessage]:
+    calls: list[ToolCall] = []
+    results: dict[str, str] = {}
+    names: dict[str, str] = {}
+    for item in items:
+        if item.kind == "tool_call":
+            if results:
+                yield from _exchange(calls, results)
+            calls.append(ToolCall(item.tool_call_id, item.tool_name, item.text))
+            names[item.tool_call_id] = item.tool_name
+        elif item.kind == "tool_result" and any(item.tool_call_id == call.id for call in calls):
+            results[item.tool_call_id] = item.text
+        elif item.text.strip():
+            yield from _exchange(calls, results)
+            if item.kind != "tool_result":
+                yield ChatMessage(item.kind, item.text.strip())
+            else:  # the talk has gone on since its call, and a result may only follow that
+                name = names.get(item.tool_call_id, "a tool")
+                yield ChatMessage("user", f"[The result of {name} has come: {item.text}]")
+    yield from _exchange(calls, results)
+
+
+def _exchange(calls: list[ToolCall], results: dict[str, str]) -> Iterator[ChatMessage]:
+    """Empties both."""
+    if calls:
+        yield ChatMessage("assistant", "", tuple(calls))
+    for call in calls:
+        yield ChatMessage("tool", results.get(call.id, _NO_RESULT), tool_call_id=call.id)
+    calls.clear()
+    results.clear()

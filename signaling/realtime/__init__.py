@@ -1,0 +1,1 @@
+"""OpenAI's Realtime API, translated onto a call and its agent."""

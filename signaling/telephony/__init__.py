@@ -1,0 +1,1 @@
+"""Calls that come over a WebSocket: from carriers, and from plain clients."""
