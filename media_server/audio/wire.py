@@ -23,8 +23,9 @@ class Wire:
         self.sample_bytes = 1 if self._law else 2
         self._odd_byte = b""
         # FFmpeg's short filter holds back 2 ms at 8 kHz. Those of soxr that stop aliasing work in
-        # blocks, and hold back up to 61 ms at best, which barge-in cannot spare.
-        self._resampler = av.AudioResampler("s16", "mono", CALLER_RATE)
+        # blocks, and hold back up to 61 ms at best, which barge-in cannot spare. Left to itself,
+        # FFmpeg would start a thread for each core, for each call.
+        self._resampler = av.AudioResampler("s16", "mono", CALLER_RATE, threads=1)
 
     def decode(self, data: bytes) -> Pcm:
         """The next of the caller's bytes, split anywhere. Gives `CALLER_RATE`, perhaps nothing."""

@@ -1,6 +1,7 @@
 """G.711 against FFmpeg's, and the caller's stream through the resampler."""
 
 from itertools import pairwise
+from pathlib import Path
 
 import av
 import numpy as np
@@ -67,3 +68,11 @@ def test_holds_back_no_more_than_3_ms(encoding, rate):
 def test_makes_no_false_tones(rate, hz, ghost_hz):
     heard = Wire("pcm", rate).decode(tone(1, rate, hz=hz).tobytes())
     assert strength(heard, ghost_hz, 16000) < 0.5 * 10 ** (-60 / 20)
+
+
+def test_starts_no_threads():
+    threads = Path("/proc/self/task")
+    before, wires = len(list(threads.glob("*"))), [Wire("mulaw", 8000) for _ in range(50)]
+    for wire in wires:
+        wire.decode(bytes(160))
+    assert len(list(threads.glob("*"))) < before + len(wires)

@@ -1,0 +1,100 @@
+"""What every `CallLeg` must do, with a real peer at its far end.
+
+Subclass `LegContract`, and also `MessageContract` and `DigitContract` if the transport has those.
+Give the subclass a fixture `ends`. It makes a leg, calls `attach(leg)`, connects a far end, yields
+`(line, leg, far_end)`, and then closes both, either of which a test may have closed already.
+
+A far end has `rate`; `await talk(pcm)`, which may return before it has all been said; `audio`, all
+that it has been sent; and `await close()`, which hangs up. For messages it has `send(type)` and the
+list `events`, and for digits `await press(digit)`.
+"""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from tests.support.audio import pitch, tone
+from tests.support.doubles import until
+
+
+class RecordingLine:
+    def __init__(self, rate):
+        self.packet = tone(0.02, rate, hz=500)
+        self.heard, self.messages, self.digits, self.reasons, self.connections = [], [], [], [], []
+        self.hear, self.receive = self.heard.append, self.messages.append
+        self.dtmf, self.end = self.digits.append, self.reasons.append
+        self.pulls = 0
+
+    def connected(self, **about):
+        self.connections.append(about)
+
+    def pull(self):
+        self.pulls += 1
+        return self.packet
+
+
+def attach(leg):
+    line = RecordingLine(leg.sample_rate)
+    leg.attach(line)
+    leg.send({"type": "early"})
+    return line
+
+
+def after_silence(pcm, seconds, rate):
+    """That much from the first sound on, or None if there is not so much yet."""
+    loud = np.flatnonzero(np.abs(pcm.astype(int)) > 1000)
+    sound = pcm[loud[0] :] if len(loud) else pcm[:0]
+    return sound[: round(seconds * rate)] if len(sound) >= seconds * rate else None
+
+
+class LegContract:
+    async def test_carries_audio_both_ways(self, ends):
+        line, _, far_end = ends
+        await far_end.talk(tone(1, far_end.rate, hz=700))
+
+        def sounds():
+            heard = np.concatenate([np.zeros(0, np.int16), *line.heard])
+            both = after_silence(heard, 0.4, 16000), after_silence(far_end.audio, 0.4, far_end.rate)
+            return all(sound is not None for sound in both) and both
+
+        heard, sent = await until(sounds)
+        assert len(line.connections) == 1
+        assert pitch(heard, 16000) == pytest.approx(700, abs=5)
+        assert pitch(sent, far_end.rate) == pytest.approx(500, abs=5)
+
+    async def test_reports_a_hang_up(self, ends):
+        line, _, far_end = ends
+        await until(lambda: line.connections)
+        await far_end.close()
+        assert (await until(lambda: line.reasons))[0] == "disconnected"
+
+    async def test_is_still_once_closed(self, ends):
+        line, leg, _ = ends
+        await until(lambda: line.pulls)
+        await leg.close()
+        pulls = line.pulls
+        leg.send({"type": "late"})
+        await asyncio.sleep(0.06)
+        assert line.pulls == pulls
+
+
+class MessageContract:
+    async def test_carries_messages_and_events_from_first_to_last(self, ends):
+        line, leg, far_end = ends
+        far_end.send("interrupt")
+        assert await until(lambda: line.messages) == ['{"type": "interrupt"}']
+        leg.send({"type": "last", "text": "🙂" * 15_000})
+        await leg.close()
+        await until(lambda: len(far_end.events) >= 2)
+        assert [event["type"] for event in far_end.events] == ["early", "last"]
+
+
+class DigitContract:
+    async def test_carries_each_digit_once(self, ends):
+        line, _, far_end = ends
+        await until(lambda: line.connections)
+        for digit in "55#":
+            await far_end.press(digit)
+        await until(lambda: "#" in line.digits)
+        assert line.digits == ["5", "5", "#"]
