@@ -1,10 +1,11 @@
 """Starts the models that listen and answer, beside the one that speaks."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from chat_engine.interface import Responder
+from chat_engine.remote import RemoteResponder
 from sayline.settings import Settings
 from sayline.transcription import running_transcriber
 from stt_engine.interface import Transcriber, TurnJudge
@@ -29,5 +30,10 @@ class Companions:
 
 @asynccontextmanager
 async def running_companions(settings: Settings) -> AsyncIterator[Companions]:
-    async with running_transcriber(settings) as transcription:
-        yield Companions(transcription.transcriber, _loading=transcription.ready)
+    async with AsyncExitStack() as stack:
+        transcription = await stack.enter_async_context(running_transcriber(settings))
+        responder = None
+        if settings.llm_url:
+            responder = RemoteResponder(settings.llm_url, settings.llm_key, settings.llm_model)
+            await stack.enter_async_context(responder)
+        yield Companions(transcription.transcriber, responder, _loading=transcription.ready)
