@@ -1,6 +1,6 @@
 """The two sides of the joint between a call and its transport."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tts_engine.interface import Pcm
 
@@ -43,3 +43,23 @@ class CallLeg(Protocol):
 
     async def close(self) -> None:
         """Deliver the events already sent, if that is quick, and free everything."""
+
+
+@runtime_checkable
+class QueueingLeg(Protocol):
+    """A `CallLeg` whose far end queues audio, and says how far it has played.
+
+    It is handed speech ahead of time, and no silence. It still pulls, to be the call's clock, but
+    sends none of that: it is what the far end should be playing just then.
+    """
+
+    # The highest number that the far end has returned, or 0.
+    returned_mark: int
+
+    def play(self, pcm: Pcm) -> None: ...
+
+    def mark(self, number: int) -> None:
+        """Ask for this back once all before it has played. The numbers count up from 1."""
+
+    def clear(self) -> None:
+        """Drop what is queued. Its marks may be returned all the same."""

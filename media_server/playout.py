@@ -31,11 +31,7 @@ class Playout:
 
     def pull(self, speech: SpeechBuffer | None) -> Pcm:
         """One packet of `speech`, or of silence."""
-        samples = self._next_samples(speech)
-        packet = np.zeros(self._packet, np.int16)
-        if samples is not None:
-            packet[: len(samples)] = to_pcm(samples)
-        return packet
+        return self._pack(self._next_samples(speech))
 
     def cut(self, speech: SpeechBuffer) -> bool:
         """Fade out over the next packet. Returns whether there was anything to fade."""
@@ -44,6 +40,12 @@ class Playout:
             samples *= _ramp(len(samples))[::-1]
         self._flowing = self._had_underrun = False
         return was_flowing
+
+    def _pack(self, samples: Samples | None) -> Pcm:
+        packet = np.zeros(self._packet, np.int16)
+        if samples is not None:
+            packet[: len(samples)] = to_pcm(samples)
+        return packet
 
     def _next_samples(self, speech: SpeechBuffer | None) -> Samples | None:
         if self._last_words is not None:

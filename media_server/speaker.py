@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from media_server.errors import CallError
-from media_server.leg import CallLeg, Event
+from media_server.leg import CallLeg, Event, QueueingLeg
 from media_server.messages import Say
 from media_server.playout import Playout
+from media_server.queued_playout import QueuedPlayout
 from media_server.speech import Speech
 from tts_engine.interface import Pcm, SpeechRequest, Synthesizer
 
@@ -28,7 +29,9 @@ class Speaker:
         self._synthesizer = synthesizer
         self._rate = leg.sample_rate
         self._emit = emit
-        self._playout = Playout(self._rate)
+        self._playout = (
+            QueuedPlayout(self._rate, leg) if isinstance(leg, QueueingLeg) else Playout(self._rate)
+        )
         self._queue: deque[Speech] = deque()
         self._syntheses: dict[Speech, asyncio.Task[None]] = {}
         # Utterances that were ended while their text was still coming. The rest of it is ignored.
@@ -98,7 +101,7 @@ class Speaker:
             self._resume(speech) if speech.paused else self._pause(speech)
         packet = self._playout.pull(None if speech.paused else speech.buffer)
         speech.report_progress()
-        if speech.buffer.audible and not (speech.announced or speech.paused):
+        if speech.buffer.heard.audible and not (speech.announced or speech.paused):
             speech.announced = True
             self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
             self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})

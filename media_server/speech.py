@@ -54,12 +54,12 @@ class Speech:
 
     @property
     def played_ms(self) -> int:
-        return self.buffer.played_samples * 1000 // self._rate
+        return self.buffer.heard.played_samples * 1000 // self._rate
 
     @property
     def heard_chars(self) -> int:
         """Up to the end of the last word that was played whole."""
-        chars = self.buffer.heard_chars
+        chars = self.buffer.heard.heard_chars
         if chars != self._judged_chars:
             self._judged_chars, start = chars, self._heard_chars
             rest = _REST_OF_WORD.match(self.text, chars)

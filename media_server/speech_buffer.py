@@ -1,6 +1,7 @@
 """One utterance's audio on its way to the line."""
 
 from collections import deque
+from typing import NamedTuple
 
 import numpy as np
 import soxr
@@ -19,6 +20,26 @@ _KEPT_READS = 75
 # A word's start is known only roughly, so the quietest moment this near to it is taken.
 _WORD_SLACK_S = 0.04
 
+# A chunk's first and last source sample, and its span of the text.
+_Span = tuple[int, int, tuple[int, int]]
+
+
+class Place(NamedTuple):
+    """Where a buffer's reader once was."""
+
+    played_samples: int
+    heard_chars: int
+    audible: bool
+    reads: int
+
+
+class _Read(NamedTuple):
+    samples: Samples
+    # As it was afterwards.
+    heard_chars: int
+    replayed_samples: int
+    passed_spans: list[_Span]
+
 
 class SpeechBuffer:
     """Resamples, trims the lead-in, and knows how far into the text its reader has come."""
@@ -31,17 +52,28 @@ class SpeechBuffer:
         self._trimmed_samples = 0
         # Where the first sound lies in what is played. None until there has been one.
         self._onset: int | None = None
-        # For each chunk not yet played out: its first and last source sample, and its span.
-        self._spans: deque[tuple[int, int, tuple[int, int]]] = deque()
+        # Of the chunks not yet played out.
+        self._spans: deque[_Span] = deque()
         self._passed_chars = 0
-        # The latest reads, each with `heard_chars` as it was after that.
-        self._reads: deque[tuple[Samples, int]] = deque(maxlen=_KEPT_READS)
+        self._reads: deque[_Read] = deque(maxlen=_KEPT_READS)
+        self._read_count = 0
         # How many of `_samples` have been read before, and so do not count as played again.
         self._replayed_samples = 0
         self.played_samples = 0
         # Whether running out would be a natural pause or the end, and no underrun.
         self.at_rest = False
         self.closed = False
+        # How far a far end with a queue has played. On other lines, what is read is played.
+        self.far_place: Place | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.played_samples, self.heard_chars, self.audible, self._read_count)
+
+    @property
+    def heard(self) -> "Place | SpeechBuffer":
+        """How far the caller has come, who may be behind the reader."""
+        return self.far_place or self
 
     @property
     def available(self) -> int:
@@ -54,7 +86,8 @@ class SpeechBuffer:
 
     @property
     def exhausted(self) -> bool:
-        return self.closed and not self.available
+        is_played = self.far_place is None or self.far_place.reads == self._read_count
+        return self.closed and not self.available and is_played
 
     @property
     def source_position(self) -> int:
@@ -91,17 +124,29 @@ class SpeechBuffer:
         replayed = min(count, self._replayed_samples)
         self._replayed_samples -= replayed
         self.played_samples += count - replayed
+        passed = []
         while self._spans and self._spans[0][1] <= self.source_position:
-            self._passed_chars = self._spans.popleft()[2][1]
-        self._reads.append((samples, self.heard_chars))
+            passed.append(self._spans.popleft())
+            self._passed_chars = passed[-1][2][1]
+        self._reads.append(_Read(samples, self.heard_chars, replayed, passed))
+        self._read_count += 1
         return samples.copy()
+
+    def return_to(self, place: Place) -> None:
+        """Undo the reads since then, which must be recent, as if they had never been made."""
+        undone = [self._reads.pop() for _ in range(self._read_count - place.reads)]
+        for read in undone:
+            self._replayed_samples += read.replayed_samples
+            self._spans.extendleft(reversed(read.passed_spans))
+        self._samples = np.concatenate([*(r.samples for r in reversed(undone)), self._samples])
+        self.played_samples, self._read_count = place.played_samples, place.reads
 
     def rewind(self, chars: int) -> None:
         """Go back to where this much of the text had been heard, and on to the next sound."""
         if not self._reads:
             return
-        past = np.concatenate([samples for samples, _ in self._reads])
-        before = sum(len(samples) for samples, heard in self._reads if heard < chars)
+        past = np.concatenate([read.samples for read in self._reads])
+        before = sum(len(read.samples) for read in self._reads if read.heard_chars < chars)
         self._reads.clear()
         start = 0
         if before:

@@ -14,13 +14,15 @@ import asyncio
 import numpy as np
 import pytest
 
+from media_server.leg import QueueingLeg
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 
 
 class RecordingLine:
-    def __init__(self, rate):
-        self.packet = tone(0.02, rate, hz=500)
+    def __init__(self, leg):
+        self._leg = leg
+        self.packet = tone(0.02, leg.sample_rate, hz=500)
         self.heard, self.messages, self.digits, self.reasons, self.connections = [], [], [], [], []
         self.hear, self.receive = self.heard.append, self.messages.append
         self.dtmf, self.end = self.digits.append, self.reasons.append
@@ -31,11 +33,13 @@ class RecordingLine:
 
     def pull(self):
         self.pulls += 1
+        if isinstance(self._leg, QueueingLeg):
+            self._leg.play(self.packet)
         return self.packet
 
 
 def attach(leg):
-    line = RecordingLine(leg.sample_rate)
+    line = RecordingLine(leg)
     leg.attach(line)
     leg.send({"type": "early"})
     return line
