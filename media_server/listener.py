@@ -65,14 +65,15 @@ class Listener:
         self._asking: tuple[Question, asyncio.Task[None]] | None = None
         self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
-        self.turns = Turns(hearing.settings, vad.least_speech_ms, transcribes=False)
+        self.can_transcribe = hearing.transcriber is not None
+        self.turns = Turns(hearing.settings, vad.least_speech_ms, transcribes=self.can_transcribe)
         self.scribe = Scribe(hearing.transcriber, hearing.language, tasks, floor.tell)
         self.transcribe_turns(False)
 
     def transcribe_turns(self, wanted: bool) -> None:
-        can = self._hearing.transcriber is not None
-        self.scribe.enabled = can and wanted
-        self.turns.transcribes = can and (wanted or self._hearing.transcribes_backchannels)
+        heeds_words = wanted or self._hearing.transcribes_backchannels
+        self.scribe.enabled = self.can_transcribe and wanted
+        self.turns.heeds_words = self.can_transcribe and heeds_words
 
     def hear(self, pcm: Pcm) -> None:
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
@@ -92,7 +93,7 @@ class Listener:
         """One packet time has passed."""
         self._ticks_unheard += 1
         if self._ticks_unheard > _SILENT_AFTER_TICKS or self.turns.settings.push_to_talk:
-            self._feed(False, _PACKET_MS)
+            self._feed(0, _PACKET_MS)
 
     def configure(self, settings: TurnSettings) -> None:
         self._follow(self.turns.configure(settings))
@@ -102,12 +103,13 @@ class Listener:
 
     def _judge(self, window: Pcm) -> None:
         self.scribe.hear(window)
-        sounds_like_speech = self._vad.score(window) >= self.turns.least_score
-        self._feed(sounds_like_speech and not self.echo.explains_sound(), self._window_ms)
+        score = self._vad.score(window)
+        is_echo = score >= self.turns.least_score and self.echo.explains_sound()
+        self._feed(0 if is_echo else score, self._window_ms)
 
-    def _feed(self, is_speech: bool, ms: int) -> None:
+    def _feed(self, score: float, ms: int) -> None:
         turns = self.turns
-        self._follow(turns.feed(is_speech, ms, interruptible=self._floor.interruptible))
+        self._follow(turns.feed(score, ms, interruptible=self._floor.interruptible))
         if turns.in_turn:
             self.scribe.follow(turns.turn)
         paused = turns.in_turn and turns.turn.quiet_ms >= _JUDGE_AFTER_MS
@@ -140,7 +142,7 @@ class Listener:
     async def _answer(self, question: Question, pcm: Pcm) -> None:
         """The rules wait only so long, and this is cancelled when they stop."""
         assert self._hearing.transcriber
-        words = ""
+        words = None
         try:
             words = await self._hearing.transcriber.transcribe(pcm, self.scribe.language)
         except TranscriptionError as error:

@@ -3,30 +3,31 @@
 import re
 
 from media_server.phrases import Phrases
-from media_server.turns import Turn
 
 # As in subtitles, which Whisper learned from: "[coughs]", "(dog barking)", "*sighs*", "♪ la ♪".
 _DESCRIPTION = re.compile(r"\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|♪[^♪]*♪?")
 _SOUNDS = Phrases(
-    "ha hah he heh ho hu huh ah ahem achoo atchoo ugh uh um oh ooh phew pff shh tsk woof".split()  # noqa: SIM905
+    (
+        *("ha", "hah", "haha", "hahaha", "heh", "hehe", "ho", "hu", "huh", "ah", "oh", "uh", "um"),
+        *("ahem", "achoo", "atchoo", "ugh", "phew", "pff", "shh", "tsk", "woof"),
+    )
 )
+_ANSWERS = Phrases(("uh-huh", "uh-uh"))
 # What Whisper writes when it has heard nothing.
 _STOCK = Phrases(("you", "bye", "thank you", "thanks", "thanks for watching", "the end", "so"))
 # Less than the detector gives the shortest "yes", and than anybody needs for each further word.
-_LEAST_SPEECH_MS = 96
+_LEAST_SPEECH_MS = 160
 _LEAST_WORD_MS = 120
-_UH_HUH = Phrases(("uh-huh", "uh-uh", "huh", "aha"))
 
 
-def spoken_words(transcript: str, turn: Turn | None) -> str:
-    """Empty for a noise. `turn` is what the detector made of the same audio, if it was asked."""
+def spoken_words(transcript: str) -> str:
+    """Empty if it only describes sounds, or spells them."""
     text = " ".join(_DESCRIPTION.sub(" ", transcript).split())
-    if not any(map(str.isalnum, text)):
-        return ""
-    if turn is None:
-        return text
-    if _SOUNDS.make_up(text) and not _UH_HUH.make_up(text):
-        return ""
-    needed_ms = _LEAST_SPEECH_MS + _LEAST_WORD_MS * text.count(" ")
-    doubtful = turn.speech_ms < needed_ms or _STOCK.make_up(text)
-    return "" if doubtful and not turn.confirmed else text
+    is_sound = _SOUNDS.make_up(text) and not _ANSWERS.make_up(text)
+    return "" if is_sound or not any(map(str.isalnum, text)) else text
+
+
+def fits(words: str, speech_ms: int) -> bool:
+    """Whether to believe them of a sound that was too short to be sure of."""
+    needed_ms = _LEAST_SPEECH_MS + _LEAST_WORD_MS * words.count(" ")
+    return speech_ms >= needed_ms and not _STOCK.make_up(words)

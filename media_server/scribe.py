@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from media_server.leg import CALLER_RATE
-from media_server.noises import spoken_words
+from media_server.noises import fits, spoken_words
 from media_server.recording import Recording
 from media_server.tasks import Tasks
 from media_server.turns import Turn
@@ -207,4 +207,7 @@ class Scribe:
             return _Transcript("", "the transcriber did not answer in time")
         except TranscriptionError as error:
             return _Transcript("", str(error))
-        return _Transcript(spoken_words(text, turn))
+        if turn is None:
+            return _Transcript(text)
+        text = spoken_words(text)
+        return _Transcript(text if turn.confirmed or fits(text, turn.speech_ms) else "")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
+from media_server.noises import spoken_words
 from media_server.phrases import Phrases
 
 BACKCHANNELS = (
@@ -22,9 +23,13 @@ STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "exc
 _CONFIRM_MS = 224
 # Once a run has begun, the detector may doubt it by this share without breaking it.
 _HYSTERESIS = 0.7
+# Most speech soon scores this much. A sneeze or a laugh, which may last as long, seldom does; but
+# nor does a lone word, or a poor line, and so the transcriber is asked.
+_SURE_SCORE = 0.9
 # Longer than a gap between two words.
 _RESUME_MS = 400
-# A burst with more speech in it than this is no backchannel, and needs no transcript.
+# A burst with more speech in it than this is no backchannel. If the detector is still not sure of
+# it, the transcriber is asked about it each time that it has grown by as much.
 _BACKCHANNEL_MS = 700
 # How much quiet ends a burst for the transcriber, and how much is allowed for its answer.
 _ASK_MS = 160
@@ -68,6 +73,8 @@ class Question:
     """What was said in this much of the latest audio?"""
 
     length_ms: int
+    # Whether the sound had yet to end.
+    early: bool = False
 
 
 @dataclass
@@ -88,6 +95,9 @@ class _Burst:
     speech_ms: int
     # Whether it has lasted as only speech does.
     confirmed: bool = False
+    sure: bool = False
+    # Its `speech_ms` at the last early question.
+    asked_ms: int = 0
     # Whether it has sounded while there was something to interrupt.
     overlapped: bool = False
     interrupts: bool = False
@@ -97,7 +107,9 @@ class _Burst:
 class Turns:
     def __init__(self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool) -> None:
         self.settings = settings
-        self.transcribes = transcribes
+        self._transcribes = transcribes
+        # Whether words are also matched against the settings' lists, and not only told from noise.
+        self.heeds_words = transcribes
         self.in_turn = False
         # The one under way, or else the last.
         self.turn = Turn()
@@ -134,8 +146,9 @@ class Turns:
         self._burst, self._run_ms = None, 0
         return self._stop()
 
-    def feed(self, is_speech: bool, ms: int, *, interruptible: bool) -> list[Cue]:
+    def feed(self, score: float, ms: int, *, interruptible: bool) -> list[Cue]:
         """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
+        is_speech = score >= self.least_score
         if self.settings.push_to_talk:
             self._pressed_ms += ms
             held_down = self.in_turn and self._pressed_ms < LONGEST_PRESS_MS
@@ -147,42 +160,62 @@ class Turns:
             self._burst.age_ms += ms
         self.turn.age_ms += ms * self.in_turn
         if self._run_ms >= self._first_sign_ms:
-            return self._follow_sound(ms, over_voice)
+            return self._follow_sound(score, ms, over_voice)
         self._quiet_ms += ms
         self.turn.quiet_ms += ms * self.in_turn
         return [] if is_speech else self._follow_quiet()
 
-    def answer(self, question: Question, words: str) -> list[Cue]:
-        """One that comes after the burst has gone on, or been settled, changes nothing."""
-        if self._burst is None or question is not self._burst.question:
+    def answer(self, question: Question, words: str | None) -> list[Cue]:
+        """None for a failure. An answer to what is no longer the question changes nothing."""
+        burst = self._burst
+        if burst is None or question is not burst.question:
             return []
-        if Phrases(self.settings.stop_words).occur_in(words):
-            return self._settle(interrupts=True)
-        # Other words prove nothing, as a transcriber finds some in any cough.
-        agrees = Phrases(self.settings.backchannels).make_up(words)
-        return self._settle(interrupts=self._burst.confirmed and not agrees)
+        burst.question = None
+        # Words alone prove nothing, as a transcriber finds some in any cough.
+        interrupts = burst.confirmed and (words is None or burst.sure or bool(spoken_words(words)))
+        if words and self.heeds_words:
+            interrupts &= not Phrases(self.settings.backchannels).make_up(words)
+            interrupts |= Phrases(self.settings.stop_words).occur_in(words)
+        if not question.early:
+            return self._settle(interrupts=interrupts)
+        burst.interrupts = interrupts
+        return self._interrupt() if interrupts else []
 
     def press(self, pressed: bool) -> list[Cue]:
         """For push-to-talk."""
         self._pressed_ms = 0
         return self._interrupt() if pressed else self._stop()
 
-    def _follow_sound(self, ms: int, over_voice: bool) -> list[Cue]:
+    def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[Cue]:
         self._quiet_ms, self.pause_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run_ms, self._run_ms - ms)
         burst.speech_ms += ms
-        burst.question = None
         burst.overlapped |= over_voice
+        burst.sure |= score >= _SURE_SCORE
         burst.confirmed |= self._run_ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
         if self.in_turn:
             self.turn.speech_ms += ms
             self.turn.quiet_ms = 0
             self.turn.confirmed |= burst.confirmed
-        if burst.confirmed and not (self.transcribes and burst.speech_ms <= _BACKCHANNEL_MS):
-            burst.interrupts = True
+        if burst.question and not burst.question.early:
+            burst.question = None
+        is_due = burst.overlapped and burst.speech_ms - burst.asked_ms > _BACKCHANNEL_MS
+        is_overdue = is_due and burst.question is not None
+        if burst.interrupts or (burst.confirmed and (is_overdue or not self._wants_words(burst))):
+            burst.interrupts, burst.question = True, None
             return self._interrupt()
+        if burst.confirmed and is_due:
+            burst.question, burst.asked_ms = Question(burst.age_ms, early=True), burst.speech_ms
+            return [Cue.TRANSCRIBE]
         # In silence nothing is at stake, and the shortest "yes" is a turn.
         return [] if over_voice else self._start()
+
+    def _wants_words(self, burst: _Burst) -> bool:
+        if not burst.confirmed:
+            return self.heeds_words
+        if not burst.sure:
+            return self._transcribes
+        return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
 
     def _follow_quiet(self) -> list[Cue]:
         cues, burst, quiet_ms = [], self._burst, self._quiet_ms
@@ -191,13 +224,15 @@ class Turns:
             self._held_ms = 0
         if burst:
             in_doubt = burst.overlapped and not burst.interrupts
+            asks = in_doubt and self._wants_words(burst)
+            has_asked = burst.question and not burst.question.early
             if not in_doubt:  # a reply to the turn that has ended must not be held up
                 patience_ms = min(_RESUME_MS, pause_ms)
             else:
-                patience_ms = _ANSWER_MS if self.transcribes else _RESUME_MS
+                patience_ms = _ANSWER_MS if asks else _RESUME_MS
             if quiet_ms >= patience_ms:
                 cues = self._settle(interrupts=in_doubt and burst.confirmed)
-            elif in_doubt and self.transcribes and quiet_ms >= _ASK_MS and not burst.question:
+            elif asks and quiet_ms >= _ASK_MS and not has_asked:
                 burst.question = Question(burst.age_ms)
                 cues = [Cue.TRANSCRIBE]
         is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _LONGEST_TURN_MS

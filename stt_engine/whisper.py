@@ -37,6 +37,10 @@ _MOST_TOKENS = 224
 # doubt about so short a clip, English is the better guess.
 _DOUBTFUL_S = 3.0
 _SURE_OF_LANGUAGE = 0.5
+# Whisper finds words in any noise, but seldom believes them. Its own decoder gives up at -1, which
+# some lone words fall just short of.
+_LEAST_LOG_PROBABILITY = -1.5
+_SAID_TWICE = re.compile(r"\W*(\w.*?)(\W+\1)+\W*", re.IGNORECASE)
 
 
 class Whisper:
@@ -69,8 +73,16 @@ class Whisper:
         if not window.any():
             return ""
         seconds = len(window) / SAMPLE_RATE
-        fitting = (length for length in self._windows_s if seconds + _LEAST_PADDING_S <= length)
-        encoded = self._encode(window, next(fitting, WINDOW_S))
+        fitting = [length for length in self._windows_s if seconds + _LEAST_PADDING_S <= length]
+        text = self._read(self._encode(window, [*fitting, WINDOW_S][0]), seconds, language)
+        if len(fitting) > 1 and _SAID_TWICE.fullmatch(text):  # as "9 9", for a lone "nine"
+            text = self._read(self._encode(window, fitting[1]), seconds, language)
+        return text
+
+    def close(self) -> None:
+        """There is nothing that would outlast the process."""
+
+    def _read(self, encoded: ctranslate2.StorageView, seconds: float, language: str | None) -> str:
         language = language or self._detect_language(encoded, seconds)
         task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
         prompt = ["<|startoftranscript|>", *task, "<|notimestamps|>"]
@@ -78,13 +90,18 @@ class Whisper:
         most = min(_MOST_TOKENS, round(rate * (seconds + 0.5)))
         # CTranslate2 keeps half of the length for a prompt, and counts ours against the rest.
         length = most + max(most, len(prompt))
-        [result] = self._model.generate(encoded, [prompt], beam_size=1, max_length=length)
-        [tokens] = result.sequences
+        [result] = self._model.generate(
+            encoded, [prompt], beam_size=1, max_length=length, return_scores=True
+        )
+        [tokens], [score] = result.sequences, result.scores
+        # The score includes the closing token, but is divided by the length without it.
+        if (
+            seconds < _DOUBTFUL_S
+            and score * len(tokens) / (len(tokens) + 1) < _LEAST_LOG_PROBABILITY
+        ):
+            return ""
         text: str = ByteLevel().decode(without_loop(tokens) if len(tokens) >= most else tokens)
         return text.replace("\N{REPLACEMENT CHARACTER}", "")
-
-    def close(self) -> None:
-        """There is nothing that would outlast the process."""
 
     def _load_on_gpu(self, folder: Path) -> bool:
         try:

@@ -26,7 +26,7 @@ def trace(turns, sounds, interruptible=True):
     """For each 100 ms: its cues, or else whether the voice is held."""
     steps = []
     for sound in sounds:
-        cues = turns.feed(sound == "#", 100, interruptible=interruptible)
+        cues = turns.feed({"#": 1, "~": 0.7, ".": 0}[sound], 100, interruptible=interruptible)
         steps.append("".join(map(LETTERS.get, cues)) or ("-" if turns.holding else "."))
     return " ".join(steps)
 
@@ -89,6 +89,50 @@ def test_the_words_decide_a_short_burst(sounds, words, interrupts):
     assert not turns.holding
 
 
+@pytest.mark.parametrize("heeds_words", [False, True])
+@pytest.mark.parametrize(
+    ("words", "interrupts"),
+    [("Seven.", True), (None, True), ("Achoo!", False), ("(sneezes)", False), ("", False)],
+)
+def test_what_the_detector_is_not_sure_of_must_have_words(heeds_words, words, interrupts):
+    turns = make(transcribes=True)
+    turns.heeds_words = heeds_words
+    assert trace(turns, "~~~~..") == "- - - - - ?"
+    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
+    assert not turns.holding
+
+
+def test_a_laugh_holds_the_voice_until_it_turns_into_words():
+    turns = make(transcribes=True)
+    assert trace(turns, "~" * 10) == "- " * 7 + "? - -"
+    assert turns.answer(turns.question, "Ha ha ha!") == []
+    assert trace(turns, "~" * 6) == "- " * 5 + "?"
+    assert turns.answer(turns.question, "Ha ha, but") == [Cue.STARTED, Cue.INTERRUPT]
+    assert trace(turns, "~..") == "X - -"
+
+
+@pytest.mark.parametrize(
+    ("transcribes", "sounds"), [(False, "~~~"), (True, "~" * 9 + "#"), (True, "~" * 16)]
+)
+def test_it_waits_for_no_words_that_are_needless_or_late(transcribes, sounds):
+    assert trace(make(transcribes), sounds).endswith("- <X")
+
+
+def test_where_the_word_lists_are_not_heeded_plain_speech_and_short_noise_are_not_asked_about():
+    turns = make(transcribes=True)
+    turns.heeds_words = False
+    assert trace(turns, "#....###") == "- - - - . - - <X"
+
+
+def test_a_verdict_on_a_pause_holds_for_that_pause_alone():
+    turns = make()
+    trace(turns, "###.", interruptible=False)
+    turns.pause_ms = 1000
+    assert ">" not in trace(turns, "........#....", interruptible=False)
+    assert trace(turns, ".") == ">"
+    assert (turns.turn.speech_ms, turns.turn.age_ms) == (400, 1800)
+
+
 def test_long_speech_needs_no_words():
     assert trace(make(transcribes=True), "#" * 8) == "- " * 7 + "<X"
 
@@ -149,8 +193,10 @@ def test_phrases_are_found_however_they_are_written(text, agrees, stops):
 
 
 EVENTS = st.one_of(
-    st.tuples(st.just("sound"), st.booleans(), st.integers(1, 30), st.booleans()),
-    st.tuples(st.just("answer"), st.sampled_from(["yeah", "stop", "", "what"]), st.integers(0, 9)),
+    st.tuples(st.just("sound"), st.sampled_from([0, 0, 0.7, 1]), st.integers(1, 30), st.booleans()),
+    st.tuples(
+        st.just("answer"), st.sampled_from(["yeah", "stop", "ha", None, "what"]), st.integers(0, 9)
+    ),
     st.tuples(st.just("press"), st.booleans()),
     st.tuples(st.just("set"), st.sampled_from(["barge_in", "push_to_talk"]), st.booleans()),
     st.tuples(st.just("set"), st.just("sensitivity"), st.floats(0, 1)),
@@ -177,10 +223,10 @@ def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, events):
 
     for event in [*events, ("set", "push_to_talk", False), ("sound", False, 160, True)]:
         match event:
-            case "sound", is_speech, windows, interruptible:
+            case "sound", score, windows, interruptible:
                 for _ in range(windows):
                     held_ms = held_ms + 32 if turns.holding and interruptible else 0
-                    note(turns.feed(is_speech, 32, interruptible=interruptible))
+                    note(turns.feed(score, 32, interruptible=interruptible))
                     assert held_ms <= LONGEST_HOLD_MS + 32
             case "answer", words, age if questions:
                 note(turns.answer(questions[-1 - age % len(questions)], words))

@@ -20,10 +20,28 @@ SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
 def test_a_doubtful_language_for_a_word_is_english(ear, monkeypatch, given, seconds, sure, used):
     model = Mock(is_multilingual=True)
     model.detect_language.return_value = [[("<|ko|>", sure), ("<|en|>", 0.05)]]
-    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]])]
+    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]], scores=[-0.5])]
     monkeypatch.setattr(ear, "_model", model)
     assert ear.transcribe(noise(seconds, -20, 16000), given) == "Yeah."
     assert model.generate.call_args.args[1][0][1] == f"<|{used}|>"
+
+
+@pytest.mark.parametrize(("seconds", "text"), [(1, ""), (5, "Yeah.")])
+def test_words_that_it_does_not_believe_of_a_short_sound_are_none(ear, monkeypatch, seconds, text):
+    model = Mock()
+    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]], scores=[-3.0])]
+    monkeypatch.setattr(ear, "_model", model)
+    assert ear.transcribe(noise(seconds, -20, 16000), "en") == text
+
+
+def test_a_word_that_comes_out_twice_is_read_again_with_more_room(ear, monkeypatch):
+    model = Mock()
+    readings = (["Ġ9", "Ġ9"], ["Ġ9", "."])
+    model.generate.side_effect = [[Mock(sequences=[each], scores=[-0.5])] for each in readings]
+    monkeypatch.setattr(ear, "_model", model)
+    assert ear.transcribe(noise(1, -20, 16000), "en") == "9."
+    first, second = (call.args[0].shape[-1] for call in model.encode.call_args_list)
+    assert first < second
 
 
 def test_hears_a_word_or_two(ear, caller_speech):
