@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -42,6 +42,14 @@ _CLOSE_TIMEOUT_S = 5.0
 _WORD_EVENTS = ("speech.word", "caller.partial")
 
 
+class Tap(Protocol):
+    """Is shown a call's audio, which it must neither change nor be slow over."""
+
+    def sent(self, pcm: Pcm) -> None: ...
+
+    def heard(self, pcm: Pcm) -> None: ...
+
+
 class Call:
     """Implements `leg.Line` and `listener.Floor`. Whoever makes a call must also `run` it."""
 
@@ -51,14 +59,14 @@ class Call:
         synthesizer: Synthesizer,
         hearing: Hearing,
         thinking: Thinking | None = None,
+        owner: str = "local_0",
     ) -> None:
         # The id is all that a client needs to control the call, so it must not be guessable.
-        self.id = f"call_{secrets.token_hex(12)}"
+        self.id = f"call_{owner}_{secrets.token_hex(12)}"
         self.leg = leg
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
         self._thinking = thinking = thinking or Thinking()
-        self._can_transcribe = hearing.transcriber is not None
         self._tasks = Tasks(self._fail)
         self._speaker = Speaker(synthesizer, leg, self._follow_speech)
         self.listener = Listener(hearing, leg.sample_rate, self, self._tasks)
@@ -66,6 +74,7 @@ class Call:
         self.greeting = thinking.greeting
         # For dialects that tell more than the events do. They are called at once, in order.
         self.observers: list[Callable[[News], None]] = []
+        self.taps: list[Tap] = []
         self._watchers: list[Callable[[Event], None]] = [leg.send]
         self._word_events = self._transcripts = False
         self._about: dict[str, Any] = {}
@@ -159,6 +168,8 @@ class Call:
             self.agent.tick()
             packet = self._speaker.pull(hold=self.listener.turns.holding or bool(self.agent.draft))
             self.listener.echo.sent(packet)
+            for tap in self.taps:
+                tap.sent(packet)
             if self.state == "ending" and self._speaker.idle:
                 self._linger_packets -= 1
                 if not self._linger_packets:
@@ -168,6 +179,8 @@ class Call:
 
     def hear(self, pcm: Pcm) -> None:
         with self._guard():
+            for tap in self.taps:
+                tap.heard(pcm)
             self.listener.hear(pcm)
 
     def receive(self, message: str | bytes) -> None:
@@ -209,7 +222,7 @@ class Call:
 
     def _configure(self, message: Configure) -> None:
         """A refusal changes nothing."""
-        if (message.agent or message.transcripts) and not self._can_transcribe:
+        if (message.agent or message.transcripts) and not self.listener.can_transcribe:
             raise CallError("invalid_request", "the server was started with no transcriber")
         if message.agent and not self._thinking.responder:
             raise CallError("invalid_request", "the server was started with no chat model", "agent")

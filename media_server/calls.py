@@ -36,14 +36,20 @@ class Calls:
         """A call leaves this, and frees its slot, the moment it ends."""
         return [call for call in self._calls.values() if call.state != "ended"]
 
-    def open(self, leg: CallLeg, synthesizer: Synthesizer | None = None) -> Call:
+    def open(
+        self,
+        leg: CallLeg,
+        synthesizer: Synthesizer | None = None,
+        connect_timeout_s: float | None = None,
+    ) -> Call:
         if self._closed or not self.synthesizer.voices.known:
             raise CallError("unavailable", "the server is not ready; try again soon")
         if len(self.live) >= self.limit:
             raise CallError("too_many_calls", f"the server is at its limit of {self.limit} calls")
         call = Call(leg, synthesizer or self.synthesizer, self.hearing, self.thinking)
         self._calls[call.id] = call
-        task = asyncio.create_task(call.run(self._connect_timeout_s), name=call.id)
+        running = call.run(connect_timeout_s or self._connect_timeout_s)
+        task = asyncio.create_task(running, name=call.id)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.remove)
         task.add_done_callback(lambda _: self._calls.pop(call.id))

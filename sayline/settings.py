@@ -75,9 +75,30 @@ class Settings(EngineSettings):
         "ENGINE",
         "also run this engine, or {engine: NAME, ...}; may be repeated",
     )
+    worker: tuple[str, ...] = _option(
+        (), values.http_url, "URL", "use running workers instead of starting one; may be repeated"
+    )
+    worker_secret: str | None = _option(
+        None, values.not_empty, "SECRET", "what workers and servers know each other by"
+    )
+    gpus: str | None = _option(
+        None, values.gpus, "CARDS", "start a worker on each: all, or indexes with commas"
+    )
+    fallback_voice: str | None = _option(
+        None, values.not_empty, "VOICE", "what speech goes on in while its own engine is down"
+    )
     host: str = _option("127.0.0.1", values.ip, "IP", "the address to listen on")
     port: int = _option(
         8000, values.whole_number(0, 65535), "PORT", "the HTTP port; 0 for any free one"
+    )
+    tls_cert: str | None = _option(
+        None, values.not_empty, "FILE", "serve HTTPS with this PEM certificate chain"
+    )
+    tls_key: str | None = _option(None, values.not_empty, "FILE", "its key, if not in that file")
+    processes: int = _option(1, values.whole_number(1, 256), "N", "media processes behind the port")
+    node_name: str = _option("local", values.node_name, "NAME", "this server's part of call ids")
+    drain_timeout: int = _option(
+        30, values.whole_number(0, 86_400), "SECONDS", "how long work may go on after SIGTERM"
     )
     api_key: tuple[str, ...] = _option(
         (), values.not_empty, "KEY", "require this bearer key; may be repeated"
@@ -90,6 +111,21 @@ class Settings(EngineSettings):
         "let this site's pages use a server without keys; may be repeated",
     )
     max_calls: int = _option(16, values.whole_number(1, 10_000), "N", "calls at once")
+    max_requests: int = _option(
+        60_000, values.whole_number(1, 10**9), "N", "requests a minute, for each key"
+    )
+    max_call_length: int = _option(
+        4 * 3600,
+        values.whole_number(0, 10**9),
+        "SECONDS",
+        "end a call after this long; 0 for never",
+    )
+    idle_timeout: int = _option(
+        1800,
+        values.whole_number(0, 10**9),
+        "SECONDS",
+        "or once nothing is said or sent for this long",
+    )
     rtc_host: str | None = _option(None, values.ip, "IP", "the address for audio, if not --host")
     rtc_port: range | None = _option(
         None,
@@ -103,6 +139,10 @@ class Settings(EngineSettings):
     stun_server: tuple[str, int] | None = _option(
         None, values.stun_server, "HOST[:PORT]", "learn the public address from this server"
     )
+    turn_url: tuple[str, ...] = _option(
+        (), values.turn_url, "URL", "a TURN relay for browsers to use; may be repeated"
+    )
+    turn_secret: str | None = _option(None, values.not_empty, "SECRET", "its shared secret")
     vad: str = _choice("silero", "silero", "webrtc", help="the speech detector")
     vad_model: str | None = _option(
         None, values.not_empty, "FILE", "a Silero ONNX file of your own"
@@ -171,6 +211,11 @@ class Settings(EngineSettings):
     data_dir: str | None = _option(
         None, values.not_empty, "FOLDER", "where registered voices are kept"
     )
+    record_dir: str | None = _option(
+        None, values.not_empty, "FOLDER", "record every call here, with its events"
+    )
+    log_format: str = _choice("text", "text", "json", help="the form of log lines")
+    log_text: bool = _option(False, values.switch, "", "let logs hold what is said")
 
     @property
     def data_folder(self) -> Path:

@@ -82,6 +82,26 @@ def stun_server(text: str) -> tuple[str, int]:
     return not_empty(host), _port(port or "3478")
 
 
+def turn_url(text: str) -> str:
+    if not re.fullmatch(r"turns?:[\w.:\[\]-]+(\?transport=(udp|tcp))?", text.strip()):
+        raise ValueError("must be a URL such as turn:relay.example.com:3478?transport=tcp")
+    return text.strip()
+
+
+def node_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]{1,63}", text):
+        raise ValueError("must be up to 63 lower-case letters, digits and hyphens")
+    return text
+
+
+def gpus(text: str) -> str:
+    cards = text.replace(" ", "")
+    indexes = cards.split(",")
+    if not re.fullmatch(r"all|[0-9]+(,[0-9]+)*", cards) or len(set(indexes)) < len(indexes):
+        raise ValueError("must be all, or different indexes such as 0,1")
+    return cards
+
+
 def upstream_voices(item: Any) -> dict[str, dict[str, str]]:
     """A name, or names with the fields that their server is to be sent."""
     voices = item if isinstance(item, dict) else {item: {}} if isinstance(item, str) else None
