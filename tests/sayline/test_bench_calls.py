@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from sayline.bench.calls import add_calls_benchmark
-from sayline.bench.calls_load import Contender, Setup, _compare, _ratio
-from sayline.bench.calls_probe import _Window
+from sayline.bench.calls.probe import _Window
+from sayline.bench.calls.run import Contender, Setup, _compare, _ratio
 from sayline.settings import UsageError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
@@ -25,9 +25,9 @@ def bench(*flags):
 
 def test_measures_calls_that_carry_speech_and_leaves_nothing_behind(tmp_path, capsys, monkeypatch):
     for name in ("_SERVER_TEXT", "_CALLER_TEXT"):
-        monkeypatch.setattr(f"sayline.bench.calls_callers.{name}", "Good morning.")
-    monkeypatch.setattr("sayline.bench.calls_load._WARM_UP_S", 0.1)
-    monkeypatch.setattr("sayline.bench.calls_load._SETTLE_S", 0.2)
+        monkeypatch.setattr(f"sayline.bench.calls.callers.{name}", "Good morning.")
+    monkeypatch.setattr("sayline.bench.calls.run._WARM_UP_S", 0.1)
+    monkeypatch.setattr("sayline.bench.calls.run._SETTLE_S", 0.2)
     before = os.sched_getaffinity(0), psutil.Process().children()
     assert bench("--calls", 2, "--seconds", 1, "--json", tmp_path / "out.json") == 0
     (load,) = json.loads((tmp_path / "out.json").read_text())["loads"]

@@ -10,7 +10,8 @@ import soxr
 
 from media_server.audio.opus import OPUS_RATE
 from media_server.leg import PACKET_S
-from media_server.webrtc.track import PACKET_TICKS, Send
+from media_server.webrtc.codecs import Codec
+from media_server.webrtc.track import Send
 from sayline.engines import PIPER_VOICES
 from tts_engine.backend import Job
 from tts_engine.interface import Pcm, Sampling
@@ -68,13 +69,14 @@ class Replay:
         self._payloads = payloads
         self._index = random.randrange(len(payloads))
 
-    def start(self, send: Send) -> None:
+    def start(self, send: Send | None, codec: Codec) -> None:
+        assert send
         loop = asyncio.get_running_loop()
 
         def tick(due: float) -> None:
             self._timer = loop.call_at(due + PACKET_S, tick, due + PACKET_S)
             self._index += 1
-            send(self._payloads[self._index % len(self._payloads)], self._index * PACKET_TICKS)
+            send(self._payloads[self._index % len(self._payloads)], self._index)
 
         tick(loop.time() + random.uniform(0, PACKET_S))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sayline.bench.calls_probe import start_probe
+from sayline.bench.calls.probe import start_probe
 from sayline.serve import listening
 from sayline.settings import Settings
 from tts_engine.interface import LEAD_S, Chunk, Pcm, SpeechRequest, Status, Voices

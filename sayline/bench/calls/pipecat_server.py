@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from calls_probe import start_probe
 from loguru import logger
 from pipecat.audio.vad.silero import SileroVADAnalyzer
 from pipecat.frames.frames import TTSAudioRawFrame
@@ -24,8 +23,9 @@ from pipecat.transports.base_transport import TransportParams
 from pipecat.transports.smallwebrtc.connection import SmallWebRTCConnection
 from pipecat.transports.smallwebrtc.transport import SmallWebRTCTransport
 from pipecat.workers.runner import WorkerRunner
+from probe import start_probe
 
-# As in calls_server.py.
+# As in server.py.
 _SPEECH_RATE = 24000
 _CHUNK_BYTES = 4096
 _LEAD_S = 1.0

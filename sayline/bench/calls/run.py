@@ -15,8 +15,8 @@ from typing import Any
 import aiohttp
 
 from media_server.webrtc.caller import Caller
-from sayline.bench.calls_callers import Replay, make_speech
-from sayline.bench.calls_server import SPEECH_RATE
+from sayline.bench.calls.callers import Replay, make_speech
+from sayline.bench.calls.server import SPEECH_RATE
 from sayline.settings import UsageError
 
 _WARM_UP_S = 1.0
@@ -56,13 +56,13 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
         folder = Path(name)
         setup = Setup(folder / "speech.pcm", payloads, max(cores), seconds)
         speech.tofile(setup.speech)
-        ours = [sys.executable, "-m", "sayline.bench.calls_server"]
+        ours = [sys.executable, "-m", "sayline.bench.calls.server"]
         contenders = [Contender("sayline", ours, is_ours=True)]
         if pipecat:
-            # Copied, since a script's folder comes first on its path, and ours has a profile.py.
-            for script in ("calls_pipecat.py", "calls_probe.py"):
+            # Copied, since a script's folder comes first on its path, where ours could hide a module.
+            for script in ("pipecat_server.py", "probe.py"):
                 shutil.copy(Path(__file__).with_name(script), folder)
-            theirs = [pipecat, str(folder / "calls_pipecat.py")]
+            theirs = [pipecat, str(folder / "pipecat_server.py")]
             contenders.append(Contender("pipecat", theirs, is_ours=False))
         os.sched_setaffinity(0, cores - {setup.core} or cores)
         try:
@@ -169,7 +169,7 @@ async def _call(
 
 
 class _Server:
-    """The far end of `calls_probe`."""
+    """The far end of `probe`."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process

@@ -36,7 +36,7 @@ def _calls(settings: Settings, args: argparse.Namespace) -> int:
         raise UsageError("--pipecat must be the python of an environment with pipecat-ai[webrtc].")
     if args.json:
         check_writable(args.json)  # now, and not after the measuring
-    from sayline.bench.calls_load import bench_calls
+    from sayline.bench.calls.run import bench_calls
 
     figures = bench_calls(loads, seconds, args.pipecat)
     if args.json:
