@@ -1,6 +1,7 @@
 """Mono Opus, one packet at a time."""
 
 from ctypes import create_string_buffer
+from functools import cache
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class OpusEncoder:
         self._silence = bytes(2 * self._samples)
         self._silent_packets = 0
         self._output = create_string_buffer(_MOST_FRAME_BYTES)
+        self._written = memoryview(self._output)
         self._payload = b""
         self._loss_percent: int | None = None
         self.expect_loss(0)
@@ -60,7 +62,7 @@ class OpusEncoder:
             size = self._opus.opus_encode(
                 self._state, data, self._samples, self._output, _MOST_FRAME_BYTES
             )
-            self._payload = self._output.raw[: _checked(size)]
+            self._payload = self._written[: _checked(size)].tobytes()
         return self._payload
 
     def _set(self, request: int, value: int) -> None:
@@ -79,9 +81,8 @@ class OpusDecoder:
 
     def samples_in(self, payload: bytes) -> int:
         """By its header alone. 0 if that is not Opus's."""
-        return max(
-            0, int(self._opus.opus_packet_get_nb_samples(payload, len(payload), CALLER_RATE))
-        )
+        counts_frames = payload and payload[0] & 3 == 3  # RFC 6716, section 3.2.5
+        return _samples_after(payload[: 2 if counts_frames else 1])
 
     def decode(self, payload: bytes) -> Pcm:
         """A packet that is not Opus gives nothing."""
@@ -96,6 +97,11 @@ class OpusDecoder:
         room = min(samples, len(self._output))
         count = self._opus.opus_decode(self._state, payload, len(payload), self._address, room, fec)
         return self._output[: max(count, 0)].copy()
+
+
+@cache
+def _samples_after(header: bytes) -> int:
+    return max(0, int(libopus.load().opus_packet_get_nb_samples(header, len(header), CALLER_RATE)))
 
 
 def _checked(result: int) -> int:

@@ -14,10 +14,11 @@ from typing import Any, Protocol
 import aiohttp
 import numpy as np
 from aiortc import RTCSessionDescription
-from aiortc.rtp import RtpPacket, is_rtcp
+from aiortc.rtp import is_rtcp
 
 from media_server.leg import CALLER_RATE, PACKET_S, Event
 from media_server.webrtc.mux import Address, SharedSocket
+from media_server.webrtc.packet import Packet
 from media_server.webrtc.peer import Peer
 from media_server.webrtc.ports import Network, Ports
 from media_server.webrtc.track import PacedTrack
@@ -141,7 +142,7 @@ class Caller:
             packet = mixed.clip(-32768, 32767).astype(np.int16)
         return packet
 
-    def _record(self, pcm: Pcm, packet: RtpPacket) -> None:
+    def _record(self, pcm: Pcm, packet: Packet) -> None:
         self.received.append(Received(time.monotonic(), packet.timestamp, pcm))
         if self.surroundings:
             self.surroundings.play(self.received[-1])

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from aiortc.rtp import RtpPacket
 
-from media_server.audio.opus import OPUS_RATE, OpusDecoder
 from media_server.leg import CALLER_RATE, PACKET_S
 from media_server.webrtc.allowance import Allowance
-from media_server.webrtc.rtcp import wrapped
+from media_server.webrtc.codecs import OPUS, Codec
+from media_server.webrtc.packet import Packet, wrapped
 from tts_engine.interface import Pcm
 
 # How long a packet waits for one that it overtook. A loss can delay a barge-in by as much.
@@ -17,9 +16,8 @@ _MOST_HELD = 16
 # A packet further behind than this is no latecomer: the sender has started counting afresh.
 _MOST_PACKETS_LATE = 100
 
-_TICKS_PER_SAMPLE = OPUS_RATE // CALLER_RATE
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
-# Opus conceals in steps of 2.5 ms.
+# Opus conceals in steps of 2.5 ms. A shorter gap is only a sender's uneven clock.
 _STEP_SAMPLES = CALLER_RATE // 400
 # Concealment prolongs the last sound, so more of it could make a word out of a click.
 _MOST_CONCEALED_SAMPLES = 4 * _PACKET_SAMPLES
@@ -37,25 +35,28 @@ class Inbound:
     just before the packet that ends the gap, with a packet that has no payload.
     """
 
-    def __init__(self, on_audio: Callable[[Pcm, RtpPacket], None]) -> None:
+    def __init__(self, on_audio: Callable[[Pcm, Packet], None], codec: Codec = OPUS) -> None:
         self._on_audio = on_audio
-        self._decoder = OpusDecoder()
+        self._codec = codec
+        self._decoder = codec.new_decoder()
         self._allowance = Allowance(_FASTEST_PACE * CALLER_RATE, _LONGEST_BURST_S * CALLER_RATE)
         self._ssrc: int | None = None
         self._next_number = 0
         # Where the last packet began, and where the audio given so far ends, in RTP time.
         self._last_timestamp: int | None = None
         self._end_timestamp = 0
+        # Whether a packet has gone missing since then. If none has, a gap is the sender's silence.
+        self._has_lost = False
         # By sequence number, each packet that is ahead of its turn, and when it stops waiting.
-        self._held: dict[int, tuple[RtpPacket, float]] = {}
-        self._stranger: RtpPacket | None = None
+        self._held: dict[int, tuple[Packet, float]] = {}
+        self._stranger: Packet | None = None
 
     @property
     def deadline(self) -> float | None:
         """When to call `expire`, if a packet is waiting."""
         return min(until for _, until in self._held.values()) if self._held else None
 
-    def push(self, packet: RtpPacket, now: float) -> None:
+    def push(self, packet: Packet, now: float) -> None:
         ahead = wrapped(packet.sequence_number - self._next_number, 16)
         if packet.ssrc != self._ssrc or ahead < -_MOST_PACKETS_LATE:
             self._meet(packet, now)
@@ -72,7 +73,7 @@ class Inbound:
         while (deadline := self.deadline) is not None and deadline <= now:
             self._skip_gap(now)
 
-    def _meet(self, packet: RtpPacket, now: float) -> None:
+    def _meet(self, packet: Packet, now: float) -> None:
         """A new stream takes over once two of its packets come in a row (RFC 3550, A.1)."""
         first, self._stranger = self._stranger, packet
         if self._ssrc is None:
@@ -85,18 +86,19 @@ class Inbound:
             self._restart(first, now)
             self._advance(packet, now)
 
-    def _restart(self, packet: RtpPacket, now: float) -> None:
+    def _restart(self, packet: Packet, now: float) -> None:
         while self._held:
             self._skip_gap(now)
         self._ssrc, self._last_timestamp, self._stranger = packet.ssrc, None, None
-        self._decoder = OpusDecoder()
+        self._decoder = self._codec.new_decoder()
         self._advance(packet, now)
 
     def _skip_gap(self, now: float) -> None:
         number = min(self._held, key=lambda each: (each - self._next_number) % 2**16)
+        self._has_lost = True
         self._advance(self._held.pop(number)[0], now)
 
-    def _advance(self, packet: RtpPacket, now: float) -> None:
+    def _advance(self, packet: Packet, now: float) -> None:
         """Give this packet, and those that were waiting only for it."""
         while True:
             self._next_number = (packet.sequence_number + 1) % 2**16
@@ -105,33 +107,35 @@ class Inbound:
                 return
             packet, _ = self._held.pop(self._next_number)
 
-    def _give(self, packet: RtpPacket, now: float) -> None:
-        """A packet that is not Opus gives nothing, and so leaves a gap as a lost one does."""
+    def _give(self, packet: Packet, now: float) -> None:
+        """A packet that is not audio gives nothing, and so leaves a gap as a lost one does."""
         samples = self._decoder.samples_in(packet.payload)
         if not samples:
+            self._has_lost = True
             return
         # aiortc gives one timestamp to all the packets that it cuts from a long frame.
         start = (
             self._end_timestamp if packet.timestamp == self._last_timestamp else packet.timestamp
         )
-        gap = wrapped(start - self._end_timestamp, 32) // _TICKS_PER_SAMPLE
-        if self._last_timestamp is None or not 0 < gap <= _LONGEST_GAP_SAMPLES:
+        gap = wrapped(start - self._end_timestamp, 32) * CALLER_RATE // self._codec.clock_rate
+        if self._last_timestamp is None or not _STEP_SAMPLES <= gap <= _LONGEST_GAP_SAMPLES:
             gap = 0
         self._last_timestamp = packet.timestamp
         if not self._allowance.spend(gap + samples, now):
-            self._end_timestamp = start + samples * _TICKS_PER_SAMPLE
+            self._end_timestamp = start + self._ticks(samples)
             return
         if gap:
             self._fill(gap, packet, samples)
         pcm = self._decoder.decode(packet.payload)
-        self._end_timestamp = start + len(pcm) * _TICKS_PER_SAMPLE
+        self._end_timestamp = start + self._ticks(len(pcm))
+        self._has_lost = not len(pcm)
         if len(pcm):
             self._on_audio(pcm, packet)
 
-    def _fill(self, gap: int, following: RtpPacket, following_samples: int) -> None:
+    def _fill(self, gap: int, following: Packet, following_samples: int) -> None:
         """Concealment that fades into silence, then whatever FEC has of the end of the gap."""
         pcm = np.zeros(gap, np.int16)
-        recovered = following_samples if gap >= following_samples else 0
+        recovered = following_samples if self._has_lost and gap >= following_samples else 0
         concealed = min(gap - recovered, _MOST_CONCEALED_SAMPLES) // _STEP_SAMPLES * _STEP_SAMPLES
         if concealed:
             pcm[:concealed] = self._decoder.conceal(concealed)
@@ -140,6 +144,9 @@ class Inbound:
         if concealed and gap - recovered > concealed + _STEP_SAMPLES:
             pcm[:concealed] = pcm[:concealed] * np.linspace(1, 0, concealed)
         for start in range(0, gap, _PACKET_SAMPLES):
-            timestamp = (self._end_timestamp + start * _TICKS_PER_SAMPLE) % 2**32
-            stand_in = RtpPacket(timestamp=timestamp, ssrc=following.ssrc)
+            timestamp = (self._end_timestamp + self._ticks(start)) % 2**32
+            stand_in = Packet(timestamp=timestamp, ssrc=following.ssrc)
             self._on_audio(pcm[start : start + _PACKET_SAMPLES], stand_in)
+
+    def _ticks(self, samples: int) -> int:
+        return samples * self._codec.clock_rate // CALLER_RATE

@@ -8,8 +8,8 @@ from typing import Any, cast
 from aioice import Candidate, Connection
 from aioice.candidate import candidate_foundation, candidate_priority
 from aioice.ice import StunProtocol, server_reflexive_candidate
-from aiortc import RTCIceTransport, RTCRtpTransceiver, RTCSctpTransport
-from aiortc.rtcrtpparameters import RTCRtpReceiveParameters, RTCRtpSendParameters
+from aiortc import RTCIceTransport, RTCPeerConnection, RTCRtpTransceiver, RTCSctpTransport
+from aiortc.rtcrtpparameters import RTCRtpCodecParameters, RTCRtpParameters
 
 from media_server.webrtc.mux import Membership, SharedSocket, is_stun
 from media_server.webrtc.ports import Network
@@ -26,14 +26,16 @@ _MOST_HELD_CHUNKS = 2048
 _MOST_STREAMS = 32
 
 
-def take_over_rtp(audio: RTCRtpTransceiver, on_link: Callable[[Link], None]) -> None:
+def take_over_rtp(
+    connection: RTCPeerConnection, audio: RTCRtpTransceiver, on_link: Callable[[Link], None]
+) -> None:
     """Keep aiortc's sender and receiver from starting, and give what they would have used.
 
     Its receiver holds audio for 80 ms, and stalls for 260 ms after one loss. Between them they also
     cost a thread and three tasks, which take more CPU than the codec does.
     """
 
-    async def start_sending(parameters: RTCRtpSendParameters) -> None:
+    async def start(parameters: RTCRtpParameters) -> None:
         dtls = audio.sender.transport
         nominated = dtls.transport._connection._nominated
 
@@ -41,13 +43,18 @@ def take_over_rtp(audio: RTCRtpTransceiver, on_link: Callable[[Link], None]) -> 
             if pair := nominated.get(1):  # looked up each time, as ICE may yet find a better one
                 pair.protocol.transport.sendto(datagram, pair.remote_addr)
 
-        on_link(Link(send, dtls._tx_srtp, dtls._rx_srtp, parameters, audio.sender._ssrc))
+        ours = cast(Any, connection)._RTCPeerConnection__localRtp(audio)
+        sends = audio.currentDirection in ("sendrecv", "sendonly")
+        receives = audio.currentDirection in ("sendrecv", "recvonly")
+        on_link(Link(send, dtls._tx_srtp, dtls._rx_srtp, ours, audio.sender._ssrc, sends, receives))
 
-    async def start_receiving(parameters: RTCRtpReceiveParameters) -> None:
-        pass
+    # aiortc calls one for each direction that is in use.
+    audio.sender.send = audio.receiver.receive = start  # type: ignore[method-assign]
 
-    audio.sender.send = start_sending  # type: ignore[method-assign]
-    audio.receiver.receive = start_receiving  # type: ignore[method-assign]
+
+def answer_with(audio: RTCRtpTransceiver, codecs: list[RTCRtpCodecParameters]) -> None:
+    """Its own choice has no place for telephone events, or for a codec's parameters."""
+    audio._codecs = codecs
 
 
 def bound_sctp(sctp: RTCSctpTransport, on_overflow: Callable[[], None]) -> None:

@@ -5,7 +5,7 @@ import logging
 from collections import deque
 from contextlib import suppress
 
-from aiortc import RTCDataChannel, RTCSessionDescription
+from aiortc import RTCDataChannel
 
 from media_server.errors import CallError
 from media_server.leg import Event, Line
@@ -46,23 +46,25 @@ class WebRtcLeg:
 
     async def answer(self, offer: str) -> str:
         async with self._negotiating:
-            bare_offer = sdp.without_candidates(offer)
-            sdp.check_offer(bare_offer)
+            bare_offer = sdp.spelled_out(sdp.without_candidates(offer))
+            codecs = sdp.choose_codecs(sdp.checked_audio(bare_offer))
             self._offer_username = sdp.ice_username(offer)
-            track = PacedTrack(self._line.pull, self.sample_rate)
-            peer = self._peer = Peer(track, lambda pcm, _: self._line.hear(pcm), self._ports)
+            line = self._line
+            track = PacedTrack(line.pull, self.sample_rate)
+            peer = self._peer = Peer(
+                track, lambda pcm, _: line.hear(pcm), self._ports, lambda key: line.dtmf(key)
+            )
             connection = peer.connection
             connection.on("connectionstatechange", self._follow_state)
             connection.on("datachannel", self._adopt_channel)
             try:
-                await connection.setRemoteDescription(RTCSessionDescription(bare_offer, "offer"))
+                await peer.take_offer(bare_offer, codecs)
                 answer = await connection.createAnswer()
             except Exception as error:  # aiortc has no one error for a bad offer
                 problem = f"the offer cannot be used: {error}"
                 raise CallError("invalid_sdp", problem, "sdp") from error
             if connection.sctp:
                 internals.bound_sctp(connection.sctp, self._cut_off)
-            answer.sdp = sdp.asking_for_fec(answer.sdp)
             await peer.bind()
             await peer.add_candidates(offer)
             await connection.setLocalDescription(answer)

@@ -1,13 +1,20 @@
-"""A peer connection as both ends of a call need it: our sockets, our Opus, no outside servers."""
+"""A peer connection as both ends of a call need it: our sockets, our RTP, no outside servers."""
 
 import time
 from collections.abc import Callable
 
-from aiortc import RTCBundlePolicy, RTCConfiguration, RTCPeerConnection, RTCRtpSender
-from aiortc.rtp import RtpPacket
+from aiortc import (
+    RTCBundlePolicy,
+    RTCConfiguration,
+    RTCPeerConnection,
+    RTCRtpCodecParameters,
+    RTCRtpSender,
+    RTCSessionDescription,
+)
 
 from media_server.webrtc import internals, sdp
 from media_server.webrtc.mux import Membership
+from media_server.webrtc.packet import Packet
 from media_server.webrtc.ports import Ports
 from media_server.webrtc.rtp import Link, RtpSession
 from media_server.webrtc.track import Track
@@ -21,7 +28,11 @@ class Peer:
     """aiortc does SDP, ICE, DTLS and the data channel. The audio never passes through it."""
 
     def __init__(
-        self, track: Track, on_audio: Callable[[Pcm, RtpPacket], None], ports: Ports
+        self,
+        track: Track,
+        on_audio: Callable[[Pcm, Packet], None],
+        ports: Ports,
+        on_digit: Callable[[str], None] = lambda _: None,
     ) -> None:
         # An empty list, because aiortc takes None to mean a public STUN server.
         configuration = RTCConfiguration(iceServers=[], bundlePolicy=RTCBundlePolicy.MAX_BUNDLE)
@@ -31,11 +42,11 @@ class Peer:
         self._audio.setCodecPreferences([c for c in codecs if c.mimeType == "audio/opus"])
         self.track = track
         self._ports = ports
-        self._on_audio = on_audio
+        self._on_audio, self._on_digit = on_audio, on_digit
         self._session: RtpSession | None = None
         self._memberships: list[Membership] = []
         self._candidates_left = _MOST_CANDIDATES
-        internals.take_over_rtp(self._audio, self._start_audio)
+        internals.take_over_rtp(self.connection, self._audio, self._start_audio)
         self.connection.on("signalingstatechange", self._stop_audio_if_over)
         self.connection.on("connectionstatechange", self._stop_audio_if_over)
 
@@ -43,6 +54,12 @@ class Peer:
     def silent_s(self) -> float:
         """How long it is since anything came from the other end, be it only a consent check."""
         return time.monotonic() - max(member.heard_at for member in self._memberships)
+
+    async def take_offer(self, offer: str, codecs: list[RTCRtpCodecParameters]) -> None:
+        """The answer will have these of its codecs. An offer of our own has only Opus."""
+        self._audio.setCodecPreferences([])
+        await self.connection.setRemoteDescription(RTCSessionDescription(offer, "offer"))
+        internals.answer_with(self._audio, codecs)
 
     async def bind(self) -> None:
         """Call this once the audio's transport is settled, and before the local description."""
@@ -66,7 +83,7 @@ class Peer:
 
     def _start_audio(self, link: Link) -> None:
         if self._session is None and self._is_up:
-            self._session = RtpSession(link, self.track, self._on_audio)
+            self._session = RtpSession(link, self.track, self._on_audio, self._on_digit)
 
     def _stop_audio_if_over(self) -> None:
         if self._session and not self._is_up:

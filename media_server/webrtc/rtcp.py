@@ -1,8 +1,8 @@
 """What we tell a peer about its packets, and what we make of its word on ours. No I/O, no clock."""
 
-from aiortc.rtp import RtcpReceiverInfo, RtpPacket, clamp_packets_lost
+from aiortc.rtp import RtcpReceiverInfo, clamp_packets_lost
 
-from media_server.audio.opus import OPUS_RATE
+from media_server.webrtc.packet import Packet, wrapped
 
 # Browsers report on audio about every 5 s, and light loss leaves some reports clean.
 FEC_HOLD_S = 15.0
@@ -14,7 +14,8 @@ _MOST_LOSS_PERCENT = 25
 class Reception:
     """The counts for one sender (RFC 3550, A.3 and A.8). Browsers add FEC once told of loss."""
 
-    def __init__(self, first: RtpPacket) -> None:
+    def __init__(self, first: Packet, clock_rate: int) -> None:
+        self._clock_rate = clock_rate
         self._ssrc = first.ssrc
         # Sequence numbers that do not wrap.
         self._first_number = self._highest_number = first.sequence_number
@@ -24,10 +25,12 @@ class Reception:
         # The middle 32 bits of the time in the sender's last report, and when that came.
         self._sender_report: tuple[int, float] | None = None
 
-    def count(self, packet: RtpPacket, now: float) -> None:
+    def count(self, packet: Packet, now: float) -> None:
         self._received += 1
         self._highest_number += max(0, wrapped(packet.sequence_number - self._highest_number, 16))
-        transit = int(now * OPUS_RATE) - packet.timestamp
+        if not packet.payload:
+            return  # only audio is sent at the time that it is stamped with
+        transit = int(now * self._clock_rate) - packet.timestamp
         if self._transit_ticks is not None:
             change = abs(wrapped(transit - self._transit_ticks, 32))
             self._jitter_ticks += (change - self._jitter_ticks) / 16
@@ -70,9 +73,3 @@ class LossForecast:
 
     def percent(self, now: float) -> int:
         return self._percent if now < self._until else 0
-
-
-def wrapped(difference: int, bits: int) -> int:
-    """The difference between two counters that wrap, taken the short way round."""
-    half = 1 << (bits - 1)
-    return (difference + half) % (2 * half) - half

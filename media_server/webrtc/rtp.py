@@ -1,4 +1,4 @@
-"""A call's RTP session (RFC 3550): one Opus stream each way, and the reports on both."""
+"""A call's RTP session (RFC 3550): one stream of audio each way, and the reports on both."""
 
 import asyncio
 import random
@@ -13,14 +13,16 @@ from aiortc import rtp
 from aiortc.clock import current_ntp_time
 from aiortc.rtcrtpparameters import RTCRtpSendParameters
 
-from media_server.audio.opus import OPUS_RATE
+from media_server.leg import PACKET_S
+from media_server.webrtc.codecs import CODECS
 from media_server.webrtc.inbound import Inbound
+from media_server.webrtc.keypad import Keypad
+from media_server.webrtc.packet import MARKER, Packet, parse_packet
 from media_server.webrtc.rtcp import LossForecast, Reception
 from media_server.webrtc.track import Track
 from tts_engine.interface import Pcm
 
 _HEADER = struct.Struct("!BBHL")
-_MARKER = 0x80
 # libsrtp keeps state for each source that it has met, so later ones are not let in.
 _MOST_SOURCES = 30
 _REPORT_INTERVAL_S = 1.0
@@ -33,33 +35,46 @@ class Link:
     send: Callable[[bytes], None]
     outgoing: pylibsrtp.Session
     incoming: pylibsrtp.Session
+    # Its codecs are the one for audio, and then perhaps telephone events.
     parameters: RTCRtpSendParameters
     ssrc: int
+    sends: bool
+    receives: bool
 
 
 class RtpSession:
     """Runs from when it is made until `close`. It needs no task, only the loop's callbacks."""
 
     def __init__(
-        self, link: Link, track: Track, on_audio: Callable[[Pcm, rtp.RtpPacket], None]
+        self,
+        link: Link,
+        track: Track,
+        on_audio: Callable[[Pcm, Packet], None],
+        on_digit: Callable[[str], None],
     ) -> None:
         self._link = link
         self._track = track
         self._loop = asyncio.get_running_loop()
-        self._payload_type = cast(int, link.parameters.codecs[0].payloadType)
-        self._opus_types = {codec.payloadType for codec in link.parameters.codecs}
+        self._on_digit = on_digit
+        audio, *events = link.parameters.codecs
+        codec = CODECS[audio.name.lower()]
+        self._payload_type = cast(int, audio.payloadType)
+        self._event_types = {each.payloadType for each in events}
+        self._clock_rate = codec.clock_rate
+        self._packet_ticks = round(codec.clock_rate * PACKET_S)
         self._blank = _blank_packet(link)
         # In the lower half, since SRTP cannot follow a wrap that comes before its first packet.
         self._first_number = secrets.randbits(15)
         self._origin_ticks = secrets.randbits(32)
         self._sent_packets = self._sent_bytes = self._sent_ticks = 0
         self._sent_at = 0.0
-        self._inbound = Inbound(on_audio)
+        self._inbound = Inbound(on_audio, codec)
+        self._keypad = Keypad()
         self._sources: dict[int, Reception | None] = {}
         self._forecast = LossForecast()
         self._reorder_timer: asyncio.TimerHandle | None = None
         self._plan_report()
-        track.start(self._send_audio)
+        track.start(self._send_audio if link.sends else None, codec)
 
     def close(self) -> None:
         self._track.stop()
@@ -78,21 +93,23 @@ class RtpSession:
         try:
             data = srtp.unprotect_rtcp(datagram) if is_report else srtp.unprotect(datagram)
             self._sources.setdefault(ssrc)
-            parsed = rtp.RtcpPacket.parse(data) if is_report else rtp.RtpPacket.parse(data)
+            parsed = rtp.RtcpPacket.parse(data) if is_report else parse_packet(data)
         except (pylibsrtp.Error, ValueError, struct.error):
             return
         if isinstance(parsed, list):
             self._take_reports(parsed, self._loop.time())
-        else:
-            self._take_audio(parsed, self._loop.time())
+        elif self._link.receives:
+            self._take_packet(parsed, self._loop.time())
 
-    def _take_audio(self, packet: rtp.RtpPacket, now: float) -> None:
+    def _take_packet(self, packet: Packet, now: float) -> None:
+        if packet.payload_type != self._payload_type:
+            if packet.payload_type in self._event_types and (key := self._keypad.digit_in(packet)):
+                self._on_digit(key)
+            packet.payload = b""  # it still takes its turn, so nothing waits for it
         reception = self._sources[packet.ssrc]
         if reception is None:
-            reception = self._sources[packet.ssrc] = Reception(packet)
+            reception = self._sources[packet.ssrc] = Reception(packet, self._clock_rate)
         reception.count(packet, now)
-        if packet.payload_type not in self._opus_types:
-            packet.payload = b""  # it still takes its turn, so nothing waits for it
         self._inbound.push(packet, now)
         if self._reorder_timer is None:
             self._plan_expiry()
@@ -116,11 +133,12 @@ class RtpSession:
                         self._forecast.note(report, now)
         self._track.expect_loss(self._forecast.percent(now))
 
-    def _send_audio(self, payload: bytes, ticks: int) -> None:
-        self._sent_ticks, self._sent_at = self._origin_ticks + ticks, self._loop.time()
+    def _send_audio(self, payload: bytes, index: int) -> None:
+        self._sent_ticks = self._origin_ticks + index * self._packet_ticks
+        self._sent_at = self._loop.time()
         header = _HEADER.pack(
             self._blank[0],
-            self._payload_type if self._sent_packets else self._payload_type | _MARKER,
+            self._payload_type if self._sent_packets else self._payload_type | MARKER,
             (self._first_number + self._sent_packets) % 2**16,
             self._sent_ticks % 2**32,
         )
@@ -142,7 +160,7 @@ class RtpSession:
         reports = [r for each in self._sources.values() if each and (r := each.report(now))]
         first: rtp.AnyRtcpPacket = rtp.RtcpRrPacket(link.ssrc, reports)
         if self._sent_packets:
-            ticks = self._sent_ticks + round((now - self._sent_at) * OPUS_RATE)
+            ticks = self._sent_ticks + round((now - self._sent_at) * self._clock_rate)
             counts = (count % 2**32 for count in (ticks, self._sent_packets, self._sent_bytes))
             sent = rtp.RtcpSenderInfo(current_ntp_time(), *counts)
             first = rtp.RtcpSrPacket(link.ssrc, sent, reports)

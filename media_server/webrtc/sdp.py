@@ -1,17 +1,23 @@
-"""Checks an offer before anything is spent on it, and picks out the candidates worth trying."""
+"""Checks an offer before anything is spent on it, and picks out its codec and its candidates."""
 
 import re
+from dataclasses import replace
 from ipaddress import ip_address
 
-from aiortc import RTCIceCandidate
-from aiortc.sdp import SessionDescription, candidate_from_sdp
+from aiortc import RTCIceCandidate, RTCRtpCodecParameters
+from aiortc.sdp import MediaDescription, SessionDescription, candidate_from_sdp
 
 from media_server.errors import CallError
+from media_server.webrtc.codecs import CODECS, OPUS
 
 _CANDIDATE = "a=candidate:"
+_DIRECTION = re.compile(r"^a=(sendrecv|sendonly|recvonly|inactive)\r", re.MULTILINE)
+# These need no rtpmap (RFC 3551, section 6).
+_STATIC_TYPES = {"0": "PCMU/8000", "8": "PCMA/8000", "9": "G722/8000"}
 
 
-def check_offer(sdp: str) -> None:
+def checked_audio(sdp: str) -> MediaDescription:
+    """The audio section of an offer that a call can be made of."""
     try:
         offer = SessionDescription.parse(sdp)
     except Exception:  # the parser raises whatever a bad line happens to cause
@@ -21,10 +27,8 @@ def check_offer(sdp: str) -> None:
     if sorted(m.kind for m in offer.media) not in (["audio"], ["application", "audio"]):
         raise _unsupported("offer one audio track, and a data channel if you want events")
     audio = next(media for media in offer.media if media.kind == "audio")
-    if audio.direction in ("sendonly", "inactive"):
-        raise _unsupported("the audio must be sendrecv or recvonly, or there is no way to speak")
-    if not any(codec.mimeType.lower() == "audio/opus" for codec in audio.rtp.codecs):
-        raise _unsupported("the audio must offer Opus")
+    if audio.direction == "inactive":
+        raise _unsupported("the audio must be sendrecv, recvonly or sendonly")
     if not (audio.dtls and audio.dtls.fingerprints):
         raise CallError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
     mids = sorted({media.rtp.muxId for media in offer.media if media.rtp.muxId})
@@ -34,6 +38,31 @@ def check_offer(sdp: str) -> None:
     if len(mids) != len(offer.media) or bundles not in ([], [mids]):
         problem = "each m= section needs a mid of its own, and BUNDLE must list exactly those"
         raise CallError("invalid_sdp", problem, "sdp")
+    return audio
+
+
+def choose_codecs(audio: MediaDescription) -> list[RTCRtpCodecParameters]:
+    """Opus, or else the first codec that we have; and telephone events, if they are offered."""
+    offered = {each.payloadType: each for each in audio.rtp.codecs}
+    codecs = [offered[n] for n in audio.fmt if isinstance(n, int) and n in offered]
+    known = [
+        (each, codec)
+        for each in codecs
+        if (codec := CODECS.get(each.name.lower()))
+        and each.clockRate == codec.clock_rate
+        and (codec is OPUS or each.channels in (None, 1))
+    ]
+    if not known:
+        raise _unsupported("the audio must offer Opus, G.722, PCMU or PCMA")
+    chosen, codec = min(known, key=lambda pair: pair[1] is not OPUS)
+    # Unless it is asked to, a browser never adds FEC, whatever loss it is told of (RFC 7587).
+    fec = codec is OPUS
+    answer = [replace(chosen, rtcpFeedback=[], parameters={"useinbandfec": 1} if fec else {})]
+    # They should share the audio's clock, but some gateways have them only at 8 kHz.
+    if events := [each for each in codecs if each.name.lower() == "telephone-event"]:
+        event = min(events, key=lambda each: each.clockRate != chosen.clockRate)
+        answer.append(replace(event, rtcpFeedback=[], parameters={"0-15": None}))
+    return answer
 
 
 def without_candidates(sdp: str) -> str:
@@ -46,10 +75,20 @@ def without_candidates(sdp: str) -> str:
     return "".join(f"{line}\r\n" for line in sdp.splitlines() if not line.startswith(dropped))
 
 
-def asking_for_fec(answer: str) -> str:
-    """Without this a browser never adds FEC, whatever loss it is told of (RFC 7587)."""
-    opus = re.compile(r"^a=rtpmap:(\d+) opus/.*\n", re.MULTILINE)
-    return opus.sub(r"\g<0>a=fmtp:\1 useinbandfec=1\r\n", answer)
+def spelled_out(sdp: str) -> str:
+    """With what gateways leave unsaid, and aiortc must be told. Lines end in CRLF."""
+    session, *sections = re.split(r"^(?=m=)", sdp, flags=re.MULTILINE)
+    for index, section in enumerate(sections):
+        if section.startswith("m=audio "):
+            formats = section.partition("\r")[0].split()[3:]
+            direction = _DIRECTION.search(section) or _DIRECTION.search(session)
+            implied = {f"a=rtpmap:{n} ": _STATIC_TYPES[n] for n in formats if n in _STATIC_TYPES}
+            implied[f"a={direction[1] if direction else 'sendrecv'}"] = ""
+            if len(sections) == 1:
+                implied["a=mid:"] = "0"
+            missing = (f"{key}{value}\r\n" for key, value in implied.items() if key not in section)
+            sections[index] += "".join(missing)
+    return "".join([session, *sections])
 
 
 def usable_candidates(sdp: str) -> list[RTCIceCandidate]:

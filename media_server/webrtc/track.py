@@ -3,19 +3,17 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from media_server.audio.opus import OPUS_RATE, OpusEncoder
 from media_server.clock import Beat, choose_beat
-from media_server.leg import PACKET_S
+from media_server.webrtc.codecs import OPUS, Codec
 from tts_engine.interface import Pcm
 
-PACKET_TICKS = round(OPUS_RATE * PACKET_S)
-
-# Takes an Opus packet, and its time in ticks of `OPUS_RATE` from any origin.
+# Takes a payload, and its time in packets from any origin.
 Send = Callable[[bytes, int], None]
 
 
 class Track(Protocol):
-    def start(self, send: Send) -> None: ...
+    def start(self, send: Send | None, codec: Codec) -> None:
+        """There is no `send` if the other end does not listen."""
 
     def expect_loss(self, percent: int) -> None: ...
 
@@ -27,11 +25,12 @@ class PacedTrack:
 
     def __init__(self, pull: Callable[[], Pcm], sample_rate: int) -> None:
         self._pull = pull
-        self._encoder = OpusEncoder(sample_rate)
+        self._sample_rate = sample_rate
         self._beat: Beat | None = None
 
-    def start(self, send: Send) -> None:
+    def start(self, send: Send | None, codec: Codec = OPUS) -> None:
         self._send = send
+        self._encoder = codec.new_encoder(self._sample_rate)
         self._beat = choose_beat()
         self._beat.add(self._tick)
 
@@ -43,4 +42,6 @@ class PacedTrack:
             self._beat.discard(self._tick)
 
     def _tick(self, index: int) -> None:
-        self._send(self._encoder.encode(self._pull()), index * PACKET_TICKS)
+        pcm = self._pull()
+        if self._send:
+            self._send(self._encoder.encode(pcm), index)

@@ -141,10 +141,12 @@ async def test_a_flood_is_dropped_before_it_is_decrypted_and_the_call_goes_on(mo
 def test_reports_count_losses_across_a_wrap_and_only_once():
     def packet(index):
         return RtpPacket(
-            sequence_number=(65530 + index) % 2**16, timestamp=(index - 5) * 960 % 2**32
+            sequence_number=(65530 + index) % 2**16,
+            timestamp=(index - 5) * 960 % 2**32,
+            payload=b".",
         )
 
-    reception = Reception(packet(0))
+    reception = Reception(packet(0), 48000)
     for index in (0, 1, 2, 4, 5, 8, 7, 9, 10, 11, 12, 13, 14, 15):
         reception.count(packet(index), index * 0.02)
     reception.note_sender_report(0x1111_2222_3333_4444, 1.0)

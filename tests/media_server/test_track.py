@@ -49,7 +49,7 @@ SILENCE = np.zeros(480, np.int16)
 def started(timers, pull=lambda: SILENCE):
     """A track, and when it sent each packet, by the loop's clock and by its own."""
     track, sent = PacedTrack(pull, 24000), []
-    track.start(lambda _, ticks: sent.append((timers.now, ticks)))
+    track.start(lambda _, index: sent.append((timers.now, 960 * index)))
     return track, sent
 
 
