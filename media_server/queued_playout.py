@@ -15,8 +15,8 @@ from tts_engine.interface import Pcm, Samples
 # How far ahead of its time a packet is sent, which is the jitter that leaves no gap.
 LEAD_PACKETS = 10
 _PACKETS_PER_MARK = 5
-# Sending waits here for marks. It leaves 0.7 s for their round trip, and must stay well within what
-# a `SpeechBuffer` can take back.
+# Sending waits here for marks. It leaves 0.7 s for their round trip, and must stay well within the
+# reads that a `SpeechBuffer` can take back.
 MOST_UNPLAYED_PACKETS = 50
 # A far end that owes a mark for this long is taken to play in real time, until it returns another.
 PATIENCE_PACKETS = 150
@@ -67,7 +67,7 @@ class QueuedPlayout(Playout):
         return was_sounding
 
     def _wants_more(self, speech: SpeechBuffer) -> bool:
-        if len(self._unplayed) >= MOST_UNPLAYED_PACKETS or len(self._ahead) >= LEAD_PACKETS:
+        if speech.unplayed_reads >= MOST_UNPLAYED_PACKETS or len(self._ahead) >= LEAD_PACKETS:
             return False
         # To run dry for the sake of the lead would make an underrun where there need be none.
         can_spare = speech.at_rest or speech.available >= self._packet + self._fade

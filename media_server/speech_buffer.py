@@ -76,6 +76,10 @@ class SpeechBuffer:
         return self.far_place or self
 
     @property
+    def unplayed_reads(self) -> int:
+        return self._read_count - self.far_place.reads if self.far_place else 0
+
+    @property
     def available(self) -> int:
         return 0 if self._onset is None else len(self._samples)
 
@@ -86,8 +90,7 @@ class SpeechBuffer:
 
     @property
     def exhausted(self) -> bool:
-        is_played = self.far_place is None or self.far_place.reads == self._read_count
-        return self.closed and not self.available and is_played
+        return self.closed and not self.available and not self.unplayed_reads
 
     @property
     def source_position(self) -> int:

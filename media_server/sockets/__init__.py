@@ -1,0 +1,1 @@
+"""Calls whose audio goes over a WebSocket: those of carriers, and of plain clients."""

@@ -1,0 +1,111 @@
+"""A carrier's WebSocket, from its opening until it is a call."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from aiohttp import WSCloseCode, web
+
+from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.sockets.carrier_frames import Start
+from media_server.sockets.carriers import TOKEN, read_opening, take_token
+from media_server.sockets.dialect import BadFrame
+from media_server.sockets.leg import SocketLeg, frame_in
+from signaling.speech.connections import break_off, limit_unsent
+from signaling.telephony.webhooks import Webhook
+
+logger = logging.getLogger(__name__)
+
+START_TIMEOUT_S = 5.0
+# Sockets that have yet to start. A carrier's takes milliseconds, so it is the oldest that makes
+# way, and idle ones cannot keep a carrier out.
+MOST_WAITING = 128
+# A carrier sends audio all the time, and is not asked to answer pings.
+PEER_TIMEOUT_S = 30.0
+_MOST_OPENING_FRAMES = 8
+_MOST_FRAME_BYTES = 64 * 1024
+_CLOSE_TIMEOUT_S = 1.0
+
+
+class Streams:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._waiting: list[web.Request] = []
+
+    async def serve(self, webhook: Webhook, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(
+            receive_timeout=PEER_TIMEOUT_S, max_msg_size=_MOST_FRAME_BYTES, compress=False
+        )
+        if not socket.can_prepare(request):
+            raise CallError("invalid_request", "this is the stream; set the webhook to use POST")
+        await socket.prepare(request)
+        limit_unsent(request)
+        if len(self._waiting) >= MOST_WAITING:
+            break_off(self._waiting.pop(0))
+        self._waiting.append(request)
+        try:
+            admitted = await self._admit(webhook, request, socket)
+        finally:
+            self._waiting = [each for each in self._waiting if each is not request]
+        if admitted:
+            leg, about = admitted
+            await leg.serve(socket, **about)
+        drop_if_stuck(request)
+        return socket
+
+    async def close(self, _: web.Application) -> None:
+        for request in self._waiting:
+            break_off(request)
+
+    async def _admit(
+        self, webhook: Webhook, request: web.Request, socket: web.WebSocketResponse
+    ) -> tuple[SocketLeg, dict[str, Any]] | None:
+        try:
+            start = await _read_start(socket)
+            about = _identify(webhook, request, start)
+            leg = SocketLeg(webhook.carrier(start))
+            self._calls.open(leg)
+            return leg, about
+        except BadFrame as error:
+            code, problem = WSCloseCode.POLICY_VIOLATION, f"it sent {error}"
+        except CallError as error:
+            code, problem = WSCloseCode.TRY_AGAIN_LATER, str(error)
+        logger.warning("Refused a %s stream: %s", webhook.carrier.transport, problem)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                reason = problem.encode("ascii", "replace")[:120]
+                await socket.close(code=code, message=reason, drain=False)
+        return None
+
+
+def drop_if_stuck(request: web.Request) -> None:
+    """A closed transport waits for ever to write its last bytes to a peer that does not read."""
+    if request.transport and request.transport.get_write_buffer_size():
+        break_off(request)
+
+
+def _identify(webhook: Webhook, request: web.Request, start: Start) -> dict[str, Any]:
+    """Where the two differ the webhook is believed, as only its word is signed."""
+    parameters = dict(start.parameters or {})
+    ring = webhook.recall(take_token(parameters) or request.query.get(TOKEN, ""))
+    return {
+        "caller_id": ring.caller_id or start.caller_id,
+        "called_id": ring.called_id or start.called_id,
+        "carrier_call_id": start.call_id,
+        "parameters": parameters | ring.parameters,
+    }
+
+
+async def _read_start(socket: web.WebSocketResponse) -> Start:
+    try:
+        async with asyncio.timeout(START_TIMEOUT_S):
+            for _ in range(_MOST_OPENING_FRAMES):
+                if (frame := frame_in(await socket.receive())) is None:
+                    raise BadFrame("no start before it closed")
+                if start := read_opening(frame):
+                    return start
+    except TimeoutError:
+        raise BadFrame(f"no start within {START_TIMEOUT_S:g} s") from None
+    raise BadFrame(f"no start among its first {_MOST_OPENING_FRAMES} frames")

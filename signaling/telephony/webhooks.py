@@ -1,0 +1,111 @@
+"""What a carrier asks when a call comes in. The reply is XML that points it to the stream."""
+
+import logging
+import time
+from urllib.parse import parse_qsl
+from xml.etree.ElementTree import Element, tostring
+
+from aiohttp import web
+
+from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.sockets.carriers import Carrier, Twilio
+from media_server.sockets.dialect import BadFrame
+from signaling.access import Access, bearer
+from signaling.bodies import read_text, require_type
+from signaling.telephony.proof import CarrierProof
+from signaling.telephony.tickets import Ring, Tickets
+
+logger = logging.getLogger(__name__)
+
+FORM = "application/x-www-form-urlencoded"
+_MOST_FIELDS = 256
+_MOST_ID_CHARS = 256
+
+
+class Webhook:
+    def __init__(
+        self, carrier: type[Carrier], calls: Calls, proof: CarrierProof, access: Access
+    ) -> None:
+        self.carrier = carrier
+        self.path = f"/v1/telephony/{carrier.transport}"
+        self._calls = calls
+        self._proof = proof
+        self._access = access
+        own = proof.twilio_auth_token if carrier is Twilio else proof.secret
+        # A carrier's own secret is asked for once it is set, even on a server without keys.
+        known_secrets = [own] if own else access.api_keys
+        self._is_guarded = bool(known_secrets)
+        self._tickets = Tickets(carrier.transport, known_secrets)
+
+    async def answer(self, request: web.Request) -> web.Response:
+        try:
+            ring = await self._read_ring(request)
+            token = self._tickets.issue(ring, time.time())
+        except CallError as error:
+            logger.warning("Refused a %s webhook: %s", self.carrier.transport, error)
+            raise
+        calls = self._calls
+        if len(calls.live) >= calls.limit or not calls.synthesizer.voices.known:
+            logger.warning("A %s caller got the busy signal", self.carrier.transport)
+            return _reply(Element(self.carrier.refusal, reason="busy"))
+        url = "ws" + self._base_url(request)[len("http") :] + self.path
+        return _reply(self.carrier.stream_verb(url, token))
+
+    def recall(self, token: str) -> Ring:
+        """What was learned of the call that a stream's token was issued for."""
+        try:
+            return self._tickets.redeem(token, time.time())
+        except ValueError as error:
+            if self._is_guarded:
+                raise BadFrame(str(error)) from None
+            return Ring()
+
+    async def _read_ring(self, request: web.Request) -> Ring:
+        if request.body_exists:
+            require_type(request, FORM)
+        form = _fields(await read_text(request))
+        base = self._base_url(request)
+        if self._access.api_keys and bearer(request):
+            self._access.check_key(request)
+        elif self._is_guarded and (problem := self._doubt(request, base, form)):
+            raise CallError("invalid_signature", problem)
+        ids = {name: value[:_MOST_ID_CHARS] for name, value in form}
+        parameters = dict(_fields(request.rel_url.raw_query_string))
+        return Ring(caller_id=ids.get("From"), called_id=ids.get("To"), parameters=parameters)
+
+    def _doubt(self, request: web.Request, base: str, form: list[tuple[str, str]]) -> str | None:
+        if self.carrier is not Twilio:
+            if self._proof.is_secret(request.match_info.get("secret", "")):
+                return None
+            return "the path does not end in the server's --carrier-secret"
+        signature = request.headers.get("X-Twilio-Signature", "")
+        if self._proof.is_signature(signature, base + request.raw_path, form):
+            return None
+        return (
+            f"it is not signed for {base + self.path!r:.200}; "
+            "check --twilio-auth-token and --public-url"
+        )
+
+    def _base_url(self, request: web.Request) -> str:
+        """The headers need no trust: a signature covers them, and their sender gets the reply."""
+        if self._proof.public_url:
+            return self._proof.public_url.rstrip("/")
+        is_secure = request.headers.get("X-Forwarded-Proto", request.scheme).startswith("https")
+        if not (request.host.isascii() and request.host.isprintable()):
+            raise CallError("invalid_request", "the Host header is not a host")
+        return f"{'https' if is_secure else 'http'}://{request.host}"
+
+
+def _fields(text: str) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(text.encode(errors="replace").decode(), True, max_num_fields=_MOST_FIELDS)
+    except ValueError:
+        raise CallError("invalid_request", f"there are more than {_MOST_FIELDS} fields") from None
+
+
+def _reply(verb: Element) -> web.Response:
+    """A carrier hangs up when it runs out of verbs, and so when the stream is closed."""
+    response = Element("Response")
+    response.append(verb)
+    return web.Response(body=tostring(response, "UTF-8"), content_type="text/xml")
