@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from media_server.allowance import Allowance
 from media_server.leg import CALLER_RATE, PACKET_S
-from media_server.webrtc.allowance import Allowance
 from media_server.webrtc.codecs import OPUS, Codec
 from media_server.webrtc.packet import Packet, wrapped
 from tts_engine.interface import Pcm
@@ -59,7 +59,8 @@ class Inbound:
     def push(self, packet: Packet, now: float) -> None:
         ahead = wrapped(packet.sequence_number - self._next_number, 16)
         if packet.ssrc != self._ssrc or ahead < -_MOST_PACKETS_LATE:
-            self._meet(packet, now)
+            if packet.payload:  # some gateways send digits as a source of their own
+                self._meet(packet, now)
             return
         self._stranger = None
         if ahead == 0:

@@ -2,16 +2,17 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Callable
 from typing import Any, cast
 
-from aioice import Candidate, Connection
+from aioice import Candidate, Connection, stun
 from aioice.candidate import candidate_foundation, candidate_priority
-from aioice.ice import StunProtocol, server_reflexive_candidate
+from aioice.ice import CandidatePair, StunProtocol, server_reflexive_candidate
 from aiortc import RTCIceTransport, RTCPeerConnection, RTCRtpTransceiver, RTCSctpTransport
 from aiortc.rtcrtpparameters import RTCRtpCodecParameters, RTCRtpParameters
 
-from media_server.webrtc.mux import Membership, SharedSocket, is_stun
+from media_server.webrtc.mux import Address, Membership, SharedSocket, is_stun
 from media_server.webrtc.ports import Network
 from media_server.webrtc.rtp import Link
 
@@ -24,6 +25,12 @@ _MOST_QUEUED_DATAGRAMS = 256
 # Twice what a full receive window holds, at the usual size of a chunk.
 _MOST_HELD_CHUNKS = 2048
 _MOST_STREAMS = 32
+# aioice gives a consent check one try of 500 ms, and so would end every call with a longer round
+# trip after 30 s. These make it 3.5 s.
+_CONSENT_RETRIES = 2
+
+# Takes SRTP or SRTCP, and says whether it was the peer's own, and new.
+OnMedia = Callable[[bytes], bool]
 
 
 def take_over_rtp(
@@ -40,7 +47,7 @@ def take_over_rtp(
         nominated = dtls.transport._connection._nominated
 
         def send(datagram: bytes) -> None:
-            if pair := nominated.get(1):  # looked up each time, as ICE may yet find a better one
+            if pair := nominated.get(1):  # looked up each time, as the peer may move
                 pair.protocol.transport.sendto(datagram, pair.remote_addr)
 
         ours = cast(Any, connection)._RTCPeerConnection__localRtp(audio)
@@ -84,7 +91,7 @@ def bound_sctp(sctp: RTCSctpTransport, on_overflow: Callable[[], None]) -> None:
 
 
 class _Agent(StunProtocol):
-    def __init__(self, connection: Connection, on_media: Callable[[bytes], None]) -> None:
+    def __init__(self, connection: Connection, on_media: OnMedia) -> None:
         super().__init__(connection)
         self.username = connection.local_username
         self.password = connection.local_password
@@ -93,25 +100,55 @@ class _Agent(StunProtocol):
     def datagram_received(self, data: Any, addr: tuple[Any, ...]) -> None:
         """The first byte tells STUN, DTLS and SRTP apart (RFC 7983)."""
         if 128 <= data[0] < 192:
-            self._on_media(data)
+            if self._on_media(data):
+                self._follow(addr)
         elif is_stun(data) or self.receiver._queue.qsize() < _MOST_QUEUED_DATAGRAMS:
             super().datagram_received(data, addr)
 
     def awaits(self, transaction_id: bytes) -> bool:
         return transaction_id in self.transactions
 
+    async def request(
+        self,
+        request: stun.Message,
+        addr: Address,
+        integrity_key: bytes | None = None,
+        retransmissions: int | None = None,
+    ) -> tuple[stun.Message, Address]:
+        retries = _CONSENT_RETRIES if retransmissions == 0 else retransmissions
+        return await super().request(request, addr, integrity_key, retries)
+
+    def _follow(self, source: Address) -> None:
+        """Send to where the peer's media comes from, once that address has answered a check.
+
+        aioice keeps to the pair with the highest priority, even when the peer has left it.
+        """
+        connection = self.receiver
+        current = connection._nominated.get(1)
+        if current is None or (current.protocol is self and current.remote_addr == source):
+            return
+        for pair in connection._check_list:
+            if pair.protocol is self and pair.remote_addr == source:
+                if pair.state is CandidatePair.State.SUCCEEDED:
+                    connection._nominated[1] = pair
+                elif pair.task is None or pair.task.done():  # it failed, or ICE ended without it
+                    pair.task = None
+                    connection.check_start_task(pair)
+
 
 def use_sockets(
     transport: RTCIceTransport,
     sockets: list[SharedSocket],
     network: Network,
-    on_media: Callable[[bytes], None],
+    on_media: OnMedia,
 ) -> list[Membership]:
     """Make ICE offer these sockets. Left alone it binds random ports, and never on loopback.
 
     SRTP goes straight from them to `on_media`.
     """
     connection = transport._connection
+    # A shared socket tells calls apart by it, and two might draw the same four letters of aioice's.
+    connection._local_username = secrets.token_hex(8)
     agents, memberships = [], []
     for index, socket in enumerate(sockets):
         agent = _Agent(connection, on_media)

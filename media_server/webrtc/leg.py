@@ -13,6 +13,7 @@ from media_server.messages import dump_event
 from media_server.webrtc import internals, sdp
 from media_server.webrtc.peer import Peer
 from media_server.webrtc.ports import Ports
+from media_server.webrtc.rtcp import PacketCounts
 from media_server.webrtc.track import PacedTrack
 
 logger = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ _FLUSH_TIMEOUT_S = 0.5
 class WebRtcLeg:
     transport = "webrtc"
     sample_rate = 24000
+    # A dialect with another label for its data channel sets this before `answer`.
     channel_label = "events"
 
     def __init__(self, ports: Ports, peer_timeout_s: float = PEER_TIMEOUT_S) -> None:
@@ -40,6 +42,10 @@ class WebRtcLeg:
         self._watchdog: asyncio.TimerHandle | None = None
         self._offer_username: str | None = None
         self._negotiating = asyncio.Lock()
+
+    @property
+    def packets(self) -> PacketCounts:
+        return self._peer.packets if self._peer else PacketCounts()
 
     def attach(self, line: Line) -> None:
         self._line = line

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from aioice import stun
 
-from media_server.webrtc.allowance import Allowance
+from media_server.allowance import Allowance
 
 Address = tuple[str, int]
 

@@ -21,7 +21,7 @@ class Packet:
 def parse_packet(data: bytes) -> Packet:
     """Steps over the header's extensions, which aiortc's parser spends most of its time on.
 
-    Raises `struct.error` if there is no header. If the lengths in it are wrong, there is no payload.
+    Raises `struct.error` if there is no header. If its lengths are wrong, there is no payload.
     """
     flags, kind, number, timestamp, ssrc = _HEADER.unpack_from(data)
     start = _HEADER.size + 4 * (flags & 15)

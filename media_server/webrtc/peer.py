@@ -16,6 +16,7 @@ from media_server.webrtc import internals, sdp
 from media_server.webrtc.mux import Membership
 from media_server.webrtc.packet import Packet
 from media_server.webrtc.ports import Ports
+from media_server.webrtc.rtcp import PacketCounts
 from media_server.webrtc.rtp import Link, RtpSession
 from media_server.webrtc.track import Track
 from tts_engine.interface import Pcm
@@ -44,6 +45,7 @@ class Peer:
         self._ports = ports
         self._on_audio, self._on_digit = on_audio, on_digit
         self._session: RtpSession | None = None
+        self._last_counts = PacketCounts()
         self._memberships: list[Membership] = []
         self._candidates_left = _MOST_CANDIDATES
         internals.take_over_rtp(self.connection, self._audio, self._start_audio)
@@ -54,6 +56,10 @@ class Peer:
     def silent_s(self) -> float:
         """How long it is since anything came from the other end, be it only a consent check."""
         return time.monotonic() - max(member.heard_at for member in self._memberships)
+
+    @property
+    def packets(self) -> PacketCounts:
+        return self._session.packets if self._session else self._last_counts
 
     async def take_offer(self, offer: str, codecs: list[RTCRtpCodecParameters]) -> None:
         """The answer will have these of its codecs. An offer of our own has only Opus."""
@@ -88,8 +94,7 @@ class Peer:
     def _stop_audio_if_over(self) -> None:
         if self._session and not self._is_up:
             self._session.close()
-            self._session = None
+            self._last_counts, self._session = self._session.packets, None
 
-    def _take_media(self, datagram: bytes) -> None:
-        if self._session:
-            self._session.receive(datagram)
+    def _take_media(self, datagram: bytes) -> bool:
+        return self._session is not None and self._session.receive(datagram)

@@ -1,5 +1,7 @@
 """What we tell a peer about its packets, and what we make of its word on ours. No I/O, no clock."""
 
+from typing import NamedTuple
+
 from aiortc.rtp import RtcpReceiverInfo, clamp_packets_lost
 
 from media_server.webrtc.packet import Packet, wrapped
@@ -9,6 +11,13 @@ FEC_HOLD_S = 15.0
 # Told of less, Opus protects too few packets. Told of more, it starves the speech itself of bits.
 _LEAST_LOSS_PERCENT = 10
 _MOST_LOSS_PERCENT = 25
+
+
+class PacketCounts(NamedTuple):
+    """Of the peer's RTP so far. A packet that is out of order counts as lost until it comes."""
+
+    received: int = 0
+    lost: int = 0
 
 
 class Reception:
@@ -24,6 +33,11 @@ class Reception:
         self._jitter_ticks = 0.0
         # The middle 32 bits of the time in the sender's last report, and when that came.
         self._sender_report: tuple[int, float] | None = None
+
+    @property
+    def packets(self) -> PacketCounts:
+        expected = self._highest_number - self._first_number + 1
+        return PacketCounts(self._received, max(0, expected - self._received))
 
     def count(self, packet: Packet, now: float) -> None:
         self._received += 1

@@ -18,7 +18,7 @@ from media_server.webrtc.codecs import CODECS
 from media_server.webrtc.inbound import Inbound
 from media_server.webrtc.keypad import Keypad
 from media_server.webrtc.packet import MARKER, Packet, parse_packet
-from media_server.webrtc.rtcp import LossForecast, Reception
+from media_server.webrtc.rtcp import LossForecast, PacketCounts, Reception
 from media_server.webrtc.track import Track
 from tts_engine.interface import Pcm
 
@@ -76,6 +76,11 @@ class RtpSession:
         self._plan_report()
         track.start(self._send_audio if link.sends else None, codec)
 
+    @property
+    def packets(self) -> PacketCounts:
+        counts = [source.packets for source in self._sources.values() if source]
+        return PacketCounts(sum(c.received for c in counts), sum(c.lost for c in counts))
+
     def close(self) -> None:
         self._track.stop()
         self._report_timer.cancel()
@@ -83,23 +88,24 @@ class RtpSession:
             self._reorder_timer.cancel()
         self._send_report(rtp.RtcpByePacket([self._link.ssrc]))
 
-    def receive(self, datagram: bytes) -> None:
-        """SRTP or SRTCP. One that is forged, repeated or malformed is dropped."""
+    def receive(self, datagram: bytes) -> bool:
+        """SRTP or SRTCP. False if it is dropped, as forged, repeated or malformed."""
         is_report = rtp.is_rtcp(datagram)
         ssrc = int.from_bytes(datagram[4:8] if is_report else datagram[8:12])
         if ssrc not in self._sources and len(self._sources) >= _MOST_SOURCES:
-            return
+            return False
         srtp = self._link.incoming
         try:
             data = srtp.unprotect_rtcp(datagram) if is_report else srtp.unprotect(datagram)
             self._sources.setdefault(ssrc)
             parsed = rtp.RtcpPacket.parse(data) if is_report else parse_packet(data)
         except (pylibsrtp.Error, ValueError, struct.error):
-            return
+            return False
         if isinstance(parsed, list):
             self._take_reports(parsed, self._loop.time())
         elif self._link.receives:
             self._take_packet(parsed, self._loop.time())
+        return True
 
     def _take_packet(self, packet: Packet, now: float) -> None:
         if packet.payload_type != self._payload_type:

@@ -106,6 +106,7 @@ async def test_a_stock_peer_understands_our_audio_and_our_reports(monkeypatch):
     finally:
         await stock.close()
         await leg.close()
+    assert leg.packets.lost == 3 < leg.packets.received
 
 
 async def test_bad_datagrams_and_countless_sources_harm_nothing(caplog):
@@ -129,7 +130,7 @@ async def test_a_flood_is_dropped_before_it_is_decrypted_and_the_call_goes_on(mo
         await until(lambda: ear.heard)
         session, loop, read = leg._peer._session, asyncio.get_running_loop(), []
         receive, began = session.receive, loop.time()
-        session.receive = lambda datagram: (read.append(datagram), receive(datagram))
+        session.receive = lambda datagram: read.append(datagram) or receive(datagram)
         for _ in range(500):
             caller.peer._session._link.send(b"\x80" * 40)
             await asyncio.sleep(0)

@@ -32,9 +32,11 @@ class Ear:
         self.heard, self.messages, self.reasons = [], [], []
         self.hear, self.receive = self.heard.append, self.messages.append
         self.end = self.reasons.append
+        self.pulls = 0
         self._packet = tone(0.02, hz=500)
 
     def pull(self):
+        self.pulls += 1
         return self._packet
 
     def connected(self):

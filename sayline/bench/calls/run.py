@@ -59,7 +59,7 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
         ours = [sys.executable, "-m", "sayline.bench.calls.server"]
         contenders = [Contender("sayline", ours, is_ours=True)]
         if pipecat:
-            # Copied, since a script's folder comes first on its path, where ours could hide a module.
+            # Copied, as a script's folder comes first on its path, where ours could hide a module.
             for script in ("pipecat_server.py", "probe.py"):
                 shutil.copy(Path(__file__).with_name(script), folder)
             theirs = [pipecat, str(folder / "pipecat_server.py")]
