@@ -15,7 +15,9 @@ from media_server.agent.agent import Agent, Thinking
 from media_server.agent.events import News, event_for
 from media_server.errors import CallError
 from media_server.leg import PACKET_S, CallLeg, Event
+from media_server.limits import MESSAGES_PER_S, CallLimits, Meter
 from media_server.listener import Hearing, Listener
+from media_server.log_ids import LOG_IDS
 from media_server.messages import (
     Ask,
     Configure,
@@ -60,10 +62,13 @@ class Call:
         hearing: Hearing,
         thinking: Thinking | None = None,
         owner: str = "local_0",
+        limits: CallLimits | None = None,
     ) -> None:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
+        self._log_ids = {"call_id": self.id}
         self.leg = leg
+        self._leg_figures = getattr(leg, "figures", dict)  # if it counts packets
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
         self._thinking = thinking = thinking or Thinking()
@@ -75,6 +80,8 @@ class Call:
         # For dialects that tell more than the events do. They are called at once, in order.
         self.observers: list[Callable[[News], None]] = []
         self.taps: list[Tap] = []
+        self.on_end: list[Callable[[Call], object]] = []
+        self._meter = Meter(limits or CallLimits())
         self._watchers: list[Callable[[Event], None]] = [leg.send]
         self._word_events = self._transcripts = False
         self._about: dict[str, Any] = {}
@@ -108,6 +115,7 @@ class Call:
             "echo": self.listener.echo.found,
             "agent": self.agent.enabled,
             **self._speaker.figures(),
+            **self._leg_figures(),
             **self._about,
         }
 
@@ -121,6 +129,10 @@ class Call:
             yield
         finally:
             self._watchers.remove(watcher)
+
+    def keep_watching(self, watcher: Callable[[Event], None]) -> None:
+        """For as long as the call lasts."""
+        self._watchers.append(watcher)
 
     def say(self, message: Say) -> str:
         self._refuse_if_ending()
@@ -152,12 +164,21 @@ class Call:
                 self.agent.retire()
                 self._speaker.end_all_text()
 
+    def count_message(self) -> bool:
+        """False for a flood, which ends the call: to drop some of it would garble the rest."""
+        if self._meter.count_message(time.monotonic()):
+            return True
+        problem = f"a call takes at most {MESSAGES_PER_S} messages a second"
+        self._emit({"type": "error", "code": "rate_limited", "message": problem})
+        self.end("rate_limited")
+        return False
+
     def connected(self, **about: Any) -> None:
         if not self._is_connected and self.state != "ended":
             self._is_connected, self._about = True, about
             if self.state == "connecting":
                 self.state = "active"
-            logger.info("%s started", self.id)
+            logger.info("%s started", self.id, extra=self._log_ids)
             self._emit(self._started_event())
             if self.greeting:
                 self.receive(Say(id="greeting", text=self.greeting).model_dump_json())
@@ -174,6 +195,9 @@ class Call:
                 self._linger_packets -= 1
                 if not self._linger_packets:
                     self.end("hangup")
+            in_use = self.listener.turns.in_turn or not self._speaker.idle
+            if reason := self._meter.count_packet(in_use=in_use):
+                self.end(reason)
             return packet
         return np.zeros(round(self.leg.sample_rate * PACKET_S), np.int16)
 
@@ -187,18 +211,22 @@ class Call:
         with self._guard():
             parsed = None
             try:
-                self.handle(parsed := parse_message(message))
+                if self.count_message():
+                    self.handle(parsed := parse_message(message))
             except CallError as error:
                 about = {"id": parsed.id} if isinstance(parsed, Say) and parsed.id else {}
                 self._emit({"type": "error", "code": error.code, "message": str(error), **about})
 
     def dtmf(self, digit: str) -> None:
-        self._emit({"type": "caller.dtmf", "digit": digit})
+        if self.count_message():
+            self._emit({"type": "caller.dtmf", "digit": digit})
 
     def end(self, reason: str) -> None:
         if self.state != "ended":
-            logger.info("%s ended: %s", self.id, reason)
+            logger.info("%s ended: %s", self.id, reason, extra=self._log_ids)
             self.state = "ended"
+            for notify in self.on_end:
+                notify(self)
             self.agent.switch(False)
             self._speaker.cancel()
             self._emit({"type": "call.ended", "call_id": self.id, "reason": reason})
@@ -274,13 +302,16 @@ class Call:
     @contextmanager
     def _guard(self) -> Iterator[None]:
         """A bug ends this call, loudly. Left to the transport, it would leave the line dead."""
+        undo = LOG_IDS.set(self._log_ids)
         try:
             yield
         except Exception as bug:
             self._fail(bug)
+        finally:
+            LOG_IDS.reset(undo)
 
     def _fail(self, bug: BaseException) -> None:
-        logger.error("%s failed", self.id, exc_info=bug)
+        logger.error("%s failed", self.id, exc_info=bug, extra=self._log_ids)
         self.end("error")
 
 

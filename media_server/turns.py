@@ -133,6 +133,11 @@ class Turns:
         return self._burst.question if self._burst else None
 
     @property
+    def sound_age_ms(self) -> int:
+        """Since the caller's present sound began, or 0."""
+        return self._burst.age_ms if self._burst else 0
+
+    @property
     def least_score(self) -> float:
         """What the detector must give its next window, for that to count as speech."""
         threshold = 0.8 - 0.6 * self.settings.sensitivity

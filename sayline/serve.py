@@ -13,7 +13,8 @@ from aiohttp import web
 from media_server.agent.agent import Thinking
 from media_server.agent.reply import Manner
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
-from media_server.calls import Calls
+from media_server.calls import Calls, Home
+from media_server.limits import CallLimits
 from media_server.listener import Hearing
 from media_server.turns import BACKCHANNELS, STOP_WORDS, TurnSettings
 from media_server.voices.library import open_library
@@ -22,14 +23,22 @@ from media_server.webrtc.ports import Network, Ports
 from sayline.assembly import running_engines
 from sayline.companions import Companions, running_companions
 from sayline.engines import EngineSpec
+from sayline.monitors import running_monitors
 from sayline.phones import running_phones
+from sayline.place import BACKLOG, Place, cannot_listen, first_place, load_tls, url_of
 from sayline.settings import Settings, UsageError
 from signaling.access import Access, is_loopback
 from signaling.app import Lines, create_app
+from signaling.ice import IceServers
+from signaling.node.routing import Routing
+from signaling.rates import Rates
 from signaling.telephony.proof import CarrierProof
 from tts_engine.interface import Synthesizer
 
 logger = logging.getLogger(__name__)
+
+# Also the time that a client has to send a request's headers.
+_IDLE_CONNECTION_S = 120
 
 
 async def serve(settings: Settings) -> None:
@@ -57,37 +66,65 @@ async def serve(settings: Settings) -> None:
 
 @asynccontextmanager
 async def listening(
-    settings: Settings, synthesizer: Synthesizer, companions: Companions | None = None
+    settings: Settings,
+    synthesizer: Synthesizer,
+    companions: Companions | None = None,
+    place: Place | None = None,
 ) -> AsyncIterator[str]:
-    """Take calls, and give the server's URL."""
+    """Take calls in this process, and give the server's URL."""
     companions = companions or Companions()
     async with AsyncExitStack() as stack:
+        place = place or stack.enter_context(first_place(settings))
         library = await stack.enter_async_context(open_library(synthesizer, settings.data_folder))
-        hearing, thinking = _hearing(settings, companions), _thinking(settings, companions)
-        calls = Calls(library, hearing, settings.max_calls, thinking=thinking)
-        ports = Ports(_network(settings))
-        access = Access(settings.api_key, settings.cors_origin, local_only=not settings.no_auth)
+        calls = Calls(
+            library,
+            _hearing(settings, companions),
+            settings.max_calls,
+            thinking=_thinking(settings, companions),
+            call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
+            home=Home(settings.node_name, place.tally),
+        )
+        ports = Ports(_network(settings, place.index))
         carriers = CarrierProof(
             settings.public_url, settings.twilio_auth_token, settings.carrier_secret
         )
-        dial = await stack.enter_async_context(running_phones(settings, calls))
-        lines = Lines(lambda: WebRtcLeg(ports), carriers, dial)
-        app = create_app(calls, library, lines, access, page_folder(), companions.has_loaded)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
+        dial = None
+        if place.index == 0:
+            dial = await stack.enter_async_context(running_phones(settings, calls))
+        lines = Lines(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
+        routing = Routing(calls.home, place.sockets) if settings.processes > 1 else None
+        access = _access(settings, place)
+        app = create_app(
+            calls, library, lines, access, page_folder(), companions.has_loaded, routing
+        )
+        await stack.enter_async_context(running_monitors(settings, calls, app))
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         stack.callback(ports.close)
         stack.push_async_callback(calls.close)
         try:
             await ports.open()
-            await web.TCPSite(runner, settings.host, settings.port).start()
         except OSError as error:
-            raise UsageError(
-                f"Cannot listen: {error.strerror}. Check --host, --port, --rtc-host and --rtc-port."
-            ) from error
-        host, port = runner.addresses[0][:2]
-        host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-        yield f"http://{host}:{port}"
+            raise cannot_listen(error) from error
+        tls = load_tls(settings)
+        await web.SockSite(runner, place.listener, ssl_context=tls, backlog=BACKLOG).start()
+        if routing:
+            await web.UnixSite(runner, place.sockets[place.index], backlog=BACKLOG).start()
+        yield url_of(settings, place)
+
+
+def _access(settings: Settings, place: Place) -> Access:
+    rates = Rates(settings.max_requests, place.tally)
+    return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
+
+
+def _ice(settings: Settings) -> IceServers:
+    if bool(settings.turn_url) != bool(settings.turn_secret):
+        raise UsageError("--turn-url and --turn-secret must be given together.")
+    return IceServers(settings.turn_url, settings.turn_secret)
 
 
 def _hearing(settings: Settings, companions: Companions) -> Hearing:
@@ -129,9 +166,20 @@ def page_folder() -> Path:
     return package / "web" if (package / "web").is_dir() else package.parent / "web"
 
 
-def _network(settings: Settings) -> Network:
+def _network(settings: Settings, index: int) -> Network:
     host, public_ip = settings.host, settings.public_ip
     if public_ip and is_loopback(host) and not is_loopback(public_ip):
         # HTTP comes through a proxy on this machine, but audio comes straight from outside.
         host = "::" if ":" in public_ip else "0.0.0.0"
-    return Network(settings.rtc_host or host, settings.rtc_port, public_ip, settings.stun_server)
+    ports = settings.rtc_port and _share(settings.rtc_port, index, settings.processes)
+    return Network(settings.rtc_host or host, ports, public_ip, settings.stun_server)
+
+
+def _share(ports: range, index: int, processes: int) -> range:
+    """A process's part of a range, or for one port the next after the previous process's."""
+    if len(ports) == 1:
+        ports = range(ports.start, min(ports.start + processes, 65536))
+    if len(ports) < processes:
+        raise UsageError(f"--rtc-port leaves fewer than {processes} ports, one for each process.")
+    each = len(ports) // processes
+    return ports[index * each : (index + 1) * each]

@@ -2,8 +2,8 @@
 
 import hmac
 import re
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from ipaddress import ip_address
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
@@ -13,6 +13,8 @@ from aiohttp.typedefs import Handler
 
 from media_server.errors import CallError
 from signaling import page
+from signaling.rates import Rates
+from signaling.tokens import KEY, TOKEN, Tokens
 
 # Every route is guarded but the page's files and these, which may only be read.
 PUBLIC = ("/health", "/openapi.json")
@@ -54,14 +56,23 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
-@dataclass(frozen=True)
+def is_relayed(request: web.Request) -> bool:
+    """Whether another process of this node has passed it on. Only they can reach such a socket."""
+    return isinstance(request.get_extra_info("sockname"), str)
+
+
 class Access:
-    api_keys: Sequence[str] = ()
-    # Pages that may call a server without keys, besides its own and this machine's. "*" is any.
-    origins: Sequence[str] = ()
-    # Without keys, refuse requests made under a public name: another site can point its own name
-    # at 127.0.0.1, and would then count as the server's own page.
-    local_only: bool = True
+    def __init__(
+        self, api_keys: Sequence[str], origins: Sequence[str], rates: Rates, *, local_only: bool
+    ) -> None:
+        self.api_keys = api_keys
+        self.tokens = Tokens(api_keys)
+        # Pages that may call a server without keys, besides its own and this machine's. "*" is any.
+        self._origins = origins
+        self._rates = rates
+        # Without keys, refuse requests made under a public name: another site can point its own
+        # name at 127.0.0.1, and would then count as the server's own page.
+        self._local_only = local_only
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -73,7 +84,7 @@ class Access:
                 return _preflight(request)
             checks_itself = hasattr(request.match_info.handler, "has_own_proof")
             if not (checks_itself or (reads and request.path in KEYLESS)):
-                self.check_key(request)
+                self._check_key_or_token(request)
         return await handler(request)
 
     async def add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
@@ -86,7 +97,7 @@ class Access:
 
     def _allows(self, origin: str, request: web.Request) -> bool:
         # A browser never adds a bearer key by itself, so with keys any page may try.
-        if self.api_keys or origin in self.origins or "*" in self.origins:
+        if self.api_keys or origin in self._origins or "*" in self._origins:
             return True
         return origin.partition("://")[2] == request.host or is_loopback(_hostname(origin))
 
@@ -96,7 +107,7 @@ class Access:
             problem = "pages from this origin may not use the server; see --cors-origin"
             raise CallError("forbidden_origin", problem)
         if (
-            self.local_only
+            self._local_only
             and not self.api_keys
             and not is_loopback(_hostname(f"//{request.host}"))
         ):
@@ -106,8 +117,21 @@ class Access:
     def check_key(self, request: web.Request) -> None:
         given = bearer(request).encode(errors="replace")
         matches = [hmac.compare_digest(given, known.encode()) for known in self.api_keys]
-        if matches and not any(matches):
+        if not matches:
+            return
+        if not any(matches):
             raise CallError("invalid_api_key", "send a valid key as 'Authorization: Bearer KEY'")
+        request[KEY] = self.api_keys[index := matches.index(True)]
+        if not is_relayed(request):
+            self._rates.count_key(index, time.time())
+
+    def _check_key_or_token(self, request: web.Request) -> None:
+        """What a token may do is for `tokens.Holdings` to say, in the process that has its call."""
+        if token := self.tokens.read(bearer(request)):
+            request[TOKEN] = token
+            self._rates.count_token(token.id, time.time())
+        else:
+            self.check_key(request)
 
 
 def _asking_page(request: web.Request) -> str | None:

@@ -11,8 +11,11 @@ from media_server.voices.library import Library
 from media_server.webrtc.leg import WebRtcLeg
 from signaling.access import Access
 from signaling.calls import Dial, call_routes
+from signaling.drain import Workload
 from signaling.errors import error_replies
-from signaling.events import event_routes
+from signaling.events import add_event_routes
+from signaling.ice import IceServers, ice_routes
+from signaling.node.routing import Routing
 from signaling.openapi import openapi_route
 from signaling.page import page_routes
 from signaling.realtime.routes import add_realtime_routes
@@ -20,6 +23,7 @@ from signaling.speech.routes import add_speech_routes
 from signaling.status import status_routes
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.routes import add_telephony_routes
+from signaling.tokens import Holdings, token_routes
 from signaling.transcriptions import transcription_routes
 from signaling.voices import voice_routes
 
@@ -31,6 +35,7 @@ class Lines:
     """The ways in which a call can be made."""
 
     new_webrtc_leg: Callable[[], WebRtcLeg]
+    ice: IceServers
     carriers: CarrierProof
     dial: Dial | None
 
@@ -42,18 +47,22 @@ def create_app(
     access: Access,
     page: Path,
     has_loaded: Callable[[], bool],
+    routing: Routing | None,
 ) -> web.Application:
-    app = web.Application(
-        middlewares=[error_replies, access.middleware], client_max_size=MAX_BODY_BYTES
-    )
-    app.add_routes(call_routes(calls, lines.new_webrtc_leg, lines.dial))
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.middlewares.extend([error_replies, access.middleware])
+    if routing:
+        routing.add_to(app)
+    app.middlewares.extend([Holdings(calls).middleware, Workload(calls.home.tally).middleware])
     add_telephony_routes(app, calls, lines.carriers, access)
+    app.add_routes(call_routes(calls, lines.new_webrtc_leg, lines.dial))
+    app.add_routes([*token_routes(access.tokens, lines.ice), *ice_routes(lines.ice)])
     add_realtime_routes(app, calls, lines.new_webrtc_leg, access)
     app.add_routes(transcription_routes(calls.hearing))
-    app.add_routes(event_routes(calls, MAX_BODY_BYTES))
+    add_event_routes(app, calls, MAX_BODY_BYTES)
     app.add_routes(status_routes(calls, has_loaded))
     app.add_routes(voice_routes(library))
     add_speech_routes(app, library)
-    app.add_routes([openapi_route(app), *page_routes(page)])
+    app.add_routes([openapi_route(), *page_routes(page)])
     app.on_response_prepare.append(access.add_cors_headers)
     return app

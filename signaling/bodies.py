@@ -19,14 +19,21 @@ def require_type(request: web.Request, *allowed: str) -> None:
         raise CallError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
 
 
-async def read_text(request: web.Request) -> str:
+async def read_bytes(request: web.Request) -> bytes:
     """For a body over the application's limit, give it `request.clone(client_max_size=…)`."""
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
-            return (await request.read()).decode("utf-8-sig")
+            return await request.read()
     except TimeoutError:
         raise CallError("request_timeout", "the body did not arrive in time") from None
-    except (UnicodeDecodeError, web.RequestPayloadError):
+    except web.RequestPayloadError:
+        raise CallError("invalid_request", "the body could not be decoded") from None
+
+
+async def read_text(request: web.Request) -> str:
+    try:
+        return (await read_bytes(request)).decode("utf-8-sig")
+    except UnicodeDecodeError:
         raise CallError("invalid_request", "the body must be UTF-8 text") from None
 
 

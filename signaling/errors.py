@@ -6,12 +6,15 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from media_server.errors import CallError
+from signaling.rates import RateLimited
 from tts_engine.interface import InvalidRequest, SpeechError
 
 logger = logging.getLogger(__name__)
 
 _STATUSES = {
     "invalid_api_key": 401,
+    "token_expired": 401,
+    "forbidden_for_token": 403,
     "forbidden_origin": 403,
     "forbidden_peer": 403,
     "invalid_signature": 403,
@@ -29,6 +32,7 @@ _STATUSES = {
     "unsupported_media_type": 415,
     "unsupported_offer": 422,
     "queue_full": 429,
+    "rate_limited": 429,
     "internal_error": 500,
     "storage_failed": 500,
     "synthesis_failed": 500,
@@ -66,7 +70,8 @@ async def error_replies(request: web.Request, handler: Handler) -> web.StreamRes
     except ConnectionError:
         return error_reply(CallError("invalid_request", "the connection was lost"))  # unread
     except Exception:
-        logger.exception("%s %r failed", request.method, request.path)
+        resource = request.match_info.route.resource  # the path itself may hold a secret
+        logger.exception("%s %s failed", request.method, resource and resource.canonical)
         return error_reply(CallError("internal_error", "the server failed; its log has the cause"))
 
 
@@ -74,7 +79,10 @@ def error_reply(error: Refusal, **extra: str) -> web.Response:
     """`extra` is what a dialect's clients look for, beside the usual `error`."""
     status = _status_of(error)
     body = {"error": describe(error), **extra}
-    return web.json_response(body, status=status, headers=_HEADERS.get(status))
+    headers = _HEADERS.get(status)
+    if isinstance(error, RateLimited):
+        headers = {"Retry-After": str(error.retry_after_s)}
+    return web.json_response(body, status=status, headers=headers)
 
 
 def describe(error: Refusal, status: int | None = None) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """`/openapi.json`, made from the routes themselves, their docstrings and their request models."""
 
+import asyncio
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -11,12 +12,16 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from media_server.messages import Say
+from signaling import page
 from signaling.access import KEYLESS, PUBLIC
 from signaling.calls import FRAGMENT, JSON, SDP, JsonOffer
 from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
 from signaling.speech.replies import EVENTS
 from signaling.speech.sovits import SovitsSpeech
 from signaling.speech.xtts import XttsSettings, XttsSpeech
+from signaling.telephony.plain import SocketAudio
+from signaling.telephony.webhooks import FORM
+from signaling.tokens import TokenOrder
 from signaling.voices import NewVoice, VoiceSeed
 
 Json = dict[str, Any]
@@ -47,6 +52,8 @@ class _Operation:
 
 
 _SOCKET = _Operation(status=101, gives=())
+_WEBHOOK = _Operation([], {FORM: None}, gives=["text/xml"])
+_CARRIERS = ("twilio", "telnyx", "plivo")
 _SOVITS = _Operation([SovitsSpeech], gives=[_AUDIO])
 _XTTS = _Operation([XttsSpeech], gives=[_AUDIO])
 # A route that is not here takes no body, and gives JSON.
@@ -55,6 +62,13 @@ OPERATIONS = {
     "PATCH /v1/calls/{id}": _Operation([], {FRAGMENT: None}, 204, []),
     "POST /v1/calls/{id}/say": _Operation([Say], status=202),
     "GET /v1/calls/{id}/events": _SOCKET,
+    "GET /v1/calls/socket": _Operation([SocketAudio], status=101, gives=()),
+    "GET /v1/events": _SOCKET,
+    "POST /v1/tokens": _Operation([TokenOrder], status=201),
+    **{f"GET /v1/telephony/{carrier}": _SOCKET for carrier in _CARRIERS},
+    **{f"POST /v1/telephony/{carrier}": _WEBHOOK for carrier in _CARRIERS},
+    **{f"POST /v1/telephony/{carrier}/{{secret}}": _WEBHOOK for carrier in _CARRIERS[1:]},
+    "GET /metrics": _Operation(gives=["text/plain"]),
     "POST /v1/voices": _Operation([NewVoice], {"multipart/form-data": NewVoice}, 201),
     "POST /voice-seed": _Operation([VoiceSeed]),
     "POST /v1/audio/speech": _Operation([OpenAiSpeech, OrpheusSpeech], gives=[_AUDIO, EVENTS]),
@@ -70,11 +84,12 @@ OPERATIONS = {
 }
 
 
-def openapi_route(app: web.Application) -> web.RouteDef:
-    """Describes the routes that `app` has so far."""
-    document = json.dumps(_document(app))
+def openapi_route() -> web.RouteDef:
+    document = ""
 
-    async def send(_: web.Request) -> web.Response:
+    async def send(request: web.Request) -> web.Response:
+        nonlocal document
+        document = document or json.dumps(await asyncio.to_thread(_document, request.app))
         return web.json_response(text=document)
 
     return web.get("/openapi.json", send)
@@ -85,6 +100,7 @@ def _document(app: web.Application) -> Json:
         (route.resource.canonical, route.method): route.handler.__doc__
         for route in app.router.routes()
         if route.resource and route.method != "HEAD"
+        if route.handler.__module__ not in (__name__, page.__name__)
     }
     paths: dict[str, Json] = {}
     schemas: Json = {}
@@ -117,11 +133,12 @@ def _describe(method: str, path: str, schemas: Json) -> Json:
         parameters += [each for model in operation.takes for each in _query(model)]
     elif choices := [_refer(model, schemas) for model in operation.takes]:
         bodies[JSON] = {"schema": {"anyOf": choices} if len(choices) > 1 else choices[0]}
-    success = "A WebSocket." if operation is _SOCKET else "Done."
+    success = "A WebSocket." if operation.status == 101 else "Done."
+    needs_no_key = path in (*PUBLIC, *KEYLESS) or path.startswith("/v1/telephony/")
     described = {
         "parameters": parameters,
         # A server without keys needs none.
-        "security": [{"key": []}, {}] if path not in (*PUBLIC, *KEYLESS) else [],
+        "security": [] if needs_no_key else [{"key": []}, {}],
         "responses": {
             str(operation.status): {
                 "description": success,
@@ -148,8 +165,9 @@ def _refer(model: type[BaseModel], schemas: Json) -> Json:
 
 def _query(model: type[BaseModel]) -> list[Json]:
     schema = model.model_json_schema()
+    required = schema.get("required", ())
     return [
-        {"name": name, "in": "query", "required": name in schema["required"], "schema": about}
+        {"name": name, "in": "query", "required": name in required, "schema": about}
         for name, about in schema["properties"].items()
         if about.get("type") != "array"  # a query holds one text for each name
     ]

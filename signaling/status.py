@@ -13,12 +13,12 @@ def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTabl
 
     @routes.get("/health")
     async def health(_: web.Request) -> web.Response:
-        """Answer 200 once the models are warm, and 503 until then."""
+        """Answer 200 once the models are warm, and 503 until then and while draining."""
         try:
             status = await calls.synthesizer.status()
         except Unavailable:
             status = None
-        if not (status and has_loaded()):
+        if calls.draining or not (status and has_loaded()):
             return web.json_response(_health(None), status=503, headers={"Retry-After": "1"})
         return web.json_response(_health(status))
 
@@ -35,8 +35,10 @@ def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTabl
                 "engine": status.engine if status else None,
                 "active_requests": status.active_requests if status else 0,
                 "max_concurrent": status.max_concurrent if status else 0,
-                "active_calls": len(calls.live),
+                "down": list(status.down) if status else [],
+                "active_calls": calls.on_node,
                 "max_calls": calls.limit,
+                "draining": calls.draining,
             }
         )
 

@@ -13,7 +13,8 @@ from tokenizers.decoders import ByteLevel
 
 from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
-from stt_engine.interface import SAMPLE_RATE, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError
+from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
 from tts_engine.hub import first_line, reading
 from tts_engine.interface import ModelError, Pcm
@@ -47,8 +48,11 @@ class Whisper:
     """Raises `ModelError` if the model cannot be loaded."""
 
     def __init__(self, model_name: str) -> None:
-        folder = find_model(model_name).converted()
-        marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in read_vocabulary(folder))
+        checkpoint = find_model(model_name)
+        folder = checkpoint.converted()
+        self._prompter = Prompter(checkpoint.tokenizer)
+        self._ids = {token: id for id, token in enumerate(read_vocabulary(folder))}
+        marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in self._ids)
         self._languages = {mark[1] for mark in marks if mark}
         if not (ctranslate2.get_cuda_device_count() and self._load_on_gpu(folder)):
             with reading(folder):
@@ -69,39 +73,59 @@ class Whisper:
 
     def hear(self, window: Pcm, language: str | None) -> str:
         """At most `WINDOW_S` of it. The text starts with a space where its script has them."""
+        return self.read(window, language, None).text
+
+    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Reading:
+        """With a prompt, even an empty one, it also works out the chance that nobody spoke."""
         language = language and self._known(language)
         if not window.any():
-            return ""
+            return Reading("")
         seconds = len(window) / SAMPLE_RATE
         fitting = [length for length in self._windows_s if seconds + _LEAST_PADDING_S <= length]
-        text = self._read(self._encode(window, [*fitting, WINDOW_S][0]), seconds, language)
-        if len(fitting) > 1 and _SAID_TWICE.fullmatch(text):  # as "9 9", for a lone "nine"
-            text = self._read(self._encode(window, fitting[1]), seconds, language)
-        return text
+        heard = self._read(self._encode(window, [*fitting, WINDOW_S][0]), seconds, language, prompt)
+        if len(fitting) > 1 and _SAID_TWICE.fullmatch(heard.text):  # as "9 9", for a lone "nine"
+            heard = self._read(self._encode(window, fitting[1]), seconds, language, prompt)
+        return heard
 
     def close(self) -> None:
         """There is nothing that would outlast the process."""
 
-    def _read(self, encoded: ctranslate2.StorageView, seconds: float, language: str | None) -> str:
+    def _read(
+        self,
+        encoded: ctranslate2.StorageView,
+        seconds: float,
+        language: str | None,
+        before: str | None,
+    ) -> Reading:
         language = language or self._detect_language(encoded, seconds)
         task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
-        prompt = ["<|startoftranscript|>", *task, "<|notimestamps|>"]
+        prompt = [
+            *self._prompter.tokens(before),
+            "<|startoftranscript|>",
+            *task,
+            "<|notimestamps|>",
+        ]
         rate = _ENGLISH_TOKENS_PER_S if language == "en" else _OTHER_TOKENS_PER_S
         most = min(_MOST_TOKENS, round(rate * (seconds + 0.5)))
         # CTranslate2 keeps half of the length for a prompt, and counts ours against the rest.
         length = most + max(most, len(prompt))
         [result] = self._model.generate(
-            encoded, [prompt], beam_size=1, max_length=length, return_scores=True
+            encoded,
+            [prompt],
+            beam_size=1,
+            max_length=length,
+            return_scores=True,
+            return_no_speech_prob=before is not None,
         )
         [tokens], [score] = result.sequences, result.scores
         # The score includes the closing token, but is divided by the length without it.
-        if (
-            seconds < _DOUBTFUL_S
-            and score * len(tokens) / (len(tokens) + 1) < _LEAST_LOG_PROBABILITY
-        ):
-            return ""
-        text: str = ByteLevel().decode(without_loop(tokens) if len(tokens) >= most else tokens)
-        return text.replace("\N{REPLACEMENT CHARACTER}", "")
+        mean = score * len(tokens) / (len(tokens) + 1)
+        if seconds < _DOUBTFUL_S and mean < _LEAST_LOG_PROBABILITY:
+            return Reading("")
+        tokens = without_loop(tokens) if len(tokens) >= most else tokens
+        text = ByteLevel().decode(tokens).replace("\N{REPLACEMENT CHARACTER}", "")
+        ids = [self._ids[token] for token in tokens]
+        return Reading(text, language, ids, mean, None if before is None else result.no_speech_prob)
 
     def _load_on_gpu(self, folder: Path) -> bool:
         try:

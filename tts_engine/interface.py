@@ -62,6 +62,10 @@ class Unavailable(SpeechError):
     code = "unavailable"
 
 
+class WorkerLost(Unavailable):
+    """The engine's process died, hung or cannot be reached. Another may take the utterance on."""
+
+
 SAMPLING_RANGES: dict[str, tuple[float, float]] = {
     "temperature": (0.0, 2.0),
     "top_p": (0.0, 1.0),
@@ -139,6 +143,8 @@ class Chunk:
     # What the model has read and written since the last chunk.
     input_tokens: int = 0
     output_tokens: int = 0
+    # The piece has no more audio after this.
+    ends_piece: bool = False
 
 
 @dataclass(frozen=True)
@@ -208,6 +214,8 @@ class Status:
     memory_bytes: int
     # How much of that is a GPU's.
     gpu_bytes: int = 0
+    # The engines and workers that do not answer, while others do.
+    down: Sequence[str] = ()
 
 
 class Utterance(Protocol):

@@ -192,7 +192,8 @@ class Replies:
             item = Item("tool_call", call.arguments, tool_call_id=call.id, tool_name=call.name)
             self._put_out(reply, item)
         if reply.trouble:
-            logger.warning("A reply failed: %s", reply.trouble.message)
+            # As an exception, so that the log withholds what it quotes.
+            logger.warning("A reply failed: %s", ChatError(reply.trouble.message))
             self._tell(reply.trouble)
         self._tell(ReplyWritten(reply))
 

@@ -148,7 +148,8 @@ class Synthesis:
             raise
         except Exception:
             if not self._error:  # if there is one, this is the scope's `TimeoutError`
-                logger.exception("Request %s failed", self.record.id)
+                ids = {"request_id": self.record.id}
+                logger.exception("Request %s failed", self.record.id, extra=ids)
                 self.end(CallError("internal_error", "the server failed; its log has the cause"))
         self.end(None)
         if self._error:

@@ -1,0 +1,1 @@
+"""Makes the several processes behind one port answer as one server."""
