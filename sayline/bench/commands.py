@@ -55,6 +55,13 @@ def add_benchmarks(commands: Any) -> None:
         "--text", type=Path, metavar="FILE", help="what the voice says, an utterance on each line"
     )
 
+    barge_in.add_argument(
+        "--via",
+        default="webrtc",
+        choices=("webrtc", "twilio", "telnyx", "plivo"),
+        help="the line: WebRTC, or a simulated carrier (default: webrtc)",
+    )
+
     for bench in (engine, profile, precision, barge_in):
         bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     add_calls_benchmark(benches)
@@ -112,6 +119,7 @@ def _barge_in(settings: Settings, args: argparse.Namespace) -> int:
         parts=parts,
         calls=_count("--calls", args.calls),
         text=args.text,
+        via=args.via,
         save=lambda figures: _save(figures, args.json),
     )
     return 0
