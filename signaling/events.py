@@ -1,67 +1,144 @@
-"""`/v1/calls/{id}/events`: a call's messages and events over a WebSocket."""
+"""WebSockets for back ends: one call's messages and events, and the starts and ends of all."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from media_server.call import Call
 from media_server.calls import Calls
+from media_server.errors import CallError
 from media_server.leg import Event
-from media_server.messages import dump_event
+from media_server.messages import dump_event, parse_message
+from signaling.errors import describe
+from signaling.switchboard import Switchboard
 
-# A reader that falls this far behind is dropped. The call goes on.
+# A reader that falls this far behind is dropped. The calls go on.
 _MOST_UNSENT_EVENTS = 1024
 _SEND_TIMEOUT_S = 10.0
+_TOO_SLOW = WSCloseCode.POLICY_VIOLATION, b"events were not read in time"
 
 
-def event_routes(calls: Calls, max_message_bytes: int) -> web.RouteTableDef:
+def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int) -> None:
     routes = web.RouteTableDef()
+    switchboard = Switchboard(calls)
+    server_wide: set[_Outbox] = set()
+
+    def new_socket() -> web.WebSocketResponse:
+        return web.WebSocketResponse(timeout=2, heartbeat=20, max_msg_size=max_message_bytes)
 
     @routes.get("/v1/calls/{id}/events")
-    async def events(request: web.Request) -> web.WebSocketResponse:
+    async def call_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes a call's messages and gives its events."""
         call = calls.find(request.match_info["id"])
-        socket = web.WebSocketResponse(timeout=2, heartbeat=20, max_msg_size=max_message_bytes)
-        outbox = _Outbox()
-        with call.watch(outbox.put):
-            await socket.prepare(request)
-            sender = asyncio.create_task(outbox.send_to(socket))
-            try:
+        replay, acks = _switch(request, "replay"), _switch(request, "acks")
+        socket, outbox = new_socket(), _Outbox()
+
+        def pass_on(event: Event) -> None:
+            outbox.put(event)
+            if event["type"] == "call.ended":
+                outbox.finish(WSCloseCode.OK)
+
+        with call.watch(pass_on):
+            outbox.catch_up(switchboard.opening(call) if replay else ())
+            async with outbox.sending(socket, request):
                 async for message in socket:
-                    if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                    if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
+                        continue
+                    if not acks:
                         call.receive(message.data)
-                        await asyncio.sleep(0)  # a burst of messages must not hold up the audio
-            finally:
-                if not outbox.closing:
-                    sender.cancel()
-                await asyncio.wait([sender])
+                    elif call.count_message():
+                        outbox.put(_acknowledge(call, message.data))
+                    await asyncio.sleep(0)  # a burst of messages must not hold up the audio
         return socket
 
-    return routes
+    @routes.get("/v1/events")
+    async def server_events(request: web.Request) -> web.WebSocketResponse:
+        """A WebSocket that tells of each call's start and end."""
+        socket, outbox = new_socket(), _Outbox()
+        with switchboard.watch(outbox.put) as already_up:
+            outbox.catch_up(already_up)
+            server_wide.add(outbox)
+            try:
+                async with outbox.sending(socket, request):
+                    async for _ in socket:
+                        problem = b"this socket takes no messages; use /v1/calls/{id}/events"
+                        outbox.finish(WSCloseCode.UNSUPPORTED_DATA, problem)
+                        await asyncio.sleep(0)
+            finally:
+                server_wide.remove(outbox)
+        return socket
+
+    async def close_all(_: web.Application) -> None:
+        for outbox in server_wide:
+            outbox.finish(WSCloseCode.GOING_AWAY, b"the server is shutting down")
+
+    app.add_routes(routes)
+    app.on_shutdown.append(close_all)
+
+
+def _switch(request: web.Request, name: str) -> bool:
+    value = request.query.get(name, "false")
+    if value not in ("true", "false"):
+        raise CallError("invalid_request", f"{name} must be true or false", name)
+    return value == "true"
+
+
+def _acknowledge(call: Call, data: str | bytes) -> Event:
+    try:
+        call.handle(parse_message(data))
+    except CallError as error:
+        return {"type": "ack", "error": describe(error)}
+    return {"type": "ack"}
 
 
 class _Outbox:
     def __init__(self) -> None:
-        self._events: asyncio.Queue[Event] = asyncio.Queue(_MOST_UNSENT_EVENTS)
-        self._overflowed = False
-        self.closing = False
+        # None stands for the end.
+        self._events: asyncio.Queue[Event | None] = asyncio.Queue()
+        self._limit = _MOST_UNSENT_EVENTS
+        self._farewell: tuple[WSCloseCode, bytes] | None = None
+        self._closing = False
 
     def put(self, event: Event) -> None:
-        try:
+        if self._events.qsize() >= self._limit:
+            self.finish(*_TOO_SLOW)
+        if not self._farewell:
             self._events.put_nowait(event)
-        except asyncio.QueueFull:
-            self._overflowed = True
 
-    async def send_to(self, socket: web.WebSocketResponse) -> None:
-        """Until the call has ended, or the reader has fallen behind."""
-        code, reason = WSCloseCode.POLICY_VIOLATION, b"events were not read in time"
+    def catch_up(self, events: Iterable[Event]) -> None:
+        """What happened before the reader came does not count against it."""
+        for event in events:
+            self._limit += 1
+            self.put(event)
+
+    def finish(self, code: WSCloseCode, reason: bytes = b"") -> None:
+        """Close the socket once what has been put is sent."""
+        if not self._farewell:
+            self._farewell = code, reason
+            self._events.put_nowait(None)
+
+    @asynccontextmanager
+    async def sending(
+        self, socket: web.WebSocketResponse, request: web.Request
+    ) -> AsyncIterator[None]:
+        await socket.prepare(request)
+        sender = asyncio.create_task(self._send_to(socket))
+        try:
+            yield
+        finally:
+            if not self._closing:
+                sender.cancel()
+            await asyncio.wait([sender])
+
+    async def _send_to(self, socket: web.WebSocketResponse) -> None:
+        code, reason = _TOO_SLOW
         with suppress(ConnectionError, TimeoutError):
-            while not self._overflowed:
-                event = await self._events.get()
+            while event := await self._events.get():
                 async with asyncio.timeout(_SEND_TIMEOUT_S):
                     await socket.send_str(dump_event(event))
-                if event["type"] == "call.ended":
-                    code, reason = WSCloseCode.OK, b""
-                    break
-        self.closing = True
+            assert self._farewell
+            code, reason = self._farewell
+        self._closing = True
         await socket.close(code=code, message=reason, drain=False)

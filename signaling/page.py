@@ -1,4 +1,4 @@
-"""Serves the demo page."""
+"""Serves the demo page, and the module by which other sites make calls."""
 
 from pathlib import Path
 
@@ -10,17 +10,22 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
+# Any site may import these. What it may then do is up to `Access`.
+_SHARED = ("sayline.js", "sayline-worklet.js")
 
 
 def page_routes(folder: Path) -> list[web.RouteDef]:
-    """A route for each file, so that no request ever names a path."""
+    """A route for each file, so that no request ever names a path. `.html` may be left out."""
     files = {f"/{path.name}": path for path in folder.iterdir() if path.is_file()}
-    files["/"] = files["/index.html"]
+    files |= {route.removesuffix(".html"): path for route, path in files.items()}
+    files["/"] = files.pop("/index")
     return [web.get(route, _sender(path)) for route, path in files.items()]
 
 
 def _sender(path: Path) -> Handler:
+    headers = _HEADERS | ({"Access-Control-Allow-Origin": "*"} if path.name in _SHARED else {})
+
     async def send(_: web.Request) -> web.FileResponse:
-        return web.FileResponse(path, headers=_HEADERS)
+        return web.FileResponse(path, headers=headers)
 
     return send

@@ -1,24 +1,31 @@
 // Wires the page to a call.
 
-import { Call, Server } from "./call.js";
-import { Meter } from "./meter.js";
+import { Composer } from "./composer.js";
+import { Gauges } from "./gauges.js";
+import { Call, request } from "./sayline.js";
 import { Settings } from "./settings.js";
 import { TalkButton } from "./talk.js";
 import { Transcript } from "./transcript.js";
 
-const FIGURES_EVERY_MS = 500;
 const RETRY_MS = 1000;
 // For each state: what the header says, and what its button does.
 const STATES = {
   waiting: ["Waiting for the server", "Connect"],
+  locked: ["Needs a key", "Connect"],
+  loading: ["Loading the models", "Connect"],
   idle: ["Not connected", "Connect"],
   connecting: ["Connecting", "Connect"],
   live: ["Connected", "Hang up"],
+  reconnecting: ["Reconnecting", "Hang up"],
   lost: ["Connection lost", "Reconnect"],
 };
 // A `say` that gets one of these was never queued, so no `speech.ended` will follow.
 const REFUSALS = ["invalid_request", "queue_full", "call_ending"];
-const ECHO_NOTE = "Your microphone picks up the voice, so the server is removing that echo.";
+const ENDINGS = {
+  lost: "The line went dead.",
+  shutdown: "The server has shut down.",
+  replaced: "This link was used to call from somewhere else.",
+};
 const MICROPHONE_TROUBLE = {
   NotAllowedError: ["Microphone blocked.", "Allow it in the address bar and connect again."],
   NotFoundError: ["No microphone found.", "Plug one in and connect again."],
@@ -26,37 +33,47 @@ const MICROPHONE_TROUBLE = {
 };
 
 const $ = (id) => document.getElementById(id);
-const server = new Server();
 const transcript = new Transcript($("transcript"));
-const meters = { voice: new Meter($("voice-level")), caller: new Meter($("caller-level")) };
-const settings = new Settings($("settings"), configure);
+const gauges = new Gauges();
+const composer = new Composer(sendText, () => configure({ voice: composer.voice }));
+const settings = new Settings($("settings"), applySettings);
 const talk = new TalkButton($("talk"), (pressed) => call?.send({ type: "talk", pressed }));
+const linkToken = new URLSearchParams(location.hash.slice(1)).get("token");
+let token = linkToken;
+let state = "waiting";
+let agent = { available: false };
 let call = null;
 let microphone = null;
 let audioContext = null;
 let said = 0;
 
-function setState(state) {
-  document.body.dataset.state = state;
-  [$("status").textContent, $("call").textContent] = STATES[state];
-  $("call").disabled = state === "waiting" || state === "connecting";
+const conversing = () => agent.available && $("converse").checked;
+const configure = (fields) => call?.send({ type: "configure", ...fields });
+
+function setState(next = state) {
+  state = next;
+  const shown = state === "idle" && conversing() && !agent.ready ? "loading" : state;
+  document.body.dataset.state = shown;
+  document.body.dataset.mode = conversing() ? "converse" : "speak";
+  [$("status").textContent, $("call").textContent] = STATES[shown];
+  $("start").disabled = !["idle", "lost"].includes(shown);
+  $("call").disabled = $("start").disabled && !["live", "reconnecting"].includes(shown);
   $("say").disabled = state !== "live";
   $("interrupt").disabled = !transcript.busy;
-  configure();
+  $("key-form").hidden = state !== "locked";
+  $("talk").hidden = !settings.values.push_to_talk;
+  talk.enabled = state === "live" && settings.values.push_to_talk && microphone !== null;
 }
 
-function configure() {
-  const { values } = settings;
-  const live = document.body.dataset.state === "live";
-  $("talk").hidden = !values.push_to_talk;
-  // First, so that a release is sent while the server still takes one.
-  talk.enabled = live && values.push_to_talk && microphone !== null;
-  if (live) call.send({ type: "configure", word_events: true, ...values });
+function applySettings() {
+  setState(); // first, so that a release is sent while the server still takes one
+  configure(settings.values);
 }
 
-function showEcho(found) {
-  const note = found ? ECHO_NOTE : "";
-  if ($("echo").textContent !== note) $("echo").textContent = note; // or it is read out again
+function applyMode() {
+  composer.kind = conversing() ? "ask" : "say";
+  setState();
+  configure({ agent: conversing() });
 }
 
 function notify(title, text, { mild = false } = {}) {
@@ -66,46 +83,46 @@ function notify(title, text, { mild = false } = {}) {
   $("notice").hidden = false;
 }
 
-function showActivity(side, label, active = false) {
-  $(`${side}-state`).textContent = label;
-  $(`${side}-state`).classList.toggle("active", active);
-}
-
-function tagButton(tag) {
-  const button = document.createElement("button");
-  button.type = "button";
-  button.textContent = tag;
-  button.onclick = () => {
-    const { selectionEnd: at, value } = $("text");
-    const gap = /\S$/.test(value.slice(0, at)) ? " " : "";
-    $("text").setRangeText(`${gap}${tag} `, at, at, "end");
-    $("text").focus();
-  };
-  return button;
-}
-
 async function meetServer() {
-  setState("waiting");
+  const ask = (path) => request(path, { token });
   try {
-    const { voices, described, tags } = await server.request("v1/voices");
-    $("voice").replaceChildren(...voices.map((name) => new Option(name)));
-    $("tags").replaceChildren(...tags.map(tagButton));
-    $("description").hidden = !described;
-    $("engine").textContent = (await server.request("v1/stats")).engine;
-    $("key-form").hidden = $("notice").hidden = true;
-    setState("idle");
+    const [voices, about] = await Promise.all([ask("v1/voices"), ask("v1/agent")]);
+    composer.offer(voices);
+    agent = about;
   } catch (error) {
-    if (error.code === "invalid_api_key") {
-      $("key-form").hidden = false;
-      $("status").textContent = "Needs a key";
-      if (server.key) notify("Wrong key.", "The server did not accept it.");
-    } else if (error.code === "forbidden_origin") {
-      notify("Refused.", error.message);
-    } else {
-      if (error.code === "unavailable") $("status").textContent = "Loading the voice";
+    if (!refused(error)) {
+      setState(error.code === "unavailable" ? "loading" : "waiting");
       setTimeout(meetServer, RETRY_MS);
     }
+    return;
   }
+  $("notice").hidden = true;
+  $("modes").hidden = !agent.available;
+  $("demo").hidden = !agent.demo;
+  $("model").textContent = agent.model?.split("/").at(-1) ?? "";
+  $("instructions").defaultValue = agent.instructions;
+  state = "idle";
+  applyMode();
+  // A token may not read this, and the page can do without.
+  const stats = await ask("v1/stats").catch(() => null);
+  $("engine").textContent = stats?.engine ?? "–";
+  while (agent.available && !agent.ready) {
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    agent = await ask("v1/agent").catch(() => agent);
+    setState();
+  }
+}
+
+/** Whether the server will not have this page, in which case it now says why. */
+function refused({ code, message }) {
+  if (code === "forbidden_origin") notify("Refused.", message);
+  else if (code !== "invalid_api_key" && code !== "token_expired") return false;
+  else {
+    setState("locked");
+    if (token && token === linkToken) notify("This link no longer works.", "Ask for a new one.");
+    else if (token) notify("Wrong key.", "The server did not accept it.");
+  }
+  return true;
 }
 
 async function openMicrophone() {
@@ -113,9 +130,7 @@ async function openMicrophone() {
     return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: true } });
   } catch (error) {
     const [title, advice] = MICROPHONE_TROUBLE[error.name] ?? ["Microphone failed.", error.message];
-    notify(title, `${advice} Until then you can listen, and stop the voice with Interrupt.`, {
-      mild: true,
-    });
+    notify(title, `${advice} Until then you can type and listen.`, { mild: true });
     return null;
   }
 }
@@ -125,64 +140,51 @@ async function connect() {
   setState("connecting");
   audioContext = new AudioContext(); // now, while the click still allows sound
   microphone = await openMicrophone();
+  call = new Call({ token, microphone, onEvent: follow });
+  configure({ word_events: true, ...settings.values, voice: composer.voice });
+  // What is not sent stays as the server, or a back end, has it.
+  if (agent.available) configure({ agent: conversing() });
+  if ($("instructions").value !== $("instructions").defaultValue) $("instructions").onchange();
   try {
-    call = new Call(server, follow);
-    $("speaker").srcObject = await call.connect(microphone);
+    await call.connect();
+    // On a phone, the text box would bring up a keyboard over the conversation.
+    $(conversing() ? "transcript" : "text").focus();
   } catch (error) {
     tidyUp("idle");
-    const reason = error instanceof TypeError ? "the server cannot be reached" : error.message;
-    notify("Could not connect:", `${reason}.`);
-    return;
+    if (!refused(error)) notify("Could not connect:", `${error.message}.`);
   }
-  meters.voice.follow(audioContext, $("speaker").srcObject);
-  if (microphone) meters.caller.follow(audioContext, microphone);
-  else showActivity("caller", "No microphone");
-  setState("live");
-  $("text").focus();
-  pollFigures(call);
 }
 
-function tidyUp(state) {
+function lineGone(next) {
+  gauges.stop();
+  transcript.abandon("cancelled");
+  setState(next);
+}
+
+function tidyUp(next) {
   microphone?.getTracks().forEach((track) => track.stop());
   audioContext.close();
-  call = microphone = $("speaker").srcObject = null;
-  for (const [side, meter] of Object.entries(meters)) {
-    meter.stop();
-    showActivity(side, "Silent");
-  }
-  $("buffer").textContent = "–";
-  showEcho(false);
-  transcript.abandon("cancelled");
-  setState(state);
+  call = microphone = null;
+  lineGone(next);
 }
 
 function follow(event) {
+  transcript.follow(event);
+  gauges.follow(event);
   switch (event.type) {
-    case "speech.started":
-      transcript.start(event.id, event.ttfa_ms);
-      $("ttfa").textContent = `${event.ttfa_ms} ms`;
-      showActivity("voice", "Speaking", true);
+    case "call.started":
+      if (state === "reconnecting") {
+        const loss = conversing() ? " The agent does not remember what came before." : "";
+        transcript.note(`The connection dropped, and is back.${loss}`);
+      }
+      gauges.start(call, audioContext, microphone);
+      setState("live");
       break;
-    case "speech.word":
-      transcript.word(event.id, event.text);
+    case "connection.fallback":
+      notify("Using a WebSocket instead of WebRTC:", `${event.message}.`, { mild: true });
       break;
-    case "speech.paused":
-      transcript.pause(event.id);
-      showActivity("voice", "Paused");
-      break;
-    case "speech.resumed":
-      transcript.resume(event.id);
-      showActivity("voice", "Speaking", true);
-      break;
-    case "speech.ended":
-      transcript.end(event);
-      showActivity("voice", "Silent");
-      break;
-    case "caller.started":
-      showActivity("caller", "Speaking", true);
-      break;
-    case "caller.stopped":
-      showActivity("caller", "Silent");
+    case "connection.lost":
+      lineGone("reconnecting");
       break;
     case "error":
       notify("The server says:", `${event.message}.`);
@@ -190,55 +192,40 @@ function follow(event) {
       break;
     case "call.ended":
       tidyUp(event.reason === "hangup" ? "idle" : "lost");
-      if (event.reason === "shutdown") notify("Connection lost.", "The server has shut down.");
-      else if (event.reason !== "hangup") notify("Connection lost.", "The line went dead.");
+      if (event.reason !== "hangup") {
+        const why = ENDINGS[event.reason] ?? `The server ended the call: ${event.reason}.`;
+        const since = event.message ? ` Reconnecting failed: ${event.message}.` : "";
+        notify("Connection lost.", why + since);
+      }
       break;
   }
   $("interrupt").disabled = !transcript.busy;
 }
 
-async function pollFigures(polled) {
-  while (call === polled) {
-    // A failure shows as a lost call soon enough.
-    const figures = await polled.figures().catch(() => null);
-    if (figures && call === polled) {
-      $("buffer").textContent = `${figures.buffer_ms} ms`;
-      $("underruns").textContent = figures.underruns;
-      showEcho(figures.echo);
-    }
-    await new Promise((resolve) => setTimeout(resolve, FIGURES_EVERY_MS));
+function sendText(type, text) {
+  if (type === "ask") {
+    transcript.ask(text);
+    call.send({ type, text });
+  } else {
+    const message = { type, id: `page-${++said}`, text, voice: composer.voice };
+    transcript.say(message.id, text, message.voice);
+    $("interrupt").disabled = false;
+    call.send(message);
   }
 }
 
-function say() {
-  const text = $("text").value.trim();
-  if (!text || $("say").disabled) return;
-  const voice = $("description").value.trim() || $("voice").value;
-  const message = { id: `page-${++said}`, text, voice };
-  transcript.add(message.id, text, message.voice);
-  $("interrupt").disabled = false;
-  $("text").select();
-  call.send({ type: "say", ...message });
-}
-
+$("start").onclick = connect;
 $("call").onclick = () => (call ? call.hangUp() : connect());
+$("modes").onchange = applyMode;
+$("instructions").onchange = () => configure({ instructions: $("instructions").value });
 $("interrupt").onclick = () => call.send({ type: "interrupt" });
-$("composer").onsubmit = (event) => {
-  event.preventDefault();
-  say();
-};
-$("text").onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  say();
-};
-$("description").oninput = () => ($("voice").disabled = $("description").value.trim() !== "");
 $("key-form").onsubmit = (event) => {
   event.preventDefault();
-  server.key = $("key").value.trim();
+  token = $("key").value.trim();
   meetServer();
 };
 addEventListener("keydown", (event) => event.key === "Escape" && $("interrupt").click());
+addEventListener("hashchange", () => location.reload());
 addEventListener("pagehide", () => call?.hangUp());
 
 meetServer();

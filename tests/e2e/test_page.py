@@ -1,83 +1,24 @@
-"""The demo page in real Chromium, whose microphone plays a recording.
+"""The demo page as a way to type and be spoken to, in real Chromium."""
 
-Set SCREENSHOTS to a folder to keep a picture of each state.
-"""
-
-import os
 import re
 import shutil
 import sys
-from contextlib import contextmanager
-from pathlib import Path
+from collections import ChainMap
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from media_server.audio.files import write_audio
+from tests.support.browser import browse, connect, hurry, picture, sent, wait_for_level
 from tests.support.servers import run, served
 
 PIPER = ["--engine", "piper"]
-FLAGS = [
-    "--use-fake-device-for-media-stream",
-    "--allow-loopback-in-peer-connection",
-    # Keep the browser off the network.
-    "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-# Notes what the page sends on the data channel.
-WIRETAP = """
-    window.sent = [];
-    const send = RTCDataChannel.prototype.send;
-    RTCDataChannel.prototype.send = function (data) {
-        sent.push(JSON.parse(data));
-        send.call(this, data);
-    };
-"""
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def server(piper):
     with served(*PIPER) as server:
         yield server
-
-
-@pytest.fixture
-def browse(tmp_path):
-    @contextmanager
-    def browse(url, recording=None, *, microphone=True, **context):
-        quiet = np.zeros(16000, np.int16)
-        write_audio(tmp_path / "mic.wav", quiet if recording is None else recording, 16000)
-        flags = [
-            *FLAGS,
-            f"--use-file-for-fake-audio-capture={tmp_path / 'mic.wav'}",
-            "--use-fake-ui-for-media-stream" + ("" if microphone else "=deny"),
-        ]
-        found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-        with sync_playwright() as playwright:
-            path = next(found, playwright.chromium.executable_path)
-            browser = playwright.chromium.launch(executable_path=path, args=flags)
-            page = browser.new_page(**{"viewport": {"width": 1120, "height": 740}, **context})
-            errors = []
-            page.on("pageerror", lambda error: errors.append(error))
-            page.add_init_script(WIRETAP)
-            page.goto(url)
-            yield page
-            assert errors == []
-            browser.close()
-
-    return browse
-
-
-def picture(page, name):
-    if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
-
-
-def connect(page, button="Connect"):
-    page.get_by_role("button", name=button).click()
-    expect(page.get_by_role("status")).to_have_text("Connected")
 
 
 def say(page, text=None):
@@ -87,25 +28,7 @@ def say(page, text=None):
     return page.locator("#transcript li").last
 
 
-def sent(page, kind):
-    return [message for message in page.evaluate("sent") if message.pop("type") == kind]
-
-
-def wait_for_level(page, side):
-    """Until the meter has drawn a bar that reaches well above its middle."""
-    page.locator(f"#{side}-level").evaluate(
-        """canvas => new Promise((resolve, reject) => {
-            setTimeout(() => reject(new Error("no level")), 30000);
-            setInterval(() => {
-                const pen = canvas.getContext("2d");
-                const row = pen.getImageData(0, canvas.height * 0.4, canvas.width, 1);
-                if (row.data.some(Boolean)) resolve();
-            }, 50);
-        })"""
-    )
-
-
-def test_listen_then_interrupt_by_talking(server, browse, caller_speech):
+def test_listen_then_interrupt_by_talking(server, caller_speech):
     recording = np.concatenate([np.zeros(16000 * 6, np.int16), caller_speech])
     with browse(server.url, recording) as page:
         expect(page.get_by_role("status")).to_have_text("Not connected")
@@ -130,7 +53,7 @@ def test_listen_then_interrupt_by_talking(server, browse, caller_speech):
         picture(page, "interrupted")
 
 
-def test_a_short_sound_pauses_the_voice_and_captions_need_no_polling(server, browse, caller_speech):
+def test_a_short_sound_pauses_the_voice_and_captions_need_no_polling(server, caller_speech):
     blip = np.concatenate([np.zeros(16000 * 2, np.int16), caller_speech[:1800]])
     with browse(server.url, blip) as page:
         # The figures know nothing of the words, and tell of an echo that a recording cannot make.
@@ -149,7 +72,7 @@ def test_a_short_sound_pauses_the_voice_and_captions_need_no_polling(server, bro
         expect(page.locator("#echo")).to_contain_text("removing that echo")
 
 
-def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(server, browse):
+def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(server):
     with browse(server.url, viewport={"width": 390, "height": 800}) as page:
         page.get_by_role("switch", name="Stop when I talk").uncheck()
         page.get_by_role("slider", name="Sensitivity").fill("0.8")
@@ -157,8 +80,11 @@ def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(ser
         page.get_by_role("slider", name="Silence that ends a turn").press("ArrowRight")
         expect(page.locator("#settings")).to_contain_text("550 ms")
         first = {"barge_in": False, "sensitivity": 0.8, "end_of_turn_ms": 500}
-        first |= {"push_to_talk": False, "word_events": True}
-        assert sent(page, "configure") == [first, first | {"end_of_turn_ms": 550}]
+        first |= {"push_to_talk": False}
+        *at_connect, live = sent(page, "configure")
+        fixed = {"word_events": True, "voice": "en_US-ljspeech-medium"}
+        assert dict(ChainMap(*at_connect)) == first | fixed
+        assert live == first | {"end_of_turn_ms": 550}
 
         page.get_by_role("switch", name="Stop when I talk").check()
         push_to_talk = page.get_by_role("switch", name="Push to talk")
@@ -196,7 +122,7 @@ def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(ser
         assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
-def test_pick_a_voice_interrupt_with_the_button_and_hang_up(server, browse):
+def test_pick_a_voice_interrupt_with_the_button_and_hang_up(server):
     with browse(server.url, color_scheme="dark") as page:
         connect(page)
         page.get_by_label("Voice", exact=True).select_option("en_US-john-medium")
@@ -214,7 +140,7 @@ def test_pick_a_voice_interrupt_with_the_button_and_hang_up(server, browse):
         server.wait_for("ended: hangup", timeout=20)
 
 
-def test_a_denied_microphone_is_explained_and_listening_still_works(server, browse):
+def test_a_denied_microphone_is_explained_and_listening_still_works(server):
     with browse(server.url, microphone=False, viewport={"width": 390, "height": 800}) as page:
         connect(page)
         expect(page.get_by_role("alert")).to_contain_text("Microphone blocked")
@@ -225,7 +151,7 @@ def test_a_denied_microphone_is_explained_and_listening_still_works(server, brow
         picture(page, "denied")
 
 
-def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper, browse):
+def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper):
     with served(*PIPER, "--api-key", "sesame") as server, browse(server.url) as page:
         for key in ("wrong", "sesame"):
             page.get_by_label("API key").fill(key)
@@ -235,8 +161,11 @@ def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper, browse):
         connect(page)
         line = say(page)
         expect(line.locator(".heard")).to_contain_text("Let me")
+        hurry(page, longest_ms=20_000)
         server.process.kill()
+        expect(page.get_by_role("status")).to_have_text("Reconnecting")
         expect(page.get_by_role("status")).to_have_text("Connection lost")
+        expect(page.get_by_role("alert")).to_contain_text("Reconnecting failed")
         expect(line).to_contain_text("Stopped")
         picture(page, "lost")
         page.get_by_role("button", name="Reconnect").click()
@@ -253,7 +182,7 @@ def test_it_all_works_on_a_machine_with_only_loopback(piper):
     assert "1 passed" in result.stdout, result.stdout + result.stderr
 
 
-def test_maya1_takes_a_described_voice_and_tags(tiny, browse):
+def test_maya1_takes_a_described_voice_and_tags(tiny):
     with served(*tiny.flags, "--engine", "maya1") as server, browse(server.url) as page:
         connect(page)
         page.get_by_label("What to say").fill("Oh no!")

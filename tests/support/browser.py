@@ -1,0 +1,133 @@
+"""Real Chromium, whose microphone plays a recording. SCREENSHOTS names a folder for pictures."""
+
+import asyncio
+import os
+import shutil
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from playwright.sync_api import expect, sync_playwright
+
+from media_server.audio.files import write_audio
+
+FLAGS = [
+    "--use-fake-device-for-media-stream",
+    "--allow-loopback-in-peer-connection",
+    # Keep the browser off the network.
+    "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+# Notes the messages that a page sends, and the connections that it makes.
+WIRETAP = """
+    window.sent = [];
+    window.lines = new Set();
+    for (const { prototype } of [RTCDataChannel, WebSocket]) {
+        const send = prototype.send;
+        prototype.send = function (data) {
+            lines.add(this);
+            if (typeof data === "string") sent.push(JSON.parse(data));
+            send.call(this, data);
+        };
+    }
+"""
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def browse(url, recording=None, *, microphone=True, loop=True, **context):
+    """Gives a page at `url`. `recording` is at 16 kHz, and starts when the microphone is opened."""
+    with TemporaryDirectory() as folder, sync_playwright() as playwright:
+        wav = Path(folder) / "microphone.wav"
+        write_audio(wav, np.zeros(16000, np.int16) if recording is None else recording, 16000)
+        flags = [
+            *FLAGS,
+            f"--use-file-for-fake-audio-capture={wav}" + ("" if loop else "%noloop"),
+            "--use-fake-ui-for-media-stream" + ("" if microphone else "=deny"),
+        ]
+        found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+        path = next(found, playwright.chromium.executable_path)
+        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        page = browser.new_page(**{"viewport": {"width": 1120, "height": 740}, **context})
+        errors = []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.add_init_script(WIRETAP)
+        page.goto(url)
+        yield page
+        assert errors == []
+        browser.close()
+
+
+@contextmanager
+def in_background(async_context):
+    """Enters it on an event loop of its own, since Playwright's blocking calls hold this thread."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    entered, leave = asyncio.Future(loop=loop), asyncio.Event()
+
+    async def hold():
+        async with async_context as value:
+            entered.set_result(value)
+            await leave.wait()
+
+    async def enter():
+        await asyncio.wait([entered, holder], return_when=asyncio.FIRST_COMPLETED)
+        return entered.result() if entered.done() else holder.result()
+
+    async def finish():
+        leave.set()
+        await holder
+
+    holder = loop.create_task(hold())
+    thread.start()
+    try:
+        yield asyncio.run_coroutine_threadsafe(enter(), loop).result(60)
+    finally:
+        try:
+            asyncio.run_coroutine_threadsafe(finish(), loop).result(60)
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.close()
+
+
+def picture(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)
+
+
+def connect(page, button="Connect"):
+    page.get_by_role("button", name=button).click()
+    expect(page.get_by_role("status")).to_have_text("Connected")
+
+
+def sent(page, kind):
+    return [message for message in page.evaluate("sent") if message.pop("type") == kind]
+
+
+def hurry(page, longest_ms=5000):
+    """From now on, the page's timers of up to this long run ten times as fast."""
+    page.evaluate(
+        """longest => {
+            const set = setTimeout;
+            window.setTimeout = (run, ms) => set(run, ms <= longest ? ms / 10 : ms);
+        }""",
+        longest_ms,
+    )
+
+
+def wait_for_level(page, side):
+    """Until the meter has drawn a bar that reaches well above its middle."""
+    page.locator(f"#{side}-level").evaluate(
+        """canvas => new Promise((resolve, reject) => {
+            const deadline = Date.now() + 30000;
+            setInterval(() => {
+                const pen = canvas.getContext("2d");
+                const row = pen.getImageData(0, canvas.height * 0.4, canvas.width, 1);
+                if (row.data.some(Boolean)) resolve();
+                if (Date.now() > deadline) reject(new Error("no level"));
+            }, 50);
+        })"""
+    )
