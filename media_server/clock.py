@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextvars import Context
 from weakref import WeakKeyDictionary
 
 from media_server.leg import PACKET_S
@@ -39,7 +40,7 @@ class Beat:
         if self._timer is None:
             loop = asyncio.get_running_loop()
             self._index = int((loop.time() - self._phase_s) / PACKET_S)
-            self._wait(loop)
+            Context().run(self._wait, loop)  # or the beat would log as the call that started it
 
     def discard(self, tick: Tick) -> None:
         if tick in self._ticks:

@@ -9,6 +9,7 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
+from media_server.allowance import Allowance
 from media_server.clock import choose_beat
 from media_server.leg import Event, Line
 from media_server.sockets.dialect import (
@@ -22,7 +23,6 @@ from media_server.sockets.dialect import (
     Message,
     Stop,
 )
-from media_server.webrtc.allowance import Allowance
 from tts_engine.interface import Pcm
 
 logger = logging.getLogger(__name__)

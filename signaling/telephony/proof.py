@@ -17,7 +17,7 @@ class CarrierProof:
     secret: str | None = field(repr=False)
 
     def is_secret(self, given: str) -> bool:
-        return self.secret is not None and is_same(given, self.secret)
+        return self.secret is not None and _same(given, self.secret)
 
     def is_signature(self, given: str, url: str, form: Iterable[tuple[str, str]]) -> bool:
         """Whether Twilio signed a request for `url` so."""
@@ -30,11 +30,10 @@ class CarrierProof:
             for spelling in _spellings(url)
             for hash in _TWILIO_HASHES
         )
-        return any(is_same(given, signature) for signature in signatures)
+        return any(_same(given, signature) for signature in signatures)
 
 
-def is_same(given: str, known: str) -> bool:
-    """Takes no longer for a near miss."""
+def _same(given: str, known: str) -> bool:
     return hmac.compare_digest(given.encode(errors="replace"), known.encode(errors="replace"))
 
 

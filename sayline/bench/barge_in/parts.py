@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from itertools import chain, pairwise, product
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from itertools import chain, count, pairwise, product
 from typing import TypeVar
 
 import aiohttp
 
-from media_server.webrtc.caller import Loss, dial
+from media_server.webrtc.caller import Caller, Loss, dial
 from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import SENTENCES, STORY, Clip, deal
+from sayline.bench.barge_in.phone import Phone, ring
 from sayline.bench.barge_in.scores import Figures
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
@@ -37,7 +38,10 @@ _GOLDEN_RATIO = 1.618034
 
 
 class Bench:
-    """Up to `calls` run at once. `lines` stand in for the benchmark's own texts."""
+    """Up to `calls` run at once. `lines` stand in for the benchmark's own texts.
+
+    With a `carrier`, the calls go through a simulation of it, and there is no `loss` or `echo`.
+    """
 
     def __init__(
         self,
@@ -45,7 +49,10 @@ class Bench:
         clips: Sequence[Clip],
         calls: int = 1,
         lines: Sequence[str] | None = None,
+        carrier: str | None = None,
     ) -> None:
+        self._carrier = carrier
+        self._seeds = count()
         self._session = session
         self._calls = calls
         self._free_calls = asyncio.Semaphore(calls)
@@ -56,6 +63,8 @@ class Bench:
         self._clean: list[Trial] = []
         # In all calls so far. Either shows an overloaded machine, whose figures are not to be kept.
         self.underruns = self.stalls = 0
+        # Each time that a carrier's queue ran dry in mid-utterance, in seconds.
+        self.gaps: list[float] = []
 
     async def clips(self) -> Figures:
         alone = len(self._hands) == 1
@@ -120,9 +129,9 @@ class Bench:
             async with self._call(self._sentences) as trials:
                 return [await trials.cut(*self._plan_cut(index)) for index in indices]
 
-        count = len(self._speech)
-        calls = min(self._calls, count)
-        tried = await _joined(cut(range(call, count, calls)) for call in range(calls))
+        clips = len(self._speech)
+        calls = min(self._calls, clips)
+        tried = await _joined(cut(range(call, clips, calls)) for call in range(calls))
         cuts = [trial for trial in tried if trial.timeline.barged_in]
         # Only now, when there is no call left for it to hold up.
         figures = scores.score_heard(cuts, [transcribe(trial.pcm) for trial in cuts])
@@ -156,8 +165,11 @@ class Bench:
         loudspeaker: Loudspeaker | None = None,
         time_engine: bool = False,
     ) -> AsyncIterator[Trials]:
-        async with self._free_calls, dial(self._session, loss) as caller:
-            if loudspeaker:
+        via, session = self._carrier, self._session
+        calling: AbstractAsyncContextManager[Caller | Phone]
+        calling = ring(session, via, next(self._seeds)) if via else dial(session, loss)
+        async with self._free_calls, calling as caller:
+            if loudspeaker and isinstance(caller, Caller):
                 await asyncio.sleep(0.2)  # its delay is set by one packet, so let their pace settle
                 caller.surroundings = loudspeaker
             yield Trials(self._session, caller, lines, time_engine=time_engine)
@@ -165,6 +177,7 @@ class Bench:
             async with self._session.get(path, raise_for_status=True) as response:
                 underruns = (await response.json())["underruns"]
             self.underruns += underruns
+            self.gaps += caller.exchange.gaps if isinstance(caller, Phone) else []
             self.stalls += sum(b.at - a.at > _STALL_S for a, b in pairwise(caller.received))
             # So that a server at its limit of calls has room for the next.
             async with self._session.delete(path, raise_for_status=True):

@@ -25,8 +25,12 @@ def bench_barge_in(
     calls: int,
     text: Path | None,
     save: Callable[[Figures], object],
+    via: str = "webrtc",
 ) -> None:
     """`save` is given all the figures after each part, so that a later failure loses none."""
+    carrier = None if via == "webrtc" else via
+    if carrier and {"loss", "echo"} & set(parts):
+        raise UsageError("The parts loss and echo run only with --via webrtc.")
     clips, lines = load_clips(folder), load_lines(text) if text else None
     if "heard" in parts and not any(clip.kind == "speech" for clip in clips):
         raise UsageError(f"The part heard needs speech to cut the voice with; {folder} has none.")
@@ -36,8 +40,8 @@ def bench_barge_in(
     async def run() -> None:
         timeout = aiohttp.ClientTimeout(total=30)
         async with aiohttp.ClientSession(url, headers=headers, timeout=timeout) as session:
-            bench = Bench(session, clips, calls, lines)
-            figures: Figures = {}
+            bench = Bench(session, clips, calls, lines, carrier)
+            figures: Figures = {"via": via}
             steps = [bench.clips] if "clips" in parts or "loss" in parts else []
             steps += [bench.loss] if "loss" in parts else []
             steps += [bench.echo] if "echo" in parts else []
@@ -45,7 +49,11 @@ def bench_barge_in(
             for step in steps:
                 figures |= await step()
                 figures |= {"calls": calls, "underruns": bench.underruns, "stalls": bench.stalls}
+                if carrier:
+                    figures["gaps_ms"] = [round(gap * 1000) for gap in bench.gaps]
                 save(figures)
+            if carrier:
+                print(f"\nGaps in the voice at the carrier: {len(bench.gaps)}")
             if bench.underruns or bench.stalls:
                 print(
                     f"\nThe machine did not keep up: the voice ran dry {bench.underruns} times, "

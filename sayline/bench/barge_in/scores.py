@@ -14,9 +14,11 @@ Figures = dict[str, Any]
 def score_clips(trials: Sequence[Trial]) -> Figures:
     speech = [trial.timeline for trial in trials if trial.clip.kind == "speech"]
     stops = [timeline.stop_s for timeline in speech if timeline.stop_s is not None]
+    clears = [timeline.clear_s for timeline in speech if timeline.clear_s is not None]
     kinds = sorted({trial.clip.kind for trial in trials})
     return {
         "stop_ms": spread_ms(stops),
+        **({"clear_ms": spread_ms(clears)} if clears else {}),
         "stopped_within_300_ms": sum(0 < stop <= 0.3 for stop in stops),
         "stopped_before_onset": sum(stop < 0 for stop in stops),
         "paused_before_onset": sum(min(t.pauses, default=0) < 0 for t in speech),
@@ -53,6 +55,8 @@ def tell_clips(figures: Figures) -> list[str]:
             else:
                 line += f"it was back at most {max(waits)} ms after the sound's end"
         lines.append(line)
+    if "clear_ms" in figures:
+        lines.append(f"Speech onset to the carrier's clear: {show(figures['clear_ms'])}")
     return [
         *lines,
         f"Speech onset to silence (p50 / p95 / p99): {show(figures['stop_ms'])}",

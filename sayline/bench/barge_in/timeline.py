@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from media_server.leg import Event
 
+# Among the events of a call through a carrier, the moment at which that dropped its queue.
+CLEARED = "audio.clear"
+
 
 @dataclass(frozen=True)
 class Timeline:
@@ -41,6 +44,11 @@ class Timeline:
             return None
         told = self.pauses[-1] if self.held else self.times("speech.ended")[0]
         return max([told, *self.audible])
+
+    @property
+    def clear_s(self) -> float | None:
+        """When a carrier dropped its queue for the last time, if the caller ended the utterance."""
+        return max(self.times(CLEARED), default=None) if self.barged_in else None
 
     @property
     def resumed_s(self) -> float | None:

@@ -12,6 +12,7 @@ import numpy as np
 from media_server.speaker import MAX_UTTERANCE_CHARS
 from media_server.webrtc.caller import Caller, Received
 from sayline.bench.barge_in.material import Clip, audible
+from sayline.bench.barge_in.phone import Phone
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.settings import UsageError
 from tts_engine.interface import Pcm
@@ -23,6 +24,8 @@ _AFTERMATH_S = 0.25
 # A voice that is not back this long after a clip counts as never resumed.
 _PATIENCE_S = 4.0
 _TIMEOUT_S = 30.0
+# Between looks at what is being timed. At anything else, a look now and then is enough.
+_CLOSE_LOOK_S = 0.003
 # Faster than any voice, so that a text outlasts its trial.
 _MOST_CHARS_PER_S = 30
 
@@ -44,7 +47,7 @@ class Trials:
     def __init__(
         self,
         session: aiohttp.ClientSession,
-        caller: Caller,
+        caller: Caller | Phone,
         lines: Sequence[str],
         *,
         time_engine: bool = False,
@@ -92,7 +95,6 @@ class Trials:
 
     async def _say(self, text: str) -> None:
         self._asked_at, self._packets, self._sounds = time.monotonic(), [], []
-        self._caller.events.clear()
         self._caller.send("say", text=text)
         if not await self._wait(lambda t: t.times("speech.started") or t.times("speech.ended")):
             raise TimeoutError("the voice did not start")
@@ -108,27 +110,25 @@ class Trials:
         await asyncio.sleep(ended + _AFTERMATH_S - time.monotonic())
 
     async def _time_release(self, deadline: float) -> float | None:
-        try:
-            wait_s = deadline - time.monotonic()
-            await self._caller.expect("speech.ended", timeout=wait_s, reason="barge_in")
-        except TimeoutError:
+        if not await self._wait(lambda t: t.barged_in, deadline - time.monotonic(), _CLOSE_LOOK_S):
             return None
         async with asyncio.timeout(_TIMEOUT_S):
             while await self._active_requests():  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
+                await asyncio.sleep(_CLOSE_LOOK_S)
         return time.monotonic() - self._timeline().times("speech.ended")[0]
 
     async def _active_requests(self) -> int:
         async with self._session.get("/v1/stats", raise_for_status=True) as response:
             return int((await response.json())["active_requests"])
 
-    async def _wait(self, done: Callable[[Timeline], object], timeout: float = _TIMEOUT_S) -> bool:
-        """Nothing is timed by this, so it can afford to look only now and then."""
+    async def _wait(
+        self, done: Callable[[Timeline], object], timeout: float = _TIMEOUT_S, look_s: float = 0.04
+    ) -> bool:
         deadline = time.monotonic() + timeout
         while not done(self._timeline()):
             if time.monotonic() > deadline:
                 return False
-            await asyncio.sleep(0.04)
+            await asyncio.sleep(look_s)
         return True
 
     def _catch_up(self) -> None:
