@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
@@ -30,8 +31,8 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     for each in (spec, *extras.values()):
         verdicts.append(_engine(each, download=download) and (not speak or _speech(each)))
     verdicts.append(_report("Barge-in", lambda: _vad(settings)))
-    if settings.stt_model or settings.stt_url:
-        verdicts.append(_report("Listening", lambda: _transcriber(settings, download)))
+    for name in ("Listening", "Chat", "Turns"):
+        verdicts.append(_report(name, partial(_model, name, settings, download)))
     verdicts.append(_report("Port", lambda: _port(settings)))
     return all(verdicts)
 
@@ -92,10 +93,10 @@ def _vad(settings: Settings) -> str:
     return settings.vad
 
 
-def _transcriber(settings: Settings, download: bool) -> str:
-    from sayline.transcription import check
+def _model(name: str, settings: Settings, download: bool) -> str:
+    from sayline.doctor_models import CHECKS
 
-    return check(settings, download)
+    return asyncio.run(CHECKS[name](settings, download))
 
 
 def _port(settings: Settings) -> str:

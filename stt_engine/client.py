@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 import aiohttp
 
-from stt_engine.interface import SAMPLE_RATE, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Busy, Reading, TranscriptionError
 from tts_engine.interface import Pcm
 
 # As a WAV file this is within OpenAI's 25 MB.
@@ -14,27 +14,25 @@ LONGEST_AUDIO_S = 600
 _PATIENCE_S = 60.0
 
 
-class Busy(TranscriptionError):
-    """Asking again later may work."""
-
-
 class HttpTranscriber(ABC):
     """A `Transcriber` that bounds how much is asked of it, and how long it is waited for."""
 
     # What errors call it.
     peer: str
     most_pending: int
+    # Passages of files that are sent at once. A call's turn may have to wait for these.
+    most_passages: int
 
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
         self._pending = 0
+        self._passages = asyncio.Semaphore(self.most_passages)
 
     async def close(self) -> None:
         await self._http.close()
 
     async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        seconds = len(pcm) / SAMPLE_RATE
-        if seconds > LONGEST_AUDIO_S:
+        if len(pcm) / SAMPLE_RATE > LONGEST_AUDIO_S:
             raise TranscriptionError(f"at most {LONGEST_AUDIO_S} s can be transcribed at once")
         if not len(pcm):
             return ""
@@ -42,8 +40,18 @@ class HttpTranscriber(ABC):
             raise Busy(f"{self.peer} is too busy")
         self._pending += 1
         try:
-            async with asyncio.timeout(_PATIENCE_S + 2 * seconds):
-                return await self._ask(pcm, language and base_language(language))
+            return (await self._patiently(pcm, language, None)).text.strip()
+        finally:
+            self._pending -= 1
+
+    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Reading:
+        async with self._passages:
+            return await self._patiently(pcm, language, prompt)
+
+    async def _patiently(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+        try:
+            async with asyncio.timeout(_PATIENCE_S + 2 * len(pcm) / SAMPLE_RATE):
+                return await self._ask(pcm, language and base_language(language), prompt)
         # Their own messages may hold the address, and with it a password.
         except TimeoutError:
             raise TranscriptionError(f"{self.peer} did not answer in time") from None
@@ -53,11 +61,10 @@ class HttpTranscriber(ABC):
             raise TranscriptionError(f"{self.peer} cannot be reached") from None
         except (aiohttp.ClientError, OSError):
             raise TranscriptionError(f"the connection to {self.peer} was lost") from None
-        finally:
-            self._pending -= 1
 
     @abstractmethod
-    async def _ask(self, pcm: Pcm, language: str | None) -> str: ...
+    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+        """A call's turn has no prompt, and a file's passage at least an empty one."""
 
 
 def base_language(code: str) -> str:

@@ -1,5 +1,7 @@
 """All that the rest of Sayline may know about transcription."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from tts_engine.interface import Pcm
@@ -11,9 +13,35 @@ class TranscriptionError(Exception):
     """The transcriber is not ready, is too busy, or has failed. The message says which."""
 
 
+class Busy(TranscriptionError):
+    """Asking again later may work."""
+
+
+class Refused(TranscriptionError):
+    """The request is at fault, as with a language that the model lacks."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A transcript, with whatever else the model tells of it."""
+
+    # It starts with a space where its script has them.
+    text: str
+    language: str | None = None
+    tokens: Sequence[int] = ()
+    mean_log_probability: float | None = None
+    no_speech_probability: float | None = None
+
+
 class Transcriber(Protocol):
     async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
         """The words in mono audio at `SAMPLE_RATE`. Cancelling drops work that has not begun."""
+
+    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Reading:
+        """The same for up to 30 s of a file. Such work waits its turn, and leaves room for calls.
+
+        `prompt` is taken as what was said before, and so guides spelling and style.
+        """
 
 
 class TurnJudge(Protocol):

@@ -12,8 +12,8 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 import numpy as np
 
-from stt_engine.client import Busy, HttpTranscriber
-from stt_engine.interface import SAMPLE_RATE, TranscriptionError
+from stt_engine.client import HttpTranscriber
+from stt_engine.interface import SAMPLE_RATE, Busy, Reading, Refused, TranscriptionError
 from tts_engine.interface import ModelError, Pcm
 
 DEFAULT_MODEL = "whisper-1"
@@ -32,6 +32,7 @@ class RemoteTranscriber(HttpTranscriber):
 
     peer = "the transcription server"
     most_pending = 64
+    most_passages = 4
 
     def __init__(self, url: str, key: str | None, model: str | None) -> None:
         parts = urlsplit(url)
@@ -68,23 +69,25 @@ class RemoteTranscriber(HttpTranscriber):
                     ) from error
             await asyncio.sleep(_ASK_AGAIN_S)
 
-    async def _ask(self, pcm: Pcm, language: str | None) -> str:
+    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
         try:
-            status, body = await self._post(pcm, language)
+            status, body = await self._post(pcm, language, prompt)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
             # A server may close an idle connection just as it is used.
-            status, body = await self._post(pcm, language)
+            status, body = await self._post(pcm, language, prompt)
         if status != 200:
             raise self._refusal(status, body)
         text = _fields(body).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")
-        return text.strip()
+        return Reading(f" {text.strip()}".rstrip(), language)
 
-    async def _post(self, pcm: Pcm, language: str | None) -> tuple[int, bytes]:
+    async def _post(self, pcm: Pcm, language: str | None, prompt: str | None) -> tuple[int, bytes]:
         form = aiohttp.FormData({"model": self.model, "response_format": "json"})
         if language:
             form.add_field("language", language)
+        if prompt:
+            form.add_field("prompt", prompt)
         form.add_field("file", _wav(pcm), filename="audio.wav", content_type="audio/wav")
         async with self._http.post(self._url, data=form, allow_redirects=False) as response:
             body = b""
@@ -102,7 +105,7 @@ class RemoteTranscriber(HttpTranscriber):
         if self._secret:
             reason = reason.replace(self._secret, "***")
         passes = status in (429, 503) and details.get("code") != "insufficient_quota"
-        kind = Busy if passes else TranscriptionError
+        kind = Busy if passes else Refused if status == 400 else TranscriptionError
         return kind(f"{self.peer} answered {status} ({' '.join(reason.split())[:200]})")
 
 

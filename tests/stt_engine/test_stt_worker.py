@@ -8,35 +8,34 @@ import numpy as np
 import psutil
 import pytest
 
-from sayline.settings import Settings, UsageError
-from sayline.transcription import check, running_transcriber
 from stt_engine.interface import TranscriptionError
-from stt_engine.worker import NICENESS, WorkerTranscriber
+from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
-from tts_engine.interface import ModelError
 from tts_engine.worker.process import keep_worker
+from tts_engine.worker.simple import NICENESS
 
 # Its "language" is an order. It notes each in a file, and answers with the window's length.
 WORKER = """
 import sys, time
 from pathlib import Path
 from stt_engine import worker
-from stt_engine.interface import TranscriptionError
+from stt_engine.interface import Reading, TranscriptionError
+from tts_engine.worker import simple
 
 folder = Path(sys.argv[1])
 notes = (folder / "heard").open("a")
 
 class Ear:
-    def hear(self, window, order):
+    def read(self, window, order, prompt):
         print(order or "", end=" ", file=notes, flush=True)
         if order == "fail":
             raise RuntimeError("out of memory")
         if order == "refuse":
             raise TranscriptionError("no such language")
-        worker._STUCK_AFTER_S = 0.2 if order == "impatient" else 120
+        simple._STUCK_AFTER_S = 0.2 if order == "impatient" else 120
         while order == "block" and not (folder / "go").exists():
             time.sleep(0.01)
-        return f" {len(window)}"
+        return Reading(f" {len(window)}")
 
     def close(self):
         pass
@@ -47,11 +46,12 @@ SERVER = """
 import asyncio, sys
 import numpy as np
 import sayline.serve
+from sayline.companions import running_companions
 from sayline.settings import Settings
-from sayline.transcription import running_transcriber
 
 async def main():
-    async with running_transcriber(Settings(stt_model="base", stt_language="en")) as running:
+    settings = Settings(stt_model="base", stt_language="en", llm_model="none")
+    async with running_companions(settings) as running:
         await running.ready()
         text = await running.transcriber.transcribe(np.load(sys.argv[1]), "en")
         print(text, {"ctranslate2", "torch"} & set(sys.modules), flush=True)
@@ -149,15 +149,14 @@ async def test_whisper_runs_apart_from_the_server_behind_it_and_dies_with_it(
     await until(is_gone)
 
 
-def test_doctor_hears_of_a_language_that_the_model_lacks(ear):
-    with pytest.raises(ModelError, match=r"no language 'xx'.*--stt-language"):
-        check(Settings(stt_model="base", stt_language="xx"), download=False)
-
-
-async def test_there_is_none_unless_one_is_asked_for():
-    async with running_transcriber(Settings(stt_language="en")) as running:
-        await running.ready()
-        assert running.transcriber is None
-    assert check(Settings(), download=False).startswith("none")
-    with pytest.raises(UsageError, match="--stt-key needs --stt-url"):
-        check(Settings(stt_key="sesame"), download=False)
+async def test_a_turn_waits_for_one_passage_however_many_files_there_are(worker, hum):
+    files = [asyncio.create_task(worker.client.read(hum, "block", "")) for _ in range(12)]
+    await until(worker.heard)
+    sockets = psutil.Process(worker.pid).num_fds
+    busy = sockets()
+    turn = asyncio.create_task(worker.client.transcribe(hum, "turn"))
+    await until(lambda: sockets() == busy + 1)
+    await worker.client.status()  # by now the worker has read the turn too
+    worker.unblock()
+    await asyncio.gather(turn, *files)
+    assert worker.heard() == ["block", "turn", *["block"] * 11]

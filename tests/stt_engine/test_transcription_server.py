@@ -10,9 +10,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from sayline.companions import running_companions
+from sayline.doctor_models import listening
 from sayline.settings import Settings
-from sayline.transcription import check, running_transcriber
-from stt_engine.interface import TranscriptionError
+from stt_engine.interface import Reading, TranscriptionError
+from stt_engine.remote import RemoteTranscriber
 from tests.support.doubles import until
 from tts_engine.interface import ModelError
 
@@ -50,9 +52,9 @@ async def server():
 
 @pytest.fixture
 async def remote(server):
-    settings = Settings(stt_url=server.url, stt_key="sesame", stt_model="large")
-    async with running_transcriber(settings) as running:
-        yield running
+    transcriber = RemoteTranscriber(server.url, "sesame", "large")
+    yield transcriber
+    await transcriber.close()
 
 
 def refusal(status, **error):
@@ -61,7 +63,7 @@ def refusal(status, **error):
 
 async def test_asks_as_openais_own_client_does(server, remote):
     pcm = np.arange(-800, 800, dtype=np.int16)
-    assert await remote.transcriber.transcribe(pcm, "pt-BR") == "Yeah."
+    assert await remote.transcribe(pcm, "pt-BR") == "Yeah."
     [ours] = server.requests
     with wave.open(io.BytesIO(ours.file[1])) as sent:
         assert sent.getparams()[:4] == (1, 2, 16000, len(pcm))
@@ -76,6 +78,9 @@ async def test_asks_as_openais_own_client_does(server, remote):
         )
     assert server.requests == [ours, ours]
 
+    assert await remote.read(pcm, "pt", "Sayline") == Reading(" Yeah.", "pt")
+    assert server.requests[-1].form == ours.form | {"prompt": "Sayline"}
+
 
 @pytest.mark.parametrize(
     ("given", "asked"),
@@ -87,7 +92,7 @@ async def test_asks_as_openais_own_client_does(server, remote):
 )
 async def test_doctor_tries_the_url_however_much_of_it_is_given(server, given, asked):
     url = server.url.replace("//", "//me:p%40ss@") + given
-    assert "whisper-1 answers" in await asyncio.to_thread(check, Settings(stt_url=url), False)
+    assert "whisper-1 answers" in await listening(Settings(stt_url=url), False)
     [request] = server.requests
     assert (request.path, request.key) == (asked, "Basic bWU6cEBzcw==")
     assert request.form == {"model": "whisper-1", "response_format": "json"}
@@ -109,7 +114,7 @@ async def test_doctor_tries_the_url_however_much_of_it_is_given(server, given, a
 async def test_a_server_that_will_not_do_stops_the_start(server, remote, reply, said):
     server.replies = [reply()]
     with pytest.raises(ModelError, match=said) as error:
-        await remote.ready()
+        await remote.try_out(None)
     assert len(server.requests) == 1
     assert "sesame" not in "".join(traceback.format_exception(error.value))
 
@@ -117,32 +122,32 @@ async def test_a_server_that_will_not_do_stops_the_start(server, remote, reply, 
 async def test_a_server_that_is_loading_is_waited_for(server, remote, monkeypatch):
     monkeypatch.setattr("stt_engine.remote._ASK_AGAIN_S", 0)
     server.replies = [refusal(503), refusal(429)]
-    await remote.ready()
+    await remote.try_out(None)
     assert len(server.requests) == 3
 
 
 async def test_a_dropped_connection_is_tried_once_more(server, remote, hum):
     server.replies = ["drop"]
-    assert await remote.transcriber.transcribe(hum) == "Yeah."
+    assert await remote.transcribe(hum) == "Yeah."
     server.replies = ["drop", "drop"]
     with pytest.raises(TranscriptionError, match="was lost"):
-        await remote.transcriber.transcribe(hum)
+        await remote.transcribe(hum)
 
 
 async def test_cancelling_and_timing_out_hang_up(server, remote, hum, monkeypatch):
     server.replies = ["hang", "hang"]
-    request = asyncio.create_task(remote.transcriber.transcribe(hum))
+    request = asyncio.create_task(remote.transcribe(hum))
     await until(lambda: server.requests)
     request.cancel()
     await until(lambda: server.hung_up)
     monkeypatch.setattr("stt_engine.client._PATIENCE_S", 0)
     with pytest.raises(TranscriptionError, match="did not answer in time"):
-        await remote.transcriber.transcribe(hum)
+        await remote.transcribe(hum)
 
 
 async def test_a_server_that_has_gone_is_not_named():
     async with TestServer(web.Application()) as gone:
         url = f"http://me:sesame@127.0.0.1:{gone.port}"
-    async with running_transcriber(Settings(stt_url=url)) as running:
+    async with running_companions(Settings(stt_url=url, llm_model="none")) as running:
         with pytest.raises(ModelError, match=r"server cannot be reached\. Check --stt-url"):
             await running.ready()

@@ -1,0 +1,81 @@
+"""Turns a conversation into a small model's prompt, short enough to be read quickly."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NoReturn
+
+from jinja2 import TemplateError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Tokenizer
+
+from chat_engine.checkpoint import Checkpoint
+from tts_engine.hub import read_json, reading
+
+# A role and its text.
+Line = tuple[str, str]
+
+# The first word waits while the whole prompt is read, and a cancel has to as well.
+INSTRUCTION_TOKENS = 256
+HISTORY_TOKENS = 192
+_TOKENS_AROUND_A_LINE = 5
+_MOST_CHARS_PER_TOKEN = 16
+
+
+class Template:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        with reading(checkpoint.tokenizer):
+            self.tokenizer = Tokenizer.from_file(str(checkpoint.tokenizer))
+        fields, file = read_json(checkpoint.tokenizer_config), checkpoint.chat_template
+        self.marks = {
+            name: mark["content"] if isinstance(mark := fields.get(name), dict) else mark or ""
+            for name in ("bos_token", "eos_token")
+        }
+        added = self.tokenizer.get_added_tokens_decoder().values()
+        specials = [re.escape(token.content) for token in added if token.special]
+        self._special = re.compile("|".join(specials) or "(?!)")
+        # A template is code that came with a download.
+        jinja = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        jinja.globals |= {"raise_exception": _refuse, "strftime_now": _now}
+        with reading(file or checkpoint.tokenizer_config):
+            source = file.read_text(encoding="utf-8") if file else fields["chat_template"]
+            self._template = jinja.from_string(source)
+            self.tokens([("user", "Hello.")])
+
+    def tokens(self, lines: Sequence[Line]) -> list[str]:
+        """Up to where the model's answer starts. Raises `TemplateError`."""
+        messages = [{"role": role, "content": text} for role, text in lines]
+        text = self._template.render(messages=messages, add_generation_prompt=True, **self.marks)
+        return list(self.tokenizer.encode(text, add_special_tokens=False).tokens)
+
+    def trim(self, lines: Sequence[Line]) -> list[Line]:
+        """The start of the instructions, and the end of the talk."""
+        instructions = "\n\n".join(text for role, text in lines if role == "system")
+        instructions, _ = self._cut(instructions, INSTRUCTION_TOKENS, keep_end=False)
+        talk: list[Line] = []
+        room = HISTORY_TOKENS
+        for role, text in reversed([line for line in lines if line[0] != "system"]):
+            kept, length = self._cut(text, HISTORY_TOKENS, keep_end=True)
+            if talk and length > room:
+                break
+            talk.insert(0, (role, kept))
+            room -= length + _TOKENS_AROUND_A_LINE
+        return [("system", instructions), *talk] if instructions else talk
+
+    def _cut(self, text: str, most: int, *, keep_end: bool) -> tuple[str, int]:
+        part = slice(-most, None) if keep_end else slice(most)
+        chars = most * _MOST_CHARS_PER_TOKEN
+        # What a caller types must not pass for the end of their turn.
+        text = self._special.sub(" ", text[-chars:] if keep_end else text[:chars])
+        ids = self.tokenizer.encode(text, add_special_tokens=False).ids
+        return (self.tokenizer.decode(ids[part]), most) if len(ids) > most else (text, len(ids))
+
+
+def _refuse(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+def _now(form: str) -> str:
+    return datetime.now().strftime(form)

@@ -1,0 +1,112 @@
+"""The local chat model in a process of its own: both ends of the socket.
+
+A request is JSON with `lines` and `max_tokens`. Each line of its reply is JSON: a piece of text,
+and lastly the fields of a `Finish`, or an `error`. Closing the connection cancels.
+"""
+
+import asyncio
+import json
+import threading
+from collections.abc import AsyncGenerator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Protocol
+
+import aiohttp
+from aiohttp import web
+
+from chat_engine.interface import ChatError, Finish, Prompt, ToolCall
+from tts_engine.worker.simple import SimpleClient, SimpleServer, run_simple_worker
+
+# They are served one at a time, and a reply from behind more than these is of no use.
+MOST_PENDING = 4
+_PATIENCE_S = 120.0
+
+
+class Writer(Protocol):
+    def reply(
+        self, lines: Sequence[tuple[str, str]], max_tokens: int | None, write: Callable[[str], bool]
+    ) -> Finish: ...
+
+    def close(self) -> None: ...
+
+
+class WorkerResponder(SimpleClient):
+    """Tools, their calls and their results are left out."""
+
+    is_demo = True
+
+    def __init__(self, model: str, socket_path: Path) -> None:
+        super().__init__(socket_path)
+        self.model = model
+        self._pending = 0
+
+    async def respond(self, prompt: Prompt) -> AsyncGenerator[str | ToolCall | Finish, None]:
+        if prompt.tool_choice not in ("auto", "none"):
+            raise ChatError("the demonstration model cannot call tools; give the server --llm-url")
+        if self._pending >= MOST_PENDING:
+            raise ChatError("the chat model is too busy")
+        lines = [
+            (message.role, message.text.encode(errors="replace").decode())
+            for message in prompt.messages
+            if message.text and message.role != "tool"
+        ]
+        body = {"lines": lines, "max_tokens": prompt.max_tokens}
+        timeout = aiohttp.ClientTimeout(sock_read=_PATIENCE_S)
+        self._pending += 1
+        try:
+            async with self.http.post("/", json=body, timeout=timeout) as response:
+                if response.status != 200:
+                    raise ChatError(f"the chat model refused the request ({response.reason})")
+                async for line in response.content:
+                    part = json.loads(line)
+                    if isinstance(part, dict) and "error" in part:
+                        raise ChatError(part["error"])
+                    yield part if isinstance(part, str) else Finish(**part)
+        except aiohttp.ClientConnectorError:
+            raise ChatError(f"the chat model {self.absence()}") from None
+        except (aiohttp.ClientError, OSError):
+            raise ChatError("the chat model has failed") from None
+        finally:
+            self._pending -= 1
+
+
+def run_responder(load: Callable[[], Writer], socket_path: Path) -> int:
+    return run_simple_worker(load, _answer, socket_path)
+
+
+async def _answer(server: SimpleServer, writer: Writer, request: web.Request) -> web.StreamResponse:
+    fields = await request.json()
+    loop, left = asyncio.get_running_loop(), threading.Event()
+    # No longer than a reply, which is short.
+    pieces: asyncio.Queue[str | None] = asyncio.Queue()
+
+    def write(text: str) -> bool:
+        if text:
+            loop.call_soon_threadsafe(pieces.put_nowait, text)
+        return not left.is_set()
+
+    def reply() -> dict[str, Any]:
+        try:
+            return asdict(writer.reply(fields["lines"], fields["max_tokens"], write))
+        except ChatError as error:
+            return {"error": str(error)}
+
+    response = web.StreamResponse()
+    job = server.start(reply)
+    job.add_done_callback(lambda _: pieces.put_nowait(None))
+    try:
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            while piece := await pieces.get():
+                await response.write(_line(piece))
+            await response.write_eof(_line(job.result() or {"error": "the chat model has failed"}))
+    finally:
+        left.set()
+        job.cancel()
+    return response
+
+
+def _line(part: object) -> bytes:
+    return json.dumps(part).encode() + b"\n"
