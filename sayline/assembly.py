@@ -1,36 +1,118 @@
-"""Starts a worker for each engine that is configured, and gives them as one."""
+"""Starts the workers that are configured, or reaches running ones, and gives them as one."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
 
+from media_server.failover import Failover
 from sayline.engines import EngineSpec
+from sayline.gpus import card_environments
+from sayline.settings import Settings, UsageError
 from sayline.worker import supervised_worker
-from tts_engine.interface import Synthesizer
+from tts_engine.interface import InvalidRequest, Synthesizer
 from tts_engine.router import Router
+from tts_engine.worker.client import WorkerClient
+from tts_engine.worker.pool import Pool
 from tts_engine.worker.process import Supervisor
+
+logger = logging.getLogger(__name__)
+
+# For each engine, its workers by name: a Unix socket's path, or a URL. It can be sent as JSON.
+Addresses = dict[str, dict[str, str]]
+
+# An extra engine's name is never empty.
+_MAIN = ""
+# A worker sends something twice a second, and its listeners have a second of audio in hand.
+_PATIENCE_S = 2.0
+_LOOK_EVERY_S = 0.25
 
 
 @dataclass(frozen=True)
 class Engines:
     synthesizer: Synthesizer
-    workers: list[Supervisor]
+    _addresses: Addresses
+    _pools: list[Pool]
+    _fallback_voice: str | None
+    workers: list[Supervisor] = field(default_factory=list)
+
+    def addresses(self) -> Addresses:
+        """They hold while a worker loads, and when it is started again."""
+        return self._addresses
 
     async def ready(self) -> None:
-        """Raises `ModelError` as soon as any of them has failed to load."""
+        """Wait until every engine has answered, for however long its workers are down.
+
+        Raises `ModelError` as soon as a local worker has failed to load.
+        """
         await asyncio.gather(*(worker.ready() for worker in self.workers))
+        if not await self._have_answered():
+            logger.info("Waiting for a worker to answer")
+            while not await self._have_answered():  # noqa: ASYNC110
+                await asyncio.sleep(_LOOK_EVERY_S)
+        try:
+            if self._fallback_voice:
+                self.synthesizer.voices.choose(self._fallback_voice)
+        except InvalidRequest as error:
+            raise UsageError(f"--fallback-voice must be an engine's own: {error}.") from None
+
+    async def _have_answered(self) -> bool:
+        await asyncio.gather(*(pool.refresh() for pool in self._pools))
+        return self.synthesizer.voices.known
 
 
 @asynccontextmanager
 async def running_engines(
-    main: EngineSpec, extra: Mapping[str, EngineSpec]
+    settings: Settings, old_extras: Mapping[str, EngineSpec] | None = None
 ) -> AsyncIterator[Engines]:
+    if old_extras is None:
+        main, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
+    else:
+        main, extras, settings = settings, old_extras, Settings()  # type: ignore
+    cards: dict[str, dict[str, str]] = {} if settings.worker else {"local": {}}
+    if settings.gpus:
+        cards = card_environments(settings.gpus)
+    wanted = [(_MAIN, name, main, environ) for name, environ in cards.items()]
+    wanted += [(name, name, spec, {}) for name, spec in extras.items()]
+    addresses: Addresses = {_MAIN: {_name_of(url): url for url in settings.worker}}
     async with AsyncExitStack() as stack:
-        workers = [
-            await stack.enter_async_context(supervised_worker(spec))
-            for spec in (main, *extra.values())
-        ]
-        first, *others = (worker.client for worker in workers)
-        router = Router(first, dict(zip(extra, others, strict=True)))
-        yield Engines(router if others else first, workers)
+        workers = []
+        for engine, name, spec, environ in wanted:
+            workers.append(await stack.enter_async_context(supervised_worker(spec, environ)))
+            addresses.setdefault(engine, {})[name] = str(workers[-1].client.address)
+        engines = await stack.enter_async_context(connected_engines(addresses, settings))
+        engines.workers.extend(workers)
+        yield engines
+
+
+@asynccontextmanager
+async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIterator[Engines]:
+    """The engines that are at those addresses, whichever process looks after them."""
+    async with AsyncExitStack() as stack:
+
+        async def pool_of(workers: Mapping[str, str]) -> Pool:
+            clients = {name: _client(at, settings.worker_secret) for name, at in workers.items()}
+            for client in clients.values():
+                stack.push_async_callback(client.close)
+            return await stack.enter_async_context(Pool(clients).running())
+
+        extras = {engine: await pool_of(workers) for engine, workers in addresses.items()}
+        main = extras.pop(_MAIN)
+        synthesizer = Failover(Router(main, extras) if extras else main, settings.fallback_voice)
+        yield Engines(synthesizer, addresses, [main, *extras.values()], settings.fallback_voice)
+
+
+def _client(address: str, secret: str | None) -> WorkerClient:
+    if "://" in address:
+        return WorkerClient(address, secret, patience_s=_PATIENCE_S)
+    return WorkerClient(Path(address), patience_s=_PATIENCE_S)
+
+
+def _name_of(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        raise UsageError("--worker takes no user or password in its URL. Give --worker-secret.")
+    return parts.netloc + parts.path.rstrip("/")

@@ -11,7 +11,7 @@ from pathlib import Path
 from sayline.bench.commands import add_benchmarks
 from sayline.command import Command, add_command
 from sayline.config import load_settings
-from sayline.logs import start_logging
+from sayline.logs import choose_logging, start_logging
 from sayline.settings import (
     ENGINE_OPTIONS,
     OPTIONS,
@@ -22,6 +22,11 @@ from sayline.text_files import decode_text, read_text_file
 from sayline.voices import add_voice_commands
 from tts_engine.interface import ModelError, Sampling, SpeechError, SpeechRequest
 
+_WORKER_OPTIONS = (
+    *ENGINE_OPTIONS,
+    *("host", "port", "worker_secret", "drain_timeout", "log_format", "log_text"),
+)
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
@@ -30,7 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
     run: Command = args.run
     try:
-        status = run(load_settings(vars(args), os.environ), args)
+        settings = load_settings(vars(args), os.environ)
+        choose_logging(settings.log_format, settings.log_text)
+        status = run(settings, args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # whoever read the output, such as `head`, has had enough
@@ -48,6 +55,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     add_command(commands, "serve", _serve, list(OPTIONS), "take calls, and serve the demo page")
+
+    add_command(commands, "worker", _worker, _WORKER_OPTIONS, "run an engine for other servers")
 
     options = (*ENGINE_OPTIONS, "extra_engine", "data_dir")
     say = add_command(commands, "say", _say, options, "speak a text into a file")
@@ -73,6 +82,13 @@ def _serve(settings: Settings, _: argparse.Namespace) -> int:
     from sayline.serve import serve
 
     asyncio.run(serve(settings))
+    return 0
+
+
+def _worker(settings: Settings, _: argparse.Namespace) -> int:
+    from sayline.worker_command import serve_worker
+
+    asyncio.run(serve_worker(settings))
     return 0
 
 

@@ -13,7 +13,6 @@ from media_server.audio.encoding import Format, open_encoder
 from media_server.audio.files import WRITABLE
 from media_server.voices.library import open_library
 from sayline.assembly import running_engines
-from sayline.engines import EngineSpec
 from sayline.output import check_writable, writing
 from sayline.settings import Settings, UsageError
 from tts_engine.interface import Chunk, SpeechRequest, check_text_length
@@ -30,12 +29,12 @@ def say(settings: Settings, request: SpeechRequest, text: str, output: Path) -> 
     if not any(map(str.isalnum, text)):
         raise UsageError("The text has no words to say.")
     check_text_length(len(text))
-    spec, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
+    settings = replace(settings, worker=(), gpus=None, fallback_voice=None)  # a server's options
     if len(text) < _SHORT_CHARS:
-        spec = replace(spec, max_streams=1)
+        settings = replace(settings, max_streams=1)
 
     async def run(draft: IO[bytes]) -> float:
-        async with running_engines(spec, extras) as engines:
+        async with running_engines(settings) as engines:
             await engines.ready()
             async with (
                 open_library(engines.synthesizer, settings.data_folder, once=True) as library,

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
 from pathlib import Path
@@ -10,13 +11,17 @@ from pathlib import Path
 from sayline.engines import EngineSpec
 from sayline.logs import start_logging
 from tts_engine.worker.process import Supervisor, run_worker, supervise
+from tts_engine.worker.server import Door
 
 # It may hold a key, and any user of the machine can read a command line.
 _SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
 
 
-def supervised_worker(spec: EngineSpec) -> AbstractAsyncContextManager[Supervisor]:
-    environ = {**os.environ, _SPEC_VARIABLE: json.dumps(asdict(spec))}
+def supervised_worker(
+    spec: EngineSpec, environ: Mapping[str, str] | None = None, door: Door | None = None
+) -> AbstractAsyncContextManager[Supervisor]:
+    told = json.dumps({"engine": asdict(spec), "door": door and asdict(door)})
+    environ = {**os.environ, **(environ or {}), _SPEC_VARIABLE: told}
     return supervise(module_command(spec, "sayline.worker"), environ)
 
 
@@ -29,5 +34,6 @@ def module_command(spec: EngineSpec, module: str) -> list[str]:
 
 if __name__ == "__main__":
     start_logging()
-    given = EngineSpec(**json.loads(os.environ.pop(_SPEC_VARIABLE)))
-    sys.exit(run_worker(given.load, Path(sys.argv[1])))
+    given = json.loads(os.environ.pop(_SPEC_VARIABLE))
+    load = EngineSpec(**given["engine"]).load
+    sys.exit(run_worker(load, Path(sys.argv[1]), given["door"] and Door(**given["door"])))

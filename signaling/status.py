@@ -1,6 +1,7 @@
 """What the server can do, and how busy it is."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 
 from aiohttp import web
 
@@ -35,7 +36,8 @@ def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTabl
                 "engine": status.engine if status else None,
                 "active_requests": status.active_requests if status else 0,
                 "max_concurrent": status.max_concurrent if status else 0,
-                "down": list(status.down) if status else [],
+                "queued_requests": status.waiting_requests if status else 0,
+                "workers": [asdict(each) for each in status.workers] if status else [],
                 "active_calls": calls.on_node,
                 "max_calls": calls.limit,
                 "draining": calls.draining,

@@ -75,6 +75,7 @@ class Engine:
             fallbacks=backend.fallbacks,
             memory_bytes=memory,
             gpu_bytes=memory * backend.on_gpu,
+            waiting_requests=sum(not stream.made_samples for stream in self._utterances),
         )
 
     async def released(self) -> None:

@@ -28,6 +28,8 @@ MAX_TRANSCRIPT_CHARS = 1000
 # How many cloning prompts an engine keeps.
 CACHED_PROMPTS = 64
 
+NOT_READY = "the speech engine is not ready; try again soon"
+
 # Who is waiting for the audio.
 #   call    A listener who reports what has been played.
 #   stream  A client that reports what it has taken, and is assumed to play it as it comes. Once it
@@ -175,7 +177,7 @@ class Voices:
 
     def choose(self, wanted: str | None) -> str:
         if not self.known:
-            raise Unavailable("the speech engine is not ready; try again soon")
+            raise Unavailable(NOT_READY)
         if not self.names:
             raise InvalidRequest("there is no voice yet; register one from a recording", "voice")
         if wanted is None:
@@ -192,13 +194,23 @@ class Voices:
 
     def choose_cloner(self, wanted: str | None) -> str:
         if not self.known:
-            raise Unavailable("the speech engine is not ready; try again soon")
+            raise Unavailable(NOT_READY)
         if not self.cloners:
             raise InvalidRequest("this server has no engine that can clone a voice", "voice")
         if wanted is not None and wanted not in self.cloners:
             problem = f"the engine {wanted!r} cannot clone a voice; {', '.join(self.cloners)} can"
             raise InvalidRequest(problem, "engine")
         return wanted or self.cloners[0]
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """A worker, or a balancer before several. Its figures are 0 while it is down."""
+
+    name: str
+    up: bool
+    active_requests: int = 0
+    max_concurrent: int = 0
 
 
 @dataclass(frozen=True)
@@ -214,8 +226,9 @@ class Status:
     memory_bytes: int
     # How much of that is a GPU's.
     gpu_bytes: int = 0
-    # The engines and workers that do not answer, while others do.
-    down: Sequence[str] = ()
+    # Of the active requests, those that have had no audio yet.
+    waiting_requests: int = 0
+    workers: Sequence[WorkerStatus] = ()
 
 
 class Utterance(Protocol):
@@ -242,7 +255,7 @@ class Synthesizer(Protocol):
     def voices(self) -> Voices: ...
 
     async def status(self) -> Status:
-        """Raises `Unavailable` unless the engine is warm."""
+        """Raises `Unavailable` unless an engine is warm."""
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
         """Entering admits the request or raises `SpeechError`; leaving cancels what is left."""

@@ -1,10 +1,20 @@
 """Several engines as one `Synthesizer`. The voice chooses between them."""
 
+import asyncio
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from tts_engine.interface import SpeechRequest, Status, Synthesizer, Utterance, Voices
+from tts_engine.interface import (
+    NOT_READY,
+    SpeechRequest,
+    Status,
+    Synthesizer,
+    Unavailable,
+    Utterance,
+    Voices,
+    WorkerStatus,
+)
 
 
 class Router:
@@ -12,6 +22,7 @@ class Router:
 
     def __init__(self, main: Synthesizer, others: Mapping[str, Synthesizer]) -> None:
         self._main = main
+        self._main_name = "main"
         self._others = others
         self._engines = [main, *others.values()]
         self._catalog = _Catalog(main, others)
@@ -21,9 +32,16 @@ class Router:
         return self._current().voices
 
     async def status(self) -> Status:
-        """Warm only while every engine is."""
-        statuses = [await engine.status() for engine in self._engines]
-        names = [statuses[0].engine, *self._others]
+        """Warm once every engine has been, and then for as long as any is."""
+        answers = await asyncio.gather(*map(_status_if_up, self._engines))
+        statuses = [status for status in answers if status]
+        if not (statuses and self.voices.known):
+            raise Unavailable(NOT_READY)
+        self._main_name = answers[0].engine if answers[0] else self._main_name
+        names = [self._main_name, *self._others]
+        workers: list[WorkerStatus] = []
+        for name, status in zip(names, answers, strict=True):
+            workers += status.workers if status else [WorkerStatus(name, up=False)]
         gpu_bytes = max(each.gpu_bytes for each in statuses)  # each counts the whole card
         return Status(
             engine="+".join(names),
@@ -34,6 +52,8 @@ class Router:
             fallbacks=[fallback for each in statuses for fallback in each.fallbacks],
             memory_bytes=gpu_bytes + sum(each.memory_bytes - each.gpu_bytes for each in statuses),
             gpu_bytes=gpu_bytes,
+            waiting_requests=sum(each.waiting_requests for each in statuses),
+            workers=workers,
         )
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
@@ -50,6 +70,13 @@ class Router:
         if self._catalog.parts != [engine.voices for engine in self._engines]:
             self._catalog = _Catalog(self._main, self._others)
         return self._catalog
+
+
+async def _status_if_up(engine: Synthesizer) -> Status | None:
+    try:
+        return await engine.status()
+    except Unavailable:
+        return None
 
 
 class _Catalog:

@@ -14,6 +14,7 @@ from media_server.voices.prompts import Prompts
 from media_server.voices.store import Store
 from media_server.voices.voice import Shelf, Voice, spelling
 from tts_engine.interface import (
+    NOT_READY,
     InvalidRequest,
     ModelError,
     Overloaded,
@@ -33,13 +34,17 @@ logger = logging.getLogger(__name__)
 
 # How soon another process's change is noticed.
 _POLL_S = 0.5
+_SHARED_POLL_S = 0.1
 _TURN_TIMEOUT_S = 30.0
 # A worker may need a moment to notice that a seat was given up.
 _SEAT_PAUSES_S = (0, 0.02, 0.1)
 
 
 class Library:
-    def __init__(self, engines: Synthesizer, store: Store, shelf: Shelf) -> None:
+    def __init__(
+        self, engines: Synthesizer, store: Store, shelf: Shelf, *, shared: bool = False
+    ) -> None:
+        self._shared = shared
         self._engines = engines
         self._store = store
         self._shelf = shelf
@@ -140,7 +145,7 @@ class Library:
 
     def _warm_catalog(self) -> Catalog:
         if not self.voices.known:
-            raise Unavailable("the speech engine is not ready; try again soon")
+            raise Unavailable(NOT_READY)
         return self._catalog
 
     def _resolve(self, request: SpeechRequest) -> SpeechRequest:
@@ -191,13 +196,16 @@ class Library:
                 self._shelf = await asyncio.to_thread(self._store.read, self._shelf)
         except TimeoutError:
             raise CallError("overloaded", "the store of voices is busy; try again soon") from None
+        if change and self._shared:
+            # The client's next request may reach another process, which must know by then.
+            await asyncio.sleep(3 * _SHARED_POLL_S)
 
     async def _watch(self) -> None:
         """Follow the store and the engines. While the store is unreadable, its voices live on."""
         problem = None
         while True:
             _ = self._catalog  # which starts on new prompts
-            await asyncio.sleep(_POLL_S)
+            await asyncio.sleep(_SHARED_POLL_S if self._shared else _POLL_S)
             try:
                 await self._refresh()
                 problem = None
@@ -208,17 +216,18 @@ class Library:
 
 @asynccontextmanager
 async def open_library(
-    synthesizer: Synthesizer, folder: Path, *, once: bool = False
+    synthesizer: Synthesizer, folder: Path, *, once: bool = False, shared: bool = False
 ) -> AsyncIterator[Library]:
     """Raises `ModelError` if the folder has a store that cannot be read.
 
     A library that is to speak only `once` neither follows the store nor prepares other voices.
+    One that is `shared` serves the same clients as other processes do.
     """
     store = Store(folder)
     try:
         shelf = await asyncio.to_thread(store.read)
     except CallError as error:
         raise ModelError(f"{error}.") from error
-    library = Library(synthesizer, store, shelf)
+    library = Library(synthesizer, store, shelf, shared=shared)
     async with nullcontext() if once else library.running():
         yield library

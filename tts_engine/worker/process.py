@@ -3,11 +3,12 @@
 `supervise` and `run_worker` are those two for a speech engine.
 
 The child writes one line of JSON when it is ready, or has failed to load. It exits when its
-standard input closes, so it cannot outlive its parent, however that ends.
+standard input closes, so it cannot outlive its parent, however that ends. The parent kills one that
+has stopped answering.
 """
 
 import asyncio
-import gc
+import ctypes
 import json
 import logging
 import os
@@ -18,16 +19,15 @@ import threading
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from aiohttp import web
-
 from tts_engine.backend import Backend
-from tts_engine.engine import Engine
 from tts_engine.interface import ModelError, Unavailable
 from tts_engine.worker.client import WorkerClient
-from tts_engine.worker.server import worker_app
+from tts_engine.worker.server import Door
+from tts_engine.worker.serving import serve_engine
 
 logger = logging.getLogger(__name__)
 
@@ -37,9 +37,14 @@ _REPORT_MARK = b"\0sayline-worker "
 _EXIT_TIMEOUT_S = 3.0
 _FIRST_PAUSE_S = 0.25
 _LONGEST_PAUSE_S = 30.0
-# With hundreds of sockets open, a collection stops everything for longer than a new listener has
-# audio in hand. An utterance leaves only a few objects in cycles, so one can be this rare.
-_OBJECTS_PER_COLLECTION = 200_000
+_PROBE_EVERY_S = 1.0
+# A model is slow to load, so a worker is given far longer than its listeners wait for it. It must
+# also miss several probes, since one may have timed out while this process was stalled.
+_HUNG_AFTER_S = 10.0
+_HUNG_AFTER_PROBES = 3
+_PROBE_TIMEOUT_S = 3.0
+_CLOSE_TIMEOUT_S = 10
+_PR_SET_PDEATHSIG = 1
 
 
 class _Client(Protocol):
@@ -61,14 +66,23 @@ class Keeper(Generic[_C]):
     """Keeps one worker running. `name` is what errors call it, at the start of a sentence."""
 
     def __init__(
-        self, name: str, command: Sequence[str], environ: Mapping[str, str] | None, client: _C
+        self,
+        name: str,
+        command: Sequence[str],
+        environ: Mapping[str, str] | None,
+        client: _C,
+        *,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self._name = name
         self._environ = environ
         self._command = command
+        self._pass_fds = pass_fds
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client = client
         self.pid: int | None = None
+        # Once set, the worker is left to finish, and no other is started.
+        self.retiring = False
 
     async def ready(self) -> None:
         """Wait for the first start. If that fails it is not tried again: raises `ModelError`."""
@@ -77,7 +91,7 @@ class Keeper(Generic[_C]):
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         pause = _FIRST_PAUSE_S
-        while True:
+        while not self.retiring:
             began = loop.time()
             try:
                 problem = await self._run_once()
@@ -88,13 +102,15 @@ class Keeper(Generic[_C]):
                 return
             if loop.time() - began > 10 * _LONGEST_PAUSE_S:
                 pause = _FIRST_PAUSE_S
+            if self.retiring:
+                return
             logger.error("%s Starting it again in %g s.", problem, pause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
     async def _run_once(self) -> str:
         process = await asyncio.create_subprocess_exec(
-            *self._command, env=self._environ, stdin=PIPE, stdout=PIPE
+            *self._command, env=self._environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
         )
         assert process.stdin and process.stdout
         self.pid = process.pid
@@ -109,6 +125,10 @@ class Keeper(Generic[_C]):
                 await self.client.status()
                 if not self._started.done():
                     self._started.set_result(None)
+                await self._watch(process)
+                if process.returncode is None:
+                    process.kill()
+                    return f"{self._name} has hung."
             return f"{self._name} {_describe_exit(await process.wait())}."
         finally:
             process.stdin.close()
@@ -117,6 +137,27 @@ class Keeper(Generic[_C]):
             if process.returncode is None:
                 process.kill()
                 await process.wait()
+
+    async def _until_hung(self) -> None:
+        loop = asyncio.get_running_loop()
+        answered_at, missed = loop.time(), 0
+        while missed < _HUNG_AFTER_PROBES or loop.time() - answered_at < _HUNG_AFTER_S:
+            await asyncio.sleep(_PROBE_EVERY_S)
+            try:
+                if not self.retiring:
+                    await asyncio.wait_for(self.client.status(), _PROBE_TIMEOUT_S)
+                answered_at, missed = loop.time(), 0
+            except (Unavailable, TimeoutError):
+                missed += 1
+
+    async def _watch(self, process: asyncio.subprocess.Process) -> None:
+        """Until it has exited, or has hung."""
+        waits = [asyncio.create_task(self._until_hung()), asyncio.create_task(process.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
 
 
 Supervisor = Keeper[WorkerClient]
@@ -174,7 +215,11 @@ def be_worker(
     # Whatever a library prints must not be taken for the report.
     report_to = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    # Ctrl-C and systemd signal the whole group. It is for the parent to say when the work is done.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # unlike SIG_IGN, not passed on to children
+    if sys.platform == "linux":  # a stopped process must be woken to see that its parent has gone
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     loaded: list[_M] = []
     threading.Thread(target=_exit_with_parent, args=[loaded], daemon=True).start()
 
@@ -191,26 +236,15 @@ def be_worker(
     return 1
 
 
-def run_worker(load: Callable[[], Backend], socket_path: Path) -> int:
+def run_worker(load: Callable[[], Backend], socket_path: Path, door: Door | None = None) -> int:
     # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
     sys.setswitchinterval(0.0005)
-
-    async def serve(backend: Backend, report_ready: Callable[[], None]) -> None:
-        async with Engine(backend).running() as engine:
-            runner = web.AppRunner(worker_app(engine), access_log=None, shutdown_timeout=1)
-            await runner.setup()
-            await web.UnixSite(runner, socket_path, backlog=1024).start()
-            gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
-            gc.set_threshold(_OBJECTS_PER_COLLECTION)
-            report_ready()
-            await engine.stopped.wait()
-            await runner.cleanup()
-
-    return be_worker(load, serve)
+    return be_worker(load, partial(serve_engine, socket_path, door))
 
 
 def _exit_with_parent(loaded: list[_M]) -> None:
     os.read(sys.stdin.fileno(), 1)
+    signal.alarm(_CLOSE_TIMEOUT_S)  # a model that is stuck may never close
     try:
         _close(loaded)
     finally:

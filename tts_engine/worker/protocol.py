@@ -1,26 +1,34 @@
-"""The worker's wire format.
+"""The worker's wire format, which is the same on a Unix socket and on TCP.
 
 `GET /status` gives a `Status` as JSON. `GET /speak?request=JSON` is one utterance: a refusal comes
 before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels. The
-worker answers the close once the model has let go of the utterance.
+worker answers the close once the model has let go of the utterance. A secret is a bearer token.
 
 Up go JSON objects with any of `texts` (a piece ends after each but the last), `end` and `played`.
 Down come binary chunks, and JSON of the types `began` and `notice`, then `done` or `error`.
-While an utterance waits for an engine that is at work, the type `waiting` breaks the silence.
+Neither end is silent for long: an empty object goes up, and the type `waiting` comes down. An error
+that is marked `lost` is this worker's own trouble, and another may do better.
 
 A request names its reference without the audio. A worker that has no prompt for it yet sends the
 type `reference`, and is answered with the PCM in one binary message.
 """
 
 import json
+import re
 import struct
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, replace
+from typing import Any, get_args
 
 import numpy as np
 
 from tts_engine.interface import (
+    MAX_FIRST_CHUNK_FRAMES,
+    MAX_LANGUAGE_CHARS,
+    MAX_STOP_TOKENS,
+    MAX_TRANSCRIPT_CHARS,
     Chunk,
+    Delivery,
     InvalidRequest,
     Overloaded,
     Pcm,
@@ -31,18 +39,43 @@ from tts_engine.interface import (
     Status,
     Unavailable,
     Voices,
+    WorkerLost,
 )
 
+# Raise it with any change that the other end would misread.
+VERSION = "1"
+VERSION_HEADER = "Sayline-Protocol"
 ERROR_HEADER = "Sayline-Error"
+# A balancer may add these to a status: how many workers are up, and how many utterances they hold.
+WORKERS_HEADER = "Sayline-Workers"
+UTTERANCES_HEADER = "Sayline-Utterances"
+
+# What reading a message that is not as described here may raise.
+MALFORMED = (
+    ValueError,
+    TypeError,
+    KeyError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+    struct.error,
+)
 
 # A chunk's fields in order, but for its audio, and with the span as two numbers.
-_CHUNK_HEADER = struct.Struct("<7I")
+_CHUNK_HEADER = struct.Struct("<3I?3I?")
 _ERRORS = {kind.code: kind for kind in (Overloaded, Unavailable)}
+# An upstream server is given a digest as a voice's name, which may end up in a path.
+_DIGEST = re.compile(r"[\w ]{1,128}")
 
 
-def parse_status(text: str) -> Status:
+def parse_status(text: str, headers: Mapping[str, str]) -> Status:
     fields = json.loads(text)
-    return Status(**fields | {"voices": Voices(**fields["voices"])})
+    status = Status(**fields | {"voices": Voices(**fields["voices"]), "workers": ()})
+    return replace(
+        status,
+        active_requests=int(headers.get(UTTERANCES_HEADER, status.active_requests)),
+        max_concurrent=int(status.max_concurrent) * max(1, int(headers.get(WORKERS_HEADER, 1))),
+    )
 
 
 def dump_request(request: SpeechRequest) -> str:
@@ -56,34 +89,79 @@ def parse_request(text: str, load_reference: Callable[[], Awaitable[Pcm]]) -> Sp
     try:
         fields = json.loads(text)
         fields["sampling"] = Sampling(**fields["sampling"])
-        if reference := fields.get("reference"):
+        if (reference := fields.get("reference")) is not None:
             fields["reference"] = Reference(**reference, load=load_reference)
-        return SpeechRequest(**fields)
-    except (ValueError, KeyError, TypeError) as error:
-        raise InvalidRequest(f"malformed request: {error}") from error
+        request = SpeechRequest(**fields)
+        _check(request)
+    except MALFORMED as error:
+        raise InvalidRequest(f"malformed request: {error!s:.200}") from error
+    return request
+
+
+def _check(request: SpeechRequest) -> None:
+    """A value of the wrong kind would fail a step, and with it everyone else's speech."""
+    frames, stop_ids = request.first_chunk_frames, request.stop_token_ids
+    sound = {
+        "voice": isinstance(request.voice, str | None),
+        "delivery": request.delivery in get_args(Delivery),
+        "language": _is_language(request.language),
+        "normalize": isinstance(request.normalize, bool),
+        "first_chunk_frames": frames is None or _is_count(frames, MAX_FIRST_CHUNK_FRAMES),
+        "stop_token_ids": isinstance(stop_ids, list | tuple)
+        and len(stop_ids) <= MAX_STOP_TOKENS
+        and all(_is_count(each, 2**31 - 1) for each in stop_ids),
+    }
+    if reference := request.reference:
+        sound |= {
+            "digest": bool(_DIGEST.fullmatch(reference.digest)),
+            "transcript": _is_text(reference.transcript, MAX_TRANSCRIPT_CHARS),
+            "reference's language": _is_language(reference.language),
+        }
+    if wrong := [name for name, is_sound in sound.items() if not is_sound]:
+        raise ValueError(f"bad {', '.join(wrong)}")
+
+
+def _is_text(value: Any, most: int) -> bool:
+    return isinstance(value, str) and len(value) <= most
+
+
+def _is_language(value: Any) -> bool:
+    return value is None or _is_text(value, MAX_LANGUAGE_CHARS)
+
+
+def _is_count(value: Any, most: int) -> bool:
+    return type(value) is int and 0 <= value <= most
 
 
 def dump_chunk(chunk: Chunk) -> bytes:
     tokens = chunk.input_tokens, chunk.output_tokens
     header = _CHUNK_HEADER.pack(
-        chunk.sample_rate, *chunk.span, chunk.drained, chunk.piece_start, *tokens
+        chunk.sample_rate, *chunk.span, chunk.drained, chunk.piece_start, *tokens, chunk.ends_piece
     )
     return header + chunk.pcm.tobytes()
 
 
 def parse_chunk(data: bytes) -> Chunk:
-    rate, start, end, drained, *rest = _CHUNK_HEADER.unpack_from(data)
-    pcm = np.frombuffer(data, np.int16, offset=_CHUNK_HEADER.size)
-    return Chunk(pcm, rate, (start, end), bool(drained), *rest)
+    rate, start, end, *rest = _CHUNK_HEADER.unpack_from(data)
+    if not 0 < rate <= 384_000:
+        raise ValueError("bad sample rate")
+    return Chunk(
+        np.frombuffer(data, np.int16, offset=_CHUNK_HEADER.size), rate, (start, end), *rest
+    )
 
 
 def dump_error(error: SpeechError) -> str:
-    about = {"param": error.param} if isinstance(error, InvalidRequest) else {}
-    return json.dumps({"type": "error", "code": error.code, "message": str(error), **about})
+    fields: dict[str, Any] = {"type": "error", "code": error.code, "message": str(error)}
+    if isinstance(error, InvalidRequest):
+        fields["param"] = error.param
+    if isinstance(error, WorkerLost):
+        fields["lost"] = True
+    return json.dumps(fields)
 
 
 def parse_error(text: str) -> SpeechError:
     fields = json.loads(text)
     if fields["code"] == InvalidRequest.code:
         return InvalidRequest(fields["message"], fields.get("param"))
-    return _ERRORS.get(fields["code"], SpeechError)(fields["message"])
+    kind = WorkerLost if fields.get("lost") else _ERRORS.get(fields["code"], SpeechError)
+    return kind(fields["message"])

@@ -1,126 +1,172 @@
 """Serves an `Engine` by the worker protocol."""
 
 import asyncio
-import json
+import hmac
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 
-import numpy as np
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from tts_engine.engine import Engine
-from tts_engine.interface import Chunk, InvalidRequest, Notice, Pcm, SpeechError
-from tts_engine.utterance import EngineUtterance
+from tts_engine.interface import InvalidRequest, SpeechError, WorkerLost
 from tts_engine.worker import protocol
+from tts_engine.worker.conversation import Conversation
+from tts_engine.worker.watchdog import Watchdog
 
 _CLOSE_TIMEOUT_S = 1.0
-_REFERENCE_TIMEOUT_S = 30.0
-# Well within the time for which the client bears a silence.
-_REASSURE_EVERY_S = 10.0
-_MALFORMED = (ValueError, TypeError, AttributeError, OverflowError, asyncio.InvalidStateError)
+# A client that says nothing for this long has hung, or its machine has gone.
+_SILENCE_TIMEOUT_S = 60.0
+# The longest recording fits, and so does the longest text with every character escaped.
+_LONGEST_MESSAGE = 2**21
+# A description or a transcript, escaped for JSON and for a URL, can take 16 bytes a character.
+_LONGEST_LINE = 32768
+_PUBLIC = ("/health", "/metrics")
 
 
-def worker_app(engine: Engine) -> web.Application:
-    async def status(_: web.Request) -> web.StreamResponse:
+@dataclass(frozen=True)
+class Door:
+    """Where a worker takes other machines' utterances."""
+
+    host: str
+    port: int
+    secret: str | None = field(default=None, repr=False)
+
+
+class Service:
+    def __init__(self, engine: Engine, watchdog: Watchdog | None = None) -> None:
+        self._engine = engine
+        self._watchdog = watchdog or Watchdog()
+        self._draining = False
+        self._conversations = 0
+        self._idle = asyncio.Event()
+
+    def private_app(self) -> web.Application:
+        """For the Unix socket, which only the worker's own user can reach."""
+        app = self._app()
+        app.router.add_post("/drain", self._drain)
+        return app
+
+    def public_app(self, secret: str | None) -> web.Application:
+        @web.middleware
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+            if request.path in _PUBLIC:
+                return await handler(request)
+            if "Origin" in request.headers:  # any web page may open a WebSocket to localhost
+                raise web.HTTPForbidden
+            given = request.headers.get("Authorization", "").encode(errors="replace")
+            if secret and not hmac.compare_digest(given, f"Bearer {secret}".encode()):
+                raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+            if request.headers.get(protocol.VERSION_HEADER, protocol.VERSION) != protocol.VERSION:
+                return _refusal(WorkerLost("the worker runs another version of Sayline"))
+            return await handler(request)
+
+        app = self._app()
+        app.middlewares.append(guard)
+        app.add_routes([web.get("/health", self._health), web.get("/metrics", self._metrics)])
+        return app
+
+    def _app(self) -> web.Application:
+        app = web.Application(handler_args={"max_line_size": _LONGEST_LINE})
+        app.add_routes([web.get("/status", self._status), web.get("/speak", self._speak)])
+        return app
+
+    def _check_ready(self) -> None:
+        if self._engine.stopped.is_set():
+            raise WorkerLost("the speech engine has stopped")
+        if self._watchdog.stuck:
+            raise WorkerLost("the speech engine is stuck")
+        if self._draining:
+            raise WorkerLost("the speech engine is shutting down")
+
+    async def _health(self, _: web.Request) -> web.Response:
+        """A full worker is healthy: a seat may be free long before a balancer asks again."""
         try:
-            return web.json_response(asdict(await engine.status()))
+            self._check_ready()
+        except SpeechError as error:
+            return web.json_response({"status": "unavailable", "reason": str(error)}, status=503)
+        return web.json_response({"status": "ok"})
+
+    async def _status(self, _: web.Request) -> web.Response:
+        try:
+            self._check_ready()
+            return web.json_response(asdict(await self._engine.status()))
         except SpeechError as error:
             return _refusal(error)
 
-    async def speak(request: web.Request) -> web.StreamResponse:
-        socket = web.WebSocketResponse(compress=False, autoclose=False, timeout=_CLOSE_TIMEOUT_S)
-        conversation = _Conversation(socket)
+    async def _metrics(self, _: web.Request) -> web.Response:
         try:
-            wanted = protocol.parse_request(
-                request.query.get("request", ""), conversation.load_reference
-            )
-            async with engine.speak(wanted) as utterance:
-                await socket.prepare(request)
-                await conversation.run(utterance, engine)
-            with suppress(TimeoutError):
-                await asyncio.wait_for(engine.released(), _CLOSE_TIMEOUT_S)
+            status = await self._engine.status()
         except SpeechError as error:
+            return _refusal(error)
+        gauges = [
+            (
+                "sayline_engine_seats_used",
+                "Utterances that the engine holds",
+                status.active_requests,
+            ),
+            ("sayline_engine_seats", "Utterances that it can hold", status.max_concurrent),
+        ]
+        lines = (
+            f"# HELP {n} {about}.\n# TYPE {n} gauge\n{n} {value}\n" for n, about, value in gauges
+        )
+        content_type = "text/plain; version=0.0.4; charset=utf-8"
+        return web.Response(body="".join(lines).encode(), headers={"Content-Type": content_type})
+
+    async def _drain(self, _: web.Request) -> web.Response:
+        """Take no more utterances, and answer once the last has ended."""
+        self._draining = True
+        if self._conversations:
+            self._idle.clear()
+            await self._idle.wait()
+        return web.Response(status=204)
+
+    async def _speak(self, request: web.Request) -> web.StreamResponse:
+        socket = web.WebSocketResponse(
+            compress=False,
+            autoclose=False,
+            timeout=_CLOSE_TIMEOUT_S,
+            receive_timeout=_SILENCE_TIMEOUT_S,
+            max_msg_size=_LONGEST_MESSAGE,
+        )
+        self._conversations += 1
+        try:
+            await self._converse(request, socket)
+        except SpeechError as error:
+            if self._engine.stopped.is_set():
+                error = WorkerLost(str(error))
             if not socket.prepared:
                 return _refusal(error)
-            with suppress(ConnectionError):
-                await socket.send_str(protocol.dump_error(error))
-        except ConnectionError:
+            with suppress(ConnectionError, TimeoutError):
+                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
+                    await socket.send_str(protocol.dump_error(error))
+        except (ConnectionError, TimeoutError):
             if not socket.prepared:
                 return web.Response(status=400)  # the client has left, which is how it cancels
+            if request.transport:
+                request.transport.abort()  # a close would wait for it to read what it was sent
+        finally:
+            self._conversations -= 1
+            if not self._conversations:
+                self._idle.set()
         return socket
 
-    # A description or a transcript, escaped for JSON and for a URL, can take 16 bytes a character.
-    app = web.Application(handler_args={"max_line_size": 32768})
-    app.add_routes([web.get("/status", status), web.get("/speak", speak)])
-    return app
+    async def _converse(self, request: web.Request, socket: web.WebSocketResponse) -> None:
+        self._check_ready()
+        conversation = Conversation(socket)
+        asked = request.query.get("request", "")
+        wanted = protocol.parse_request(asked, conversation.load_reference)
+        async with self._engine.speak(wanted) as utterance:
+            await socket.prepare(request)
+            await conversation.run(utterance, self._watchdog)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._engine.released(), _CLOSE_TIMEOUT_S)
+
+
+def worker_app(engine: Engine) -> web.Application:
+    return Service(engine).private_app()
 
 
 def _refusal(error: SpeechError) -> web.Response:
     status = 400 if isinstance(error, InvalidRequest) else 503
     return web.Response(status=status, headers={protocol.ERROR_HEADER: protocol.dump_error(error)})
-
-
-class _Conversation:
-    def __init__(self, socket: web.WebSocketResponse) -> None:
-        self._socket = socket
-        self._open = asyncio.Event()
-        self._reference: asyncio.Future[Pcm] = asyncio.get_running_loop().create_future()
-
-    async def run(self, utterance: EngineUtterance, engine: Engine) -> None:
-        """Until the client closes, or either direction fails."""
-        self._open.set()
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                sending = tasks.create_task(self._send(utterance))
-                reassuring = tasks.create_task(self._reassure(utterance, engine))
-                async for message in self._socket:
-                    self._apply(message.data, utterance)
-                sending.cancel()
-                reassuring.cancel()
-        except* (SpeechError, ConnectionError) as failures:
-            raise failures.exceptions[0] from None
-
-    async def load_reference(self) -> Pcm:
-        try:
-            async with asyncio.timeout(_REFERENCE_TIMEOUT_S):
-                await self._open.wait()
-                await self._socket.send_json({"type": "reference"})
-                return await self._reference
-        except (TimeoutError, ConnectionError):
-            raise SpeechError("the voice's recording did not reach the engine") from None
-
-    async def _send(self, utterance: EngineUtterance) -> None:
-        async for item in utterance.news():
-            if isinstance(item, Chunk):
-                await self._socket.send_bytes(protocol.dump_chunk(item))
-            elif isinstance(item, Notice):
-                await self._socket.send_json({"type": "notice", **asdict(item)})
-            else:
-                await self._socket.send_json({"type": "began"})
-        await self._socket.send_json({"type": "done"})
-
-    async def _reassure(self, utterance: EngineUtterance, engine: Engine) -> None:
-        """A file may wait long for a seat, and a slow model for its first audio."""
-        while True:
-            then = asyncio.get_running_loop().time()
-            await asyncio.sleep(_REASSURE_EVERY_S)
-            if utterance.awaits_engine and engine.has_moved_since(then):
-                await self._socket.send_json({"type": "waiting"})
-
-    def _apply(self, data: str | bytes, utterance: EngineUtterance) -> None:
-        try:
-            if isinstance(data, bytes):
-                self._reference.set_result(np.frombuffer(data, np.int16))
-                return
-            message = json.loads(data)
-            for index, text in enumerate(message.get("texts", ())):
-                if index:
-                    utterance.end_piece()
-                if text != "":
-                    utterance.add_text(text)
-            if message.get("end"):
-                utterance.end_text()
-            if "played" in message:
-                utterance.report_played(int(message["played"]))
-        except _MALFORMED as error:
-            raise InvalidRequest(f"malformed message: {error}") from error

@@ -1,0 +1,57 @@
+"""What a speech worker's process does once its model is loaded."""
+
+import asyncio
+import gc
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tts_engine.backend import Backend
+from tts_engine.engine import Engine
+from tts_engine.interface import ModelError
+from tts_engine.worker.server import Door, Service
+from tts_engine.worker.watchdog import Watchdog
+
+logger = logging.getLogger(__name__)
+# aiohttp would log the line of a request that it cannot read, which may be the secret's.
+logger.addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
+
+_BACKLOG = 1024
+# With hundreds of sockets open, a collection stops everything for longer than a new listener has
+# audio in hand. An utterance leaves only a few objects in cycles, so one can be this rare.
+_OBJECTS_PER_COLLECTION = 200_000
+
+
+async def serve_engine(
+    socket_path: Path, door: Door | None, backend: Backend, report_ready: Callable[[], None]
+) -> None:
+    """Returns if the engine has failed."""
+    watchdog = Watchdog(on_gpu=backend.on_gpu)
+    async with Engine(backend).running() as engine, AsyncExitStack() as stack:
+
+        async def runner_for(app: web.Application) -> web.AppRunner:
+            runner = web.AppRunner(app, access_log=None, logger=logger, shutdown_timeout=1)
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            return runner
+
+        service = Service(engine, watchdog)
+        private = await runner_for(service.private_app())
+        await web.UnixSite(private, socket_path, backlog=_BACKLOG).start()
+        if door:
+            public = await runner_for(service.public_app(door.secret))
+            try:
+                await web.TCPSite(public, door.host, door.port, backlog=_BACKLOG).start()
+            except OSError as error:
+                raise ModelError(f"Cannot listen on port {door.port}: {error.strerror}.") from error
+        stack.callback(asyncio.create_task(watchdog.watch(engine), name="watchdog").cancel)
+        gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        report_ready()
+        await engine.stopped.wait()
