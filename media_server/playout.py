@@ -18,7 +18,7 @@ _GAP_PACKETS = 5
 
 
 class Playout:
-    def __init__(self, sample_rate: int) -> None:
+    def __init__(self, sample_rate: int, least_threshold_s: float = _LEAST_THRESHOLD_S) -> None:
         self._rate = sample_rate
         self._packet = round(PACKET_S * sample_rate)
         self._fade = round(_FADE_S * sample_rate)
@@ -26,7 +26,7 @@ class Playout:
         self._had_underrun = False
         self._gap_packets = 0
         self._last_words: Samples | None = None
-        self.threshold_s = _LEAST_THRESHOLD_S
+        self.threshold_s = self._least_threshold_s = least_threshold_s
         self.underruns = 0
 
     def pull(self, speech: SpeechBuffer | None) -> Pcm:
@@ -79,7 +79,7 @@ class Playout:
             return
         speech.read(self._fade)  # the few samples that lay beyond the fade
         if not self._had_underrun:
-            self.threshold_s = max(self.threshold_s / 2, _LEAST_THRESHOLD_S)
+            self.threshold_s = max(self.threshold_s / 2, self._least_threshold_s)
         self._had_underrun = False
         self._gap_packets = _GAP_PACKETS
 

@@ -7,6 +7,8 @@ only ever holds one utterance, as the next waits until that has played. So a cle
 from collections import deque
 from typing import NamedTuple
 
+import numpy as np
+
 from media_server.leg import QueueingLeg
 from media_server.playout import Playout
 from media_server.speech_buffer import Place, SpeechBuffer
@@ -15,6 +17,9 @@ from tts_engine.interface import Pcm, Samples
 # How far ahead of its time a packet is sent, which is the jitter that leaves no gap.
 LEAD_PACKETS = 10
 _PACKETS_PER_MARK = 5
+# The far end starts on the first piece as it arrives, so that piece must outlast the jitter of the
+# next. This much in hand makes it all the packets up to a mark.
+_LEAST_THRESHOLD_S = 0.11
 # Sending waits here for marks. It leaves 0.7 s for their round trip, and must stay well within the
 # reads that a `SpeechBuffer` can take back.
 MOST_UNPLAYED_PACKETS = 50
@@ -31,11 +36,13 @@ class _Sent(NamedTuple):
 
 class QueuedPlayout(Playout):
     def __init__(self, sample_rate: int, leg: QueueingLeg) -> None:
-        super().__init__(sample_rate)
+        super().__init__(sample_rate, _LEAST_THRESHOLD_S)
         self._leg = leg
         self._unplayed: deque[_Sent] = deque()
         # The audio of the latest of those, which are not yet due.
         self._ahead: deque[Pcm] = deque()
+        # Packets that are ready at the same time go as one piece.
+        self._piece: list[Pcm] = []
         self._last_mark = self._unmarked_packets = 0
         self._returned_mark = self._waited_packets = 0
         self._returns_marks = False
@@ -49,6 +56,7 @@ class QueuedPlayout(Playout):
         speech.far_place = speech.far_place or speech.place
         while self._wants_more(speech) and (samples := self._next_samples(speech)) is not None:
             self._send(samples, speech)
+        self._flush()
         packet = self._ahead.popleft() if self._ahead else self._pack(None)
         self._follow_marks(speech)
         return packet
@@ -75,14 +83,20 @@ class QueuedPlayout(Playout):
 
     def _send(self, samples: Samples, speech: SpeechBuffer) -> None:
         self._ahead.append(packet := self._pack(samples))
-        self._leg.play(packet)
+        self._piece.append(packet)
         self._unmarked_packets += 1
         is_marked = self._unmarked_packets >= _PACKETS_PER_MARK or not self._flowing
         self._unplayed.append(_Sent(speech.place, self._last_mark + 1, is_marked))
         if is_marked:
             self._mark()
 
+    def _flush(self) -> None:
+        if self._piece:
+            self._leg.play(np.concatenate(self._piece))
+            self._piece.clear()
+
     def _mark(self) -> None:
+        self._flush()
         self._last_mark += 1
         self._unmarked_packets = 0
         self._leg.mark(self._last_mark)

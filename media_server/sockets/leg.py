@@ -167,6 +167,7 @@ class SocketLeg:
             logger.warning("Ending a %s call whose peer sent %s", self.transport, problem)
             self._line.end("protocol_error")
         except TimeoutError:
+            logger.warning("Ending a %s call whose peer has gone silent", self.transport)
             self._line.end("peer_timeout")
         except Exception:
             logger.exception("A %s call failed", self.transport)

@@ -45,9 +45,10 @@ class Webhook:
         except CallError as error:
             logger.warning("Refused a %s webhook: %s", self.carrier.transport, error)
             raise
-        calls = self._calls
-        if len(calls.live) >= calls.limit or not calls.synthesizer.voices.known:
-            logger.warning("A %s caller got the busy signal", self.carrier.transport)
+        try:
+            self._calls.require_room()
+        except CallError as error:
+            logger.warning("A %s caller got the busy signal: %s", self.carrier.transport, error)
             return _reply(Element(self.carrier.refusal, reason="busy"))
         url = "ws" + self._base_url(request)[len("http") :] + self.path
         return _reply(self.carrier.stream_verb(url, token))

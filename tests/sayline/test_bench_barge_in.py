@@ -15,7 +15,7 @@ from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import Clip, audible, deal, load_clips
 from sayline.bench.barge_in.parts import Bench
-from sayline.bench.barge_in.timeline import Timeline
+from sayline.bench.barge_in.timeline import CLEARED, Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
 from sayline.bench.barge_in.words import words_reached
 from sayline.cli import main
@@ -29,6 +29,7 @@ EVENTS = {
     "resume": {"type": "speech.resumed"},
     "barge": {"type": "speech.ended", "reason": "barge_in", "heard_text": "Your order left the"},
     "cancel": {"type": "speech.ended", "reason": "cancelled"},
+    "clear": {"type": CLEARED},
     "turn": {"type": "caller.started"},
     "done": {"type": "caller.stopped"},
 }
@@ -106,6 +107,12 @@ def test_each_class_of_clip_is_scored_by_what_it_did_to_the_voice():
     backchannel, noise, *_ = scores.tell_clips(figures)
     assert backchannel.endswith("after 1 it did not come back")
     assert "at most 700 ms" in noise
+
+
+def test_a_carriers_clear_counts_if_the_voice_stopped_for_good():
+    scripts = ["clear -0.5 resume 0 clear 0.15 barge 0.3", "clear 0.9 cancel 0.9", "barge 0.2"]
+    figures = scores.score_clips([trial(clip("speech1"), script) for script in scripts])
+    assert figures["clear_ms"]["p50"] == figures["clear_ms"]["p99"] == 150
 
 
 def test_the_cost_of_loss_is_taken_clip_by_clip():
@@ -197,6 +204,7 @@ def test_a_bad_manifest_names_what_is_wrong(tmp_path, entry, complaint):
     [
         (["--parts", "clips,ehco"], "--parts must be one of"),
         (["--parts", "heard"], "needs speech"),
+        (["--parts", "loss", "--via", "plivo"], "only with --via webrtc"),
         (["--calls", "0"], "--calls must be"),
         (["--text", "gone.txt"], "Cannot read gone.txt"),
         (["--text", "blank.txt"], "holds no words"),
@@ -230,6 +238,16 @@ async def test_bench_barge_in_tells_speech_from_quiet(tmp_path, caller_speech, c
     assert figures["clips"]["speech.flac"] > 0
     assert figures["stop_ms"]["p50"] > 0
     assert figures["engine_freed_ms"]["p50"] > 0
+
+
+async def test_bench_barge_in_goes_through_a_carrier(tmp_path, caller_speech, capsys):
+    write_audio(tmp_path / "speech.flac", caller_speech[:9600], 16000)
+    async with tone_server(max_calls=1, public_url="https://voice.example.com") as http:
+        assert await bench(tmp_path, http, "--via", "telnyx", "--json", tmp_path / "out.json") == 0
+    figures = json.loads((tmp_path / "out.json").read_text())
+    assert f"Gaps in the voice at the carrier: {len(figures['gaps_ms'])}" in capsys.readouterr().out
+    assert (figures["via"], figures["classes"]["speech"]["ended"]) == ("telnyx", 1)
+    assert figures["clear_ms"]["p50"] > 0
 
 
 async def test_the_echo_and_heard_parts_run_in_real_calls(caller_speech):

@@ -69,6 +69,7 @@ class Phone:
         self.exchange = Exchange(script, time.monotonic(), seed=seed)
         self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MOST_KEPT)
         self.received: deque[Received] = deque(maxlen=_MOST_KEPT)
+        self._script = script
         self._wire = Wire(script.encoding, script.rate)
         self._messages: asyncio.Queue[str] = asyncio.Queue(64)
 
@@ -79,6 +80,9 @@ class Phone:
 
     async def talk(self, pcm: Pcm) -> float:
         return self.exchange.talk(soxr.resample(pcm, CALLER_RATE, self._wire.rate))
+
+    def press(self, digit: str) -> None:
+        self.exchange.send(self._script.digit(digit), time.monotonic())
 
     def listen(self) -> None:
         """Take what the exchange has done since the last time."""

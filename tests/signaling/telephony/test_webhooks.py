@@ -1,0 +1,175 @@
+"""Who may start a carrier's call, and what the call then knows."""
+
+import hmac
+import random
+from base64 import b64encode
+from xml.etree.ElementTree import fromstring
+
+import pytest
+from yarl import URL
+
+from sayline.bench.barge_in.phone import open_stream
+from sayline.bench.barge_in.scripts import CALL_ID, SCRIPTS
+from signaling.telephony.proof import CarrierProof
+from signaling.telephony.tickets import LIFE_S, Ring, Tickets
+from tests.support.doubles import until
+from tests.support.servers import tone_server
+from tests.support.sockets import CARRIERS, farewell
+
+PUBLIC = "https://voice.example.com"
+KEY = {"Authorization": "Bearer key"}
+GUARDED = {
+    "api_key": ("key",),
+    "public_url": PUBLIC + "/",
+    "twilio_auth_token": "example-token",
+    "carrier_secret": "hush",
+}
+FORM = {"From": 'sip:"<Zoë>"&co@example.com', "To": "+15550199"}
+
+
+@pytest.fixture
+async def http():
+    async with tone_server(**GUARDED) as http:
+        yield http
+
+
+def signed(url, form=FORM):
+    text = url + "".join(name + form[name] for name in sorted(form))
+    signature = b64encode(hmac.digest(b"example-token", text.encode(), "sha1")).decode()
+    return {"X-Twilio-Signature": signature}
+
+
+async def post(http, path, headers=None, form=FORM):
+    async with http.post(URL(path, encoded=True), data=form, headers=headers) as response:
+        return response.status, await response.text()
+
+
+async def as_carrier(http, via, query=""):
+    path = f"/v1/telephony/{via}" + ("" if via == "twilio" else "/hush") + query
+    return await post(http, path, signed(PUBLIC + path) if via == "twilio" else None)
+
+
+async def the_call(http):
+    async def calls():
+        async with http.get("/v1/calls", headers=KEY) as response:
+            return [call for call in (await response.json())["data"] if call["state"] == "active"]
+
+    (call,) = await until(calls)
+    return call
+
+
+@pytest.mark.parametrize(
+    ("url", "signature"),
+    [  # made by Twilio's SDK
+        ("https://voice.example.com/twiml", "Z4FORYKv2Ios2yeoB01BA/Vlpl8="),
+        ("https://voice.example.com/twiml", "WSajzdr5cnluoyYBqcaspXTrbtA="),
+        ("https://voice.example.com:8443/twiml", "Z4FORYKv2Ios2yeoB01BA/Vlpl8="),
+        ("https://voice.example.com/twiml?a=b%20c", "wDpENKX8LmU3Bi1bdw8EAKbAgtg="),
+        ("https://voice.example.com/twiml", "t8eB4QwFksfDCfjyGWoasNrbnyt5qSdnbdeO5N3XzIM="),
+    ],
+)
+def test_twilios_signatures_are_known(url, signature):
+    form = [("From", "+15550100"), ("CallSid", "CA123")]
+    proof = CarrierProof(None, "example-token", None)
+    assert proof.is_signature(signature, url, form)
+    assert not proof.is_signature(signature, url + "x", form)
+    assert not proof.is_signature(signature, url, form[:1])
+
+
+@pytest.mark.parametrize("via", CARRIERS)
+async def test_a_stream_that_reaches_another_server_knows_what_the_webhook_did(http, via):
+    parameters = {"order": "a&b <c>", "note": "é" * 400}
+    _, xml = await as_carrier(http, via, "?" + URL.build(query=parameters).raw_query_string)
+    script = SCRIPTS[via]()
+    url, _ = script.find_stream(fromstring(xml))
+    assert url.partition("?")[0] == f"wss://voice.example.com/v1/telephony/{via}"
+    async with tone_server(**GUARDED) as other, await open_stream(other, script, xml):
+        call = await the_call(other)
+        assert await farewell(await open_stream(other, script, xml)) == (
+            1008,
+            "it sent a token that has been used",
+        )
+    assert (call["caller_id"], call["called_id"]) == (FORM["From"], FORM["To"])
+    assert (call["transport"], call["carrier_call_id"]) == (via, CALL_ID)
+    assert call["parameters"] == parameters
+
+
+async def test_a_webhook_needs_its_carriers_proof_or_a_key(http, caplog):
+    twilio = "/v1/telephony/twilio"
+    for path, headers, status in [
+        (twilio, signed(PUBLIC + twilio), 200),
+        (twilio, KEY, 200),
+        (twilio, None, 403),
+        (twilio, {"Authorization": "Bearer other"}, 401),
+        (twilio, signed(PUBLIC + twilio, FORM | {"To": "+15550111"}), 403),
+        (twilio + "?admin=1", signed(PUBLIC + twilio), 403),
+        ("/v1/telephony/telnyx", None, 403),
+        ("/v1/telephony/telnyx/hus", None, 403),
+        ("/v1/telephony/plivo/%ff", None, 403),
+        ("/v1/telephony/plivo", KEY, 200),
+        ("/v1/telephony/plivo/hush?a=" + "b" * 3000, None, 400),
+    ]:
+        assert (await post(http, path, headers))[0] == status, (path, headers)
+    assert "check --twilio-auth-token and --public-url" in caplog.text
+    assert "hush" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "statuses"),
+    [
+        ({}, (200, 200)),
+        ({"api_key": ("key",)}, (403, 403)),
+        ({"twilio_auth_token": "example-token"}, (403, 200)),
+        ({"carrier_secret": "hush"}, (200, 403)),
+    ],
+)
+async def test_a_key_or_a_carriers_own_secret_guards_it(settings, statuses):
+    async with tone_server(**settings) as http:
+        for via, status in zip(("twilio", "plivo"), statuses, strict=True):
+            assert (await post(http, f"/v1/telephony/{via}"))[0] == status
+            async with http.ws_connect(f"/v1/telephony/{via}") as socket:
+                await socket.send_str(SCRIPTS[via]().opening({})[-1])
+                message = await socket.receive()
+                assert (message.extra == "it sent no token") == (status == 403)
+
+
+async def test_without_a_public_url_the_proxys_headers_say_where_the_server_is():
+    async with tone_server(**GUARDED | {"public_url": None}) as http:
+        path, proxied = "/v1/telephony/twilio", {"Host": "a.example", "X-Forwarded-Proto": "https"}
+        _, xml = await post(http, path, proxied | signed("https://a.example" + path))
+    assert fromstring(xml).find("Connect/Stream").get("url") == "wss://a.example" + path
+
+
+async def test_a_full_server_gives_the_busy_signal():
+    async with tone_server(max_calls=1, **GUARDED) as http:
+        (_, first), (_, second) = [await as_carrier(http, "twilio") for _ in range(2)]
+        async with await open_stream(http, SCRIPTS["twilio"](), first):
+            await the_call(http)
+            for via, verb in [("twilio", "Reject"), ("telnyx", "Reject"), ("plivo", "Hangup")]:
+                (reply,) = fromstring((await as_carrier(http, via))[1])
+                assert (reply.tag, reply.attrib) == (verb, {"reason": "busy"})
+            assert (await farewell(await open_stream(http, SCRIPTS["twilio"](), second)))[0] == 1013
+
+
+def test_a_token_is_for_one_carrier_one_secret_and_a_short_time():
+    ring = Ring(caller_id="+15550100")
+    token = Tickets("plivo", ["hush"]).issue(ring, 1000)
+    assert Tickets("plivo", ["new", "hush"]).redeem(token, 1000 + LIFE_S) == ring
+    for carrier, secret, now, complaint in [
+        ("telnyx", "hush", 1000, "no webhook of this server gave"),
+        ("plivo", "new", 1000, "no webhook of this server gave"),
+        ("plivo", "hush", 1005 + LIFE_S, "ran out 5 s ago"),
+    ]:
+        with pytest.raises(ValueError, match=complaint):
+            Tickets(carrier, [secret]).redeem(token, now)
+
+
+def test_no_damaged_token_is_taken():
+    chance, tickets = random.Random(0), Tickets("plivo", ["hush"])
+    token = tickets.issue(Ring(), 0)
+    for _ in range(1000):
+        at = chance.randrange(len(token))
+        other = token[:at] + chance.choice(["", "A", "=", "é", "\ud800", "zz"]) + token[at + 1 :]
+        if other != token:
+            with pytest.raises(ValueError, match="no webhook"):
+                tickets.redeem(other, 0)
