@@ -58,10 +58,10 @@ class Template:
         room = HISTORY_TOKENS
         for role, text in reversed([line for line in lines if line[0] != "system"]):
             kept, length = self._cut(text, HISTORY_TOKENS, keep_end=True)
-            if talk and length > room:
+            room -= length + _TOKENS_AROUND_A_LINE
+            if talk and room < 0:
                 break
             talk.insert(0, (role, kept))
-            room -= length + _TOKENS_AROUND_A_LINE
         return [("system", instructions), *talk] if instructions else talk
 
     def _cut(self, text: str, most: int, *, keep_end: bool) -> tuple[str, int]:

@@ -1,0 +1,86 @@
+import asyncio
+import sys
+from contextlib import aclosing, suppress
+from functools import partial
+
+import pytest
+
+from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
+from chat_engine.worker import MOST_PENDING, WorkerResponder
+from tests.support.doubles import until
+from tts_engine.worker.process import keep_worker
+
+# It says back what it is given, unless the last line is an order.
+WORKER = """
+import sys, time
+from pathlib import Path
+from chat_engine.interface import ChatError, Finish
+from chat_engine.worker import run_responder
+
+class Parrot:
+    def reply(self, lines, max_tokens, write):
+        order = lines[-1][1]
+        if order in ("fail", "refuse"):
+            raise (ChatError if order == "refuse" else RuntimeError)("no template")
+        while order == "ramble" and write("la"):
+            time.sleep(0.01)
+        for role, text in lines:
+            write(f"{role}: {text}")
+        return Finish(len(lines), max_tokens or 0)
+
+    def close(self):
+        pass
+
+sys.exit(run_responder(Parrot, Path(sys.argv[1])))
+"""
+
+
+@pytest.fixture
+async def worker():
+    command, connect = [sys.executable, "-c", WORKER], partial(WorkerResponder, "parrot")
+    async with keep_worker("The worker", command, None, connect) as worker:
+        with pytest.raises(ChatError, match="not ready"):
+            await reply(worker, saying("Hi."))
+        await worker.ready()
+        yield worker
+
+
+def saying(text):
+    return Prompt((ChatMessage("user", text),))
+
+
+async def reply(worker, prompt):
+    return [part async for part in worker.client.respond(prompt)]
+
+
+async def test_tools_are_left_out_a_full_queue_refuses_and_leaving_cancels(worker):
+    messages = (
+        ChatMessage("assistant", "", (ToolCall("1", "weather", "{}"),)),
+        ChatMessage("tool", "Rain.", tool_call_id="1"),
+        ChatMessage("user", "So\n\ud800?"),
+    )
+    prompt = Prompt(messages, (Tool("weather"),), max_tokens=9)
+    with pytest.raises(ChatError, match=r"cannot call tools.*--llm-url"):
+        await reply(worker, Prompt(messages, prompt.tools, "required"))
+
+    async with aclosing(worker.client.respond(saying("ramble"))) as endless:
+        assert await anext(endless) == "la"
+        waiting = [asyncio.create_task(reply(worker, prompt)) for _ in range(MOST_PENDING)]
+        with pytest.raises(ChatError, match="too busy"):
+            await waiting.pop()
+    for parts in await asyncio.gather(*waiting):
+        assert parts == ["user: So\n??", Finish(1, 9)]
+
+
+async def test_a_model_that_fails_is_replaced_and_one_that_refuses_is_not(worker):
+    first = worker.pid
+    with pytest.raises(ChatError, match="no template"):
+        await reply(worker, saying("refuse"))
+    with pytest.raises(ChatError, match="has failed"):
+        await reply(worker, saying("fail"))
+
+    async def answers():
+        with suppress(ChatError):
+            return worker.pid != first and await reply(worker, saying("Hi."))
+
+    await until(answers)
