@@ -1,29 +1,37 @@
 """`/v1/calls`: offers, trickle ICE and hang-up as in WHIP, and control from a back end."""
 
 from collections.abc import Awaitable, Callable
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
 from aiohttp import web
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from media_server.call import Call
 from media_server.calls import Calls
 from media_server.errors import CallError
 from media_server.messages import Interrupt, parse_say
 from media_server.webrtc.leg import WebRtcLeg
-from signaling.bodies import read_text, require_type
+from signaling.bodies import parse_object, read_text, require_type, validate
 
 SDP = "application/sdp"
 JSON = "application/json"
 FRAGMENT = "application/trickle-ice-sdpfrag"
 
-# Starts a call to a SIP address.
-Dial = Callable[[str], Awaitable[Call]]
+# Takes a SIP address and our caller id, and gives the call once it is answered.
+Dial = Callable[[str, str], Awaitable[Call]]
 
 
 class JsonOffer(BaseModel):
     sdp: str
     type: Literal["offer"] = "offer"
+
+
+class JsonDial(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    to: str = Field(description="A SIP address at an allowed peer.")
+    caller_id: str = "sayline"
 
 
 def call_routes(
@@ -33,8 +41,13 @@ def call_routes(
 
     @routes.post("/v1/calls")
     async def create(request: web.Request) -> web.Response:
-        """Answer a WebRTC offer, and so start a call."""
-        offer = await _read_offer(request)
+        """Start a call, by answering a WebRTC offer or by dialling a SIP address."""
+        require_type(request, SDP, JSON)
+        offer = await read_text(request)
+        if request.content_type == JSON:
+            if fields := _dial_fields(offer):
+                return await _place_call(fields, dial)
+            offer = _sdp_in(offer)
         leg = new_leg()
         call = calls.open(leg)
         try:
@@ -42,7 +55,7 @@ def call_routes(
         except BaseException:
             call.end("rejected")
             raise
-        headers = {"Location": f"/v1/calls/{call.id}"}
+        headers = _location(call)
         if request.content_type == SDP:
             return web.Response(status=201, body=answer.encode(), content_type=SDP, headers=headers)
         body = {"sdp": answer, "type": "answer", "id": call.id}
@@ -92,11 +105,27 @@ def call_routes(
     return routes
 
 
-async def _read_offer(request: web.Request) -> str:
-    require_type(request, SDP, JSON)
-    text = await read_text(request)
-    if request.content_type == SDP:
-        return text
+def _location(call: Call) -> dict[str, str]:
+    return {"Location": f"/v1/calls/{call.id}"}
+
+
+def _dial_fields(text: str) -> dict[str, Any] | None:
+    with suppress(CallError):
+        fields = parse_object(text)
+        if "to" in fields and "sdp" not in fields:
+            return fields
+    return None
+
+
+async def _place_call(fields: dict[str, Any], dial: Dial | None) -> web.Response:
+    order = validate(JsonDial, fields)
+    if not dial:
+        raise CallError("invalid_request", "the server was started without --sip-port", "to")
+    call = await dial(order.to, order.caller_id)
+    return web.json_response(call.describe(), status=201, headers=_location(call))
+
+
+def _sdp_in(text: str) -> str:
     try:
         return JsonOffer.model_validate_json(text).sdp
     except ValidationError:

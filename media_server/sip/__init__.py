@@ -1,0 +1,1 @@
+"""The SIP transport: the only code that knows aiosipua and aiortp."""
