@@ -46,11 +46,14 @@ class QueuedPlayout(Playout):
         self._last_mark = self._unmarked_packets = 0
         self._returned_mark = self._waited_packets = 0
         self._returns_marks = False
+        self._round_trip_packets = 0
 
     def pull(self, speech: SpeechBuffer | None) -> Pcm:
         """Sends what it can of `speech`. Gives the packet that is due, for the echo guard."""
         if not self._last_mark:
-            self._mark()  # to learn, before there is any speech, whether marks come back
+            self._mark()  # to learn, with nothing queued, whether marks come back, and how soon
+        elif not self._leg.returned_mark:
+            self._round_trip_packets += 1
         if speech is None:
             return super().pull(None)
         speech.far_place = speech.far_place or speech.place
@@ -65,6 +68,9 @@ class QueuedPlayout(Playout):
         """There is no fade, since only the far end knows at which sample it stops."""
         if was_sounding := self._flowing or bool(self._unplayed):
             self._leg.clear()
+            # It plays on while its last mark and the clear are under way, but never past the clock.
+            for _ in range(min(self._round_trip_packets, len(self._unplayed) - len(self._ahead))):
+                speech.far_place = self._unplayed.popleft().place
             assert speech.far_place
             speech.return_to(speech.far_place)
             # With these gone, the marks that a clear sends back stand for nothing.

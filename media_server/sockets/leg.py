@@ -37,6 +37,7 @@ _AUDIO_S_PER_S, _BURST_AUDIO_S = 2, 30
 _PIECE_S = 0.1
 _CLOSE_CODES = {
     "protocol_error": WSCloseCode.POLICY_VIOLATION,
+    "rate_limited": WSCloseCode.POLICY_VIOLATION,
     "slow_reader": WSCloseCode.POLICY_VIOLATION,
     "error": WSCloseCode.INTERNAL_ERROR,
     "shutdown": WSCloseCode.GOING_AWAY,

@@ -141,13 +141,22 @@ async def test_barge_in_clears_the_queue_and_counts_only_what_was_played(via, de
     assert 0 < cleared - onset < 2 * (delay_s + JITTER_S) + 0.14
     (first, _), (_, last) = rig.sounds[0], rig.sounds[-1]
     assert last < cleared + 0.02
-    # What was played while the last mark and the clear were on their way cannot be known.
-    unknown_s = last - first + 0.03 - ended["played_ms"] / 1000
-    assert -0.08 < unknown_s < 2 * (delay_s + JITTER_S) + 0.04
+    # The lead-in is 30 ms, and the sound may have been cut between two words.
+    assert ended["played_ms"] / 1000 == pytest.approx(last - first + 0.03, abs=JITTER_S + GAP_S)
     heard, whole = ended["heard_text"].split(), [f"{hz:.0f}" for hz, whole in rig.words if whole]
     assert ended["reason"] == "barge_in"
-    assert heard == whole[: len(heard)]
-    assert len(whole) - len(heard) <= (2 if delay_s else 1)
+    assert heard == TEXT.split()[: len(heard)]
+    assert abs(len(whole) - len(heard)) <= 1
+
+
+async def test_what_a_stalled_far_end_never_played_is_not_heard():
+    async with speaking("twilio") as rig:
+        await rig.run(0.5)
+        rig.exchange.receive = lambda frame, now: None
+        await rig.run(1.5)
+        rig.tell("interrupt")
+    assert rig.words == [(400, True), (500, True)]
+    assert rig.events["speech.ended"]["heard_text"] in ("400", "400 500")
 
 
 @VIAS
