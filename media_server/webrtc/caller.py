@@ -21,7 +21,7 @@ from media_server.webrtc.mux import Address, SharedSocket
 from media_server.webrtc.packet import Packet
 from media_server.webrtc.peer import Peer
 from media_server.webrtc.ports import Network, Ports
-from media_server.webrtc.track import PacedTrack
+from media_server.webrtc.track import PacedTrack, Track
 from tts_engine.interface import Pcm
 
 _PACKET_SAMPLES = round(CALLER_RATE * PACKET_S)
@@ -82,7 +82,8 @@ class _LossyPorts(Ports):
 class Caller:
     """Stays on loopback. Audio is at `CALLER_RATE` both ways, and times are `time.monotonic`."""
 
-    def __init__(self, loss: Loss | None = None) -> None:
+    def __init__(self, loss: Loss | None = None, track: Track | None = None) -> None:
+        """A `track` takes the place of the microphone."""
         self.id = ""
         self.surroundings: Surroundings | None = None
         self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
@@ -94,7 +95,7 @@ class Caller:
         self._news = asyncio.Event()
         self._opened = asyncio.Event()
         ports = _LossyPorts(loss) if loss else Ports(Network())
-        self.peer = Peer(PacedTrack(self._pull, CALLER_RATE), self._record, ports)
+        self.peer = Peer(track or PacedTrack(self._pull, CALLER_RATE), self._record, ports)
         self.channel = self.peer.connection.createDataChannel("events")
         self.channel.on("open", self._opened.set)
         self.channel.on("message", self._note)
@@ -154,9 +155,11 @@ class Caller:
 
 
 @asynccontextmanager
-async def dial(session: aiohttp.ClientSession, loss: Loss | None = None) -> AsyncIterator[Caller]:
+async def dial(
+    session: aiohttp.ClientSession, loss: Loss | None = None, track: Track | None = None
+) -> AsyncIterator[Caller]:
     """Call the server at the session's base URL."""
-    caller = Caller(loss)
+    caller = Caller(loss, track)
     try:
         body = {"type": "offer", "sdp": await caller.offer()}
         async with session.post("/v1/calls", json=body, raise_for_status=True) as response:

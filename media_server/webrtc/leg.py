@@ -43,9 +43,9 @@ class WebRtcLeg:
         self._offer_username: str | None = None
         self._negotiating = asyncio.Lock()
 
-    @property
-    def packets(self) -> PacketCounts:
-        return self._peer.packets if self._peer else PacketCounts()
+    def figures(self) -> dict[str, int]:
+        packets = self._peer.packets if self._peer else PacketCounts()
+        return {"packets_received": packets.received, "packets_lost": packets.lost}
 
     def attach(self, line: Line) -> None:
         self._line = line

@@ -112,7 +112,7 @@ class SharedSocket:
                 members = self._members.values()
                 return next((m for m in members if m.agent.awaits(message.transaction_id)), None)
             member = self._members.get(message.attributes.get("USERNAME", "").partition(":")[0])
-            if member and _is_signed(message, member.agent.password):
+            if member and _is_check(message, member.agent.password):
                 if len(member.addresses) < _MOST_ADDRESSES:
                     member.addresses.add(source)
                 if source in member.addresses:
@@ -143,7 +143,6 @@ def is_stun(data: bytes) -> bool:
     return data[0] < 4 and data[4:8] == _STUN_COOKIE
 
 
-def _is_signed(message: stun.Message, password: str) -> bool:
-    return "MESSAGE-INTEGRITY" in message.attributes and message.check_message_integrity(
-        password.encode()
-    )
+def _is_check(message: stun.Message, password: str) -> bool:
+    is_whole = {"PRIORITY", "MESSAGE-INTEGRITY"} <= message.attributes.keys()
+    return is_whole and message.check_message_integrity(password.encode())

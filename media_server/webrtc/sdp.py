@@ -31,6 +31,8 @@ def checked_audio(sdp: str) -> MediaDescription:
         raise _unsupported("the audio must be sendrecv, recvonly or sendonly")
     if not (audio.dtls and audio.dtls.fingerprints):
         raise CallError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
+    if any(media.kind == "application" and not _has_sctp_port(media) for media in offer.media):
+        raise CallError("invalid_sdp", "the data channel has no valid SCTP port", "sdp")
     mids = sorted({media.rtp.muxId for media in offer.media if media.rtp.muxId})
     bundles = [sorted(map(str, group.items)) for group in offer.group if group.semantic == "BUNDLE"]
     if len(mids) > 1 and not bundles:
@@ -98,11 +100,12 @@ def usable_candidates(sdp: str) -> list[RTCIceCandidate]:
         if line.startswith(_CANDIDATE):
             try:
                 candidate = candidate_from_sdp(line.removeprefix(_CANDIDATE))
-                ip_address(candidate.ip)
+                address = ip_address(candidate.ip)
             except (ValueError, IndexError, AssertionError):
                 continue
             is_udp = candidate.protocol.lower() == "udp" and 0 < candidate.port < 65536
-            if is_udp and candidate.component == 1:
+            is_a_host = not (address.is_multicast or address.is_unspecified)
+            if is_udp and is_a_host and candidate.component == 1:
                 candidates.append(candidate)
     return candidates
 
@@ -110,6 +113,12 @@ def usable_candidates(sdp: str) -> list[RTCIceCandidate]:
 def ice_username(sdp: str) -> str | None:
     lines = (line for line in sdp.splitlines() if line.startswith("a=ice-ufrag:"))
     return next((line.partition(":")[2].strip() for line in lines), None)
+
+
+def _has_sctp_port(media: MediaDescription) -> bool:
+    """Drafts before RFC 8841 had it in the m= line."""
+    port = str(media.fmt[0] if media.profile == "DTLS/SCTP" else media.sctp_port)
+    return bool(re.fullmatch(r"[0-9]{1,5}", port)) and 0 < int(port) < 65536
 
 
 def _unsupported(message: str) -> CallError:

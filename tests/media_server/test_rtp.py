@@ -106,7 +106,7 @@ async def test_a_stock_peer_understands_our_audio_and_our_reports(monkeypatch):
     finally:
         await stock.close()
         await leg.close()
-    assert leg.packets.lost == 3 < leg.packets.received
+    assert leg.figures()["packets_lost"] == 3 < leg.figures()["packets_received"]
 
 
 async def test_bad_datagrams_and_countless_sources_harm_nothing(caplog):

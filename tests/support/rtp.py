@@ -32,6 +32,8 @@ class Ear:
         self.heard, self.messages, self.reasons = [], [], []
         self.hear, self.receive = self.heard.append, self.messages.append
         self.end = self.reasons.append
+        self.digits = []
+        self.dtmf = self.digits.append
         self.pulls = 0
         self._packet = tone(0.02, hz=500)
 

@@ -153,8 +153,7 @@ async def _underruns(http: aiohttp.ClientSession) -> int:
 async def _call(
     http: aiohttp.ClientSession, contender: Contender, setup: Setup
 ) -> AsyncIterator[Caller]:
-    caller = Caller()
-    caller.peer.track = Replay(setup.payloads)
+    caller = Caller(track=Replay(setup.payloads))
     try:
         async with asyncio.timeout(_ANSWER_TIMEOUT_S):
             offer = {"type": "offer", "sdp": await caller.offer()}

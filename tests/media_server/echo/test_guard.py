@@ -172,3 +172,23 @@ def test_empty_and_long_chunks_come_back_at_their_length(silero, voice):
     assert call.guard.found
     for samples in (0, 1, 48000, 0, 320):
         assert len(call.guard.clean(voice[:samples])) == samples
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_audio_and_stalls_on_a_line_with_echo_raise_nothing(voice, seed):
+    chance, guard = np.random.default_rng(seed), EchoGuard(16000)
+    ours, echo = packets(voice[:64000]), packets(room(-10).reflect(voice[:64000]))
+    for index, (sent, heard) in enumerate(zip(ours, echo, strict=True)):
+        if index == 75:
+            assert guard.found
+        if index > 75 and chance.random() < 0.2:
+            size = chance.choice([0, 1, 161, 512, 20000])
+            wild = [np.zeros(size), np.full(size, -32768), chance.choice([-32768, 32767], size)]
+            heard = wild[chance.integers(3)].astype(np.int16)
+            for _ in range(chance.choice([0, 0, 100])):
+                guard.sent(np.full(320, 32767, np.int16))
+        guard.sent(sent)
+        output = guard.clean(heard)
+        assert (len(output), output.dtype) == (len(heard), np.int16)
+        guard.explains_sound()
