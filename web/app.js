@@ -8,6 +8,7 @@ import { TalkButton } from "./talk.js";
 import { Transcript } from "./transcript.js";
 
 const RETRY_MS = 1000;
+const MILD = { mild: true };
 // For each state: what the header says, and what its button does.
 const STATES = {
   waiting: ["Waiting for the server", "Connect"],
@@ -24,6 +25,8 @@ const REFUSALS = ["invalid_request", "queue_full", "call_ending"];
 const ENDINGS = {
   lost: "The line went dead.",
   shutdown: "The server has shut down.",
+  idle_timeout: "Nothing was said for too long.",
+  max_duration: "The call reached the server's time limit.",
   replaced: "This link was used to call from somewhere else.",
 };
 const MICROPHONE_TROUBLE = {
@@ -84,11 +87,13 @@ function notify(title, text, { mild = false } = {}) {
 }
 
 async function meetServer() {
-  const ask = (path) => request(path, { token });
+  const get = (path) => request(path, { token });
   try {
-    const [voices, about] = await Promise.all([ask("v1/voices"), ask("v1/agent")]);
+    const [voices, about] = await Promise.all([get("v1/voices"), get("v1/agent")]);
     composer.offer(voices);
-    agent = about;
+    $("notice").hidden = true;
+    state = "idle";
+    showAgent(about);
   } catch (error) {
     if (!refused(error)) {
       setState(error.code === "unavailable" ? "loading" : "waiting");
@@ -96,33 +101,38 @@ async function meetServer() {
     }
     return;
   }
-  $("notice").hidden = true;
+  // A token may not read this, and the page can do without.
+  const stats = await get("v1/stats").catch(() => null);
+  $("engine").textContent = stats?.engine ?? "–";
+  while (agent.available && !agent.ready) {
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+    const about = await get("v1/agent").catch(() => agent);
+    if (about.ready || !about.available) showAgent(about);
+  }
+}
+
+function showAgent(about) {
+  if (agent.available && !about.available) {
+    notify("No conversation.", "A model failed to load; the server's log says why.", MILD);
+  }
+  agent = about;
   $("modes").hidden = !agent.available;
   $("demo").hidden = !agent.demo;
   $("model").textContent = agent.model?.split("/").at(-1) ?? "";
   $("instructions").defaultValue = agent.instructions;
-  state = "idle";
   applyMode();
-  // A token may not read this, and the page can do without.
-  const stats = await ask("v1/stats").catch(() => null);
-  $("engine").textContent = stats?.engine ?? "–";
-  while (agent.available && !agent.ready) {
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-    agent = await ask("v1/agent").catch(() => agent);
-    setState();
-  }
 }
 
 /** Whether the server will not have this page, in which case it now says why. */
 function refused({ code, message }) {
+  const badKey = code === "invalid_api_key" || code === "token_expired";
   if (code === "forbidden_origin") notify("Refused.", message);
-  else if (code !== "invalid_api_key" && code !== "token_expired") return false;
-  else {
+  if (badKey) {
     setState("locked");
     if (token && token === linkToken) notify("This link no longer works.", "Ask for a new one.");
     else if (token) notify("Wrong key.", "The server did not accept it.");
   }
-  return true;
+  return badKey || code === "forbidden_origin";
 }
 
 async function openMicrophone() {
@@ -130,7 +140,7 @@ async function openMicrophone() {
     return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: true } });
   } catch (error) {
     const [title, advice] = MICROPHONE_TROUBLE[error.name] ?? ["Microphone failed.", error.message];
-    notify(title, `${advice} Until then you can type and listen.`, { mild: true });
+    notify(title, `${advice} Until then you can type and listen.`, MILD);
     return null;
   }
 }
@@ -181,7 +191,7 @@ function follow(event) {
       setState("live");
       break;
     case "connection.fallback":
-      notify("Using a WebSocket instead of WebRTC:", `${event.message}.`, { mild: true });
+      notify("Using a WebSocket instead of WebRTC:", `${event.message}.`, MILD);
       break;
     case "connection.lost":
       lineGone("reconnecting");

@@ -6,8 +6,9 @@ const GOODBYE_TIMEOUT_MS = 2_000;
 const CONNECT_TIMEOUT_MS = 15_000;
 // Where UDP is dropped, a browser tries for 15 s or more. Where it passes, one is plenty.
 const ICE_TIMEOUT_MS = 5_000;
-// A browser reports "disconnected" after a few seconds of silence, and sometimes recovers.
-const RECOVERY_MS = 3_000;
+// A browser reports "disconnected" after a few seconds of silence, and recovers if it was only
+// that a NAT gave it a new address.
+const RECOVERY_MS = 6_000;
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [250, 8_000];
 // A socket that has not taken this much of the microphone's audio is dead.
 const MOST_UNSENT_S = 5;
@@ -123,7 +124,7 @@ export class Call {
         line.onEvent = (event) => {
           if (event.type === "call.started") resolve(this.#adopt(line, event, news));
         };
-        line.open(this.#microphone || null).catch(reject);
+        line.opening = line.open(this.#microphone || null).catch(reject);
       });
     } catch (error) {
       await this.#drop();
@@ -189,6 +190,7 @@ export class Call {
     this.#line = null;
     line.onEvent = line.onLost = () => {};
     line.mute();
+    if (!line.id) await line.opening; // an offer that is on its way will still make a call
     if (line.id) {
       // Say so first, so that the server sees a hang-up and not a dropped line.
       const signal = AbortSignal.timeout(GOODBYE_TIMEOUT_MS);

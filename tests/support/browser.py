@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-import shutil
+import re
+import socket
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,14 +13,9 @@ import numpy as np
 from playwright.sync_api import expect, sync_playwright
 
 from media_server.audio.files import write_audio
+from tests.support.chromium import LOOPBACK_ONLY, WEBRTC_FLAGS, find_chromium
 
-FLAGS = [
-    "--use-fake-device-for-media-stream",
-    "--allow-loopback-in-peer-connection",
-    # Keep the browser off the network.
-    "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
+FLAGS = ["--use-fake-device-for-media-stream", *WEBRTC_FLAGS, LOOPBACK_ONLY]
 # Notes the messages that a page sends, and the connections that it makes.
 WIRETAP = """
     window.sent = [];
@@ -47,9 +43,7 @@ def browse(url, recording=None, *, microphone=True, loop=True, **context):
             f"--use-file-for-fake-audio-capture={wav}" + ("" if loop else "%noloop"),
             "--use-fake-ui-for-media-stream" + ("" if microphone else "=deny"),
         ]
-        found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-        path = next(found, playwright.chromium.executable_path)
-        browser = playwright.chromium.launch(executable_path=path, args=flags)
+        browser = playwright.chromium.launch(executable_path=find_chromium(playwright), args=flags)
         page = browser.new_page(**{"viewport": {"width": 1120, "height": 740}, **context})
         errors = []
         page.on("pageerror", lambda error: errors.append(error))
@@ -91,6 +85,22 @@ def in_background(async_context):
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             loop.close()
+
+
+@contextmanager
+def without_udp(page):
+    """Points the page's ICE checks at a port on loopback that never replies."""
+
+    def misdirect(route):
+        answer = route.fetch().json()
+        candidate = r"(?m)^(a=candidate:(?:\S+ ){4})\S+ \d+"
+        answer["sdp"] = re.sub(candidate, rf"\g<1>127.0.0.1 {hole.getsockname()[1]}", answer["sdp"])
+        route.fulfill(status=201, json=answer)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as hole:
+        hole.bind(("127.0.0.1", 0))
+        page.route("**/v1/calls", misdirect)
+        yield
 
 
 def picture(page, name):

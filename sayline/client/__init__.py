@@ -1,0 +1,8 @@
+"""The Python client. It needs only aiohttp, and imports nothing of the server."""
+
+from sayline.client.call import Call, Speech
+from sayline.client.client import Client
+from sayline.client.errors import Error
+from sayline.client.types import Event, Tool
+
+__all__ = ["Call", "Client", "Error", "Event", "Speech", "Tool"]

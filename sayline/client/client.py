@@ -1,0 +1,168 @@
+"""A server, as a back end sees it."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn, Self
+from urllib.parse import quote
+
+import aiohttp
+
+from sayline.client.call import TIMEOUT_S, Call, following
+from sayline.client.errors import Error, network_errors, unless_ended
+from sayline.client.types import CallEnded, CallStarted, Token
+
+logger = logging.getLogger("sayline.client")
+
+# Longer than the server lets a phone ring.
+_DIAL_TIMEOUT_S = 120.0
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 8.0
+# What `serve` waits out, once it has reached the server.
+_PASSING = ("connection_failed", "unavailable", "overloaded")
+
+Handler = Callable[[Call], Awaitable[object]]
+
+
+class Client:
+    """Use it with `async with`. `api_key` may also be a token."""
+
+    def __init__(self, url: str | None = None, *, api_key: str | None = None) -> None:
+        url = url or os.environ.get("SAYLINE_URL") or "http://127.0.0.1:8000"
+        if not url.startswith(("http://", "https://")):
+            raise ValueError(f"the server's URL must start with http:// or https://, not {url!r}")
+        self._url = url.rstrip("/").removesuffix("/v1")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._session: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        # Each call holds a connection, so aiohttp's usual limit would be one on calls.
+        connector = aiohttp.TCPConnector(limit=0)
+        self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._http.close()
+
+    async def serve(self, handler: Handler) -> NoReturn:
+        """Run `handler` for each call, those that are up included, until cancelled.
+
+        A handler that fails is logged, and harms no other. A lost server is waited for.
+        """
+        handling: dict[str, asyncio.Task[None]] = {}
+        socket = await self._connect("/v1/events")
+        try:
+            while True:
+                async with socket:
+                    async for event in _events_on(socket):
+                        if event["type"] == "call.started":
+                            self._start(handler, event["call_id"], handling)
+                logger.warning("Lost the server at %s; waiting for it", self._url)
+                socket = await self._reconnect("/v1/events")
+        finally:
+            for task in handling.values():
+                task.cancel()
+            await asyncio.gather(*handling.values(), return_exceptions=True)
+
+    async def events(self) -> AsyncGenerator[CallStarted | CallEnded, None]:
+        """The start of each call that is up, and then each start and end as it happens."""
+        async with await self._connect("/v1/events") as socket:
+            async for event in _events_on(socket):
+                yield event
+        raise Error("connection_failed", "the connection to the server was closed")
+
+    @asynccontextmanager
+    async def attach(self, call_id: str) -> AsyncIterator[Call]:
+        """Follow and control a call. Leaving the block does not end it."""
+        path = f"/v1/calls/{quote(call_id, safe='')}/events?replay=true&acks=true"
+        async with following(call_id, await self._connect(path)) as call:
+            yield call
+
+    async def dial(self, to: str, *, caller_id: str | None = None) -> str:
+        """Call a SIP address, and give the call's id once it is answered."""
+        body = {"to": to} | ({} if caller_id is None else {"caller_id": caller_id})
+        call_id: str = (await self._request("POST", "/v1/calls", body, _DIAL_TIMEOUT_S))["id"]
+        return call_id
+
+    async def create_token(self, expires_in: int | None = None) -> Token:
+        """What a browser uses in place of a key. `expires_in` is in seconds."""
+        body = {} if expires_in is None else {"expires_in": expires_in}
+        token: Token = await self._request("POST", "/v1/tokens", body)
+        return token
+
+    @property
+    def _http(self) -> aiohttp.ClientSession:
+        if not self._session:
+            raise RuntimeError("use the client as `async with sayline.Client() as client`")
+        return self._session
+
+    def _start(
+        self, handler: Handler, call_id: str, handling: dict[str, asyncio.Task[None]]
+    ) -> None:
+        if call_id not in handling:
+            handling[call_id] = asyncio.create_task(self._handle(handler, call_id), name=call_id)
+            handling[call_id].add_done_callback(lambda _: handling.pop(call_id))
+
+    async def _handle(self, handler: Handler, call_id: str) -> None:
+        """Lasts as long as the call, so that a reconnection cannot have it handled twice."""
+        try:
+            with unless_ended():
+                async with self.attach(call_id) as call:
+                    try:
+                        with unless_ended():
+                            await handler(call)
+                    except Exception:
+                        logger.exception("The handler of %s failed", call_id)
+                    with suppress(Error):
+                        async for _ in call:
+                            pass
+        except Error as error:
+            logger.warning("Could not attach to %s: %s", call_id, error)
+
+    async def _request(
+        self, method: str, path: str, body: object = None, timeout_s: float = TIMEOUT_S
+    ) -> Any:
+        with network_errors():
+            async with (
+                asyncio.timeout(timeout_s),
+                self._http.request(method, self._url + path, json=body) as response,
+            ):
+                with suppress(ValueError, LookupError, TypeError):
+                    reply = await response.json(content_type=None)
+                    if not response.ok:
+                        raise Error.from_json(reply["error"])
+                    return reply
+        raise Error("connection_failed", f"{self._url} gave HTTP {response.status}, and no reason")
+
+    async def _connect(self, path: str) -> aiohttp.ClientWebSocketResponse:
+        with network_errors():
+            try:
+                async with asyncio.timeout(TIMEOUT_S):
+                    return await self._http.ws_connect(self._url + path, heartbeat=20)
+            except aiohttp.WSServerHandshakeError as refusal:
+                # aiohttp keeps no body of a refused upgrade. A plain request is refused alike,
+                # unless the trouble has passed, or was a proxy's: then it gets a 400.
+                try:
+                    await self._request("GET", path)
+                except Error as error:
+                    if error.code != "bad_request":
+                        raise error from None
+                raise refusal
+
+    async def _reconnect(self, path: str) -> aiohttp.ClientWebSocketResponse:
+        pause_s = _FIRST_PAUSE_S
+        while True:
+            await asyncio.sleep(pause_s)
+            try:
+                return await self._connect(path)
+            except Error as error:
+                if error.code not in _PASSING:
+                    raise
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+
+
+async def _events_on(socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[Any]:
+    async for message in socket:
+        if message.type is aiohttp.WSMsgType.TEXT:
+            yield message.json()

@@ -1,0 +1,44 @@
+"""How the client fails."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import aiohttp
+
+# The codes of what fails only because the call is over.
+ENDED = ("call_not_found", "call_ending")
+
+
+class Error(Exception):
+    """`code` is the server's, or `connection_failed`. `param` names the field that was wrong."""
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(code, message, param)
+        self.code, self.message, self.param = code, message, param
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.code})"
+
+    @classmethod
+    def from_json(cls, refusal: Mapping[str, Any]) -> Self:
+        return cls(refusal["code"], refusal["message"], refusal.get("param"))
+
+
+@contextmanager
+def network_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError as error:
+        raise Error("connection_failed", "the server did not answer in time") from error
+    except (aiohttp.ClientError, ConnectionError) as error:
+        raise Error("connection_failed", f"the server cannot be reached: {error}") from error
+
+
+@contextmanager
+def unless_ended() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if error.code not in ENDED:
+            raise

@@ -1,0 +1,151 @@
+"""The JSON of calls, as types. Comparing an event's `type` tells a checker which one it is."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class CallStarted(TypedDict):
+    type: Literal["call.started"]
+    call_id: str
+    # Only among the events of the whole server.
+    transport: NotRequired[str]
+    # Only on a phone line.
+    caller_id: NotRequired[str | None]
+    called_id: NotRequired[str | None]
+    parameters: NotRequired[dict[str, str]]
+
+
+class CallEnded(TypedDict):
+    type: Literal["call.ended"]
+    call_id: str
+    reason: str
+
+
+class SpeechStarted(TypedDict):
+    type: Literal["speech.started"]
+    id: str
+    ttfa_ms: int
+
+
+class SpeechHeld(TypedDict):
+    type: Literal["speech.paused", "speech.resumed"]
+    id: str
+
+
+class SpeechWord(TypedDict):
+    type: Literal["speech.word"]
+    id: str
+    text: str
+    played_ms: int
+
+
+class SpeechEnded(TypedDict):
+    type: Literal["speech.ended"]
+    id: str
+    reason: Literal["completed", "barge_in", "cancelled", "error"]
+    played_ms: int
+    heard_text: str
+
+
+class CallerTurn(TypedDict):
+    type: Literal["caller.started", "caller.stopped"]
+
+
+class CallerWords(TypedDict):
+    type: Literal["caller.transcript", "caller.partial"]
+    text: str
+
+
+class CallerDigit(TypedDict):
+    type: Literal["caller.dtmf"]
+    digit: str
+
+
+class AgentText(TypedDict):
+    type: Literal["agent.text"]
+    id: str
+    text: str
+
+
+class AgentToolCall(TypedDict):
+    type: Literal["agent.tool_call"]
+    id: str
+    name: str
+    # As the model wrote them: usually, but not always, a JSON object.
+    arguments: str
+
+
+class AgentTiming(TypedDict):
+    type: Literal["agent.timing"]
+    id: str
+    end_of_turn_ms: int
+    transcript_ms: int
+    first_token_ms: int
+    first_audio_ms: int
+
+
+class CallProblem(TypedDict):
+    type: Literal["error"]
+    code: str
+    message: str
+    id: NotRequired[str]
+
+
+Event = (
+    CallStarted
+    | CallEnded
+    | SpeechStarted
+    | SpeechHeld
+    | SpeechWord
+    | SpeechEnded
+    | CallerTurn
+    | CallerWords
+    | CallerDigit
+    | AgentText
+    | AgentToolCall
+    | AgentTiming
+    | CallProblem
+)
+
+
+class SayOptions(TypedDict, total=False):
+    voice: str
+    interruptible: bool
+    temperature: float
+    top_p: float
+    top_k: int
+    repetition_penalty: float
+    max_tokens: int
+    seed: int
+
+
+class Tool(TypedDict):
+    name: str
+    description: NotRequired[str]
+    # A JSON Schema.
+    parameters: NotRequired[Mapping[str, Any]]
+
+
+class CallSettings(TypedDict, total=False):
+    voice: str
+    barge_in: bool
+    sensitivity: float
+    end_of_turn_ms: int
+    turn_detection: Literal["silence", "semantic_vad"]
+    longest_pause_ms: int
+    push_to_talk: bool
+    backchannels: Sequence[str]
+    stop_words: Sequence[str]
+    word_events: bool
+    transcripts: bool
+    agent: bool
+    instructions: str
+    tools: Sequence[Tool]
+
+
+class Token(TypedDict):
+    token: str
+    # In seconds since 1970.
+    expires_at: int
+    # Each is an RTCIceServer.
+    ice_servers: list[dict[str, Any]]

@@ -1,0 +1,154 @@
+"""`/sayline.js`, imported by a page of another site, in real Chromium."""
+
+import pytest
+
+from tests.support.browser import browse, in_background
+from tests.support.chat_server import chat_server
+from tests.support.servers import tone_server
+
+KEY = "an (awkward) key/+="
+SET_UP = """async ([url, key]) => {
+    const { Call, request } = await import(`${url}/sayline.js`);
+    const tokens = [];
+    const token = async () => {
+        tokens.push((await request("v1/tokens", { token: key, method: "POST" })).token);
+        return tokens.at(-1);
+    };
+    const events = [];
+    const make = (options) => new Call({ token, onEvent: (e) => events.push(e), ...options });
+    const of = (type) => events.filter((event) => event.type === type);
+    const until = async (fact) => {
+        for (const deadline = Date.now() + 30000; !(await fact()); ) {
+            if (Date.now() > deadline) throw new Error(`${fact}: ${JSON.stringify(events)}`);
+            await new Promise((resolve) => setTimeout(resolve, 10));
+        }
+    };
+    const listed = async () => (await request("v1/calls", { token: key })).data;
+    Object.assign(window, { key, tokens, events, make, of, until, listed });
+}"""
+
+
+@pytest.fixture(scope="module")
+def site():
+    with (
+        in_background(tone_server(api_key=(KEY,))) as http,
+        in_background(chat_server()) as elsewhere,
+        browse(f"{elsewhere.url}/models") as page,
+    ):
+        page.mouse.click(0, 0)
+        yield page, str(http._base_url)
+
+
+@pytest.fixture
+def page(site):
+    page, url = site
+    page.evaluate(SET_UP, [url, KEY])
+    yield page
+    page.evaluate("until(async () => (await listed()).length === 0)")
+
+
+@pytest.mark.parametrize("transport", ["webrtc", "websocket"])
+def test_after_a_drop_it_has_a_new_token_its_settings_and_its_voice(page, transport):
+    result = page.evaluate(
+        """async (transport) => {
+            const call = make({ transport });
+            call.send({ type: "configure", voice: "1000" });
+            await call.connect();
+            call.send({ type: "configure", sensitivity: 7 });
+            [...lines].at(-1).close();
+            await until(() => of("call.started").length === 2);
+
+            const context = new AudioContext({ sampleRate: 16000 });
+            const analyser = new AnalyserNode(context, { fftSize: 1024 });
+            const source = context.createMediaStreamSource(call.voice);
+            source.connect(analyser);
+            const spectrum = new Float32Array(512);
+            const level = (hz) => {
+                analyser.getFloatFrequencyData(spectrum);
+                return spectrum[Math.round((hz / 16000) * 1024)];
+            };
+            call.send({ type: "say", text: "A long line that is never finished. ".repeat(30) });
+            await until(() => level(1000) > -30 && level(440) < -50);
+            await until(async () => (await call.figures()).speech.played_ms > 300);
+            call.send({ type: "interrupt" });
+            await until(() => level(1000) < -60);
+            source.disconnect();
+            context.close();
+            const calls = await listed();
+            call.hangUp();
+            call.hangUp();
+            return { calls, events, tokens, sent: call.send({ type: "interrupt" }) };
+        }""",
+        transport,
+    )
+    assert [call["transport"] for call in result["calls"]] == [transport]
+    kinds = [event["type"] for event in result["events"] if event["type"].startswith("c")]
+    assert kinds == ["call.started", "connection.lost", "call.started", "call.ended"]
+    assert result["events"][-1] == {"type": "call.ended", "reason": "hangup"}
+    assert len(set(result["tokens"])) == 2
+    assert result["sent"] is False
+
+
+def test_any_key_works_on_a_socket_and_a_hang_up_by_the_server_is_final(page):
+    events = page.evaluate(
+        """async () => {
+            const call = make({ token: key, transport: "websocket", microphone: false });
+            await call.connect();
+            call.send({ type: "say", text: "Bye." });
+            call.send({ type: "hangup" });
+            await until(() => of("call.ended").length);
+            return events;
+        }"""
+    )
+    assert [event["type"] for event in events[1:]] == [
+        "speech.started",
+        "speech.ended",
+        "call.ended",
+    ]
+    assert events[2]["heard_text"] == "Bye."
+    assert [message["type"] for message in page.evaluate("sent")].count("audio.played") > 1
+
+
+def test_a_refusal_or_an_early_hang_up_rejects_and_leaves_nothing_behind(page):
+    codes = page.evaluate(
+        """async () => {
+            const codeOf = (call) => call.connect().then(() => "connected", (error) => error.code);
+            const codes = [await codeOf(make({ token: "wrong", transport: "websocket" }))];
+            const atOnce = make();
+            const connecting = codeOf(atOnce);
+            atOnce.hangUp();
+            codes.push(await connecting);
+
+            // While the offer is on its way, and so before the call's id is known.
+            const [call, real] = [make(), fetch];
+            let offered;
+            window.fetch = (url, init) => {
+                const reply = real(url, init);
+                if (`${url}`.endsWith("/v1/calls")) offered = reply, call.hangUp();
+                return reply;
+            };
+            codes.push(await codeOf(call));
+            await offered;
+            window.fetch = real;
+            const deadline = Date.now() + 10000;  // sooner than the server would give up
+            await until(async () => (await listed()).length === 0 || Date.now() > deadline);
+            return [...codes, ...events, ...(await listed())];
+        }"""
+    )
+    assert codes == ["invalid_api_key", "hangup", "hangup"]
+
+
+def test_it_stops_redialling_once_it_is_denied(page):
+    events = page.evaluate(
+        """async () => {
+            const keys = [key, "withdrawn", key];
+            const call = make({ token: async () => keys.shift(), transport: "websocket" });
+            await call.connect();
+            call.send({ type: "interrupt" });
+            [...lines].at(-1).close();
+            await until(() => of("call.ended").length);
+            return events;
+        }"""
+    )
+    assert [event["type"] for event in events] == ["call.started", "connection.lost", "call.ended"]
+    assert "valid key" in events[-1]["message"]
