@@ -40,7 +40,9 @@ class Rtp(BaseRTPSession):
         self, ports: tuple[Udp, Udp], hear: Callable[[Pcm], None], dtmf: Callable[[str], None]
     ) -> None:
         super().__init__(payload_type=0, clock_rate=RATE, cname=secrets.token_hex(8))
-        self._ports = ports
+        # From now, or all that comes while it rings would wait in the socket, and be heard later.
+        ports[0].listen(self._handle_rtp)
+        ports[1].listen(self._handle_rtcp)
         # All that the stack asks of these is `send` and `close`.
         self._rtp_transport, self._rtcp_transport = (cast(RtpTransport, udp) for udp in ports)
         self._sender = RtpSender(self._rtp_transport, 0, self._ssrc, enable_history=False)
@@ -69,8 +71,6 @@ class Rtp(BaseRTPSession):
         self.heard_at = self._now()
 
     def start(self) -> None:
-        self._ports[0].listen(self._handle_rtp)
-        self._ports[1].listen(self._handle_rtcp)
         self._rtcp_task = asyncio.create_task(self._run_rtcp(), name="rtcp")
         self.heard_at = self._now()
 
@@ -103,6 +103,8 @@ class Rtp(BaseRTPSession):
             self._hear(pcm)
 
     def _admits(self, source: Address, is_from_peer: bool) -> bool:
+        if not self._rtcp_task:  # it has not started
+            return False
         if not is_from_peer:
             self._complaints.warn("Dropping audio from %s:%d, which SDP did not name", *source)
         elif not self._allowance.spend(1, self._now()):

@@ -51,6 +51,8 @@ def test_baresip_hears_the_voice_presses_a_key_and_interrupts(seen, whisper):
     call = seen["baresip_calls"]
     assert of("call.started", call)[0]["caller_id"] == "5550100"
     assert [event["digit"] for event in of("caller.dtmf", call)] == ["7"]
+    log = (seen["folder"] / "server.log").read_text()
+    assert log.index("is on hold") < log.index("is off hold")
     sentence, speech = of("speech.ended", call)
     assert (sentence["reason"], speech["reason"]) == ("completed", "barge_in")
     assert len(speech["heard_text"]) < len(SPEECH) / 2

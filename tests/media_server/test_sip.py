@@ -317,6 +317,22 @@ async def test_a_dialled_call_follows_the_answer_not_the_ringing(serve, calls):
     assert (await phone.next("BYE"))["To"].endswith(";tag=phone")
 
 
+async def test_what_plays_while_it_rings_is_not_heard(serve):
+    calls = ContractCalls()
+    endpoint = await serve(calls)
+    phone = await endpoint.phone()
+    dialling, invite = await ring(endpoint, phone)
+    phone.respond(invite, 183, phone.sdp())
+    await phone.talk(tone(0.2, 8000))
+    await phone.ask("OPTIONS")
+    phone.respond(invite, 200, phone.sdp())
+    await dialling
+    await phone.press("1")
+    await until(lambda: calls.line.digits)
+    await calls.leg.close()
+    assert not calls.line.heard
+
+
 async def test_a_refusal_is_acknowledged_and_reported(endpoint, calls, phone):
     dialling, invite = await ring(endpoint, phone)
     for _ in "12":

@@ -58,8 +58,8 @@ async def running(folder, *command):
         await process.wait()
 
 
-def sipp(folder, scenario, *more):
-    where = ["-i", "127.0.0.1", "-p", "5080"]
+def sipp(folder, scenario, port, *more):
+    where = ["-i", "127.0.0.1", "-p", str(port)]
     return running(folder, "sipp", "-sn", scenario, "-m", "1", "-nostdin", *where, *more)
 
 
@@ -70,7 +70,7 @@ async def the_call(http):
 
     path = f"/v1/calls/{(await until(listed))[0]['id']}"
     async with http.ws_connect(f"{path}/events") as socket:
-        socket.path, socket.events = path, []
+        socket.events = []
 
         async def wait_for(kind):
             while (event := await socket.receive_json(timeout=60))["type"] != kind:
@@ -83,41 +83,40 @@ async def the_call(http):
 
 
 async def sipp_calls(folder, http):
-    async with sipp(folder, "uac", "-d", "1000", "127.0.0.1:5060") as peer, the_call(http) as call:
+    caller = sipp(folder, "uac", 5081, "-d", "2000", "127.0.0.1:5060")
+    async with caller as peer, the_call(http) as call:
         await call.wait_for("call.ended")
         return {"status": await peer.wait(), "events": call.events}
 
 
-async def sipp_is_called(folder, http):
-    async with sipp(folder, "uas") as peer:
-        async with http.post("/v1/calls", json={"to": "sip:5550123@127.0.0.1:5080"}) as reply:
-            call = await reply.json()
-        await http.delete(reply.headers["Location"])
-        return {"status": await peer.wait(), "call": call}
+async def call_sipp(http):
+    async with http.post("/v1/calls", json={"to": "sip:5550123@127.0.0.1:5080"}) as reply:
+        call = await reply.json()
+    await http.delete(reply.headers["Location"])
+    return call
 
 
 async def baresip_calls(folder, http):
     (folder / "config").write_text(BARESIP)
     (folder / "accounts").write_text("<sip:5550100@127.0.0.1>;regint=0;audio_codecs=PCMA\n")
     write_wav(folder / "quiet.wav", bytes(16000 * 120))
-    dial = "/dial sip:desk@127.0.0.1:5060"
-    async with running(folder, "baresip", "-f", ".", "-e", dial) as peer, the_call(http) as call:
+    baresip = ["baresip", "-s", "-f", ".", "-e", "/dial sip:desk@127.0.0.1:5060"]
+    async with running(folder, *baresip) as peer, the_call(http) as call:
 
         def command(line):
             peer.stdin.write(f"{line}\n".encode())
 
-        def has_logged(text):
-            return until(lambda: text in (folder / "server.log").read_text())
+        def has_acknowledged(times):
+            return until(lambda: (folder / "log").read_bytes().count(b"ACK sip:") >= times)
 
         await call.send_json({"type": "say", "text": SENTENCE})
         await call.wait_for("speech.ended")
         command("/sndcode 7")
         await call.wait_for("caller.dtmf")
         command("/hold")
-        await has_logged("on hold")
-        await asyncio.sleep(0.1)
+        await has_acknowledged(2)
         command("/resume")
-        await has_logged("off hold")
+        await has_acknowledged(3)
         await call.send_json({"type": "say", "text": SPEECH})
         await call.wait_for("speech.started")
         command("/ausrc aufile,caller.wav")
@@ -130,10 +129,12 @@ async def baresip_calls(folder, http):
 
 
 async def main(folder, voices):
-    async with tone_server(PiperBackend(find_voices(voices), seats=2), sip_port=5060) as http:
+    piper = PiperBackend(find_voices(voices)[:1], seats=2)
+    async with sipp(folder, "uas", 5080) as callee, tone_server(piper, sip_port=5060) as http:
+        dialled = await call_sipp(http)
         seen = {"sipp_calls": await sipp_calls(folder, http)}
         seen["baresip_calls"] = await baresip_calls(folder, http)
-        seen["sipp_is_called"] = await sipp_is_called(folder, http)
+        seen["sipp_is_called"] = {"status": await callee.wait(), "call": dialled}
     print(json.dumps(seen))
 
 
