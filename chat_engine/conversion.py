@@ -67,7 +67,7 @@ def _reader(files: list[Path]) -> _Read:
     homes: dict[str, Any] = {}
     for path in files:
         with reading(path):
-            file = safe_open(path, "numpy")
+            file: Any = safe_open(path, "numpy")
             homes |= dict.fromkeys(file.keys(), file)
     return lambda name: homes[f"{name}.weight"].get_tensor(f"{name}.weight").astype(np.float32)
 

@@ -34,13 +34,22 @@ class RemoteResponder:
     async def __aexit__(self, *_: object) -> None:
         await self._endpoint.__aexit__()
 
-    async def try_out(self) -> None:
-        """Raises `ModelError` if the options are wrong, and `ChatError` if the server is down."""
+    async def try_out(self, *, thoroughly: bool = False) -> None:
+        """Raises `ModelError` if the options are wrong, and `ChatError` if the server is down.
+
+        Some servers list their models for any key, so a thorough trial always asks for a reply.
+        """
         try:
-            if self.model:
-                await self._check_model()
+            if named := self.model:
+                thoroughly = thoroughly or not await self._lists(named)
             else:
                 await self._choose_model()
+            if thoroughly:
+                async with (
+                    asyncio.timeout(_TRIAL_TIMEOUT_S),
+                    aclosing(self._chunks(_TRIAL)) as trial,
+                ):
+                    await anext(trial, None)
         except (KeyRefused, InvalidRequest) as error:
             advice = "Check --llm-url, --llm-key and --llm-model."
             raise ModelError(f"Cannot chat: {error}. {advice}") from None
@@ -90,13 +99,11 @@ class RemoteResponder:
                     raise
                 reconnected = True
 
-    async def _check_model(self) -> None:
+    async def _lists(self, model: str) -> bool:
         # The list may be missing or closed to this key, and may leave out other names for a model.
         with suppress(SpeechError):
-            if self.model in await self._listed_models():
-                return
-        async with asyncio.timeout(_TRIAL_TIMEOUT_S), aclosing(self._chunks(_TRIAL)) as chunks:
-            await anext(chunks, None)
+            return model in await self._listed_models()
+        return False
 
     async def _choose_model(self) -> None:
         # Ollama and LM Studio list all that has been downloaded.

@@ -49,6 +49,8 @@ class Dictation:
         assert self._hearing.transcriber
         for passage in await self._passages(pcm):
             reading = await self._hearing.transcriber.read(pcm[passage.heard], language, prompt)
+            if _is_noise(reading):
+                reading = Reading("")
             segment = Segment(passage.start / CALLER_RATE, passage.end / CALLER_RATE, reading)
             if segment.end_s - segment.start_s >= _SURE_OF_LANGUAGE_S:
                 language = language or reading.language
@@ -70,6 +72,11 @@ def _decode(file: bytes) -> Pcm:
     samples = decode_upload(file, CALLER_RATE, LONGEST_FILE_S)
     samples /= max(samples.max(initial=0), -samples.min(initial=0), 1 / _MOST_GAIN)
     return to_pcm(samples)
+
+
+def _is_noise(reading: Reading) -> bool:
+    """Whisper's own rule: it doubts both that anybody spoke, and what it wrote."""
+    return (reading.no_speech_probability or 0) > 0.6 and (reading.mean_log_probability or 0) < -1
 
 
 def _scores(vad: Vad, windows: Pcm) -> list[float]:

@@ -163,7 +163,8 @@ async def _start(model: LocalModel, berth: Berth, workers: AsyncExitStack, *, wa
         if model.required:
             raise ModelError(str(error)) from error
         berth.give_up()
-        logger.warning("%s: %s", _WITHOUT[model.role], error)
+        # As text, so that its cause and its advice are logged: it can hold no caller's words.
+        logger.warning("%s: %s", _WITHOUT[model.role], str(error))
 
 
 async def _try_out(responder: RemoteResponder) -> None:
@@ -171,4 +172,4 @@ async def _try_out(responder: RemoteResponder) -> None:
     try:
         await responder.try_out()
     except ChatError as error:
-        logger.warning("The agent cannot answer yet: %s. Check --llm-url.", error)
+        logger.warning("The agent cannot answer yet: %s. Check --llm-url.", str(error))

@@ -34,12 +34,12 @@ async def chat(settings: Settings, download: bool) -> str:
     if remote := remote_responder(settings):
         try:
             async with remote:
-                await remote.try_out()
+                await remote.try_out(thoroughly=True)
         except ChatError as error:
             raise ModelError(f"Cannot chat: {error}. Check --llm-url.") from None
-        return f"{remote.model} is on the server"
+        return f"{remote.model} answers on the server"
     if model := local_models(settings).get("chat model"):
-        return f"{await _local(model, download)}; it is a demonstration, so give --llm-url"
+        return f"{await _local(model, download)}; a demonstration, until you give --llm-url"
     return "none, so there is no agent"
 
 

@@ -41,11 +41,11 @@ def find_model(file: str | None, *, download: bool = True) -> Path:
 
 
 class WorkerJudge(SimpleClient):
-    """A `TurnJudge`. It calls `summon`, which must not raise, when it first finds no worker."""
+    """A `TurnJudge`. It calls `summon`, which must not raise, when it finds no worker."""
 
     def __init__(self, socket_path: Path, summon: Callable[[], Awaitable[None]]) -> None:
         super().__init__(socket_path)
-        self._summon: Callable[[], Awaitable[None]] | None = summon
+        self._summon = summon
         self._pending = 0
 
     async def finished(self, pcm: Pcm) -> float | None:
@@ -66,9 +66,7 @@ class WorkerJudge(SimpleClient):
                 probability: float | None = await response.json()
                 return probability
         except aiohttp.ClientConnectorError:
-            if self._summon:
-                await self._summon()
-                self._summon = None
+            await self._summon()
             return None
 
 

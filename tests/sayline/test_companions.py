@@ -119,7 +119,8 @@ async def test_the_local_model_answers_from_its_worker():
 async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(caplog):
     async with chat_server(key="sesame") as server:
         settings = Settings(**NEITHER, llm_url=server.url, llm_key="sesame")
-        assert await doctor_models.chat(settings, False) == "scripted is on the server"
+        assert await doctor_models.chat(settings, False) == "scripted answers on the server"
+        assert len(server.requests) == 1
         async with running_companions(Settings(**NEITHER, llm_url=server.url)) as companions:
             with pytest.raises(ModelError, match=r"refused access.*--llm-key"):
                 await companions.ready()

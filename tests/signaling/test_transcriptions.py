@@ -2,6 +2,7 @@ import asyncio
 import io
 import socket
 from contextlib import asynccontextmanager
+from unittest.mock import AsyncMock
 
 import aiohttp
 import av
@@ -127,6 +128,12 @@ async def test_a_stream_has_each_passage_and_then_the_whole_or_an_error(reader, 
 @pytest.mark.parametrize("pcm", [np.zeros(1, np.int16), noise(3, -30, 16000)])
 async def test_what_has_no_speech_has_no_words(reader, pcm):
     assert (await reader.create(audio_file(pcm, 16000, "wav", "pcm_s16le"))).text == ""
+
+
+@pytest.mark.parametrize(("sure", "silent", "kept"), [(-2, 0.9, 0), (-0.5, 0.9, 2), (-2, 0.1, 2)])
+async def test_words_that_whisper_doubts_twice_over_are_dropped(reader, wav, sure, silent, kept):
+    reader.read = AsyncMock(return_value=Reading(" Bye.", "en", [1], sure, silent))
+    assert (await reader.create(wav)).text.count("Bye.") == kept
 
 
 async def test_bad_requests_name_their_field(reader, wav, monkeypatch):
