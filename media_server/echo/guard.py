@@ -5,16 +5,20 @@ discounted. One that keeps being seen is found, and gets a canceller. No other l
 AEC3 mutes a caller who has no echo.
 """
 
+import numpy as np
 import soxr
 
 from media_server.echo.canceller import Canceller
 from media_server.echo.path import EchoPath
 from media_server.echo.search import Sighting, search
 from media_server.echo.tape import Tape
-from media_server.leg import CALLER_RATE
+from media_server.leg import CALLER_RATE, PACKET_S
 from tts_engine.interface import Pcm
 
 _MS = CALLER_RATE // 1000
+_PACKET = round(CALLER_RATE * PACKET_S)
+# On a line with no echo, what was sent is seldom needed, and costs less to put on tape in bulk.
+_MOST_UNTAPED_PACKETS = 25
 # A packet with no sample above this gives no echo to speak of.
 _AUDIBLE = 200
 # How long after our voice its echo may still be ringing.
@@ -46,7 +50,8 @@ class EchoGuard:
         self._sent, self._heard = Tape(1300 * _MS), Tape(500 * _MS)
         self._path: EchoPath | None = None
         self._canceller: Canceller | None = None
-        self._spoke_at = -_REACH  # on the sent tape
+        self._untaped: list[Pcm] = []
+        self._since_voice = _REACH
         self._asked_at = self._watched_at = -_REACH  # on the heard tape
         self._questions = 0  # about the present sound, since the last that was answered yes
         self._trial_left = _TRIAL
@@ -58,10 +63,11 @@ class EchoGuard:
         return self._canceller is not None
 
     def sent(self, packet: Pcm) -> None:
-        """Each 20 ms that goes to the caller, silence too, at `sent_rate`."""
-        self._sent.record(self._resampler.resample_chunk(packet))
-        if packet.max(initial=0) > _AUDIBLE:
-            self._spoke_at = self._sent.end
+        """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is kept, not copied."""
+        self._since_voice = 0 if packet[packet.argmax()] > _AUDIBLE else self._since_voice + _PACKET
+        self._untaped.append(packet)
+        if self._path or len(self._untaped) >= _MOST_UNTAPED_PACKETS:
+            self._tape_sent()
 
     def clean(self, pcm: Pcm) -> Pcm:
         """The caller's audio at `CALLER_RATE`, as it arrives. Untouched unless echo is `found`."""
@@ -94,7 +100,12 @@ class EchoGuard:
         return self._heard.end - self._asked_at < _SAME_SOUND
 
     def _spoke_within(self, samples: int) -> bool:
-        return self._sent.end - self._spoke_at < samples
+        return self._since_voice < samples
+
+    def _tape_sent(self) -> None:
+        if self._untaped:
+            self._sent.record(self._resampler.resample_chunk(np.concatenate(self._untaped)))
+            self._untaped.clear()
 
     def _explain(self) -> bool:
         if self.found and self._path and self._path.callers_share() is None:
@@ -119,6 +130,7 @@ class EchoGuard:
         return [(_FRAMES, _LIKELY)] if self._questions % 32 == 0 else []
 
     def _search(self, frames: int, least: float) -> Sighting | None:
+        self._tape_sent()
         sighting = search(self._sent, self._heard, frames)
         if sighting and self._path and self._path.agrees(sighting):
             least = _FAMILIAR

@@ -90,7 +90,10 @@ class WebRtcLeg:
         elif channel.bufferedAmount > _MOST_UNSENT_BYTES:
             asyncio.get_running_loop().call_soon(self._line.end, "slow_reader")
         elif channel.readyState == "open":
-            channel.send(dump_event(event))
+            try:
+                channel.send(dump_event(event))
+            except ValueError as error:  # it is longer than the offer's max-message-size
+                logger.warning("A %s event was not sent: %s", event["type"], error)
 
     async def close(self) -> None:
         async with self._negotiating:

@@ -1,8 +1,8 @@
 """Chromium, `sayline serve` and coturn, each in a network namespace, around a router."""
 
+import asyncio
 import re
 import shutil
-import subprocess
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -94,15 +94,13 @@ async def coturn(internet, tmp_path):
     (tmp_path / "conf").write_text(re.search(r"```ini\n(.*?)```", MANUAL, re.DOTALL)[1])
     files = ["-c", "conf", "--pidfile", "pid", "--db", "db", "--log-file", "stdout"]
     command = [*internet.relay.enter, "turnserver", *files]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-    ) as process:
-        try:
-            await until(lambda: internet.relay.sh("ss -Hltn src 203.0.113.9:3478"))
-            yield
-        finally:
-            process.kill()
+    process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path)
+    try:
+        await until(lambda: internet.relay.sh("ss -Hltn src 203.0.113.9:3478"))
+        yield
+    finally:
+        process.kill()
+        await process.wait()
 
 
 def fetch(page, path, body=None):

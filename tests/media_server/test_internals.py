@@ -66,3 +66,12 @@ async def test_opening_channel_after_channel_gets_a_caller_cut_off():
             caller.peer.connection.createDataChannel(f"channel {index}")
         assert await until(lambda: ear.reasons) == ["disconnected"]
         assert len(leg._peer.connection.sctp._data_channels) == 33
+
+
+async def test_an_event_too_long_for_the_caller_is_dropped_and_the_next_one_comes(caplog):
+    async with linked() as (_, leg, caller):
+        await until(lambda: leg._channel)
+        leg.send({"type": "long", "text": "x" * 262_144})
+        leg.send({"type": "short"})
+        await caller.expect("short")
+    assert "A long event was not sent" in caplog.text
