@@ -42,6 +42,8 @@ class Playout:
         return was_flowing
 
     def _pack(self, samples: Samples | None) -> Pcm:
+        if samples is not None and len(samples) == self._packet:
+            return to_pcm(samples)
         packet = np.zeros(self._packet, np.int16)
         if samples is not None:
             packet[: len(samples)] = to_pcm(samples)
@@ -63,6 +65,8 @@ class Playout:
         # Playing goes on only while enough is left over to fade out with next time.
         self._flowing = speech.available >= self._packet + self._fade
         samples = speech.read(self._packet)
+        if self._flowing and not starting:
+            return samples
         ramp = _ramp(min(self._fade, len(samples)))
         if starting:
             samples[: len(ramp)] *= ramp

@@ -39,4 +39,4 @@ def _add_carrier(app: web.Application, webhook: Webhook, streams: Streams) -> No
     app.router.add_get(webhook.path, stream, allow_head=False)
     app.router.add_post(webhook.path, answer)
     if webhook.carrier is not Twilio:
-        app.router.add_post(webhook.path + "/{secret}", answer)
+        app.router.add_post(webhook.path + "/{secret:.+}", answer)

@@ -116,12 +116,11 @@ async def test_a_broken_protocol_ends_the_call(http, caplog, frame, complaint):
     assert complaint in caplog.text
 
 
-async def test_a_peer_that_answers_no_ping_is_given_up(http, monkeypatch):
-    monkeypatch.setattr("signaling.telephony.plain.PING_AFTER_S", 0.3)
-    async with http.ws_connect(PATH, autoping=False) as socket:
-        call_id = (await socket.receive_json())["call_id"]
-        async with http.ws_connect(f"/v1/calls/{call_id}/events") as events:
-            assert (await last_event(events))["reason"] == "peer_timeout"
+async def test_a_peer_that_answers_no_ping_is_given_up(http, caplog, monkeypatch):
+    monkeypatch.setattr("signaling.telephony.plain.PING_AFTER_S", 0.05)
+    async with http.ws_connect(PATH, autoping=False):
+        await until(lambda: "websocket call whose peer has gone silent" in caplog.text)
+        assert not (await get(http, "/v1/calls"))["data"]
 
 
 async def test_a_shutdown_says_so():

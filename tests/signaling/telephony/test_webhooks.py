@@ -106,6 +106,7 @@ async def test_a_webhook_needs_its_carriers_proof_or_a_key(http, caplog):
         ("/v1/telephony/telnyx", None, 403),
         ("/v1/telephony/telnyx/hus", None, 403),
         ("/v1/telephony/plivo/%ff", None, 403),
+        ("/v1/telephony/plivo/hush/more", None, 403),
         ("/v1/telephony/plivo", KEY, 200),
         ("/v1/telephony/plivo/hush?a=" + "b" * 3000, None, 400),
     ]:
