@@ -37,7 +37,7 @@ def main(args: "list[str]") -> None:
 def extra_for(args: "list[str]") -> str:
     if args[0] == "test":
         return "dev"
-    if args[0] == "bench" and "barge-in" not in args:
+    if args[0] == "bench" and args[1:2] in (["engine"], ["profile"], ["precision"]):
         return "bench"
     variables = [f"{name}={value}" for name, value in os.environ.items() if "SAYLINE_" in name]
     given = " ".join([*args, *variables])

@@ -72,7 +72,9 @@ class Listener:
 
     def transcribe_turns(self, wanted: bool) -> None:
         heeds_words = wanted or self._hearing.transcribes_backchannels
-        self.scribe.enabled = self.can_transcribe and wanted
+        was_enabled, self.scribe.enabled = self.scribe.enabled, self.can_transcribe and wanted
+        if self.turns.in_turn and not was_enabled:  # a caller may speak as soon as they connect
+            self.scribe.begin(self.turns.turn)
         self.turns.heeds_words = self.can_transcribe and heeds_words
 
     def hear(self, pcm: Pcm) -> None:

@@ -97,7 +97,7 @@ class Scribe:
         self.recording = Recording(_KEPT_MS)
         self.language = language
         self.before_onset_ms = BEFORE_ONSET_MS
-        # Takes effect at the next turn.
+        # A turn that has begun is finished even so.
         self.enabled = False
         # Whether all audio is kept for `commit`, and not only a turn's.
         self.by_hand = False
@@ -123,7 +123,7 @@ class Scribe:
         self.recording.add(pcm)
 
     def begin(self, turn: Turn) -> None:
-        if self.enabled:
+        if self.enabled and not self._remark:
             reach_ms = min(turn.age_ms + self.before_onset_ms, self.recording.kept_ms)
             self._remark = Remark(start_ms=self.recording.end_ms - reach_ms)
             self._tell(TurnStarted(self._remark))

@@ -20,7 +20,7 @@ from signaling.openapi import openapi_route
 from signaling.page import page_routes
 from signaling.realtime.routes import add_realtime_routes
 from signaling.speech.routes import add_speech_routes
-from signaling.status import status_routes
+from signaling.status import Models, status_routes
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.routes import add_telephony_routes
 from signaling.tokens import Holdings, token_routes
@@ -46,7 +46,7 @@ def create_app(
     lines: Lines,
     access: Access,
     page: Path,
-    has_loaded: Callable[[], bool],
+    models: Models,
     routing: Routing | None,
 ) -> web.Application:
     app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -60,7 +60,7 @@ def create_app(
     add_realtime_routes(app, calls, lines.new_webrtc_leg, access)
     app.add_routes(transcription_routes(calls.hearing))
     add_event_routes(app, calls, MAX_BODY_BYTES)
-    app.add_routes(status_routes(calls, has_loaded))
+    app.add_routes(status_routes(calls, models))
     app.add_routes(voice_routes(library))
     add_speech_routes(app, library)
     app.add_routes([openapi_route(), *page_routes(page)])

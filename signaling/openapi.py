@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from media_server.messages import Say
 from signaling import page
 from signaling.access import KEYLESS, PUBLIC
-from signaling.calls import FRAGMENT, JSON, SDP, JsonOffer
+from signaling.calls import FRAGMENT, JSON, SDP, JsonDial, JsonOffer
 from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
 from signaling.speech.replies import EVENTS
 from signaling.speech.sovits import SovitsSpeech
@@ -22,6 +22,7 @@ from signaling.speech.xtts import XttsSettings, XttsSpeech
 from signaling.telephony.plain import SocketAudio
 from signaling.telephony.webhooks import FORM
 from signaling.tokens import TokenOrder
+from signaling.transcriptions import Transcription
 from signaling.voices import NewVoice, VoiceSeed
 
 Json = dict[str, Any]
@@ -58,7 +59,7 @@ _SOVITS = _Operation([SovitsSpeech], gives=[_AUDIO])
 _XTTS = _Operation([XttsSpeech], gives=[_AUDIO])
 # A route that is not here takes no body, and gives JSON.
 OPERATIONS = {
-    "POST /v1/calls": _Operation([JsonOffer], {SDP: None}, 201, [JSON, SDP]),
+    "POST /v1/calls": _Operation([JsonOffer, JsonDial], {SDP: None}, 201, [JSON, SDP]),
     "PATCH /v1/calls/{id}": _Operation([], {FRAGMENT: None}, 204, []),
     "POST /v1/calls/{id}/say": _Operation([Say], status=202),
     "GET /v1/calls/{id}/events": _SOCKET,
@@ -72,6 +73,9 @@ OPERATIONS = {
     "POST /v1/voices": _Operation([NewVoice], {"multipart/form-data": NewVoice}, 201),
     "POST /voice-seed": _Operation([VoiceSeed]),
     "POST /v1/audio/speech": _Operation([OpenAiSpeech, OrpheusSpeech], gives=[_AUDIO, EVENTS]),
+    "POST /v1/audio/transcriptions": _Operation(
+        [], {"multipart/form-data": Transcription}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
+    ),
     "POST /predict": _Operation([OrpheusSpeech], gives=[_AUDIO, EVENTS]),
     "GET /v1/audio/stream": _SOCKET,
     "GET /v1/tts/stream": _SOCKET,

@@ -1,7 +1,7 @@
 """What the server can do, and how busy it is."""
 
-from collections.abc import Callable
 from dataclasses import asdict
+from typing import Literal, Protocol
 
 from aiohttp import web
 
@@ -9,7 +9,15 @@ from media_server.calls import Calls
 from tts_engine.interface import Status, Unavailable
 
 
-def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTableDef:
+class Models(Protocol):
+    """Those that listen and answer."""
+
+    def has_loaded(self) -> bool: ...
+
+    def agent_state(self) -> Literal["loading", "ready", "failed"]: ...
+
+
+def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/health")
@@ -19,7 +27,7 @@ def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTabl
             status = await calls.synthesizer.status()
         except Unavailable:
             status = None
-        if calls.draining or not (status and has_loaded()):
+        if calls.draining or not (status and models.has_loaded()):
             return web.json_response(_health(None), status=503, headers={"Retry-After": "1"})
         return web.json_response(_health(status))
 
@@ -50,8 +58,8 @@ def status_routes(calls: Calls, has_loaded: Callable[[], bool]) -> web.RouteTabl
         thinking, responder = calls.thinking, calls.thinking.responder
         return web.json_response(
             {
-                "available": bool(responder and calls.hearing.transcriber),
-                "ready": has_loaded(),
+                "available": models.agent_state() != "failed",
+                "ready": models.agent_state() == "ready",
                 "default": thinking.enabled,
                 "model": responder and responder.model,
                 "demo": bool(responder and responder.is_demo),

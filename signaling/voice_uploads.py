@@ -8,23 +8,19 @@ import asyncio
 import binascii
 import json
 import re
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
-from aiohttp import BodyPartReader, web
-from aiohttp.http import HttpProcessingError
+from aiohttp import web
 
 from media_server.errors import CallError
 from media_server.voices.recording import MAX_FILE_BYTES, refusal, too_large
 from signaling.bodies import parse_object
+from signaling.forms import MAX_TEXT_BYTES, SLICE_BYTES, arriving, gather, read_parts
 
 # Room for the largest file in base64, with escapes and line breaks.
 _MAX_BODY_BYTES = MAX_FILE_BYTES * 5 // 3
-_MAX_FIELDS_BYTES = 2**16
 _MAX_PARTS = 32
 _TIMEOUT_S = 60.0
-_SLICE_BYTES = 2**17
 
 _AUDIO_FIELDS = ("ref_audio", "ref_audio_b64")
 _AUDIO_STRING = re.compile(rb'"(ref_audio(?:_b64)?)"\s*:\s*"(?!")')
@@ -35,13 +31,8 @@ _LONGEST_ESCAPE = len(r"\u002B")
 
 async def read_upload(request: web.Request) -> tuple[dict[str, Any], bytes | None]:
     read = _read_form if request.content_type == "multipart/form-data" else _read_json
-    try:
-        async with asyncio.timeout(_TIMEOUT_S):
-            fields = await read(request)
-    except TimeoutError:
-        raise CallError("request_timeout", "the body did not arrive in time") from None
-    except (ValueError, RuntimeError, HttpProcessingError, web.RequestPayloadError) as error:
-        raise CallError("invalid_request", f"the body cannot be read: {error}") from None
+    async with arriving(_TIMEOUT_S):
+        fields = await read(request)
     match [audio for key in _AUDIO_FIELDS if (audio := fields.pop(key, None)) not in (None, "")]:
         case []:
             return fields, None
@@ -51,11 +42,11 @@ async def read_upload(request: web.Request) -> tuple[dict[str, Any], bytes | Non
 
 
 async def _read_json(request: web.Request) -> dict[str, Any]:
-    body = await _gather(request.content.read)
-    found = _AUDIO_STRING.search(body, 0, _MAX_FIELDS_BYTES)
+    body = await gather(request.content.read, _MAX_BODY_BYTES, too_large())
+    found = _AUDIO_STRING.search(body, 0, MAX_TEXT_BYTES)
     start = found.end() if found else 0
     end = max(start, body.find(b'"', start)) if found else 0
-    if len(body) - (end - start) > _MAX_FIELDS_BYTES:
+    if len(body) - (end - start) > MAX_TEXT_BYTES:
         raise _not_one_file()
     fields = parse_object(bytes(body[:start] + body[end:]))
     if found:
@@ -65,42 +56,18 @@ async def _read_json(request: web.Request) -> dict[str, Any]:
 
 async def _read_form(request: web.Request) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    parts = 0
-    async for part in await request.multipart():
-        parts += 1
-        if parts > _MAX_PARTS or not isinstance(part, BodyPartReader) or not part.name:
-            raise ValueError(f"a form takes at most {_MAX_PARTS} parts, each with a name")
-        name, data = part.name[:128], await _gather(part.read_chunk)
-        if not (data or part.filename):
-            continue  # a browser's form sends its empty inputs too
+    for part in await read_parts(request, _MAX_PARTS, _MAX_BODY_BYTES, too_large()):
+        name, is_file, data = part
         if name in fields:
             raise CallError("invalid_request", f"{name}: is given twice", name)
         if name not in _AUDIO_FIELDS:
-            fields[name] = _text_of(name, data)
+            fields[name] = part.text("ref_audio")
         # Some clients give a file no name, but no audio file is all text.
-        elif name == "ref_audio" and (part.filename or not data.isascii()):
+        elif name == "ref_audio" and (is_file or not data.isascii()):
             fields[name] = data
         else:
             fields[name] = await _from_base64(memoryview(data))
     return fields
-
-
-async def _gather(read: Callable[[int], Awaitable[bytes]]) -> bytearray:
-    data = bytearray()
-    while chunk := await read(_SLICE_BYTES):
-        data += chunk
-        if len(data) > _MAX_BODY_BYTES:
-            raise too_large()
-    return data
-
-
-def _text_of(name: str, data: bytearray) -> str:
-    """A transcript may be sent straight from a file, as an editor saved it."""
-    with suppress(UnicodeDecodeError):
-        if len(data) <= _MAX_FIELDS_BYTES:
-            return data.decode(json.detect_encoding(bytes(data)))
-    problem = "must be a short text in UTF-8; a recording goes in ref_audio"
-    raise CallError("invalid_request", f"{name}: {problem}", name)
 
 
 async def _from_base64(text: memoryview) -> bytearray:
@@ -110,7 +77,7 @@ async def _from_base64(text: memoryview) -> bytearray:
     file, rest = bytearray(), b""
     try:
         while text:
-            piece = bytes(text[:_SLICE_BYTES])
+            piece = bytes(text[:SLICE_BYTES])
             if len(piece) < len(text) and (cut := piece.rfind(b"\\", -_LONGEST_ESCAPE)) > 0:
                 piece = piece[:cut]
             text = text[len(piece) :]

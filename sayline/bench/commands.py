@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.calls import add_calls_benchmark
+from sayline.bench.fleet import add_fleet_benchmark
 from sayline.command import add_command
 from sayline.engines import EngineSpec, require_orpheus_packages
 from sayline.output import check_writable, writing
@@ -65,6 +66,7 @@ def add_benchmarks(commands: Any) -> None:
     for bench in (engine, profile, precision, barge_in):
         bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     add_calls_benchmark(benches)
+    add_fleet_benchmark(benches)
 
 
 def _engine(settings: Settings, args: argparse.Namespace) -> int:

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -19,14 +20,15 @@ from signaling.bodies import read_bytes
 from signaling.metrics import merge_metrics
 from signaling.node.siblings import REFUSAL, Siblings, Unreachable
 from signaling.openings import dials, opens_call
+from signaling.realtime.connections import MAX_MESSAGE_BYTES
 from signaling.tokens import TOKEN
 
 _CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
 _BEAT_S = 0.25
 # A process that has not been seen for this long is given no new calls, and left out of lists.
 _GONE_MS = 3000
-# What the Realtime API lets a message hold.
-_MOST_REALTIME_BYTES = 21 * 1024 * 1024
+# A dial is answered only when the call is.
+_DIAL_TIMEOUT_S = 75.0
 
 Merge = Callable[[Sequence[str]], str]
 
@@ -90,9 +92,10 @@ class Routing:
         if index == self._tally.row:
             return await handler(request)
         if not _is_socket(request):
-            return await self._siblings.ask(index, request, await read_bytes(request))
+            ask = partial(self._siblings.ask, index, request, await read_bytes(request))
+            return await (ask(_DIAL_TIMEOUT_S) if await dials(request) else ask())
         is_realtime = request.path == "/v1/realtime"
-        most_bytes = _MOST_REALTIME_BYTES if is_realtime else request.client_max_size
+        most_bytes = MAX_MESSAGE_BYTES if is_realtime else request.client_max_size
         return await self._siblings.join([index], request, most_bytes)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:

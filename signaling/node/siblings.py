@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -48,8 +49,10 @@ class Siblings:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions))
 
-    async def ask(self, index: int, request: web.Request, body: bytes) -> web.Response:
-        send = self._sessions[index].request
+    async def ask(
+        self, index: int, request: web.Request, body: bytes, timeout_s: float = _TIMEOUT_S
+    ) -> web.Response:
+        send = partial(self._sessions[index].request, timeout=aiohttp.ClientTimeout(timeout_s))
         headers, url = _headers(request), _url(request)
         try:
             async with send(request.method, url, headers=headers, data=body or None) as reply:

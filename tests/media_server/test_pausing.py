@@ -1,71 +1,18 @@
 """Pause first, then decide: a whole call, with speech whose every word can be told by its pitch."""
 
 import asyncio
-import json
 import random
 import re
-from contextlib import asynccontextmanager
 from itertools import pairwise
 
-import numpy as np
 import pytest
 
-from media_server.call import Call
-from media_server.listener import Hearing
 from media_server.turns import LONGEST_HOLD_MS
 from stt_engine.interface import TranscriptionError
-from tests.support.audio import has_click, pitch, sounds, tone
-from tests.support.doubles import BenchLeg
-from tts_engine.interface import Chunk, Voices
+from tests.support.audio import has_click, pitch, sounds
+from tests.support.pitches import rigged, whole
 
-WORD_S, GAP_S = 0.3, 0.04
 TEXT = "400 500 600 700 800 900"
-
-
-class Loudness:
-    window_samples, least_speech_ms = 512, 64
-
-    def score(self, window):
-        return float(window.std() > 1000)
-
-
-class Pitches:
-    """Says each number in the text as a tone of that pitch."""
-
-    voices = Voices(["any"])
-
-    def __init__(self):
-        self.ready = asyncio.Event()
-        self.ready.set()
-        self.speaking = 0
-
-    @asynccontextmanager
-    async def speak(self, _):
-        self.speaking += 1
-        try:
-            yield _Words(self.ready)
-        finally:
-            self.speaking -= 1
-
-
-class _Words:
-    def __init__(self, ready):
-        self.ready = ready
-
-    def add_text(self, text):
-        self.text = text
-
-    def end_text(self, *_):
-        pass
-
-    report_played = end_text
-
-    async def __aiter__(self):
-        await self.ready.wait()
-        gap = np.zeros(round(GAP_S * 24000), np.int16)
-        for word in re.finditer(r"\s*\d+", self.text):
-            start, end = word.span()
-            yield Chunk(np.concatenate([gap, tone(WORD_S, hz=int(word[0]))]), 24000, (start, end))
 
 
 class Ear:
@@ -83,59 +30,10 @@ class Ear:
             self.listening -= 1
 
 
-class Rig(BenchLeg):
-    def __init__(self, transcriber):
-        super().__init__()
-        self.engine, self.chance = Pitches(), np.random.default_rng(0)
-        self.call = Call(self, self.engine, Hearing(Loudness, transcriber))
-
-    def tell(self, type, **fields):
-        self.line.receive(json.dumps({"type": type, **fields}))
-
-    async def run(self, seconds, level=10):
-        for _ in range(round(seconds / 0.02)):
-            await asyncio.sleep(0)
-            if level:
-                self.line.hear(self.chance.normal(0, level, 320).astype(np.int16))
-            self.packets.append(self.line.pull())
-
-    async def sound(self, seconds):
-        await self.run(seconds, level=4000)
-
-    @property
-    def story(self):
-        kinds = [event.get("reason") or event["type"] for event in self.events]
-        return " ".join(kind.removeprefix("speech.") for kind in kinds if kind != "speech.word")
-
-    @property
-    def words(self):
-        """Each stretch of sound: its pitch, and whether it is a whole word."""
-        audio = self.audio
-        return [
-            (round(pitch(audio[round(a * 24000) : round(b * 24000)]), -2), b - a > WORD_S - 0.01)
-            for a, b in sounds(audio)
-        ]
-
-
-@asynccontextmanager
-async def rigged(transcriber=None):
-    rig = Rig(transcriber)
-    running = asyncio.create_task(rig.call.run(60))
-    yield rig
-    assert rig.call.state != "ended"
-    rig.call.end("hangup")
-    await running
-    assert not rig.engine.speaking
-
-
 @pytest.fixture
 async def rig():
     async with rigged() as rig:
         yield rig
-
-
-def whole(*pitches):
-    return [(hz, True) for hz in pitches]
 
 
 async def test_a_cough_pauses_the_voice_which_goes_on_from_the_start_of_the_word(rig):

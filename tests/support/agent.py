@@ -3,6 +3,7 @@
 import asyncio
 
 from chat_engine.interface import Finish
+from stt_engine.interface import Reading
 
 # In a script: wait until cancelled.
 STALL = object()
@@ -18,6 +19,9 @@ class ScriptedEar:
         self.heard.append(pcm)
         (text,) = [part async for part in _play([self.words])]
         return text
+
+    async def read(self, pcm, language, prompt):
+        return Reading(f" {await self.transcribe(pcm)}", language)
 
 
 class ScriptedResponder:

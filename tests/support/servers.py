@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from tempfile import TemporaryDirectory
 import aiohttp
 from aiohttp import web
 
-from sayline.serve import listening
+from sayline.listening import listening
 from sayline.settings import Settings
 from tests.support.doubles import ToneBackend
 from tts_engine.engine import Engine
@@ -29,7 +30,7 @@ async def tone_server(backend=None, companions=None, **settings):
     """The real server in this process, speaking in tones. Gives a client for it."""
     async with (
         Engine(backend or ToneBackend()).running() as engine,
-        listening(Settings(port=0, **settings), engine, companions) as url,
+        listening(Settings(**{"port": 0, **settings}), engine, companions) as url,
         aiohttp.ClientSession(url) as http,
     ):
         yield http
@@ -87,7 +88,7 @@ def served(*flags, command=SAYLINE, ready=True, agent=False, **popen):
             yield server
             assert "Traceback" not in server.log.read_text(), server.log.read_text()
         finally:
-            process.terminate()
+            process.send_signal(signal.SIGINT)
             try:
                 process.wait(20)
             finally:

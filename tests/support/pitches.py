@@ -1,0 +1,114 @@
+"""A whole call on a clock turned by hand, whose every word can be told by its pitch."""
+
+import asyncio
+import json
+import re
+from contextlib import asynccontextmanager
+
+import numpy as np
+
+from media_server.call import Call
+from media_server.listener import Hearing
+from tests.support.audio import pitch, sounds, tone
+from tests.support.doubles import BenchLeg
+from tts_engine.interface import Chunk, Voices
+
+WORD_S, GAP_S = 0.3, 0.04
+
+
+class Loudness:
+    window_samples, least_speech_ms = 512, 64
+
+    def score(self, window):
+        return float(window.std() > 1000)
+
+
+class Pitches:
+    """Says each number in the text as a tone of that pitch."""
+
+    voices = Voices(["any"])
+
+    def __init__(self):
+        self.ready = asyncio.Event()
+        self.ready.set()
+        self.speaking = 0
+
+    @asynccontextmanager
+    async def speak(self, _):
+        self.speaking += 1
+        try:
+            yield _Words(self.ready)
+        finally:
+            self.speaking -= 1
+
+
+class _Words:
+    def __init__(self, ready):
+        self.ready, self.texts = ready, asyncio.Queue()
+
+    def add_text(self, text):
+        self.texts.put_nowait(text)
+
+    def end_text(self):
+        self.texts.put_nowait(None)
+
+    def report_played(self, _):
+        pass
+
+    async def __aiter__(self):
+        await self.ready.wait()
+        gap, offset = np.zeros(round(GAP_S * 24000), np.int16), 0
+        while (text := await self.texts.get()) is not None:
+            for word in re.finditer(r"\s*(\d+)", text):
+                span = offset + word.start(), offset + word.end()
+                yield Chunk(np.concatenate([gap, tone(WORD_S, hz=int(word[1]))]), 24000, span)
+            offset += len(text)
+
+
+class Rig(BenchLeg):
+    def __init__(self, transcriber, thinking=None, **hearing):
+        super().__init__()
+        self.engine, self.chance = Pitches(), np.random.default_rng(0)
+        self.call = Call(self, self.engine, Hearing(Loudness, transcriber, **hearing), thinking)
+
+    def tell(self, type, **fields):
+        self.line.receive(json.dumps({"type": type, **fields}))
+
+    async def run(self, seconds, level=10):
+        for _ in range(round(seconds / 0.02)):
+            await asyncio.sleep(0)
+            if level:
+                self.line.hear(self.chance.normal(0, level, 320).astype(np.int16))
+            self.packets.append(self.line.pull())
+
+    async def sound(self, seconds):
+        await self.run(seconds, level=4000)
+
+    @property
+    def story(self):
+        kinds = [event.get("reason") or event["type"] for event in self.events]
+        return " ".join(kind.removeprefix("speech.") for kind in kinds if kind != "speech.word")
+
+    @property
+    def words(self):
+        """Each stretch of sound: its pitch, and whether it is a whole word."""
+        audio = self.audio
+        return [
+            (round(pitch(audio[round(a * 24000) : round(b * 24000)]), -2), b - a > WORD_S - 0.01)
+            for a, b in sounds(audio)
+        ]
+
+
+@asynccontextmanager
+async def rigged(transcriber=None, thinking=None, **hearing):
+    rig = Rig(transcriber, thinking, **hearing)
+    running = asyncio.create_task(rig.call.run(60))
+    yield rig
+    assert rig.call.state != "ended"
+    rig.call.end("hangup")
+    await running
+    assert not rig.engine.speaking
+
+
+def whole(*pitches):
+    return [(hz, True) for hz in pitches]
