@@ -63,7 +63,7 @@ class EchoGuard:
         return self._canceller is not None
 
     def sent(self, packet: Pcm) -> None:
-        """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is kept, not copied."""
+        """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is not copied."""
         self._since_voice = 0 if packet[packet.argmax()] > _AUDIBLE else self._since_voice + _PACKET
         self._untaped.append(packet)
         if self._path or len(self._untaped) >= _MOST_UNTAPED_PACKETS:
