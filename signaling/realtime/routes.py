@@ -1,15 +1,139 @@
 """`/v1/realtime`."""
 
+import time
 from collections.abc import Callable
 
 from aiohttp import web
 
+from media_server.agent.history import new_id
 from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.speed import VariableSpeed
 from media_server.webrtc.leg import WebRtcLeg
-from signaling.access import Access
+from signaling.access import Access, bearer, own_proof
+from signaling.bodies import read_text
+from signaling.calls import SDP
+from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
+from signaling.realtime.connections import (
+    MAX_MESSAGE_BYTES,
+    Caller,
+    Sideband,
+    SocketCaller,
+    socket_leg,
+)
+from signaling.realtime.fields import parse_json, read
+from signaling.realtime.offers import read_offer
+from signaling.realtime.session import Session
+from signaling.realtime.settings import RealtimeSession, default_session
+from signaling.speech.connections import limit_unsent
+from signaling.telephony.streams import drop_if_stuck
+from signaling.tokens import KEY
+
+_CHANNEL_LABEL = "oai-events"
+# A quiet client is pinged after this long, and has half as long again to answer.
+_PING_AFTER_S = 30.0
 
 
 def add_realtime_routes(
     app: web.Application, calls: Calls, new_leg: Callable[[], WebRtcLeg], access: Access
 ) -> None:
-    pass
+    routes = web.RouteTableDef()
+    sessions: dict[str, Session] = {}
+    secrets = ClientSecrets(access.api_keys)
+
+    def admit(request: web.Request) -> RealtimeSession:
+        """Takes a key or a client secret, and gives the settings that follow from it."""
+        granted = secrets.read(bearer(request), time.time())
+        if granted is None:
+            access.check_key(request)
+        if "intent" in request.query:
+            raise CallError("invalid_value", "transcription sessions are not supported", "intent")
+        named = read(RealtimeSession, {"model": request.query.get("model")})
+        settings = default_session(calls).updated(named, calls)
+        return settings.updated(granted, calls) if granted else settings
+
+    def open_session(caller: Caller, settings: RealtimeSession) -> Session:
+        call = calls.open(caller, voice := VariableSpeed(calls.synthesizer))
+        try:
+            caller.join(session := Session(call, calls, voice, settings))
+        except BaseException:
+            call.end("rejected")
+            raise
+        sessions[call.id] = session
+        call.on_end.append(lambda _: sessions.__delitem__(call.id))
+        return session
+
+    @routes.post("/v1/realtime/client_secrets")
+    async def create_secret(request: web.Request) -> web.Response:
+        """Make a short-lived key that can only open a Realtime session."""
+        asked = read(NewClientSecret, parse_json(await read_text(request) or "{}"))
+        settings = default_session(calls).updated(asked.session, calls)
+        expires_at = int(time.time()) + asked.expires_after.seconds
+        secret = secrets.issue(asked.session, expires_at, request.get(KEY, ""))
+        session = settings.describe(new_id("sess"))
+        body = {"value": secret, "expires_at": expires_at, "session": session}
+        return web.json_response(body, headers={"Cache-Control": "no-store"})
+
+    @routes.post("/v1/realtime/calls")
+    @own_proof
+    async def create_call(request: web.Request) -> web.Response:
+        """Answer a WebRTC offer, and so start a Realtime session."""
+        settings = admit(request)
+        offer = await read_offer(request)
+        settings = settings.updated(offer.session, calls)
+        leg = new_leg()
+        leg.channel_label = _CHANNEL_LABEL
+        call = open_session(Caller(leg), settings).call
+        try:
+            answer = await leg.answer(offer.sdp)
+        except BaseException:
+            call.end("rejected")
+            raise
+        headers = {"Location": f"/v1/realtime/calls/{call.id}"}
+        return web.Response(status=201, body=answer.encode(), content_type=SDP, headers=headers)
+
+    @routes.post("/v1/realtime/calls/{id}/hangup")
+    async def hang_up(request: web.Request) -> web.Response:
+        """Hang up at once."""
+        call = calls.find(request.match_info["id"])
+        call.end("hangup")
+        return web.json_response(call.describe())
+
+    @routes.get("/v1/realtime")
+    @own_proof
+    async def connect(request: web.Request) -> web.WebSocketResponse:
+        """A WebSocket for a new Realtime session, or with `call_id` a sideband to a running one."""
+        if "call_id" in request.query:
+            access.check_key(request)
+            socket, call = _socket_for(request), calls.find(request.query["call_id"])
+            if call.id not in sessions:
+                problem = "that is no Realtime call; follow it at /v1/calls/{id}/events"
+                raise CallError("invalid_request", problem, "call_id")
+            await Sideband().serve(sessions[call.id], socket, request)
+        else:
+            settings = admit(request)
+            socket, leg = _socket_for(request), socket_leg()
+            call = open_session(SocketCaller(leg), settings).call
+            try:
+                await socket.prepare(request)
+            except BaseException:
+                call.end("disconnected")
+                raise
+            await leg.serve(socket)
+        drop_if_stuck(request)
+        return socket
+
+    app.add_routes(routes)
+
+
+def _socket_for(request: web.Request) -> web.WebSocketResponse:
+    socket = web.WebSocketResponse(
+        protocols=["realtime"],
+        heartbeat=_PING_AFTER_S,
+        max_msg_size=MAX_MESSAGE_BYTES,
+        compress=False,
+    )
+    if not socket.can_prepare(request):
+        raise CallError("invalid_request", "this route takes only a WebSocket")
+    limit_unsent(request)
+    return socket

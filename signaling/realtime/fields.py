@@ -1,0 +1,78 @@
+"""Reads a client's JSON, and says what is wrong with it in the Realtime API's terms."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import from_json
+
+from media_server.errors import CallError
+
+Json = dict[str, Any]
+
+# The parser holds up every call while it runs. It is quick over a long string, such as audio, but
+# not over a multitude of small values.
+_MOST_COMMAS = 50_000
+
+
+class Part(BaseModel):
+    """Clients send null for what they mean to leave out."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Fields that null turns off.
+    nullable: ClassVar[tuple[str, ...]] = ()
+    # Fields of OpenAI's that mean nothing here, and do no harm.
+    ignored: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            name: value
+            for name, value in given.items()
+            if name not in cls.ignored and (value is not None or name in cls.nullable)
+        }
+
+
+_Part = TypeVar("_Part", bound=Part)
+
+
+def parse_json(text: str | bytes) -> Json:
+    commas = text.count(",") if isinstance(text, str) else text.count(b",")
+    if commas > _MOST_COMMAS:
+        raise CallError("invalid_json", "this holds too many values")
+    try:
+        fields = from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise CallError("invalid_json", f"this is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise CallError("invalid_json", "this must be a JSON object")
+    return fields
+
+
+def read(model: type[_Part], fields: Json) -> _Part:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+    path = _path(fields, first["loc"])
+    code, problem = "invalid_value", first["msg"].removeprefix("Value error, ")[:300]
+    if first["type"] == "missing":
+        code, problem, path = "missing_required_parameter", "is required", [*path, first["loc"][-1]]
+    elif first["type"] == "extra_forbidden":
+        code, problem = "unknown_parameter", "is unknown, or not supported here"
+    param = ".".join(map(str, path))[:128]
+    raise CallError(code, f"{param}: {problem}", param)
+
+
+def _path(value: Any, location: Sequence[str | int]) -> list[str | int]:
+    """Without the names that pydantic gives to the members of a union."""
+    path = []
+    for step in location:
+        in_list = isinstance(value, list) and isinstance(step, int)
+        if in_list or (isinstance(value, dict) and step in value):
+            path.append(step)
+            value = value[step]
+    return path

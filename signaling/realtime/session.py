@@ -1,0 +1,177 @@
+"""A Realtime session: hands each client event to the call, and each of its news to the clients."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from media_server.agent.events import News
+from media_server.agent.history import Item, new_id
+from media_server.agent.reply import ItemAdded, ItemForgotten, ReplyEnded
+from media_server.call import Call
+from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.leg import Event, QueueingLeg
+from media_server.scribe import TurnStarted, TurnStopped, TurnTranscribed
+from media_server.speed import VariableSpeed
+from signaling.errors import Refusal, describe
+from signaling.realtime import client_events as client
+from signaling.realtime.conversation import Conversation
+from signaling.realtime.fields import parse_json
+from signaling.realtime.idle import IdleTimer
+from signaling.realtime.input_audio import InputAudio
+from signaling.realtime.items import NewItem, NewMessage, Reference, show
+from signaling.realtime.responses import ReplyNews, Responses
+from signaling.realtime.settings import RealtimeSession, ServerVad, check_voice
+from tts_engine.interface import Pcm, SpeechError
+
+Send = Callable[[Event], None]
+
+_MOST_EVENT_ID_CHARS = 512
+
+
+def server_event(type: str, /, **fields: Any) -> Event:
+    return {"type": type, "event_id": new_id("event"), **fields}
+
+
+class Session:
+    def __init__(
+        self, call: Call, calls: Calls, voice: VariableSpeed, settings: RealtimeSession
+    ) -> None:
+        self.call = call
+        self.clients: list[Send] = []
+        self._calls = calls
+        self._voice = voice
+        self._conversation = Conversation(call.agent.replies, self._emit)
+        self._input = InputAudio(call, self._conversation, self._emit)
+        self.responses = Responses(call, lambda: self._settings, self._conversation, self._emit)
+        self.idle = IdleTimer(call, self._emit)
+        call.greeting = None  # it is for the client to ask for one
+        call.agent.answers_tools = False
+        call.observers.append(self._follow)
+        self._apply(settings)
+
+    def join(self, send: Send) -> None:
+        self.clients.append(send)
+        send(server_event("session.created", session=self._settings.describe(self.call.id)))
+
+    async def take(self, message: str | bytes, answer: Send) -> None:
+        """`answer` is for what concerns the sender alone. A refusal changes nothing."""
+        event_id = None
+        try:
+            fields = parse_json(message)
+            if isinstance(given := fields.get("event_id"), str):
+                event_id = given[:_MOST_EVENT_ID_CHARS]
+            event = client.read_event(fields)
+            # Audio comes all the time, and is no sign that anyone is there.
+            if isinstance(event, client.AppendAudio) or self.call.count_message():
+                await self._handle(event, answer)
+        except (CallError, SpeechError) as refusal:
+            answer(_error(refusal, event_id))
+
+    def follow_call(self, event: Event) -> None:
+        if event["type"] in ("speech.started", "speech.ended"):
+            self.responses.follow_speech(event)
+        elif event["type"] == "caller.dtmf":
+            about = {"event": event["digit"], "received_at": int(time.time())}
+            self._emit("input_audio_buffer.dtmf_event_received", **about)
+        elif event["type"] == "error" and self.responses.is_only_speaking(event.get("id")):
+            error = {"type": "server_error", "code": event["code"], "message": event["message"]}
+            self._emit("error", error=error)
+
+    async def _handle(self, event: client.ClientEvent, answer: Send) -> None:
+        conversation = self._conversation
+        self._refuse_if_ending()
+        match event:
+            case client.UpdateSession():
+                self._apply(self._settings.updated(event.session, self._calls))
+                self._emit("session.updated", session=self._settings.describe(self.call.id))
+            case client.AppendAudio() if not isinstance(self.call.leg, QueueingLeg):
+                raise CallError("invalid_event", "over WebRTC, audio goes on the track", "type")
+            case client.AppendAudio():
+                await self._input.append(event.audio)
+            case client.CommitAudio():
+                self._input.commit()
+            case client.ClearInput():
+                self._input.clear()
+            case client.CreateItem():
+                await self._create_item(event)
+            case client.RetrieveItem():
+                item = conversation.find(event.item_id, code="item_retrieve_invalid_item_id")
+                answer(server_event("conversation.item.retrieved", item=show(item)))
+            case client.TruncateItem():
+                item = conversation.find(event.item_id, code="item_truncate_invalid_item_id")
+                self.responses.truncate(item, event.audio_end_ms)
+            case client.DeleteItem():
+                item = conversation.find(event.item_id, code="item_delete_invalid_item_id")
+                conversation.remove(item)
+                self.responses.stop_making(item)
+                conversation.deleted(item)
+            case client.CreateResponse():
+                await self._create_response(event.response)
+            case client.CancelResponse():
+                self.responses.cancel(event.response_id)
+            case client.ClearOutput():
+                self.responses.clear_audio()
+
+    def _apply(self, settings: RealtimeSession) -> None:
+        agent, vad = self.call.agent, settings.audio.input.turn_detection
+        self.call.handle(settings.configure())
+        self._settings = settings
+        agent.manner = settings.applied_to(agent.manner)
+        agent.answers_turns = bool(vad and vad.create_response)
+        self._input.configure(settings.audio.input)
+        self._voice.speed = settings.audio.output.speed
+        self.idle.timeout_ms = vad.idle_timeout_ms if isinstance(vad, ServerVad) else None
+
+    async def _create_item(self, event: client.CreateItem) -> None:
+        item, pcm = await self._read(event.item)
+        index = self._conversation.place_for(item, event.previous_item_id)
+        self.call.agent.replies.remember(item, index)
+        if pcm is not None:
+            self._input.transcribe(pcm, item)
+
+    async def _create_response(self, order: client.ResponseOrder) -> None:
+        check_voice(order.audio.output.voice, self._voice)
+        given = [await self._read(each) for each in order.input or ()]
+        self.responses.create(order, None if order.input is None else [item for item, _ in given])
+        for item, pcm in given:  # the reply has yet to run, and will wait for these
+            if pcm is not None:
+                self._input.transcribe(pcm, item)
+
+    async def _read(self, new: NewItem | Reference) -> tuple[Item, Pcm | None]:
+        if isinstance(new, Reference):
+            return self._conversation.find(new.id, "response.input"), None
+        item = new.item()
+        if not (isinstance(new, NewMessage) and new.audio):
+            return item, None
+        pcm = await self._input.read(new.audio)
+        self._refuse_if_ending()
+        return item, pcm
+
+    def _refuse_if_ending(self) -> None:
+        if self.call.state in ("ending", "ended"):
+            raise CallError("call_ending", "the call is ending")
+
+    def _follow(self, news: News) -> None:
+        if isinstance(news, ReplyNews):
+            self.responses.follow(news)
+        match news:
+            case TurnStarted() | TurnStopped():
+                self._input.follow_turn(news)
+            case TurnTranscribed(remark):
+                self._input.follow_transcript(remark)
+            case ItemAdded(item, None):
+                self._input.announce(item)
+            case ItemForgotten(item):
+                self._conversation.deleted(item)
+            case ReplyEnded():
+                self.idle.restart()
+
+    def _emit(self, type: str, /, **fields: Any) -> None:
+        event = server_event(type, **fields)
+        for send in self.clients:
+            send(event)
+
+
+def _error(refusal: Refusal, event_id: str | None) -> Event:
+    return server_event("error", error=describe(refusal) | {"event_id": event_id})

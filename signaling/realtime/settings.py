@@ -1,0 +1,212 @@
+"""A session's settings, and what they mean to a call."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+
+from chat_engine.interface import Tool
+from media_server.agent.reply import Manner
+from media_server.audio.wire import Wire
+from media_server.calls import Calls
+from media_server.errors import CallError
+from media_server.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
+from signaling.realtime.fields import Json, Part
+from tts_engine.interface import MAX_VOICE_CHARS, Synthesizer
+
+PCM_RATE = 24000
+_G711_RATE = 8000
+# `session.updated` gives them all back, in a message that a browser takes up to 256 KiB of.
+_MOST_BYTES = 200_000
+_LONGEST_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
+
+
+class PcmFormat(Part):
+    type: Literal["audio/pcm"] = "audio/pcm"
+    rate: Literal[24000] = 24000
+
+    def wire(self) -> Wire:
+        return Wire("pcm", PCM_RATE)
+
+
+class G711Format(Part):
+    type: Literal["audio/pcmu", "audio/pcma"]
+
+    def wire(self) -> Wire:
+        return Wire("mulaw" if self.type == "audio/pcmu" else "alaw", _G711_RATE)
+
+
+def _name_of(voice: Any) -> Any:
+    return voice.get("id") if isinstance(voice, dict) else voice
+
+
+Format = Annotated[PcmFormat | G711Format, Field(discriminator="type")]
+Voice = Annotated[str, Field(max_length=MAX_VOICE_CHARS), BeforeValidator(_name_of)]
+
+
+class Vad(Part):
+    create_response: bool = True
+    interrupt_response: bool = True
+
+
+class ServerVad(Vad):
+    type: Literal["server_vad"] = "server_vad"
+    threshold: float = Field(default=0.5, ge=0, le=1)
+    prefix_padding_ms: int = Field(default=300, ge=0)
+    silence_duration_ms: int = Field(default=500, ge=0)
+    idle_timeout_ms: int | None = Field(default=None, ge=1000, le=3_600_000)
+
+
+class SemanticVad(Vad):
+    type: Literal["semantic_vad"] = "semantic_vad"
+    eagerness: Literal["low", "medium", "high", "auto"] = "auto"
+
+
+class Transcription(Part):
+    """The server's own transcriber does the work, whichever is named."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    model: str | None = Field(default=None, max_length=128)
+    language: str | None = Field(default=None, pattern=r"^([A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})?)?$")
+
+
+class AudioInput(Part):
+    nullable = ("transcription", "turn_detection")
+    ignored = ("noise_reduction",)
+
+    format: Format = PcmFormat()
+    transcription: Transcription | None = None
+    turn_detection: Annotated[ServerVad | SemanticVad, Field(discriminator="type")] | None = None
+
+
+class AudioOutput(Part):
+    format: Format = PcmFormat()
+    voice: Voice | None = None
+    speed: float = Field(default=1.0, ge=0.25, le=1.5)
+
+
+class Audio(Part):
+    input: AudioInput = AudioInput()
+    output: AudioOutput = AudioOutput()
+
+
+class FunctionChoice(Part):
+    type: Literal["function"] = "function"
+    name: str = Field(pattern=TOOL_NAME)
+
+
+class FunctionTool(FunctionChoice):
+    ignored = ("strict",)
+
+    description: str = ""
+    parameters: Json = Field(default={"type": "object", "properties": {}})
+
+
+class Replying(Part):
+    """What a session sets for every response, and a response may set for itself."""
+
+    instructions: str = Field(default="", max_length=MAX_INSTRUCTIONS_CHARS)
+    output_modalities: tuple[Literal["audio", "text"], ...] = Field(
+        default=("audio",), min_length=1
+    )
+    tools: tuple[FunctionTool, ...] = Field(default=(), max_length=MAX_TOOLS)
+    tool_choice: Literal["auto", "none", "required"] | FunctionChoice = "auto"
+    max_output_tokens: Annotated[int, Field(ge=1)] | Literal["inf"] = "inf"
+
+    @field_validator("output_modalities")
+    @classmethod
+    def _one(cls, modalities: tuple[str, ...]) -> tuple[str, ...]:
+        """Audio comes with its text anyway."""
+        return ("audio",) if "audio" in modalities else ("text",)
+
+    def applied_to(self, manner: Manner) -> Manner:
+        tools = {
+            each.name: Tool(each.name, each.description, each.parameters) for each in self.tools
+        }
+        choice = self.tool_choice
+        if isinstance(choice, FunctionChoice) and choice.name not in tools:
+            problem = f"tool_choice: there is no tool named {choice.name!r}"
+            raise CallError("invalid_value", problem, "tool_choice")
+        return replace(
+            manner,
+            instructions=self.instructions,
+            tools=tuple(tools.values()),
+            tool_choice=tools[choice.name] if isinstance(choice, FunctionChoice) else choice,
+            max_tokens=None if self.max_output_tokens == "inf" else self.max_output_tokens,
+            speaks="audio" in self.output_modalities,
+        )
+
+
+class RealtimeSession(Replying):
+    # The first three let a client send back what it was given.
+    ignored = (
+        *("id", "object", "expires_at"),
+        *("include", "parallel_tool_calls", "reasoning", "tracing", "truncation"),
+    )
+
+    type: Literal["realtime"] = "realtime"
+    model: str = Field(default="", max_length=256)
+    audio: Audio = Audio()
+
+    def updated(self, changes: "RealtimeSession", calls: Calls) -> "RealtimeSession":
+        """Raises whatever a call would, were it given the result."""
+        session = _merged(self, changes)
+        session.applied_to(Manner())
+        check_voice(changes.audio.output.voice, calls.synthesizer)
+        if len(session.model_dump_json().encode()) > _MOST_BYTES:
+            problem = f"a session's settings take at most {_MOST_BYTES} bytes"
+            raise CallError("invalid_value", problem, "session")
+        return session
+
+    def configure(self) -> Configure:
+        """Settings beyond a call's range are taken as far as they go."""
+        vad = self.audio.input.turn_detection
+        timing = vad if isinstance(vad, ServerVad) else ServerVad()
+        semantic = vad if isinstance(vad, SemanticVad) else None
+        return Configure(
+            agent=True,
+            voice=self.audio.output.voice,
+            push_to_talk=vad is None,
+            barge_in=vad is None or vad.interrupt_response,
+            sensitivity=1 - timing.threshold,
+            end_of_turn_ms=min(max(timing.silence_duration_ms, 100), 5000),
+            turn_detection="semantic_vad" if semantic else "silence",
+            longest_pause_ms=_LONGEST_PAUSES_MS[semantic.eagerness] if semantic else None,
+        )
+
+    def describe(self, id: str) -> Json:
+        return {"id": id, "object": "realtime.session", **self.model_dump(mode="json")}
+
+
+def default_session(calls: Calls) -> RealtimeSession:
+    """As the server's options have it. Refuses if they leave out a part of the agent."""
+    responder, turns = calls.thinking.responder, calls.hearing.settings
+    if not (responder and calls.hearing.transcriber):
+        problem = "the Realtime API needs a transcriber and a chat model, and the server lacks one"
+        raise CallError("invalid_request", problem)
+    vad = ServerVad(silence_duration_ms=turns.end_of_turn_ms)
+    audio = Audio(
+        input=AudioInput(
+            turn_detection=vad if turns.turn_detection == "silence" else SemanticVad()
+        ),
+        output=AudioOutput(voice=next(iter(calls.synthesizer.voices.names), None)),
+    )
+    session = RealtimeSession(model=responder.model, audio=audio)
+    return session.model_copy(update={"instructions": calls.thinking.manner.instructions})
+
+
+def check_voice(voice: str | None, synthesizer: Synthesizer) -> None:
+    if voice is not None:
+        synthesizer.voices.choose(voice)
+
+
+_Merged = TypeVar("_Merged", bound=Part)
+
+
+def _merged(old: _Merged, changes: _Merged) -> _Merged:
+    given = {name: getattr(changes, name) for name in changes.model_fields_set}
+    for name, value in given.items():
+        if isinstance(value, Audio | AudioInput | AudioOutput):
+            given[name] = _merged(getattr(old, name), value)
+    return old.model_copy(update=given)
