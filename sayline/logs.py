@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import TextIO, cast
 
 from media_server.log_ids import LOG_IDS
-from sayline.redaction import PACKAGES, describe_exception, discreet_message
+from sayline.redaction import PACKAGES, describe_exception, describe_message, shorten_bad_request
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +33,7 @@ def start_logging() -> None:
     # The hub's client has a handler of its own, and would note each retry. Our error has the cause.
     logging.getLogger("huggingface_hub").propagate = False
     logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
+    logging.getLogger("aiohttp.server").addFilter(shorten_bad_request)
     _apply(os.environ.get(_FORMAT_VARIABLE, "text"), bool(os.environ.get(_TEXT_VARIABLE)))
 
 
@@ -54,7 +55,7 @@ class _Lines(logging.Formatter):
         self._allows_text = allows_text
 
     def _fields(self, record: logging.LogRecord) -> dict[str, str]:
-        fields = {"message": record.getMessage() if self._allows_text else discreet_message(record)}
+        fields = {"message": describe_message(record, discreet=not self._allows_text)}
         fields |= LOG_IDS.get()
         fields |= {name: value for name in _IDS if (value := getattr(record, name, None))}
         if record.exc_info and (error := record.exc_info[1]):
@@ -90,7 +91,9 @@ class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
         """The usual report would print the record's arguments."""
         with suppress(Exception):
             where = {"msg": f"A line from {record.pathname}:{record.lineno} could not be logged"}
-            self.stream.write(self.format(logging.makeLogRecord(where | {"levelname": "ERROR"})) + "\n")
+            self.stream.write(
+                self.format(logging.makeLogRecord(where | {"levelname": "ERROR"})) + "\n"
+            )
 
 
 def _handler() -> _Handler | None:

@@ -18,10 +18,22 @@ _IMPERSONAL = (AttributeError, ImportError, IndexError, MemoryError, NameError, 
 _DEVICE_FAULT = re.compile(r"(CUDA|cuDNN|cuBLAS|NCCL|Triton) ")
 
 
-def discreet_message(record: logging.LogRecord) -> str:
+def shorten_bad_request(record: logging.LogRecord) -> bool:
+    """A filter. aiohttp would give a traceback, with the request's bytes, for what is not HTTP."""
+    error = record.exc_info and record.exc_info[1]
+    if type(error).__module__ == "aiohttp.http_exceptions":
+        record.msg, record.args, record.exc_info = "Refused a malformed request", (), None
+        record.levelno, record.levelname = logging.WARNING, "WARNING"
+    return True
+
+
+def describe_message(record: logging.LogRecord, *, discreet: bool) -> str:
+    """A library's arguments are withheld in any case."""
     if record.name == "asyncio":  # the lines after the first show a task's arguments and result
         return record.getMessage().partition("\n")[0].partition("(")[0]
     is_ours = _is_ours(record.name) or record.name in ("__main__", "py.warnings")
+    if is_ours and not discreet:
+        return record.getMessage()
     if not (record.args and isinstance(record.args, tuple)):
         return record.getMessage() if is_ours else str(record.msg)
     return str(record.msg) % tuple(_discreet(each, is_ours) for each in record.args)

@@ -1,0 +1,1 @@
+"""Records calls: a stereo WAV file each, with its events beside it."""
