@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # A muted or DTX sender sends nothing. After this many packet times, that counts as silence.
 _SILENT_AFTER_TICKS = 10
+_LONGEST_FILLED_MS = 1000
 _PACKET_MS = round(PACKET_S * 1000)
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
 # Smart Turn learned on at most this much audio, with about this much quiet at its end.
@@ -62,6 +63,8 @@ class Listener:
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         self._unjudged = np.zeros(0, np.int16)
         self._ticks_unheard = 0
+        # Silence that the rules were told of for want of audio. The transport may yet fill it in.
+        self._presumed_ms = 0
         self._asking: tuple[Question, asyncio.Task[None]] | None = None
         self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
@@ -94,7 +97,10 @@ class Listener:
     def tick(self) -> None:
         """One packet time has passed."""
         self._ticks_unheard += 1
-        if self._ticks_unheard > _SILENT_AFTER_TICKS or self.turns.settings.push_to_talk:
+        if self.turns.settings.push_to_talk:
+            self._feed(0, _PACKET_MS)
+        elif self._ticks_unheard > _SILENT_AFTER_TICKS:
+            self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _LONGEST_FILLED_MS)
             self._feed(0, _PACKET_MS)
 
     def configure(self, settings: TurnSettings) -> None:
@@ -106,8 +112,12 @@ class Listener:
     def _judge(self, window: Pcm) -> None:
         self.scribe.hear(window)
         score = self._vad.score(window)
-        is_echo = score >= self.turns.least_score and self.echo.explains_sound()
-        self._feed(0 if is_echo else score, self._window_ms)
+        is_speech = score >= self.turns.least_score and not self.echo.explains_sound()
+        if not is_speech and self._presumed_ms >= self._window_ms:
+            self._presumed_ms -= self._window_ms
+        else:
+            self._presumed_ms = 0
+            self._feed(score if is_speech else 0, self._window_ms)
 
     def _feed(self, score: float, ms: int) -> None:
         turns = self.turns

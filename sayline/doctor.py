@@ -87,7 +87,7 @@ def _gpu(spec: EngineSpec) -> str:
 
 
 def _vad(settings: Settings) -> str:
-    from sayline.serve import load_vad
+    from sayline.listening import load_vad
 
     load_vad(settings)()
     return settings.vad

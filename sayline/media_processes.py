@@ -128,6 +128,7 @@ class _Process:
             listening(settings, engines.synthesizer, companions, self._place),
         ):
             gc.freeze()
+            await engines.ready()
             report_ready()
             await asyncio.Event().wait()
 

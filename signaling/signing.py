@@ -42,7 +42,7 @@ class Signer:
             return None
         mac, body = data[:_MAC_BYTES], data[_MAC_BYTES:]
         matches = [hmac.compare_digest(mac, _mac(key, body)) for key in self._keys.values()]
-        if not any(matches) or _encode(data) != text:
+        if not any(matches) or len(body) < _EXPIRY.size or _encode(data) != text:
             return None
         return Signed(body[_EXPIRY.size :], *_EXPIRY.unpack_from(body))
 

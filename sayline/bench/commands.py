@@ -1,18 +1,19 @@
 """The `sayline bench` commands. Each imports its benchmark only when it is run."""
 
 import argparse
-import json
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.fleet import add_fleet_benchmark
+from sayline.bench.options import count, save
+from sayline.bench.stress import add_stress_benchmarks
+from sayline.bench.turn import add_turn_benchmark
 from sayline.command import add_command
 from sayline.engines import EngineSpec, require_orpheus_packages
 from sayline.output import check_writable, writing
 from sayline.settings import ENGINE_OPTIONS, Settings, UsageError
-from sayline.values import whole_number
 
 _PLOT_KINDS = (".png", ".svg", ".pdf")
 _BARGE_IN_PARTS = ("clips", "loss", "echo", "heard")
@@ -66,13 +67,15 @@ def add_benchmarks(commands: Any) -> None:
     for bench in (engine, profile, precision, barge_in):
         bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     add_calls_benchmark(benches)
+    add_turn_benchmark(benches)
     add_fleet_benchmark(benches)
+    add_stress_benchmarks(benches)
 
 
 def _engine(settings: Settings, args: argparse.Namespace) -> int:
     from sayline.bench.engine import bench_engine
 
-    loads, seconds = _loads(args.streams), _count("--seconds", args.seconds)
+    loads, seconds = _loads(args.streams), count("--seconds", args.seconds)
     spec = EngineSpec.of(settings, random_weights=args.random_weights)
     if args.plot and args.plot.suffix.lower() not in _PLOT_KINDS:
         raise UsageError(f"--plot must end in one of {', '.join(_PLOT_KINDS)}.")
@@ -81,7 +84,7 @@ def _engine(settings: Settings, args: argparse.Namespace) -> int:
     for path in filter(None, (args.json, args.plot)):
         check_writable(path)  # now, and not after ten minutes of measuring
     figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline)
-    _save(figures, args.json)
+    save(figures, args.json)
     if args.plot:
         from sayline.bench.plot import plot_first_audio
 
@@ -95,15 +98,15 @@ def _profile(settings: Settings, args: argparse.Namespace) -> int:
     require_orpheus_packages()
     from sayline.bench.profile import bench_profile
 
-    return _save(bench_profile(spec, loads), args.json)
+    return save(bench_profile(spec, loads), args.json)
 
 
 def _precision(settings: Settings, args: argparse.Namespace) -> int:
-    tokens = _count("--tokens", args.tokens)
+    tokens = count("--tokens", args.tokens)
     require_orpheus_packages()
     from sayline.bench.precision import bench_precision
 
-    return _save(bench_precision(EngineSpec(model=settings.model), tokens), args.json)
+    return save(bench_precision(EngineSpec(model=settings.model), tokens), args.json)
 
 
 def _barge_in(settings: Settings, args: argparse.Namespace) -> int:
@@ -119,27 +122,13 @@ def _barge_in(settings: Settings, args: argparse.Namespace) -> int:
         args.url,
         settings.api_key,
         parts=parts,
-        calls=_count("--calls", args.calls),
+        calls=count("--calls", args.calls),
         text=args.text,
         via=args.via,
-        save=lambda figures: _save(figures, args.json),
+        save=lambda figures: save(figures, args.json),
     )
     return 0
 
 
 def _loads(text: str | None) -> list[int] | None:
-    return sorted(_count("Each of --streams", each) for each in text.split(",")) if text else None
-
-
-def _count(name: str, text: str) -> int:
-    try:
-        return whole_number(1, 4096)(text)
-    except ValueError as error:
-        raise UsageError(f"{name} {error}.") from None
-
-
-def _save(figures: dict[str, Any], path: Path | None) -> int:
-    if path:
-        with writing(path):
-            path.write_text(json.dumps(figures, indent=2) + "\n")
-    return 0
+    return sorted(count("Each of --streams", each) for each in text.split(",")) if text else None

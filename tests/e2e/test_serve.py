@@ -108,19 +108,17 @@ def test_the_media_process_never_loads_torch(orpheus):
 
 async def test_a_call_survives_its_worker(orpheus, http, tiny):
     async with dial(http) as caller:
-        caller.send("say", id="cut", text=tiny.sentence("Let me")["text"])
+        caller.send("say", text=(text := tiny.sentence("Let me")["text"]))
         await caller.expect("speech.started")
         worker_of(orpheus).kill()
-        assert (await caller.expect("speech.ended", id="cut"))["reason"] == "error"
-        assert (await caller.expect("error"))["code"] == "unavailable"
-        await until(lambda: healthy(http), timeout=120)
-        caller.send("say", id="again", text="Of course.")
-        assert (await caller.expect("speech.ended", id="again"))["reason"] == "completed"
+        ended = await caller.expect("speech.ended", timeout=120)
+        assert (ended["reason"], ended["heard_text"]) == ("completed", text)
+        assert await healthy(http)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 async def test_from_cold_to_gone(piper, number):
-    flags = ["--model", "en_US-ljspeech-medium", "--vad", "webrtc"]
+    flags = ["--model", "en_US-ljspeech-medium", "--vad", "webrtc", "--drain-timeout", "1"]
     with served(*flags, ready=False, start_new_session=True) as server:
         async with aiohttp.ClientSession(server.url) as http:
             worker = await until(lambda: psutil.Process(server.process.pid).children())

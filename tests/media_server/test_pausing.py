@@ -222,3 +222,12 @@ async def test_in_any_order_each_ends_once_is_then_silent_and_never_stays_paused
             if event["type"] == "speech.paused":
                 assert not any(pitches[at + 1 : until])
                 assert (until - at) * 20 < LONGEST_HOLD_MS + 500
+
+
+async def test_a_gap_that_the_transport_fills_in_afterwards_is_not_counted_twice(rig):
+    await rig.sound(0.5)
+    await rig.run(0.4, level=0)
+    rig.line.hear(np.zeros(6400, np.int16))
+    assert rig.story == "caller.started"
+    await rig.run(0.16)
+    assert rig.story == "caller.started caller.stopped"

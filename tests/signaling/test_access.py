@@ -1,7 +1,7 @@
 import pytest
 from aiohttp import web
 
-from sayline.serve import page_folder
+from sayline.listening import page_folder
 from tests.support.servers import tone_server
 
 ELSEWHERE = "https://elsewhere.example"
@@ -67,12 +67,20 @@ async def test_only_the_named_routes_go_without_a_key(monkeypatch):
     monkeypatch.setattr(web, "AppRunner", lambda app, **kw: apps.append(app) or runner(app, **kw))
     async with tone_server(api_key=("key",)) as http:
         routes = {(route.method, route.resource.canonical) for route in apps[0].router.routes()}
-        keyless = {route for route in routes if await status(http, route[1], route[0]) != 401}
+        statuses = {route: await status(http, route[1], route[0]) for route in routes}
+    carriers = {route for route in routes if route[1].startswith("/v1/telephony/")}
+    assert {statuses[route] for route in carriers} == {400, 403}  # they ask for other proof
+    keyless = {route for route in routes - carriers if statuses[route] != 401}
     assert ("POST", "/") in routes
     assert {method for method, _ in keyless} == {"GET", "HEAD"}
     page = {"/", *(f"/{file.name}" for file in page_folder().iterdir())}
     lists = {"/v1/audio/models", "/v1/audio/voices"}
-    assert {path for _, path in keyless} - {"/openapi.json"} == {"/health", *lists, *page}
+    assert {path for _, path in keyless} - {"/openapi.json"} == {
+        "/health",
+        *lists,
+        *page,
+        "/status",
+    }
 
 
 @pytest.mark.parametrize(

@@ -205,7 +205,7 @@ async def test_hanging_up_frees_the_slot_at_once():
 
 
 async def test_an_abandoned_offer_is_closed_by_the_timeout(monkeypatch):
-    monkeypatch.setattr("sayline.serve.Calls", partial(Calls, connect_timeout_s=1))
+    monkeypatch.setattr("sayline.listening.Calls", partial(Calls, connect_timeout_s=1))
     async with tone_server(max_calls=1) as http:
         async with offered(http) as (_, answer):
             events = await http.ws_connect(f"/v1/calls/{answer['id']}/events")
@@ -219,7 +219,7 @@ async def test_an_abandoned_offer_is_closed_by_the_timeout(monkeypatch):
 
 
 async def test_a_vanished_caller_is_closed_by_the_timeout(monkeypatch):
-    monkeypatch.setattr("sayline.serve.WebRtcLeg", partial(WebRtcLeg, peer_timeout_s=1))
+    monkeypatch.setattr("sayline.listening.WebRtcLeg", partial(WebRtcLeg, peer_timeout_s=1))
     async with tone_server(max_calls=1) as http, dial(http) as caller:
         await asyncio.sleep(1.5)
         events = await http.ws_connect(f"/v1/calls/{caller.id}/events")

@@ -103,7 +103,7 @@ async def socket_closed(socket):
         (lambda sdp: sdp.replace("a=ice-pwd", "a=x"), (400, "invalid_sdp")),
         (lambda sdp: sdp.replace("a=fingerprint", "a=x"), (400, "invalid_sdp")),
         (lambda sdp: sdp.replace("opus/", "speex/"), (422, "unsupported_offer")),
-        (lambda sdp: sdp.replace("a=sendrecv", "a=sendonly"), (422, "unsupported_offer")),
+        (lambda sdp: sdp.replace("a=sendrecv", "a=inactive"), (422, "unsupported_offer")),
         (lambda sdp: sdp.replace("m=audio", "m=video"), (422, "unsupported_offer")),
         (lambda sdp: sdp.replace("a=group:BUNDLE", "a=x:"), (422, "unsupported_offer")),
         (lambda sdp: b"\xff\xfe", (400, "invalid_request")),

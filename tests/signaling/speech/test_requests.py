@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from sayline.serve import listening
+from sayline.listening import listening
 from sayline.settings import Settings
 from signaling.speech import connections, replies, requests, synthesis
 from tests.support.doubles import until
