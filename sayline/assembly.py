@@ -65,13 +65,8 @@ class Engines:
 
 
 @asynccontextmanager
-async def running_engines(
-    settings: Settings, old_extras: Mapping[str, EngineSpec] | None = None
-) -> AsyncIterator[Engines]:
-    if old_extras is None:
-        main, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
-    else:
-        main, extras, settings = settings, old_extras, Settings()  # type: ignore
+async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
+    main, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
     cards: dict[str, dict[str, str]] = {} if settings.worker else {"local": {}}
     if settings.gpus:
         cards = card_environments(settings.gpus)

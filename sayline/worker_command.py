@@ -17,14 +17,19 @@ logger = logging.getLogger(__name__)
 
 
 async def serve_worker(settings: Settings) -> None:
-    """SIGTERM drains. A second one, or Ctrl-C, stops at once."""
+    """SIGTERM drains, and Ctrl-C stops at once."""
     if not (ip_address(settings.host).is_loopback or settings.worker_secret):
         raise UsageError(f"--host {settings.host} lets other machines in. Give --worker-secret.")
     spec = EngineSpec.of(settings)
     leave, hurry = asyncio.Event(), asyncio.Event()
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGTERM, lambda: (hurry if leave.is_set() else leave).set())
-    loop.add_signal_handler(signal.SIGINT, lambda: (leave.set(), hurry.set()))
+
+    def stop(number: signal.Signals) -> None:
+        if number is signal.SIGINT:
+            hurry.set()
+        leave.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
     with _reserved_port(settings.host, settings.port) as port:
         door = Door(settings.host, port, settings.worker_secret)

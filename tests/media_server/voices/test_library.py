@@ -16,7 +16,7 @@ from media_server.voices.aliases import ALIASES
 from media_server.voices.catalog import Catalog
 from media_server.voices.library import open_library
 from media_server.voices.store import Store
-from media_server.voices.voice import Shelf
+from media_server.voices.voice import Shelf, Voice
 from sayline.engines import PIPER_VOICES
 from tests.support.audio import pitch
 from tests.support.contract import Contract
@@ -256,3 +256,20 @@ async def test_follows_other_writers_and_outlives_damage(store, caplog):
         backup.replace(store.path)
         store.remove("high")
         await until(lambda: "high" not in library.voices.names)
+
+
+async def test_a_shared_library_answers_only_after_the_others_have_looked(tmp_path, monkeypatch):
+    async with (
+        Engine(ToneCloner()).running() as engine,
+        open_library(engine, tmp_path, shared=True) as one,
+        open_library(engine, tmp_path, shared=True) as other,
+    ):
+        # A loaded machine may be slow to lend a thread, and that is not the point here.
+        async def at_once(function, *args):
+            return function(*args)
+
+        monkeypatch.setattr(asyncio, "to_thread", at_once)
+        await one.register(Voice("high", "preset", "1000"), None, seed=None, replace=False)
+        assert "high" in other.voices.names
+        await other.remove("high")
+        assert "high" not in one.voices.names

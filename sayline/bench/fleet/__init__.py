@@ -1,0 +1,42 @@
+"""The options of `sayline bench fleet`. The benchmark is imported only when it is run."""
+
+import argparse
+import asyncio
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from sayline.command import add_command
+from sayline.output import check_writable, writing
+from sayline.settings import Settings, UsageError
+
+SHIPPED_CONFIG = Path(__file__).parents[3] / "docker" / "haproxy.cfg"
+
+
+def add_fleet_benchmark(benches: Any) -> None:
+    bench = add_command(benches, "fleet", _fleet, [], "what callers hear when workers fail")
+    bench.add_argument(
+        "--haproxy-config",
+        type=Path,
+        default=SHIPPED_CONFIG,
+        metavar="FILE",
+        help="(default: docker/haproxy.cfg of this checkout)",
+    )
+    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+
+
+def _fleet(settings: Settings, args: argparse.Namespace) -> int:
+    if not shutil.which("haproxy"):
+        raise UsageError("This benchmark needs haproxy on the PATH.")
+    if not args.haproxy_config.is_file():
+        raise UsageError("--haproxy-config must name a file, such as docker/haproxy.cfg.")
+    if args.json:
+        check_writable(args.json)  # now, and not after the measuring
+    from sayline.bench.fleet.run import bench_fleet
+
+    figures = asyncio.run(bench_fleet(args.haproxy_config))
+    if args.json:
+        with writing(args.json):
+            args.json.write_text(json.dumps(figures, indent=2) + "\n")
+    return 0 if figures["passed"] else 1

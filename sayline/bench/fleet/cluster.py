@@ -1,0 +1,178 @@
+"""Workers and media nodes behind HAProxy, started as an operator would, all on loopback."""
+
+import asyncio
+import os
+import re
+import secrets
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import DEVNULL, STDOUT
+from tempfile import TemporaryDirectory
+
+import aiohttp
+
+from sayline.bench.fleet.tones import tone_server
+from sayline.settings import UsageError
+
+WORKERS = 3
+SEATS = 2
+_TIMEOUT_S = 120.0
+_SAYLINE = (sys.executable, "-m", "sayline")
+
+
+async def until(condition: Callable[[], Awaitable[object]], what: str) -> None:
+    try:
+        async with asyncio.timeout(_TIMEOUT_S):
+            while not await condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+    except TimeoutError:
+        raise UsageError(f"Gave up waiting for {what}.") from None
+
+
+class Program:
+    """In a process group of its own: a signal hits all of it, as a machine's fault does."""
+
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str], log: Path) -> None:
+        self.log = log
+        self.address = ""
+        self._command = command
+        self._environ = environ
+
+    async def start(self, pass_fds: Sequence[int] = ()) -> None:
+        """Once it has had a port, it takes the same again."""
+        port = {"SAYLINE_PORT": self.address.partition(":")[2] or "0"}
+        with self.log.open("a") as log:
+            self.process = await asyncio.create_subprocess_exec(
+                *self._command,
+                env={**self._environ, **port},
+                stdin=DEVNULL,
+                stdout=log,
+                stderr=STDOUT,
+                pass_fds=pass_fds,
+                start_new_session=True,
+            )
+
+    async def learn_address(self) -> bool:
+        self.check()
+        found = re.search(r"at http://([\d.]+:\d+)", self.log.read_text())
+        self.address = found[1] if found else ""
+        return bool(found)
+
+    def check(self) -> None:
+        if self.process.returncode is not None:
+            raise UsageError(f"{self.log.name} has stopped:\n{self.log.read_text()}")
+
+    def send(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    async def stop(self, number: signal.Signals = signal.SIGKILL) -> int:
+        if self.process.returncode is None:
+            self.send(number)
+        return await asyncio.wait_for(self.process.wait(), _TIMEOUT_S)
+
+
+@dataclass
+class Cluster:
+    workers: list[Program]
+    nodes: list[Program]
+    haproxy: Program
+    # To HAProxy's port for clients, with the key.
+    http: aiohttp.ClientSession
+    # The workers'.
+    secret: str
+
+    async def stats(self) -> dict[str, int]:
+        async with self.http.get("/v1/stats", raise_for_status=True) as response:
+            return dict(await response.json())
+
+    async def seats_used(self) -> list[int]:
+        """By each worker's own word."""
+        used = []
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as http:
+            for worker in self.workers:
+                async with http.get(f"http://{worker.address}/metrics") as response:
+                    figure = re.search(
+                        r"(?m)^sayline_engine_seats_used (\d+)", await response.text()
+                    )
+                used.append(int(figure[1]) if figure else 0)
+        return used
+
+    async def busiest(self) -> tuple[Program, int]:
+        used = await self.seats_used()
+        return self.workers[used.index(max(used))], max(used)
+
+    async def settle(self, *, idle: bool = True) -> None:
+        async def is_whole() -> bool:
+            for program in (*self.workers, *self.nodes, self.haproxy):
+                program.check()
+            try:
+                # The workers first: HAProxy may not yet have missed one that is still loading.
+                used = await self.seats_used()
+                is_up = (await self.stats())["max_concurrent"] == WORKERS * SEATS
+            except aiohttp.ClientError:
+                return False
+            return is_up and not (idle and any(used))
+
+        await until(is_whole, "every worker to be up")
+
+
+@asynccontextmanager
+async def running_cluster(config: Path, nodes: int = 1) -> AsyncIterator[Cluster]:
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="sayline-")))
+        key, secret = secrets.token_hex(16), secrets.token_hex(16)
+        tones = await stack.enter_async_context(tone_server())
+        public, private = (
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(2)
+        )
+        url, worker_url = (f"http://127.0.0.1:{s.getsockname()[1]}" for s in (public, private))
+        ours = ("SAYLINE_", "MEDIA_", "WORKER_", "TLS_PEM")
+        environ = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+        # Programs that are killed cannot clear their sockets away.
+        environ |= {"SAYLINE_WORKER_SECRET": secret, "TMPDIR": str(folder)}
+
+        async def started(
+            name: str, *command: str, pass_fds: Sequence[int] = (), **variables: str
+        ) -> Program:
+            program = Program(command, environ | variables, folder / name)
+            await program.start(pass_fds)
+            stack.push_async_callback(program.stop)
+            return program
+
+        engine = f"--engine openai --engine-url {tones} --engine-voices tones --max-streams {SEATS}"
+        workers = [
+            await started(f"worker-{n}", *_SAYLINE, "worker", *engine.split())
+            for n in range(WORKERS)
+        ]
+        serve = f"serve --worker {worker_url} --stt-model none --llm-model none --vad webrtc"
+        shared = {"SAYLINE_API_KEY": key, "SAYLINE_DATA_DIR": str(folder / "data")}
+        media = [
+            await started(
+                name, *_SAYLINE, *serve.split(), "--node-name", name, pass_fds=(), **shared
+            )
+            for name in (f"media-{n}" for n in range(nodes))
+        ]
+        places = {
+            "MEDIA_LISTEN": f"fd@{public.fileno()}",
+            "WORKER_LISTEN": f"fd@{private.fileno()}",
+        }
+        for program in (*workers, *media):
+            await until(program.learn_address, f"{program.log.name} to start")
+            places[program.log.name.upper().replace("-", "_")] = program.address
+        sockets = public.fileno(), private.fileno()
+        haproxy = await started("haproxy", "haproxy", "-f", str(config), pass_fds=sockets, **places)
+
+        http = aiohttp.ClientSession(
+            url,
+            headers={"Authorization": f"Bearer {key}"},
+            timeout=aiohttp.ClientTimeout(_TIMEOUT_S),
+        )
+        cluster = Cluster(workers, media, haproxy, await stack.enter_async_context(http), secret)
+        await cluster.settle()
+        yield cluster

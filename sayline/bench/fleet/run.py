@@ -1,0 +1,135 @@
+"""`sayline bench fleet`: what callers hear while workers are full, die, hang or are replaced."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from sayline.bench.fleet.caller import Caller, Hearing, calling
+from sayline.bench.fleet.cluster import SEATS, WORKERS, Cluster, running_cluster, until
+from sayline.bench.fleet.tones import WINDOW_S, WORDS
+
+Figures = dict[str, Any]
+
+# So many calls still fit when a worker is gone.
+_CALLS = (WORKERS - 1) * SEATS
+# A worker is a second ahead, and so by now is in the middle of the second sentence.
+_FAULT_AFTER_S = 0.8
+
+
+async def bench_fleet(config: Path) -> Figures:
+    print(f"{WORKERS} workers of {SEATS} seats behind HAProxy")
+    figures: Figures = {}
+    passed = True
+    async with running_cluster(config) as cluster:
+        for name, (trial, gap_limit_ms, repeats) in _TRIALS.items():
+            await cluster.settle()
+            found = figures[name] = await trial(cluster, WORDS)
+            is_sound = not (found["failed"] or found["skipped_words"]) and found["as_planned"]
+            in_time = found["longest_gap_ms"] < gap_limit_ms
+            found["passed"] = is_sound and in_time and (repeats or not found["repeated_words"])
+            passed &= found["passed"]
+            shown = (f"{key.replace('_', ' ')} {value}" for key, value in found.items())
+            print(f"{name:8} {', '.join(shown)}")
+    return figures | {"passed": passed}
+
+
+async def fill(cluster: Cluster, words: list[str]) -> Figures:
+    """As many calls as there are seats, and then one request more."""
+    async with _speaking(cluster, WORKERS * SEATS, words) as hearings:
+        used = await cluster.seats_used()
+        counted = (await cluster.stats())["active_requests"]
+        async with cluster.http.post("/v1/audio/speech", json={"input": "One more."}) as response:
+            refusal = response.status == 503 and (await response.json())["error"]["code"]
+    seats = {"seats_used": used, "seats_counted": counted, "one_more": refusal}
+    is_full = (used, counted, refusal) == ([SEATS] * WORKERS, WORKERS * SEATS, "overloaded")
+    return _summary(hearings) | seats | {"as_planned": is_full}
+
+
+async def kill(cluster: Cluster, words: list[str]) -> Figures:
+    async with _speaking(cluster, _CALLS, words) as hearings:
+        victim, hit = await cluster.busiest()
+        await victim.stop()
+    await victim.start()
+    return _summary(hearings) | {"hit": hit, "as_planned": hit > 0}
+
+
+async def freeze(cluster: Cluster, words: list[str]) -> Figures:
+    async with _speaking(cluster, _CALLS, words) as hearings:
+        victim, hit = await cluster.busiest()
+        victim.send(signal.SIGSTOP)
+    victim.send(signal.SIGCONT)
+    return _summary(hearings) | {"hit": hit, "as_planned": hit > 0}
+
+
+async def roll(cluster: Cluster, words: list[str]) -> Figures:
+    """Each worker in turn gets SIGTERM and is started again, while the calls go on speaking."""
+    hearings: list[Hearing] = []
+    rolled = False
+
+    async def keep_listening(caller: Caller) -> None:
+        while not rolled:
+            hearings.append(await caller.listen_to(words))
+            if not hearings[-1].ended:
+                return
+
+    async with _calls(cluster, _CALLS) as callers, asyncio.TaskGroup() as tasks:
+        for caller in callers:
+            tasks.create_task(keep_listening(caller))
+        await _all_under_way(callers)
+        statuses = []
+        for worker in cluster.workers:
+            statuses.append(await worker.stop(signal.SIGTERM))
+            await worker.start()
+            await cluster.settle(idle=False)
+        rolled = True
+    return _summary(hearings) | {"exit_statuses": statuses, "as_planned": not any(statuses)}
+
+
+# Each with the gap that it must stay under, and whether words may be said twice.
+_TRIALS: dict[str, tuple[Callable[[Cluster, list[str]], Awaitable[Figures]], int, bool]] = {
+    "fill": (fill, 100, False),
+    "kill": (kill, 1000, True),
+    "freeze": (freeze, 3000, True),
+    "roll": (roll, 100, False),
+}
+
+
+@asynccontextmanager
+async def _calls(cluster: Cluster, count: int) -> AsyncIterator[list[Caller]]:
+    async with AsyncExitStack() as stack:
+        yield [await stack.enter_async_context(calling(cluster.http)) for _ in range(count)]
+
+
+@asynccontextmanager
+async def _speaking(cluster: Cluster, count: int, words: list[str]) -> AsyncIterator[list[Hearing]]:
+    """Entered in mid-speech, and left once it is over."""
+    async with _calls(cluster, count) as callers, asyncio.TaskGroup() as tasks:
+        for caller in callers:
+            tasks.create_task(caller.listen_to(words, more=True))
+        await _all_under_way(callers)
+        yield [caller.hearing for caller in callers]
+        for caller in callers:
+            await caller.end_text()
+
+
+async def _all_under_way(callers: list[Caller]) -> None:
+    async def are() -> bool:
+        hearings = (caller.hearing for caller in callers)
+        return all(
+            len(each.windows) * WINDOW_S >= _FAULT_AFTER_S or each.ended for each in hearings
+        )
+
+    await until(are, "the calls to be spoken to")
+
+
+def _summary(hearings: list[Hearing]) -> Figures:
+    return {
+        "utterances": len(hearings),
+        "failed": sum(not hearing.completed for hearing in hearings),
+        "skipped_words": sum(hearing.skipped for hearing in hearings),
+        "repeated_words": sum(hearing.repeated for hearing in hearings),
+        "longest_gap_ms": round(1000 * max(hearing.longest_gap_s for hearing in hearings)),
+    }
