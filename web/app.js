@@ -151,14 +151,14 @@ async function connect() {
   audioContext = new AudioContext(); // now, while the click still allows sound
   microphone = await openMicrophone();
   call = new Call({ token, microphone, onEvent: follow });
-  configure({ word_events: true, ...settings.values, voice: composer.voice });
+  configure({ word_events: true, ...settings.values });
   // What is not sent stays as the server, or a back end, has it.
   if (agent.available) configure({ agent: conversing() });
+  if (composer.hasChosenVoice) configure({ voice: composer.voice });
   if ($("instructions").value !== $("instructions").defaultValue) $("instructions").onchange();
   try {
     await call.connect();
-    // On a phone, the text box would bring up a keyboard over the conversation.
-    $(conversing() ? "transcript" : "text").focus();
+    if (!conversing()) $("text").focus(); // else a phone's keyboard would hide the conversation
   } catch (error) {
     tidyUp("idle");
     if (!refused(error)) notify("Could not connect:", `${error.message}.`);

@@ -32,6 +32,10 @@ export class Composer {
     return $("description").value.trim() || $("voice").value;
   }
 
+  get hasChosenVoice() {
+    return this.voice !== $("voice").options[0]?.value;
+  }
+
   set kind(kind) {
     const { label, hint, button, rows } = WORDING[kind];
     this.#texts[this.#kind] = $("text").value;

@@ -10,6 +10,8 @@ const ICE_TIMEOUT_MS = 5_000;
 // that a NAT gave it a new address.
 const RECOVERY_MS = 6_000;
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [250, 8_000];
+// A dead socket can look open for minutes, so the server is asked whether it still has the call.
+const PROBE_MS = 4_000;
 // A socket that has not taken this much of the microphone's audio is dead.
 const MOST_UNSENT_S = 5;
 // The ends that nobody chose, and the refusals that no waiting will mend.
@@ -23,6 +25,7 @@ const locate = (path, server) => new URL(path, new URL(`${server}`.replace(/\/?$
 
 /** Resolves to the reply's JSON. A failure throws an error with the server's `code`. */
 export async function request(path, { server = HOME, token, body, ...init } = {}) {
+  if (/[^ -~]/.test(token ?? "")) throw failure("invalid_api_key", "a key is plain ASCII");
   const headers = {};
   if (token) headers.Authorization = `Bearer ${token}`;
   if (body) headers["Content-Type"] = "application/json";
@@ -124,7 +127,7 @@ export class Call {
         line.onEvent = (event) => {
           if (event.type === "call.started") resolve(this.#adopt(line, event, news));
         };
-        line.opening = line.open(this.#microphone || null).catch(reject);
+        line.open(this.#microphone || null).catch(reject);
       });
     } catch (error) {
       await this.#drop();
@@ -190,7 +193,8 @@ export class Call {
     this.#line = null;
     line.onEvent = line.onLost = () => {};
     line.mute();
-    if (!line.id) await line.opening; // an offer that is on its way will still make a call
+    // An offer that is on its way will still make a call.
+    if (!line.id) await line.answering?.catch(() => {});
     if (line.id) {
       // Say so first, so that the server sees a hang-up and not a dropped line.
       const signal = AbortSignal.timeout(GOODBYE_TIMEOUT_MS);
@@ -251,7 +255,8 @@ class RtcLine {
     // No need to wait for candidates: the server learns our address from our own checks.
     const offer = await peer.createOffer();
     await peer.setLocalDescription(offer);
-    const answer = await request("v1/calls", { ...this.access, method: "POST", body: offer });
+    this.answering = request("v1/calls", { ...this.access, method: "POST", body: offer });
+    const answer = await this.answering;
     this.id = answer.id;
     await peer.setRemoteDescription(answer);
     const giveUp = () => this.onLost();
@@ -295,6 +300,8 @@ class SocketLine {
   #context;
   #source; // kept, or the browser may collect it
   #socket;
+  // Probes that have failed since the server last sent anything.
+  #doubts = 0;
 
   constructor(access) {
     this.access = access;
@@ -318,8 +325,10 @@ class SocketLine {
     const key = encodeURIComponent(token).replaceAll("(", "%28").replaceAll(")", "%29");
     const socket = new WebSocket(url, token ? ["sayline", `sayline-key.${key}`] : ["sayline"]);
     this.#socket = Object.assign(socket, { binaryType: "arraybuffer" });
+    socket.onopen = () => this.#probe();
     socket.onclose = () => this.onLost();
     socket.onmessage = ({ data }) => {
+      this.#doubts = 0;
       if (typeof data !== "string") return node.port.postMessage(data, [data]);
       const event = JSON.parse(data);
       if (event.type.startsWith("audio.")) node.port.postMessage(event);
@@ -348,6 +357,18 @@ class SocketLine {
 
   close() {
     this.#socket?.close();
+  }
+
+  /** One failure proves nothing: the call may have ended, with word of that still on its way. */
+  async #probe() {
+    while (this.#doubts < 2) {
+      await pause(PROBE_MS);
+      if (!this.#context) return;
+      const options = { ...this.access, signal: AbortSignal.timeout(PROBE_MS) };
+      const { code } = await request(`v1/calls/${this.id}`, options).catch((error) => error);
+      this.#doubts = ["call_not_found", "connection_failed"].includes(code) ? this.#doubts + 1 : 0;
+    }
+    this.onLost();
   }
 
   /** Some browsers take a microphone only at the sound card's own rate. */

@@ -57,15 +57,16 @@ class Call:
         An iterator's text is spoken as it comes. If the speech is cut off, the iterator is stopped.
         """
         speech = Speech()
-        self._speeches[speech.id] = speech
-        start = {"text": text} if isinstance(text, str) else {"text": "", "more": True}
+        if isinstance(text, str):
+            await self._begin(speech, text=text, **options)
+            return speech
         try:
-            await self._send("say", id=speech.id, **start, **options)
-        except Error:
-            self._speeches.pop(speech.id, None)
-            raise
-        if not isinstance(text, str):
+            # Before there is any text, so that a caller who cuts in can stop its making too.
+            await self._begin(speech, text="", more=True, **options)
             await self._stream(speech, text)
+        finally:
+            with suppress(Error):  # whatever went wrong, what has been sent is spoken now
+                await self._send("say", id=speech.id)
         return speech
 
     async def interrupt(self) -> None:
@@ -119,6 +120,14 @@ class Call:
                 if refusal := await asyncio.shield(ack):
                     raise refusal
 
+    async def _begin(self, speech: Speech, **fields: Any) -> None:
+        self._speeches[speech.id] = speech
+        try:
+            await self._send("say", id=speech.id, **fields)
+        except (Error, TypeError):
+            self._speeches.pop(speech.id, None)
+            raise
+
     async def _stream(self, speech: Speech, parts: AsyncIterable[str]) -> None:
         async def forward() -> None:
             async with aclosing(in_batches(parts)) as batches:
@@ -132,8 +141,6 @@ class Call:
         finally:
             forwarding.cancel()
             await asyncio.wait([forwarding])
-            with suppress(Error):  # whatever went wrong, what has been sent is spoken now
-                await self._send("say", id=speech.id)
         if not forwarding.cancelled():
             with unless_ended():
                 forwarding.result()
@@ -150,8 +157,10 @@ class Call:
         finally:
             self._over = over
             self._news.set()
-            for waiting in (*self._acks, *(speech._end for speech in self._speeches.values())):
-                waiting.set_result(over)
+            for ack in self._acks:
+                ack.set_result(over)
+            for speech in self._speeches.values():
+                speech._end.set_result(over)
 
     def _take(self, event: Any) -> None:
         if event["type"] == "ack":

@@ -8,7 +8,6 @@ import wave
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from chat_engine.remote import RemoteResponder
@@ -93,7 +92,7 @@ async def test_pipecat_hears_and_speaks_through_it(caller_speech, tmp_path):
         example("pipecat_parrot.py", http, *files, python=python) as process,
     ):
         assert await asyncio.wait_for(process.wait(), 200) == 0
-    assert np.abs(np.concatenate(ear.heard)).max() == np.abs(caller_speech).max()
+    assert sum(map(len, ear.heard)) == pytest.approx(len(caller_speech), abs=16000)
     said = " ".join(job.piece.text.strip() for job in voice.started)
     assert said == "You said: Wait a moment."
     with wave.open(str(answer)) as audio:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.browser import browse, in_background
+from tests.support.browser import browse, hurry, in_background
 from tests.support.chat_server import chat_server
 from tests.support.servers import tone_server
 
@@ -124,7 +124,10 @@ def test_a_refusal_or_an_early_hang_up_rejects_and_leaves_nothing_behind(page):
             let offered;
             window.fetch = (url, init) => {
                 const reply = real(url, init);
-                if (`${url}`.endsWith("/v1/calls")) offered = reply, call.hangUp();
+                if (`${url}`.endsWith("/v1/calls")) {
+                    offered = reply;
+                    queueMicrotask(() => call.hangUp());
+                }
                 return reply;
             };
             codes.push(await codeOf(call));
@@ -138,14 +141,15 @@ def test_a_refusal_or_an_early_hang_up_rejects_and_leaves_nothing_behind(page):
     assert codes == ["invalid_api_key", "hangup", "hangup"]
 
 
-def test_it_stops_redialling_once_it_is_denied(page):
+def test_it_notices_a_socket_that_dies_in_silence_and_stops_redialling_once_denied(page):
+    hurry(page, longest_ms=4000)
     events = page.evaluate(
         """async () => {
             const keys = [key, "withdrawn", key];
             const call = make({ token: async () => keys.shift(), transport: "websocket" });
             await call.connect();
             call.send({ type: "interrupt" });
-            [...lines].at(-1).close();
+            Object.assign([...lines].at(-1), { onclose: null, onmessage: null }).close();
             await until(() => of("call.ended").length);
             return events;
         }"""

@@ -82,8 +82,7 @@ def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(ser
         first = {"barge_in": False, "sensitivity": 0.8, "end_of_turn_ms": 500}
         first |= {"push_to_talk": False}
         *at_connect, live = sent(page, "configure")
-        fixed = {"word_events": True, "voice": "en_US-ljspeech-medium"}
-        assert dict(ChainMap(*at_connect)) == first | fixed
+        assert dict(ChainMap(*at_connect)) == first | {"word_events": True}
         assert live == first | {"end_of_turn_ms": 550}
 
         page.get_by_role("switch", name="Stop when I talk").check()
@@ -153,10 +152,10 @@ def test_a_denied_microphone_is_explained_and_listening_still_works(server):
 
 def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper):
     with served(*PIPER, "--api-key", "sesame") as server, browse(server.url) as page:
-        for key in ("wrong", "sesame"):
+        for key in ("wrong", "wr—ng", "sesame"):
             page.get_by_label("API key").fill(key)
             page.get_by_role("button", name="Use key").click()
-            if key == "wrong":
+            if key != "sesame":
                 expect(page.get_by_role("alert")).to_contain_text("Wrong key")
         connect(page)
         line = say(page)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from aiohttp import WSCloseCode, WSMsgType
+from aiohttp import ClientSession, WSCloseCode, WSMsgType
 
 from signaling import events, switchboard
 from tests.support.doubles import until
@@ -12,6 +12,10 @@ from tests.support.servers import get, tone_server
 async def call_in(http):
     socket = await http.ws_connect("/v1/calls/socket")
     return socket, (await socket.receive_json())["call_id"]
+
+
+async def read_all(socket):
+    return [message.json() async for message in socket]
 
 
 async def test_it_tells_of_calls_that_are_up_and_of_each_later_start_and_end():
@@ -33,6 +37,17 @@ async def test_it_tells_of_calls_that_are_up_and_of_each_later_start_and_end():
     assert (farewell.type, farewell.data) == (WSMsgType.CLOSE, WSCloseCode.UNSUPPORTED_DATA)
 
 
+async def test_a_shutdown_is_told_before_the_socket_closes():
+    async with ClientSession() as reader:
+        async with tone_server() as http:
+            socket = await reader.ws_connect(http._base_url / "v1/events")
+            call = await reader.ws_connect(http._base_url / "v1/calls/socket")
+            await call.receive()
+            reading = asyncio.create_task(read_all(socket))
+        assert [event.get("reason") for event in await reading] == [None, "shutdown"]
+        assert socket.close_code == WSCloseCode.GOING_AWAY
+
+
 async def test_a_reader_that_falls_behind_is_dropped_and_the_calls_go_on(monkeypatch):
     monkeypatch.setattr(events, "_MOST_UNSENT_EVENTS", 2)
     unblocked, send = asyncio.Event(), events._Outbox._send_to
@@ -47,7 +62,7 @@ async def test_a_reader_that_falls_behind_is_dropped_and_the_calls_go_on(monkeyp
         async with http.ws_connect("/v1/events") as socket:
             calls += [await call_in(http) for _ in range(4)]
             unblocked.set()
-            told = [message.json()["call_id"] async for message in socket]
+            told = [event["call_id"] for event in await read_all(socket)]
         assert told == [id for _, id in calls[:5]]
         assert socket.close_code == WSCloseCode.POLICY_VIOLATION
         assert len((await get(http, "/v1/calls"))["data"]) == 7
