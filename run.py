@@ -41,10 +41,14 @@ def extra_for(args: "list[str]") -> str:
         return "bench"
     variables = [f"{name}={value}" for name, value in os.environ.items() if "SAYLINE_" in name]
     given = " ".join([*args, *variables])
+    extras = ["sip"] if re.search(r"(?i)sip[-_]port", given) else []
     if re.search(r"(?i)engine\W+(\w+\W+)?higgs\b", given):
-        return "higgs"
-    asked = re.search(r"(?i)orpheus|maya1|[-_](language|runner)\b", given)
-    return "orpheus" if asked or has_nvidia_gpu() else ""
+        extras.append("higgs")
+    elif (
+        re.search(r"(?i)orpheus|maya1|(--|SAYLINE_)(language|runner)\b", given) or has_nvidia_gpu()
+    ):
+        extras.append("orpheus")
+    return ",".join(extras)
 
 
 def has_nvidia_gpu() -> bool:
@@ -70,8 +74,10 @@ def install(extra: str) -> None:
         )
     print("Installing Sayline into .venv. The first time takes a few minutes.", flush=True)
     target = f"{ROOT}[{extra}]" if extra else str(ROOT)
+    # Compiling takes half of the time, and most of those modules are never imported.
+    options = ["--quiet", "--no-compile", "-c", str(LOCK)]
     run(
-        [PYTHON, "-m", "pip", "install", "--quiet", "-c", str(LOCK), "-e", target],
+        [PYTHON, "-m", "pip", "install", *options, "-e", target],
         "Installing failed; pip's own message is above.",
     )
     stamp.write_text(wanted)

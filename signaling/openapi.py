@@ -15,6 +15,8 @@ from media_server.messages import Say
 from signaling import page
 from signaling.access import KEYLESS, PUBLIC
 from signaling.calls import FRAGMENT, JSON, SDP, JsonDial, JsonOffer
+from signaling.realtime.client_secrets import NewClientSecret
+from signaling.realtime.offers import RealtimeOffer
 from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
 from signaling.speech.replies import EVENTS
 from signaling.speech.sovits import SovitsSpeech
@@ -28,6 +30,7 @@ from signaling.voices import NewVoice, VoiceSeed
 Json = dict[str, Any]
 
 _AUDIO = "audio/*"
+_PARTS = "multipart/form-data"
 _PARAMETER = re.compile(r"\{(\w+)\}")
 
 
@@ -65,16 +68,19 @@ OPERATIONS = {
     "GET /v1/calls/{id}/events": _SOCKET,
     "GET /v1/calls/socket": _Operation([SocketAudio], status=101, gives=()),
     "GET /v1/events": _SOCKET,
+    "GET /v1/realtime": _SOCKET,
+    "POST /v1/realtime/calls": _Operation([], {SDP: None, _PARTS: RealtimeOffer}, 201, [SDP]),
+    "POST /v1/realtime/client_secrets": _Operation([NewClientSecret]),
     "POST /v1/tokens": _Operation([TokenOrder], status=201),
     **{f"GET /v1/telephony/{carrier}": _SOCKET for carrier in _CARRIERS},
     **{f"POST /v1/telephony/{carrier}": _WEBHOOK for carrier in _CARRIERS},
     **{f"POST /v1/telephony/{carrier}/{{secret}}": _WEBHOOK for carrier in _CARRIERS[1:]},
     "GET /metrics": _Operation(gives=["text/plain"]),
-    "POST /v1/voices": _Operation([NewVoice], {"multipart/form-data": NewVoice}, 201),
+    "POST /v1/voices": _Operation([NewVoice], {_PARTS: NewVoice}, 201),
     "POST /voice-seed": _Operation([VoiceSeed]),
     "POST /v1/audio/speech": _Operation([OpenAiSpeech, OrpheusSpeech], gives=[_AUDIO, EVENTS]),
     "POST /v1/audio/transcriptions": _Operation(
-        [], {"multipart/form-data": Transcription}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
+        [], {_PARTS: Transcription}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
     ),
     "POST /predict": _Operation([OrpheusSpeech], gives=[_AUDIO, EVENTS]),
     "GET /v1/audio/stream": _SOCKET,

@@ -101,7 +101,7 @@ class Replies:
         elif event["type"] == "speech.ended":
             reply.speaking = False
             if event["reason"] != "completed":
-                reply.cut_by = reply.cut_by or _CUTTERS.get(event["reason"])
+                reply.cut_by = reply.cut_by or CUTTERS.get(event["reason"])
                 if not reply.cut_by:
                     reply.trouble = Trouble("reply_failed", "the reply could not be spoken")
             self._stop_writing(reply)
@@ -220,4 +220,4 @@ class Replies:
             self._tell(ReplyTimed(reply, *(round((end - start) * 1000) for start, end in stages)))
 
 
-_CUTTERS: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}
+CUTTERS: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}

@@ -5,6 +5,7 @@ import random
 import re
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from media_server.turns import LONGEST_HOLD_MS

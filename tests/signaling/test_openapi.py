@@ -37,7 +37,8 @@ async def test_it_is_valid_and_explains_every_route(document):
     assert [name for name, each in described.items() if not each["summary"]] == []
     bodiless = [name for name, each in described.items() if "requestBody" not in each]
     assert [name for name in bodiless if name.startswith("POST")] == [
-        "POST /v1/calls/{id}/interrupt"
+        "POST /v1/calls/{id}/interrupt",
+        "POST /v1/realtime/calls/{id}/hangup",
     ]
 
 

@@ -167,6 +167,9 @@ async def test_says_what_it_has(http):
         "engine": "tone",
         "active_requests": 0,
         "max_concurrent": 4,
+        "queued_requests": 0,
+        "workers": [],
         "active_calls": 0,
         "max_calls": 16,
+        "draining": False,
     }
