@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
 
@@ -42,32 +43,19 @@ def socket_leg() -> SocketLeg:
     return SocketLeg(_EventsOnly("pcm", PCM_RATE))
 
 
-class _Client:
-    """The `Line` of a leg that carries events, and no audio."""
+class _Client(ABC):
+    """Takes a leg's messages in turn. Each kind of client is the whole of that leg's `Line`."""
 
     def __init__(self, leg: CallLeg) -> None:
         self._leg = leg
         self._inbox: asyncio.Queue[str | bytes] = asyncio.Queue(_MOST_WAITING_EVENTS)
         self._waiting_bytes = 0
         self._tasks = Tasks(self._fail)
-        leg.attach(self)
 
     def join(self, session: Session) -> None:
         self._session = session
         session.join(self._leg.send)
         self._tasks.start(self._take_in_turn(), "realtime client")
-
-    def connected(self, **about: Any) -> None:
-        pass
-
-    def pull(self) -> Pcm:
-        return np.zeros(0, np.int16)
-
-    def hear(self, pcm: Pcm) -> None:
-        pass
-
-    def dtmf(self, digit: str) -> None:
-        pass
 
     def receive(self, message: str | bytes) -> None:
         if self._inbox.full() or self._waiting_bytes + len(message) > _MOST_WAITING_BYTES:
@@ -76,8 +64,8 @@ class _Client:
             self._waiting_bytes += len(message)
             self._inbox.put_nowait(message)
 
-    def end(self, reason: str) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def end(self, reason: str) -> None: ...
 
     async def _take_in_turn(self) -> None:
         while True:
@@ -98,6 +86,7 @@ class Caller(_Client):
 
     def __init__(self, leg: CallLeg) -> None:
         super().__init__(leg)
+        leg.attach(self)
         self.transport, self.sample_rate = leg.transport, leg.sample_rate
         self.figures = getattr(leg, "figures", dict)
 
@@ -150,10 +139,11 @@ class SocketCaller(Caller):
 
 
 class Sideband(_Client):
-    """A second client. Its leaving does not end the call."""
+    """A second client, with events and no audio. Its leaving does not end the call."""
 
     def __init__(self) -> None:
         super().__init__(leg := socket_leg())
+        leg.attach(self)
         self._socket_leg = leg
         self._has_ended = False
 
@@ -172,6 +162,18 @@ class Sideband(_Client):
         finally:
             session.clients.remove(self._leg.send)
             await self._tasks.close()
+
+    def connected(self, **about: Any) -> None:
+        pass
+
+    def pull(self) -> Pcm:
+        return np.zeros(0, np.int16)
+
+    def hear(self, pcm: Pcm) -> None:
+        pass
+
+    def dtmf(self, digit: str) -> None:
+        pass
 
     def end(self, reason: str) -> None:
         if not self._has_ended:

@@ -20,12 +20,15 @@ class Conversation:
     def __init__(self, replies: Replies, emit: Emit) -> None:
         self.id = new_id("conv")
         self._replies = replies
-        self._items = replies.history.items
         self._emit = emit
         # A reply's items may be in the history a while before the client is told of them.
         self._announced: WeakSet[Item] = WeakSet()
         # A tool's result may come after the history has had to drop its call.
         self._tool_call_ids: deque[str] = deque(maxlen=MAX_ITEMS)
+
+    @property
+    def _items(self) -> list[Item]:
+        return self._replies.history.items
 
     def __contains__(self, item: Item) -> bool:
         return item in self._items

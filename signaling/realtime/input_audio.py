@@ -53,6 +53,8 @@ class InputAudio:
 
     async def append(self, audio: str) -> None:
         async for pcm in _decode([audio], self._wire):
+            if self._call.state == "ended":
+                return
             self._call.hear(pcm)
 
     def commit(self) -> None:

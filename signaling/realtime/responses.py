@@ -9,7 +9,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from media_server.agent.history import Item
-from media_server.agent.replies import _CUTTERS as CUTTERS
+from media_server.agent.replies import CUTTERS
 from media_server.agent.reply import (
     Manner,
     Reply,

@@ -192,8 +192,10 @@ def default_session(calls: Calls) -> RealtimeSession:
         ),
         output=AudioOutput(voice=next(iter(calls.synthesizer.voices.names), None)),
     )
-    session = RealtimeSession(model=responder.model, audio=audio)
-    return session.model_copy(update={"instructions": calls.thinking.manner.instructions})
+    instructions = calls.thinking.manner.instructions
+    return RealtimeSession.model_construct(
+        model=responder.model, instructions=instructions, audio=audio
+    )
 
 
 def check_voice(voice: str | None, synthesizer: Synthesizer) -> None:

@@ -36,3 +36,16 @@ def python_with(name):
 
     recipe = requirements.read_bytes() + (sys.version + sys.base_prefix).encode()
     return kept_folder(name, recipe, make) / "bin" / "python"
+
+
+def npm_package(spec):
+    """The folder of one package, such as `name@1.2.3`, without those that it depends on."""
+
+    def make(folder):
+        folder.mkdir(exist_ok=True)
+        pack = ["npm", "pack", "--silent", "--no-update-notifier", spec]
+        archive = folder / subprocess.check_output(pack, cwd=folder, text=True).strip()
+        subprocess.run(["tar", "-xzf", archive], cwd=folder, check=True)
+        archive.unlink()
+
+    return kept_folder("npm", spec.encode(), make) / "package"
