@@ -75,7 +75,7 @@ def install(extra: str) -> None:
     print("Installing Sayline into .venv. The first time takes a few minutes.", flush=True)
     target = f"{ROOT}[{extra}]" if extra else str(ROOT)
     # Compiling takes half of the time, and most of those modules are never imported.
-    options = ["--quiet", "--no-compile", "-c", str(LOCK)]
+    options = ["--quiet", "-c", str(LOCK), *([] if sys.dont_write_bytecode else ["--no-compile"])]
     run(
         [PYTHON, "-m", "pip", "install", *options, "-e", target],
         "Installing failed; pip's own message is above.",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from media_server.tally import CALLS
 from sayline.assembly import running_engines
 from sayline.companions import running_companions
-from sayline.listening import listening, load_vad, page_folder  # noqa: F401
+from sayline.listening import listening
 from sayline.media_processes import other_processes
 from sayline.place import first_place
 from sayline.settings import Settings, UsageError
