@@ -36,7 +36,7 @@ RUN --mount=from=wheel,source=/wheel,target=/wheel python3 -m venv /opt/sayline 
     && python3 -m venv /opt/trtllm \
     && /opt/trtllm/bin/pip install --no-cache-dir torch==2.9.1 torchvision==0.24.1 \
         --index-url https://download.pytorch.org/whl/cu130 \
-    && /opt/trtllm/bin/pip install --no-cache-dir "$(echo /wheel/*.whl)[trtllm]"
+    && /opt/trtllm/bin/pip install --no-cache-dir torch==2.9.1 "$(echo /wheel/*.whl)[trtllm]"
 ENV CUDA_HOME=/usr/local/cuda SAYLINE_RUNNER=trtllm SAYLINE_WORKER_PYTHON=/opt/trtllm/bin/python
 
 

@@ -31,7 +31,7 @@ from tts_engine.interface import (
 logger = logging.getLogger(__name__)
 
 # How long speech waits for a worker: enough for a small model to be started again.
-PATIENCE_S = 30.0
+_PATIENCE_S = 30.0
 _RETRY_S = 0.1
 # It may be the piece itself that brings workers down, and it must not be let at them all.
 _LOSSES_PER_PIECE = 2
@@ -47,7 +47,7 @@ class Failover:
         self,
         engines: Synthesizer,
         fallback_voice: str | None = None,
-        patience_s: float = PATIENCE_S,
+        patience_s: float = _PATIENCE_S,
     ) -> None:
         self._engines = engines
         self._fallback_voice = fallback_voice
@@ -100,7 +100,7 @@ class _Resuming:
 
         # Where the current utterance starts, and where the next one would.
         self._first_char = self._resume_char = 0
-        self._first_sample = self._given_samples = self._played_samples = 0
+        self._first_sample = self._given_samples = 0
         self._last: Chunk | None = None
         # The last sample given, while its piece has more to come.
         self._broken_at: int | None = None
@@ -137,7 +137,6 @@ class _Resuming:
             self._current.end_text()
 
     def report_played(self, samples: int) -> None:
-        self._played_samples = samples
         if self._current and self._last and samples > self._first_sample:
             own = samples - self._first_sample
             self._current.report_played(own * self._source_rate // self._last.sample_rate)
@@ -150,7 +149,8 @@ class _Resuming:
                     yield self._adopt(item) if isinstance(item, Chunk) else item
                 return
             except Unavailable as error:
-                if self._ended and self._resume_char == self._chars > 0:
+                is_spoken = self._ended and self._resume_char == self._chars > 0
+                if is_spoken and isinstance(error, WorkerLost):
                     return  # only the word that it was done is missing
                 await self._leave(error)
             if self._last and self._broken_at is not None:
@@ -217,15 +217,16 @@ class _Resuming:
     def _adopt(self, chunk: Chunk) -> Chunk:
         """Words that are said a second time have been counted, and so have an empty span."""
         self._source_rate = chunk.sample_rate
+        reached = self._first_char + chunk.span[1]
         if self._resuming:
             spoken = self._last.span[1] if self._last else 0
             chunk = replace(
                 self._resampled(chunk),
-                span=(spoken, max(spoken, self._first_char + chunk.span[1])),
+                span=(spoken, max(spoken, reached)),
                 piece_start=self._first_char + chunk.piece_start,
             )
         if chunk.ends_piece:
-            self._resume_char, self._losses, self._broken_at = chunk.span[1], 0, None
+            self._resume_char, self._losses, self._broken_at = reached, 0, None
         elif len(chunk.pcm):
             self._broken_at = int(chunk.pcm[-1])
         return self._give(chunk)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,7 +13,7 @@ from sayline.engines import EngineSpec
 from sayline.gpus import card_environments
 from sayline.settings import Settings, UsageError
 from sayline.worker import supervised_worker
-from tts_engine.interface import InvalidRequest, Synthesizer
+from tts_engine.interface import InvalidRequest, Synthesizer, Unavailable
 from tts_engine.router import Router
 from tts_engine.worker.client import WorkerClient
 from tts_engine.worker.pool import Pool
@@ -49,10 +49,8 @@ class Engines:
         Raises `ModelError` as soon as a local worker has failed to load.
         """
         await asyncio.gather(*(worker.ready() for worker in self.workers))
-        if not await self._have_answered():
-            logger.info("Waiting for a worker to answer")
-            while not await self._have_answered():  # noqa: ASYNC110
-                await asyncio.sleep(_LOOK_EVERY_S)
+        while not await self._have_answered():  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_EVERY_S)
         try:
             if self._fallback_voice:
                 self.synthesizer.voices.choose(self._fallback_voice)
@@ -61,7 +59,9 @@ class Engines:
 
     async def _have_answered(self) -> bool:
         await asyncio.gather(*(pool.refresh() for pool in self._pools))
-        return self.synthesizer.voices.known
+        with suppress(Unavailable):
+            return bool(await self.synthesizer.status())
+        return False
 
 
 @asynccontextmanager
@@ -73,6 +73,8 @@ async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
     wanted = [(_MAIN, name, main, environ) for name, environ in cards.items()]
     wanted += [(name, name, spec, {}) for name, spec in extras.items()]
     addresses: Addresses = {_MAIN: {_name_of(url): url for url in settings.worker}}
+    if settings.worker:
+        logger.info("Speech comes from the workers at %s", ", ".join(addresses[_MAIN]))
     async with AsyncExitStack() as stack:
         workers = []
         for engine, name, spec, environ in wanted:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ipaddress import ip_address
 
 from sayline.engines import EngineSpec
+from sayline.open_files import allow_more_sockets
 from sayline.settings import Settings, UsageError
 from sayline.worker import supervised_worker
 from tts_engine.worker.server import Door
@@ -21,6 +22,7 @@ async def serve_worker(settings: Settings) -> None:
     if not (ip_address(settings.host).is_loopback or settings.worker_secret):
         raise UsageError(f"--host {settings.host} lets other machines in. Give --worker-secret.")
     spec = EngineSpec.of(settings)
+    allow_more_sockets()
     leave, hurry = asyncio.Event(), asyncio.Event()
 
     def stop(number: signal.Signals) -> None:

@@ -145,7 +145,7 @@ class Chunk:
     # What the model has read and written since the last chunk.
     input_tokens: int = 0
     output_tokens: int = 0
-    # The piece has no more audio after this.
+    # The piece has no more audio after this, and has not failed.
     ends_piece: bool = False
 
 

@@ -22,10 +22,11 @@ class Router:
 
     def __init__(self, main: Synthesizer, others: Mapping[str, Synthesizer]) -> None:
         self._main = main
-        self._main_name = "main"
         self._others = others
         self._engines = [main, *others.values()]
         self._catalog = _Catalog(main, others)
+        # So that one that is down keeps its names.
+        self._last: list[Status | None] = [None] * len(self._engines)
 
     @property
     def voices(self) -> Voices:
@@ -37,11 +38,12 @@ class Router:
         statuses = [status for status in answers if status]
         if not (statuses and self.voices.known):
             raise Unavailable(NOT_READY)
-        self._main_name = answers[0].engine if answers[0] else self._main_name
-        names = [self._main_name, *self._others]
+        self._last = [now or last for now, last in zip(answers, self._last, strict=True)]
+        names = [self._last[0].engine if self._last[0] else "main", *self._others]
         workers: list[WorkerStatus] = []
-        for name, status in zip(names, answers, strict=True):
-            workers += status.workers if status else [WorkerStatus(name, up=False)]
+        for name, now, last in zip(names, answers, self._last, strict=True):
+            known = [each.name for each in last.workers] if last else [name]
+            workers += now.workers if now else [WorkerStatus(each, up=False) for each in known]
         gpu_bytes = max(each.gpu_bytes for each in statuses)  # each counts the whole card
         return Status(
             engine="+".join(names),

@@ -212,6 +212,6 @@ class Stream:
             piece.start,
             progress.input_tokens,
             progress.output_tokens,
-            progress.done,
+            progress.done and not progress.error,
         )
         return [item for item in (chunk, progress.notice, progress.error) if item is not None]

@@ -229,6 +229,7 @@ async def test_the_fallback_voice_takes_over_at_the_same_rate(stack):
     main, (worker,) = await pool_of(stack, ToneBackend())
     spare, _ = await pool_of(stack, backend := Slower())
     failover, chunks = Failover(Router(main, {"spare": spare}), "700"), []
+    before = await failover.status()
     async for chunk in speak_through(failover, SpeechRequest(), TEXT):
         chunks.append(chunk)
         if len(chunks) == 12:
@@ -240,12 +241,26 @@ async def test_the_fallback_voice_takes_over_at_the_same_rate(stack):
     assert len(last) == round(len(backend.started[-1].piece.text) * CHAR_S * 24000)
 
     status = await failover.status()
+    assert (status.engine, status.workers[0].name) == (before.engine, "w0")
     assert (status.max_concurrent, [each.up for each in status.workers]) == (4, [False, True])
     assert (await speak_whole(failover, SpeechRequest(delivery="stream"), "Hi."))[
         0
     ].sample_rate == 8000
     with pytest.raises(WorkerLost):
         await speak_whole(failover, SpeechRequest(delivery="file"), "Hi.")
+
+
+async def test_the_fallback_voice_says_all_of_a_piece_that_a_server_broke_off(stack):
+    class Breaking(ToneBackend):
+        def step(self, jobs):
+            failure = {"done": True, "error": Unavailable("it broke off")}
+            return [p._replace(**failure) if p.spoken_chars > 8 else p for p in super().step(jobs)]
+
+    main, _ = await pool_of(stack, Breaking())
+    spare, _ = await pool_of(stack, backend := Slower())
+    failover = Failover(Router(main, {"spare": spare}), "700")
+    check_spans(await speak_whole(failover, SpeechRequest(), TEXT), TEXT)
+    assert said(backend) == SENTENCES
 
 
 async def test_a_cloned_voice_follows_its_speech_to_a_worker_that_joins_later(stack):

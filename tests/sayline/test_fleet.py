@@ -16,7 +16,8 @@ import pytest
 from sayline.assembly import connected_engines, running_engines
 from sayline.bench.fleet import SHIPPED_CONFIG, run, tones
 from sayline.bench.fleet.caller import Hearing, calling
-from sayline.bench.fleet.cluster import Program, running_cluster
+from sayline.bench.fleet.cluster import running_cluster
+from sayline.bench.programs import Program
 from sayline.cli import main
 from sayline.gpus import card_environments
 from sayline.settings import Settings, UsageError

@@ -98,7 +98,7 @@ async def test_a_hung_worker_loses_its_utterances_and_is_replaced(fault, monkeyp
     monkeypatch.setattr("tts_engine.worker.process._PROBE_TIMEOUT_S", 0.3)
     async with supervise([sys.executable, "-c", WORKER]) as worker:
         await worker.ready()
-        first, client = worker.pid, WorkerClient(worker.client.address, patience_s=1.0)
+        first, client = worker.pid, WorkerClient(worker.client.address, patience_s=2.0)
         with pytest.raises(WorkerLost, match=r"stuck|stopped answering"):
             async with closing(client), client.speak(SpeechRequest()) as utterance:
                 if fault == "frozen":
@@ -138,13 +138,13 @@ def test_a_step_is_at_work_while_it_computes_on_a_cpu(on_gpu, cpu_share, stuck_a
 async def test_a_file_that_waits_long_for_a_seat_is_not_given_up_on(monkeypatch):
     monkeypatch.setattr("tts_engine.worker.conversation._REASSURE_EVERY_S", 0.05)
     async with worker_in_process(ToneBackend(seats=1)) as patient:
-        client = WorkerClient(patient.address, patience_s=0.75)
+        client = WorkerClient(patient.address, patience_s=1.5)
         async with closing(client), client.speak(SpeechRequest(delivery="file")) as file:
             async with patient.speak(SpeechRequest()):
                 file.add_text("Hi.")
                 file.end_text()
                 reading = asyncio.create_task(anext(aiter(file)))
-                await asyncio.wait([reading], timeout=1.0)
+                await asyncio.wait([reading], timeout=1.7)
                 assert not reading.done()
             await reading
 

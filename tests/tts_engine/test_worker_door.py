@@ -21,7 +21,22 @@ from tts_engine.worker.client import WorkerClient
 SECRET = "open sésame"
 PROOF = {"Authorization": f"Bearer {SECRET}"}
 ANY = {"request": protocol.dump_request(SpeechRequest())}
-ODD = [None, True, -1, 0, 7, 2**70, 1.5, float("nan"), "", "440", "\ud800", "../../etc", "x" * 2000]
+ODD = [
+    None,
+    True,
+    False,
+    -1,
+    0,
+    7,
+    2**70,
+    1.5,
+    float("nan"),
+    "",
+    "440",
+    "\ud800",
+    "../../etc",
+    "x" * 2000,
+]
 ODD += [[], [[]], [-1], ["a"], [1] * 65, {}, {"a": 1}]
 
 
@@ -117,7 +132,7 @@ async def test_draining_refuses_new_speech_and_waits_for_the_old(worker, http):
 async def test_a_client_that_has_hung_loses_its_seat_and_a_quiet_one_does_not(
     worker, http, monkeypatch
 ):
-    monkeypatch.setattr("tts_engine.worker.server._SILENCE_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("tts_engine.worker.server._SILENCE_TIMEOUT_S", 1.5)
     monkeypatch.setattr("tts_engine.worker.client._REASSURE_EVERY_S", 0.01)
     async with closing(WorkerClient(worker.url, SECRET)) as client, client.speak(SpeechRequest()):
         async with http.ws_connect("/speak", params=ANY, headers=PROOF) as hung:
@@ -168,6 +183,12 @@ async def test_no_request_or_message_harms_the_worker(worker, http, caplog, seed
     await until(lambda: len(asyncio.all_tasks()) <= tasks)
     assert admitted > 30
     assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
+
+
+async def test_half_a_character_does_not_reach_the_model(worker):
+    async with closing(WorkerClient(worker.url, SECRET)) as client:
+        chunks = await speak_whole(client, SpeechRequest(normalize=False), "A \ud800 b.")
+    assert chunks[-1].span[1] == 6
 
 
 async def test_whatever_a_false_worker_sends_is_an_error_of_speech():

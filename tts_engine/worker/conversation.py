@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from dataclasses import asdict
 
 import numpy as np
@@ -24,6 +25,8 @@ from tts_engine.worker.watchdog import Watchdog
 _REFERENCE_TIMEOUT_S = 30.0
 # Well within the time for which a client bears a silence.
 _REASSURE_EVERY_S = 0.5
+# JSON can carry half a character, which no tokenizer can.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Conversation:
@@ -88,7 +91,7 @@ class Conversation:
                 if index:
                     utterance.end_piece()
                 if text:
-                    utterance.add_text(text)
+                    utterance.add_text(_SURROGATE.sub(" ", text))
             if message.get("end"):
                 utterance.end_text()
             if "played" in message:

@@ -55,7 +55,7 @@ class _Member:
         return self.probing
 
     def lose(self, error: SpeechError) -> None:
-        if str(error) != self.problem and (self.status or str(error) != NOT_READY):
+        if self.status or str(error) not in (self.problem, NOT_READY):
             logger.warning("The worker %s is down: %s", self.name, error)
             self.problem = str(error)
         self.status = None

@@ -64,8 +64,8 @@ MALFORMED = (
 # A chunk's fields in order, but for its audio, and with the span as two numbers.
 _CHUNK_HEADER = struct.Struct("<3I?3I?")
 _ERRORS = {kind.code: kind for kind in (Overloaded, Unavailable)}
-# An upstream server is given a digest as a voice's name, which may end up in a path.
-_DIGEST = re.compile(r"[\w ]{1,128}")
+# An upstream server is given a digest in a voice's name, which may end up in a path or a URL.
+_DIGEST = re.compile(r"[\w .]{1,128}")
 
 
 def parse_status(text: str, headers: Mapping[str, str]) -> Status:

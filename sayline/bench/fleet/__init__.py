@@ -2,13 +2,13 @@
 
 import argparse
 import asyncio
-import json
 import shutil
 from pathlib import Path
 from typing import Any
 
+from sayline.bench.options import save
 from sayline.command import add_command
-from sayline.output import check_writable, writing
+from sayline.output import check_writable
 from sayline.settings import Settings, UsageError
 
 SHIPPED_CONFIG = Path(__file__).parents[3] / "docker" / "haproxy.cfg"
@@ -36,7 +36,5 @@ def _fleet(settings: Settings, args: argparse.Namespace) -> int:
     from sayline.bench.fleet.run import bench_fleet
 
     figures = asyncio.run(bench_fleet(args.haproxy_config))
-    if args.json:
-        with writing(args.json):
-            args.json.write_text(json.dumps(figures, indent=2) + "\n")
+    save(figures, args.json)
     return 0 if figures["passed"] else 1

@@ -1,80 +1,23 @@
 """Workers and media nodes behind HAProxy, started as an operator would, all on loopback."""
 
-import asyncio
 import os
 import re
 import secrets
-import signal
 import socket
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import DEVNULL, STDOUT
 from tempfile import TemporaryDirectory
 
 import aiohttp
 
 from sayline.bench.fleet.tones import tone_server
-from sayline.settings import UsageError
+from sayline.bench.programs import SAYLINE, Program, until
 
 WORKERS = 3
 SEATS = 2
 _TIMEOUT_S = 120.0
-_SAYLINE = (sys.executable, "-m", "sayline")
-
-
-async def until(condition: Callable[[], Awaitable[object]], what: str) -> None:
-    try:
-        async with asyncio.timeout(_TIMEOUT_S):
-            while not await condition():  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-    except TimeoutError:
-        raise UsageError(f"Gave up waiting for {what}.") from None
-
-
-class Program:
-    """In a process group of its own: a signal hits all of it, as a machine's fault does."""
-
-    def __init__(self, command: Sequence[str], environ: Mapping[str, str], log: Path) -> None:
-        self.log = log
-        self.address = ""
-        self._command = command
-        self._environ = environ
-
-    async def start(self, pass_fds: Sequence[int] = ()) -> None:
-        """Once it has had a port, it takes the same again."""
-        port = {"SAYLINE_PORT": self.address.partition(":")[2] or "0"}
-        with self.log.open("a") as log:
-            self.process = await asyncio.create_subprocess_exec(
-                *self._command,
-                env={**self._environ, **port},
-                stdin=DEVNULL,
-                stdout=log,
-                stderr=STDOUT,
-                pass_fds=pass_fds,
-                start_new_session=True,
-            )
-
-    async def learn_address(self) -> bool:
-        self.check()
-        found = re.search(r"at http://([\d.]+:\d+)", self.log.read_text())
-        self.address = found[1] if found else ""
-        return bool(found)
-
-    def check(self) -> None:
-        if self.process.returncode is not None:
-            raise UsageError(f"{self.log.name} has stopped:\n{self.log.read_text()}")
-
-    def send(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, number)
-
-    async def stop(self, number: signal.Signals = signal.SIGKILL) -> int:
-        if self.process.returncode is None:
-            self.send(number)
-        return await asyncio.wait_for(self.process.wait(), _TIMEOUT_S)
 
 
 @dataclass
@@ -147,14 +90,14 @@ async def running_cluster(config: Path, nodes: int = 1) -> AsyncIterator[Cluster
 
         engine = f"--engine openai --engine-url {tones} --engine-voices tones --max-streams {SEATS}"
         workers = [
-            await started(f"worker-{n}", *_SAYLINE, "worker", *engine.split())
+            await started(f"worker-{n}", *SAYLINE, "worker", *engine.split())
             for n in range(WORKERS)
         ]
         serve = f"serve --worker {worker_url} --stt-model none --llm-model none --vad webrtc"
         shared = {"SAYLINE_API_KEY": key, "SAYLINE_DATA_DIR": str(folder / "data")}
         media = [
             await started(
-                name, *_SAYLINE, *serve.split(), "--node-name", name, pass_fds=(), **shared
+                name, *SAYLINE, *serve.split(), "--node-name", name, pass_fds=(), **shared
             )
             for name in (f"media-{n}" for n in range(nodes))
         ]

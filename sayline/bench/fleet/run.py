@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.fleet.caller import Caller, Hearing, calling
-from sayline.bench.fleet.cluster import SEATS, WORKERS, Cluster, running_cluster, until
+from sayline.bench.fleet.cluster import SEATS, WORKERS, Cluster, running_cluster
 from sayline.bench.fleet.tones import WINDOW_S, WORDS
+from sayline.bench.programs import until
 
 Figures = dict[str, Any]
 
