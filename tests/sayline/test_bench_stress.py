@@ -94,3 +94,6 @@ async def test_a_server_that_cannot_be_used_is_named(bench):
             await bench(http, "soak")
         with pytest.raises(UsageError, match="--url must be"):
             await bench(http, "soak", "--url", "nonsense")
+    async with tone_server(ToneBackend(seats=4)) as http:
+        with pytest.raises(UsageError, match="--max-streams are at least 9"):
+            await bench(http, "soak")

@@ -45,8 +45,7 @@ class _Cable(Loss):
 
 
 async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[str, Any]:
-    if not (await target.metrics())[_MEMORY["server"]]:
-        raise UsageError("This benchmark needs Linux, where the server can tell what it holds.")
+    _check_server(await target.metrics(), at_once)
     await _short_calls(target, max(at_once, round(calls * _WARM_UP_SHARE)), at_once)
     before = await _at_rest(target)
     print(f"After warm-up: {_describe(before)}", flush=True)
@@ -79,6 +78,17 @@ async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[st
         "growth_mb": growth_mb,
         "targets": targets,
     }
+
+
+def _check_server(metrics: Counter[str], at_once: int) -> None:
+    if not metrics[_MEMORY["server"]]:
+        raise UsageError("This benchmark needs Linux, where the server can tell what it holds.")
+    room = 2 * at_once + 1  # a caller who has vanished is still spoken to for a while
+    if min(metrics["sayline_engine_seats"], metrics["sayline_calls_limit"]) < room:
+        raise UsageError(
+            f"--at-once {at_once} needs a server whose --max-calls and --max-streams "
+            f"are at least {room}."
+        )
 
 
 async def _short_calls(target: Target, count: int, at_once: int) -> Counter[str]:
