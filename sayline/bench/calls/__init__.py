@@ -1,16 +1,15 @@
 """The options of `sayline bench calls`. The benchmark is imported only when it is run."""
 
 import argparse
-import json
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
+from sayline.bench.options import count, save
 from sayline.command import add_command
-from sayline.output import check_writable, writing
+from sayline.output import check_writable
 from sayline.settings import Settings, UsageError
-from sayline.values import whole_number
 
 
 def add_calls_benchmark(benches: Any) -> None:
@@ -28,8 +27,8 @@ def add_calls_benchmark(benches: Any) -> None:
 
 
 def _calls(settings: Settings, args: argparse.Namespace) -> int:
-    loads = sorted({_count("Each of --calls", each, 400) for each in args.calls.split(",")})
-    seconds = _count("--seconds", args.seconds, 300)
+    loads = sorted({count("Each of --calls", each, 400) for each in args.calls.split(",")})
+    seconds = count("--seconds", args.seconds, 300)
     if sys.platform != "linux":
         raise UsageError("This benchmark needs Linux, to pin a process to a core.")
     if args.pipecat and not shutil.which(args.pipecat):
@@ -38,15 +37,4 @@ def _calls(settings: Settings, args: argparse.Namespace) -> int:
         check_writable(args.json)  # now, and not after the measuring
     from sayline.bench.calls.run import bench_calls
 
-    figures = bench_calls(loads, seconds, args.pipecat)
-    if args.json:
-        with writing(args.json):
-            args.json.write_text(json.dumps(figures, indent=2) + "\n")
-    return 0
-
-
-def _count(name: str, text: str, most: int) -> int:
-    try:
-        return whole_number(1, most)(text)
-    except ValueError as error:
-        raise UsageError(f"{name} {error}.") from None
+    return save(bench_calls(loads, seconds, args.pipecat), args.json)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from sayline.bench.calls.probe import start_probe
-from sayline.serve import listening
+from sayline.listening import listening
 from sayline.settings import Settings
 from tts_engine.interface import LEAD_S, Chunk, Pcm, SpeechRequest, Status, Voices
 
