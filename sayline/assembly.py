@@ -72,7 +72,7 @@ async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
         cards = card_environments(settings.gpus)
     wanted = [(_MAIN, name, main, environ) for name, environ in cards.items()]
     wanted += [(name, name, spec, {}) for name, spec in extras.items()]
-    addresses: Addresses = {_MAIN: {_name_of(url): url for url in settings.worker}}
+    addresses: Addresses = {_MAIN: {worker_name(url): url for url in settings.worker}}
     if settings.worker:
         logger.info("Speech comes from the workers at %s", ", ".join(addresses[_MAIN]))
     async with AsyncExitStack() as stack:
@@ -91,7 +91,8 @@ async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIt
     async with AsyncExitStack() as stack:
 
         async def pool_of(workers: Mapping[str, str]) -> Pool:
-            clients = {name: _client(at, settings.worker_secret) for name, at in workers.items()}
+            secret = settings.worker_secret
+            clients = {name: worker_client(at, secret) for name, at in workers.items()}
             for client in clients.values():
                 stack.push_async_callback(client.close)
             return await stack.enter_async_context(Pool(clients).running())
@@ -102,13 +103,13 @@ async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIt
         yield Engines(synthesizer, addresses, [main, *extras.values()], settings.fallback_voice)
 
 
-def _client(address: str, secret: str | None) -> WorkerClient:
+def worker_client(address: str, secret: str | None) -> WorkerClient:
     if "://" in address:
         return WorkerClient(address, secret, patience_s=_PATIENCE_S)
     return WorkerClient(Path(address), patience_s=_PATIENCE_S)
 
 
-def _name_of(url: str) -> str:
+def worker_name(url: str) -> str:
     parts = urlsplit(url)
     if parts.username is not None:
         raise UsageError("--worker takes no user or password in its URL. Give --worker-secret.")

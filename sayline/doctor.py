@@ -5,18 +5,23 @@ import platform
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
+from sayline.assembly import worker_client, worker_name
 from sayline.engines import EngineSpec, cuda_gpu, has_nvidia_driver, missing_orpheus_packages
 from sayline.settings import Settings, UsageError
 from sayline.worker import module_command, supervised_worker
 from tts_engine.interface import Chunk, ModelError, SpeechError, SpeechRequest, Status
+from tts_engine.worker.client import WorkerClient
 
 _SENTENCE = "Hello, how can I help you today?"
 _IMPORT_TIMEOUT_S = 60
+
+_Reach = Callable[[], AbstractAsyncContextManager[WorkerClient]]
 
 
 def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
@@ -26,10 +31,18 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
         _report("Python", lambda: f"{platform.python_version()} on {platform.system()}"),
         _report("WebRTC", _webrtc),
     ]
-    if not spec.worker_python:
-        verdicts.append(_report("GPU", lambda: _gpu(spec)))
-    for each in (spec, *extras.values()):
-        verdicts.append(_engine(each, download=download) and (not speak or _speech(each)))
+    for url in settings.worker:
+        reach = partial(_remote, url, settings.worker_secret)
+        found = _report("Worker", partial(_worker, url, reach))
+        verdicts.append(found and (not speak or _speech(reach)))
+    local = [*extras.values()]
+    if settings.gpus or not settings.worker:
+        local.insert(0, spec)
+        if not spec.worker_python:
+            verdicts.append(_report("GPU", lambda: _gpu(spec)))
+    for each in local:
+        found = _engine(each, download=download)
+        verdicts.append(found and (not speak or _speech(partial(_local, each))))
     verdicts.append(_report("Barge-in", lambda: _vad(settings)))
     for name in ("Listening", "Chat", "Turns"):
         verdicts.append(_report(name, partial(_model, name, settings, download)))
@@ -72,6 +85,19 @@ def _other_python(spec: EngineSpec) -> str:
     return f"{spec.worker_python}; --speak fetches its model and tries it"
 
 
+def _worker(url: str, reach: _Reach) -> str:
+    async def ask() -> Status:
+        async with reach() as client:
+            return await client.status()
+
+    name = worker_name(url)
+    try:
+        status = asyncio.run(ask())
+    except SpeechError as error:
+        raise UsageError(f"{name}: {error}") from error
+    return f"{name}: {status.active_requests} of {status.max_concurrent} seats in use"
+
+
 def _gpu(spec: EngineSpec) -> str:
     if card := cuda_gpu():
         from tts_engine.placement import Placement
@@ -108,9 +134,25 @@ def _port(settings: Settings) -> str:
     return f"{settings.port} is free on {settings.host}"
 
 
-def _speech(spec: EngineSpec) -> bool:
+@asynccontextmanager
+async def _local(spec: EngineSpec) -> AsyncIterator[WorkerClient]:
+    async with supervised_worker(spec) as worker:
+        await worker.ready()
+        yield worker.client
+
+
+@asynccontextmanager
+async def _remote(url: str, secret: str | None) -> AsyncIterator[WorkerClient]:
+    client = worker_client(url, secret)
     try:
-        status, arrivals, audio_s = asyncio.run(_speak(spec))
+        yield client
+    finally:
+        await client.close()
+
+
+def _speech(reach: _Reach) -> bool:
+    try:
+        status, arrivals, audio_s = asyncio.run(_speak(reach))
     except (ModelError, SpeechError) as error:
         return _line("Speech", str(error), well=False)
     _line("Runs on", f"{status.setup}; {status.memory_bytes / 1e9:.1f} GB in use", well=True)
@@ -127,15 +169,14 @@ def _speech(spec: EngineSpec) -> bool:
     return in_time and not status.fallbacks
 
 
-async def _speak(spec: EngineSpec) -> tuple[Status, list[float], float]:
+async def _speak(reach: _Reach) -> tuple[Status, list[float], float]:
     """Through a real worker. Gives when each chunk came, and how long they play in all."""
     arrivals, samples = [], 0
-    async with supervised_worker(spec) as worker:
-        await worker.ready()
-        if not worker.client.voices.names:
-            return await worker.client.status(), [], 0.0
+    async with reach() as client:
+        if not (status := await client.status()).voices.names:
+            return status, [], 0.0
         began = time.monotonic()
-        async with worker.client.speak(SpeechRequest()) as utterance:
+        async with client.speak(SpeechRequest()) as utterance:
             utterance.add_text(_SENTENCE)
             utterance.end_text()
             async for item in utterance:
@@ -145,4 +186,4 @@ async def _speak(spec: EngineSpec) -> tuple[Status, list[float], float]:
                 samples += len(item.pcm)
                 audio_s = samples / item.sample_rate
                 utterance.report_played(samples)
-        return await worker.client.status(), arrivals, audio_s
+        return await client.status(), arrivals, audio_s

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
 from contextlib import suppress
 
@@ -12,14 +11,13 @@ from sayline.assembly import running_engines
 from sayline.companions import running_companions
 from sayline.listening import listening
 from sayline.media_processes import other_processes
+from sayline.open_files import allow_more_sockets
 from sayline.place import first_place
 from sayline.settings import Settings, UsageError
 from signaling.access import is_loopback
 from signaling.drain import drain
 
 logger = logging.getLogger(__name__)
-
-_MOST_OPEN_FILES = 65_536
 
 
 async def serve(settings: Settings) -> None:
@@ -28,7 +26,7 @@ async def serve(settings: Settings) -> None:
             f"--host {settings.host} lets other machines in. "
             "Give --api-key, or --no-auth if anyone who can reach it may use it."
         )
-    _allow_more_sockets()
+    allow_more_sockets()
     loop, this_task, told_to_drain = (
         asyncio.get_running_loop(),
         asyncio.current_task(),
@@ -55,12 +53,3 @@ async def serve(settings: Settings) -> None:
             logger.info("Draining for up to %d s; calls: %d", timeout_s, place.tally.total(CALLS))
             if not await drain(place.tally, timeout_s):
                 logger.warning("Ending the work that is left; calls: %d", place.tally.total(CALLS))
-
-
-def _allow_more_sockets() -> None:
-    """The usual limit is 1,024, which idle connections alone could use up."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(_MOST_OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):  # macOS has a lower limit, which it does not tell
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

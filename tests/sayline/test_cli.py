@@ -1,3 +1,4 @@
+import asyncio
 import re
 import socket
 import sys
@@ -8,6 +9,8 @@ import pytest
 from media_server.audio.files import read_audio
 from sayline.cli import main
 from tests.support.audio import words
+from tests.support.doubles import ToneBackend
+from tests.support.workers import tcp_worker
 
 
 def test_say_writes_every_sample_that_orpheus_makes(tiny, tmp_path):
@@ -99,6 +102,17 @@ def test_doctor_speaks_in_another_python_and_gives_its_timing(tiny, tmp_path, ca
     commands = (tmp_path / "runs").read_text()
     assert "sayline.worker" in commands
     assert "secret" not in commands
+
+
+async def test_doctor_asks_the_workers_that_stand_in_for_a_local_engine(capsys):
+    async with tcp_worker(ToneBackend(), secret="right") as worker:
+        flags = ["doctor", "--speak", "--port", "0", "--model", "/no/model", "--worker", worker.url]
+        await asyncio.to_thread(main, [*flags, "--worker-secret", "right"])
+        report = capsys.readouterr().out
+        assert re.search(r"ok +Worker +127.0.0.1:\d+: 0 of \d+ seats in use", report)
+        assert "first audio after" in report and "/no/model" not in report
+        assert await asyncio.to_thread(main, [*flags, "--worker-secret", "wrong"]) == 1
+        assert re.search(r"problem +Worker .*secret", capsys.readouterr().out)
 
 
 def test_doctor_says_when_the_other_python_lacks_sayline(capsys):

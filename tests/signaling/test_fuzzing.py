@@ -27,6 +27,10 @@ checks.not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "504"]
 [[operations]]
 include-name-regex = "^(GET|POST|PATCH) /v1/calls/.id"
 parameters = {{ "path.id" = "{call_id}" }}
+# Left to itself, it would find the call in a listing and hang up.
+[[operations]]
+include-name-regex = "^DELETE /v1/calls/.id.$|/hangup$"
+parameters = {{ "path.id" = "call_local_0_gone" }}
 """
 VALUES = [
     *(None, True, False, 0, -1, 1, 0.5, 1000, 2**70, 1e308, float("nan"), [], {}, [[]], [None]),
