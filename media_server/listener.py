@@ -116,8 +116,8 @@ class Listener:
         if not is_speech and self._presumed_ms >= self._window_ms:
             self._presumed_ms -= self._window_ms
         else:
-            self._presumed_ms = 0
             self._feed(score if is_speech else 0, self._window_ms)
+            self._presumed_ms = min(self._presumed_ms, self.turns.quiet_ms)
 
     def _feed(self, score: float, ms: int) -> None:
         turns = self.turns

@@ -133,6 +133,11 @@ class Turns:
         return self._burst.question if self._burst else None
 
     @property
+    def quiet_ms(self) -> int:
+        """Since the caller's last sound."""
+        return self._quiet_ms
+
+    @property
     def sound_age_ms(self) -> int:
         """Since the caller's present sound began, or 0."""
         return self._burst.age_ms if self._burst else 0

@@ -44,7 +44,9 @@ async def serve(settings: Settings) -> None:
         ):
             logger.info("Listening at %s; loading the models", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
-            await asyncio.gather(*(part.ready() for part in (engines, companions, *others)))
+            await asyncio.gather(
+                engines.ready(), companions.ready(), *(other.ready() for other in others)
+            )
             # Not the second time too: a process manager may send it to each process and the group.
             loop.add_signal_handler(signal.SIGTERM, told_to_drain.set)
             logger.info("Ready: open %s", url)

@@ -69,8 +69,10 @@ async def test_schemathesis_finds_no_fault(tmp_path, caplog):
         )
         report = (await process.communicate())[0].decode()
         assert process.returncode == 0 and "Tested: " in report, report
-        assert await caller.expect("speech.ended")
-        assert (await http.delete(f"/v1/calls/{caller.id}")).ok  # it has come through all that
+        caller.send("interrupt")
+        caller.send("say", id="after", text="Hi.")
+        await caller.expect("speech.ended", id="after", reason="completed")
+        assert (await http.delete(f"/v1/calls/{caller.id}")).ok
         await until(lambda: is_idle(http))
     # aiohttp reports the malformed request with which Schemathesis begins.
     assert not [each for each in caplog.records if each.exc_info and each.name != "aiohttp.server"]

@@ -159,6 +159,7 @@ async def hub(copy, tmp_path):
     async with TestServer(app) as server:
         env = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
         env |= {"HF_HOME": str(tmp_path / "hf"), "HF_ENDPOINT": str(server.make_url(""))}
+        env |= {"SAYLINE_STT_MODEL": "none", "SAYLINE_LLM_MODEL": "none"}
 
         async def sayline(*args, model="acme/model"):
             flags = ["--model", model, "--codec", "acme/codec"]
