@@ -25,6 +25,8 @@ _LEAST_THRESHOLD_S = 0.11
 MOST_UNPLAYED_PACKETS = 50
 # A far end that owes a mark for this long is taken to play in real time, until it returns another.
 PATIENCE_PACKETS = 150
+# The first mark has the line to itself. Later frames also wait for any slower one before them.
+_JITTER_PACKETS = 3
 
 
 class _Sent(NamedTuple):
@@ -69,7 +71,8 @@ class QueuedPlayout(Playout):
         if was_sounding := self._flowing or bool(self._unplayed):
             self._leg.clear()
             # It plays on while its last mark and the clear are under way, but never past the clock.
-            for _ in range(min(self._round_trip_packets, len(self._unplayed) - len(self._ahead))):
+            under_way = self._round_trip_packets + _JITTER_PACKETS
+            for _ in range(min(under_way, len(self._unplayed) - len(self._ahead))):
                 speech.far_place = self._unplayed.popleft().place
             assert speech.far_place
             speech.return_to(speech.far_place)

@@ -3,14 +3,17 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from typing import Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
+from pydantic import BaseModel, Field
 
 from media_server.call import Call
 from media_server.calls import Calls
 from media_server.errors import CallError
 from media_server.leg import Event
 from media_server.messages import dump_event, parse_message
+from signaling.bodies import validate
 from signaling.errors import describe
 from signaling.switchboard import Switchboard
 
@@ -18,6 +21,13 @@ from signaling.switchboard import Switchboard
 _MOST_UNSENT_EVENTS = 1024
 _SEND_TIMEOUT_S = 10.0
 _TOO_SLOW = WSCloseCode.POLICY_VIOLATION, b"events were not read in time"
+
+
+class Attachment(BaseModel):
+    replay: Literal["true", "false"] = Field(
+        default="false", description="In a young call, start with the events so far."
+    )
+    acks: Literal["true", "false"] = Field(default="false", description="Answer each message.")
 
 
 def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int) -> None:
@@ -32,7 +42,8 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
     async def call_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes a call's messages and gives its events."""
         call = calls.find(request.match_info["id"])
-        replay, acks = _switch(request, "replay"), _switch(request, "acks")
+        asked = validate(Attachment, dict(request.query))
+        replay, acks = asked.replay == "true", asked.acks == "true"
         socket, outbox = new_socket(), _Outbox()
 
         def pass_on(event: Event) -> None:
@@ -76,13 +87,6 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
 
     app.add_routes(routes)
     app.on_shutdown.append(close_all)
-
-
-def _switch(request: web.Request, name: str) -> bool:
-    value = request.query.get(name, "false")
-    if value not in ("true", "false"):
-        raise CallError("invalid_request", f"{name} must be true or false", name)
-    return value == "true"
 
 
 def _acknowledge(call: Call, data: str | bytes) -> Event:

@@ -15,6 +15,7 @@ from media_server.messages import Say
 from signaling import page
 from signaling.access import KEYLESS, PUBLIC
 from signaling.calls import FRAGMENT, JSON, SDP, JsonDial, JsonOffer
+from signaling.events import Attachment
 from signaling.realtime.client_secrets import NewClientSecret
 from signaling.realtime.offers import RealtimeOffer
 from signaling.speech.openai import OpenAiSpeech, OrpheusSpeech
@@ -65,7 +66,7 @@ OPERATIONS = {
     "POST /v1/calls": _Operation([JsonOffer, JsonDial], {SDP: None}, 201, [JSON, SDP]),
     "PATCH /v1/calls/{id}": _Operation([], {FRAGMENT: None}, 204, []),
     "POST /v1/calls/{id}/say": _Operation([Say], status=202),
-    "GET /v1/calls/{id}/events": _SOCKET,
+    "GET /v1/calls/{id}/events": _Operation([Attachment], status=101, gives=()),
     "GET /v1/calls/socket": _Operation([SocketAudio], status=101, gives=()),
     "GET /v1/events": _SOCKET,
     "GET /v1/realtime": _SOCKET,

@@ -1,17 +1,33 @@
 """What the benchmarks' command lines have in common."""
 
+import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sayline.output import writing
-from sayline.settings import UsageError
+from sayline.command import Command, add_command
+from sayline.output import check_writable, writing
+from sayline.settings import Settings, UsageError
 from sayline.values import whole_number
 
 
-def count(name: str, text: str, most: int = 4096) -> int:
+def add_benchmark(
+    benches: Any, name: str, run: Command, options: Sequence[str], help: str
+) -> argparse.ArgumentParser:
+    def check_and_run(settings: Settings, args: argparse.Namespace) -> int:
+        if args.json:
+            check_writable(args.json)  # now, and not after the measuring
+        return run(settings, args)
+
+    bench = add_command(benches, name, check_and_run, options, help)
+    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    return bench
+
+
+def count(name: str, text: str, most: int = 4096, least: int = 1) -> int:
     try:
-        return whole_number(1, most)(text)
+        return whole_number(least, most)(text)
     except ValueError as error:
         raise UsageError(f"{name} {error}.") from None
 

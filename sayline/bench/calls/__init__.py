@@ -3,17 +3,14 @@
 import argparse
 import shutil
 import sys
-from pathlib import Path
 from typing import Any
 
-from sayline.bench.options import count, save
-from sayline.command import add_command
-from sayline.output import check_writable
+from sayline.bench.options import add_benchmark, count, save
 from sayline.settings import Settings, UsageError
 
 
 def add_calls_benchmark(benches: Any) -> None:
-    bench = add_command(benches, "calls", _calls, [], "what a call costs, on one core")
+    bench = add_benchmark(benches, "calls", _calls, [], "what a call costs, on one core")
     bench.add_argument(
         "--calls", default="10,25", metavar="N,N", help="the loads to try (default: 10,25)"
     )
@@ -23,7 +20,6 @@ def add_calls_benchmark(benches: Any) -> None:
         metavar="PYTHON",
         help="also measure Pipecat, in this interpreter's environment",
     )
-    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
 
 
 def _calls(settings: Settings, args: argparse.Namespace) -> int:
@@ -33,8 +29,6 @@ def _calls(settings: Settings, args: argparse.Namespace) -> int:
         raise UsageError("This benchmark needs Linux, to pin a process to a core.")
     if args.pipecat and not shutil.which(args.pipecat):
         raise UsageError("--pipecat must be the python of an environment with pipecat-ai[webrtc].")
-    if args.json:
-        check_writable(args.json)  # now, and not after the measuring
     from sayline.bench.calls.run import bench_calls
 
     return save(bench_calls(loads, seconds, args.pipecat), args.json)

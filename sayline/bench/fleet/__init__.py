@@ -6,16 +6,14 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from sayline.bench.options import save
-from sayline.command import add_command
-from sayline.output import check_writable
+from sayline.bench.options import add_benchmark, save
 from sayline.settings import Settings, UsageError
 
 SHIPPED_CONFIG = Path(__file__).parents[3] / "docker" / "haproxy.cfg"
 
 
 def add_fleet_benchmark(benches: Any) -> None:
-    bench = add_command(benches, "fleet", _fleet, [], "what callers hear when workers fail")
+    bench = add_benchmark(benches, "fleet", _fleet, [], "what callers hear when workers fail")
     bench.add_argument(
         "--haproxy-config",
         type=Path,
@@ -23,7 +21,6 @@ def add_fleet_benchmark(benches: Any) -> None:
         metavar="FILE",
         help="(default: docker/haproxy.cfg of this checkout)",
     )
-    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
 
 
 def _fleet(settings: Settings, args: argparse.Namespace) -> int:
@@ -31,8 +28,6 @@ def _fleet(settings: Settings, args: argparse.Namespace) -> int:
         raise UsageError("This benchmark needs haproxy on the PATH.")
     if not args.haproxy_config.is_file():
         raise UsageError("--haproxy-config must name a file, such as docker/haproxy.cfg.")
-    if args.json:
-        check_writable(args.json)  # now, and not after the measuring
     from sayline.bench.fleet.run import bench_fleet
 
     figures = asyncio.run(bench_fleet(args.haproxy_config))

@@ -229,3 +229,16 @@ async def test_any_order_of_events_ends_in_a_whole_utterance(seed):
         await rig.run(2, until="speech.ended")
     assert rig.words == [(2000, True), (2100, True)]
     assert rig.exchange.most_queued_s <= MOST_UNPLAYED_PACKETS * 0.02
+
+
+async def test_jitter_does_not_make_what_was_played_seem_less():
+    errors_ms = []
+    for seed in range(20):
+        async with speaking("twilio", seed=seed) as rig:
+            await rig.run(0.8 + 0.06 * seed)
+            rig.sound(1)
+            ended = await rig.run(2, until="speech.ended")
+            await rig.run(0.3)
+        played_s = rig.sounds[-1][1] - rig.sounds[0][0] + 0.03
+        errors_ms.append(ended["played_ms"] - 1000 * played_s)
+    assert abs(sum(errors_ms) / len(errors_ms)) < 25, errors_ms
