@@ -1,6 +1,7 @@
 """`sayline bench calls`: what a call costs a server that has one core, with both sides talking."""
 
 import asyncio
+import gc
 import json
 import os
 import shutil
@@ -49,6 +50,7 @@ class Setup:
 
 def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figures:
     speech, payloads = make_speech(SPEECH_RATE)
+    gc.freeze()  # a pause to collect would send the callers' packets in a burst
     cores = os.sched_getaffinity(0)
     if len(cores) == 1:
         print("There is only one core, so the callers share it with the server.")

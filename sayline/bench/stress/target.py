@@ -1,6 +1,7 @@
 """The running server that a benchmark calls, and reads the metrics of."""
 
 import asyncio
+import gc
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -86,6 +87,7 @@ async def reaching(url: str, keys: Sequence[str]) -> AsyncIterator[Target]:
             if metrics["sayline_calls_active"] or not metrics["sayline_engine_up"]:
                 raise UsageError(f"The server at {url} must be ready, and have no calls.")
             _, payloads = await asyncio.to_thread(make_speech, CALLER_RATE)
+            gc.freeze()  # a pause to collect would count against the server
             yield Target(http, payloads)
         except aiohttp.ClientResponseError as error:
             advice = " Give --api-key." if error.status == 401 else ""
