@@ -31,6 +31,7 @@ class Beat:
         self._ticks: list[Tick] = []
         self._timer: asyncio.TimerHandle | None = None
         self._index = 0
+        self._context = Context()  # or the beat would log as the call that started it
 
     def __len__(self) -> int:
         return len(self._ticks)
@@ -40,7 +41,7 @@ class Beat:
         if self._timer is None:
             loop = asyncio.get_running_loop()
             self._index = int((loop.time() - self._phase_s) / PACKET_S)
-            Context().run(self._wait, loop)  # or the beat would log as the call that started it
+            self._wait(loop)
 
     def discard(self, tick: Tick) -> None:
         if tick in self._ticks:
@@ -49,9 +50,15 @@ class Beat:
             self._timer.cancel()
             self._timer = None
 
+    def strike_if_due(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
+        if self._timer and self._timer.when() <= now:
+            self._timer.cancel()
+            self._context.run(self._strike, loop)
+
     def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
         self._index += 1
-        self._timer = loop.call_at(self._phase_s + self._index * PACKET_S, self._strike, loop)
+        due_at = self._phase_s + self._index * PACKET_S
+        self._timer = loop.call_at(due_at, self._strike, loop, context=self._context)
 
     def _strike(self, loop: asyncio.AbstractEventLoop) -> None:
         late_s = loop.time() - self._phase_s - self._index * PACKET_S
@@ -68,6 +75,13 @@ class Beat:
 
 
 _beats: WeakKeyDictionary[asyncio.AbstractEventLoop, list[Beat]] = WeakKeyDictionary()
+
+
+def send_what_is_due(loop: asyncio.AbstractEventLoop) -> None:
+    """For a reader to call first. A loop would serve every waiting socket before its timers."""
+    now = loop.time()
+    for beat in _beats.get(loop, ()):
+        beat.strike_if_due(loop, now)
 
 
 def choose_beat() -> Beat:

@@ -9,6 +9,7 @@ from typing import Protocol
 from aioice import stun
 
 from media_server.allowance import Allowance
+from media_server.clock import send_what_is_due
 
 Address = tuple[str, int]
 
@@ -20,7 +21,7 @@ _MOST_DATAGRAM_BYTES = 2048
 _DATAGRAMS_PER_S = 500
 _DATAGRAM_BURST = 1000
 _FLOOD_PAUSE_S = 0.02
-# From a socket that carries every call, so many are read before the clock gets its turn.
+# From a socket that carries every call, so many are read before other work gets its turn.
 _SHARED_READS = 16
 
 
@@ -86,6 +87,7 @@ class SharedSocket:
 
     def _read(self) -> None:
         for _ in range(_SHARED_READS if self._lasting else 1):
+            send_what_is_due(self._loop)
             try:
                 data, source = self._udp.recvfrom(_MOST_DATAGRAM_BYTES)
             except OSError:

@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from media_server.clock import send_what_is_due
 from media_server.webrtc.track import PacedTrack
 
 
@@ -18,8 +19,9 @@ class Timers:
         self._chance = random.Random(0)
         self._waiting = []
 
-    def call_at(self, when, callback, *args):
-        self._waiting.append(asyncio.TimerHandle(when, callback, args, asyncio.get_running_loop()))
+    def call_at(self, when, callback, *args, context=None):
+        loop = asyncio.get_running_loop()
+        self._waiting.append(asyncio.TimerHandle(when, callback, args, loop, context))
         return self._waiting[-1]
 
     def run(self, seconds):
@@ -82,6 +84,18 @@ async def test_calls_share_a_few_timers_and_leave_none_behind(timers, calls, bea
     for track, _ in tracks:
         track.stop()
     assert timers.live == []
+
+
+async def test_a_packet_that_is_due_goes_before_a_read_and_only_once(timers):
+    loop, (_, sent) = asyncio.get_running_loop(), started(timers)
+    send_what_is_due(loop)
+    assert sent == []
+    timers.now = timers.live[0].when() + 0.001
+    send_what_is_due(loop)
+    send_what_is_due(loop)
+    assert len(sent) == 1
+    timers.run(0.05)
+    assert list(np.diff([tick for _, tick in sent])) == [960, 960]
 
 
 async def test_one_calls_bug_does_not_silence_its_neighbours(timers, caplog):
