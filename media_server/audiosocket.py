@@ -7,7 +7,6 @@ import struct
 from contextlib import suppress
 from uuid import UUID
 
-from media_server.allowance import Allowance
 from media_server.audio.wire import Wire
 from media_server.calls import Calls
 from media_server.clock import choose_beat
@@ -15,6 +14,8 @@ from media_server.errors import CallError
 from media_server.leg import Event, Line
 from media_server.log_ids import add_log_ids
 from media_server.peers import Complaints, Peers
+from media_server.sockets.dialect import BadFrame
+from media_server.sockets.intake import Intake
 from media_server.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -32,15 +33,9 @@ SILENCE_TIMEOUT_S = 600.0
 # Two seconds of audio, beyond a few that the kernel is asked to hold.
 _MOST_UNSENT_BYTES = 1 << 15
 _FRAMES_PER_S, _BURST_FRAMES = 500, 3000
-_AUDIO_S_PER_S, _BURST_AUDIO_S = 2, 30
-# A long frame is heard in pieces, between which the other calls get their turn.
 _PIECE_BYTES = 1600
 _MOST_CONNECTIONS_WITHOUT_CALLS = 64
 _CLOSE_TIMEOUT_S = 1.0
-
-
-class BadFrame(Exception):
-    """The message completes "the peer sent"."""
 
 
 async def read_frame(
@@ -66,8 +61,7 @@ class AudioSocketLeg:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self._wires = {_AUDIO: Wire("pcm", self.sample_rate)}
-        self._frames = Allowance(_FRAMES_PER_S, _BURST_FRAMES)
-        self._audio_s = Allowance(_AUDIO_S_PER_S, _BURST_AUDIO_S)
+        self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
         self._beat = choose_beat()
         self._has_ignored = False
         self.closed = asyncio.Event()
@@ -87,29 +81,21 @@ class AudioSocketLeg:
         self.closed.set()
 
     async def take(self, kind: int, payload: bytes) -> None:
-        now = asyncio.get_running_loop().time()
-        if not self._frames.spend(1, now):
-            raise BadFrame(f"more than {_FRAMES_PER_S} frames a second")
+        self._intake.count_frame()
         if kind in _RATES:
-            await self._hear(kind, payload, now)
+            await self._hear(kind, payload)
         elif kind == _DIGIT and len(payload) == 1 and payload in _DIGITS:
             self.line.dtmf(payload.decode())
         elif not self._has_ignored:
             self._has_ignored = True
             logger.warning("Ignoring an AudioSocket frame of kind %#04x, and any more such", kind)
 
-    async def _hear(self, kind: int, payload: bytes, now: float) -> None:
-        if not self._audio_s.spend(len(payload) / 2 / _RATES[kind], now):
-            raise BadFrame("audio much faster than it can be spoken")
+    async def _hear(self, kind: int, payload: bytes) -> None:
         if kind not in self._wires:
             self._wires[kind] = Wire("pcm", _RATES[kind])
         # Half a sample, if it were kept, would turn all that follows into noise.
         payload = payload[: len(payload) // 2 * 2]
-        for start in range(0, len(payload), _PIECE_BYTES):
-            if start:
-                await asyncio.sleep(0)
-            if len(pcm := self._wires[kind].decode(payload[start : start + _PIECE_BYTES])):
-                self.line.hear(pcm)
+        await self._intake.pass_on(payload, self._wires[kind], _PIECE_BYTES, self.line.hear)
 
     def _tick(self, _: int) -> None:
         if self._writer.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:

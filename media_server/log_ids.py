@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from types import MappingProxyType
 
-# Has `call_id`, `request_id`, both or neither. They are one value because calls share a timer,
-# which runs in the context of whichever came first: a call replaces all that it finds there.
+# Has `call_id`, `request_id`, both or neither. They are one value so that a call can replace all
+# that it finds there: a socket that calls share runs in the context of whichever came first.
 LOG_IDS: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingProxyType({}))
 
 

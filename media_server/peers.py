@@ -1,6 +1,7 @@
 """Who may use a port that has no authentication."""
 
 import logging
+import socket
 import time
 from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
@@ -8,6 +9,10 @@ from ipaddress import ip_address, ip_network
 from media_server.allowance import Allowance
 
 _LOOPBACK = ("127.0.0.0/8", "::1")
+
+
+def family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 class Peers:

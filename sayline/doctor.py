@@ -11,6 +11,7 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
+from media_server.peers import family_of
 from sayline.assembly import worker_client, worker_name
 from sayline.engines import EngineSpec, cuda_gpu, has_nvidia_driver, missing_orpheus_packages
 from sayline.settings import Settings, UsageError
@@ -126,7 +127,7 @@ def _model(name: str, settings: Settings, download: bool) -> str:
 
 
 def _port(settings: Settings) -> str:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    family = family_of(settings.host)
     try:
         socket.create_server((settings.host, settings.port), family=family).close()
     except OSError as error:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from media_server.peers import family_of
 from media_server.tally import Tally
 from sayline.settings import Settings, UsageError
 
@@ -40,7 +41,7 @@ class Place:
 
 @contextmanager
 def first_place(settings: Settings) -> Iterator[Place]:
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    family = family_of(settings.host)
     address = settings.host, settings.port
     try:
         listener = socket.create_server(address, family=family, backlog=BACKLOG)

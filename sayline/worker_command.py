@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
 
+from media_server.peers import family_of
 from sayline.engines import EngineSpec
 from sayline.open_files import allow_more_sockets
 from sayline.settings import Settings, UsageError
@@ -52,7 +53,7 @@ async def serve_worker(settings: Settings) -> None:
 @contextmanager
 def _reserved_port(host: str, port: int) -> Iterator[int]:
     """Bound but not listening, so that while the model loads, a client is refused at once."""
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as held:
+    with socket.socket(family_of(host)) as held:
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             held.bind((host, port))

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from media_server.call import Call
 from media_server.calls import Calls
@@ -38,24 +38,23 @@ class Switchboard:
         return list(self._openings.get(call.id, ()))
 
     def _adopt(self, call: Call) -> None:
-        loop, watching = asyncio.get_running_loop(), ExitStack()
+        loop = asyncio.get_running_loop()
         self._openings[call.id] = deque(maxlen=_MOST_REPLAYED)
 
         def follow(event: Event) -> None:
             if event["type"] == "call.started":
                 expiry = loop.call_later(_REPLAY_S, self._openings.pop, call.id, None)
-                watching.callback(expiry.cancel)
+                call.on_end.append(lambda _: expiry.cancel())
                 self._up[call.id] = {**event, "transport": call.leg.transport}
                 self._tell(self._up[call.id])
             elif event["type"] == "call.ended":
-                loop.call_soon(watching.close)  # not now: the call is going through its watchers
                 self._openings.pop(call.id, None)
                 if self._up.pop(call.id, None):
                     self._tell(event)
             elif call.id in self._openings:
                 self._openings[call.id].append(event)
 
-        watching.enter_context(call.watch(follow))
+        call.keep_watching(follow)
 
     def _tell(self, event: Event) -> None:
         for watcher in self._watchers:

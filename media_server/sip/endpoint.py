@@ -14,13 +14,13 @@ from media_server.allowance import Allowance
 from media_server.call import Call
 from media_server.calls import Calls
 from media_server.errors import CallError
-from media_server.peers import Complaints, Peers
+from media_server.peers import Complaints, Peers, family_of
 from media_server.sip.address import check_caller_id, find_peer
 from media_server.sip.dialog import SipDialog
 from media_server.sip.leg import SipLeg, Timeouts
 from media_server.sip.link import LIFETIME, Link, reply_address
 from media_server.sip.sdp import read_terms
-from media_server.sip.udp import Address, PortPairs, Udp, family_of, source_for
+from media_server.sip.udp import Address, PortPairs, Udp, source_for
 
 logger = logging.getLogger(__name__)
 

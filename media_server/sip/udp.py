@@ -7,15 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from media_server.errors import CallError
+from media_server.peers import family_of
 
 Address = tuple[str, int]
 Receive = Callable[[bytes, Address], None]
 
 _ANY_PORTS = range(16384, 32768)
-
-
-def family_of(host: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def source_for(host: str, peer: Address) -> str:

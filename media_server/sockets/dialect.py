@@ -11,7 +11,7 @@ Frame = str | bytes
 
 
 class BadFrame(Exception):
-    """The peer has broken its protocol. The message is fit for a log."""
+    """The peer has broken its protocol. The message completes "the peer sent"."""
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
 from contextlib import suppress
 from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
-from media_server.allowance import Allowance
 from media_server.clock import choose_beat
 from media_server.leg import Event, Line
 from media_server.sockets.dialect import (
@@ -23,6 +21,7 @@ from media_server.sockets.dialect import (
     Message,
     Stop,
 )
+from media_server.sockets.intake import Intake
 from tts_engine.interface import Pcm
 
 logger = logging.getLogger(__name__)
@@ -30,10 +29,8 @@ logger = logging.getLogger(__name__)
 # A caller that leaves this much unread is cut off.
 _MOST_UNSENT = 1 << 20
 _FLUSH_TIMEOUT_S = 1.0
-# The bursts leave room for all that a stalled connection can have held up before it times out.
+# The burst leaves room for all that a stalled connection can have held up before it times out.
 _FRAMES_PER_S, _BURST_FRAMES = 1000, 6000
-_AUDIO_S_PER_S, _BURST_AUDIO_S = 2, 30
-# A long frame is heard in pieces, between which the other calls get their turn.
 _PIECE_S = 0.1
 _CLOSE_CODES = {
     "protocol_error": WSCloseCode.POLICY_VIOLATION,
@@ -70,8 +67,7 @@ class SocketLeg:
         self._close_code = WSCloseCode.OK
         self._closed = asyncio.Event()
         self._closed.set()
-        self._frames = Allowance(_FRAMES_PER_S, _BURST_FRAMES)
-        self._audio_s = Allowance(_AUDIO_S_PER_S, _BURST_AUDIO_S)
+        self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
         self._has_ignored = False
         self._reader: asyncio.Task[None] | None = None
 
@@ -176,8 +172,7 @@ class SocketLeg:
 
     async def _take(self, frame: Frame) -> bool:
         """False if that was the last."""
-        if not self._frames.spend(1, time.monotonic()):
-            raise BadFrame(f"more than {_FRAMES_PER_S} frames a second")
+        self._intake.count_frame()
         match self._dialect.read(frame):
             case Audio(data):
                 await self._hear(data)
@@ -196,12 +191,5 @@ class SocketLeg:
 
     async def _hear(self, data: bytes) -> None:
         wire = self._dialect.wire
-        bytes_per_s = wire.rate * wire.sample_bytes
-        if not self._audio_s.spend(len(data) / bytes_per_s, time.monotonic()):
-            raise BadFrame("audio much faster than it can be spoken")
-        size = round(_PIECE_S * bytes_per_s)
-        for start in range(0, len(data), size):
-            if start:
-                await asyncio.sleep(0)
-            if len(pcm := wire.decode(data[start : start + size])):
-                self._line.hear(pcm)
+        piece_bytes = round(_PIECE_S * (wire.rate * wire.sample_bytes))
+        await self._intake.pass_on(data, wire, piece_bytes, self._line.hear)

@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import ifaddr
 
 from media_server.errors import CallError
+from media_server.peers import family_of
 from media_server.webrtc.mux import SharedSocket
 
 
@@ -80,7 +81,7 @@ class Ports:
 
 
 def _bound_socket(address: str, port: int) -> socket.socket:
-    udp = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM)
+    udp = socket.socket(family_of(address), socket.SOCK_DGRAM)
     try:
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
         udp.bind((address, port))
