@@ -61,7 +61,9 @@ class Listener:
         self._tasks = tasks
         self._vad = vad = hearing.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
-        self._unjudged = np.zeros(0, np.int16)
+        # Less than a window, and before that perhaps a whole one that is yet to be judged.
+        self._rest = np.zeros(0, np.int16)
+        self._unjudged: Pcm | None = None
         self._ticks_unheard = 0
         # Silence that the rules were told of for want of audio. The transport may yet fill it in.
         self._presumed_ms = 0
@@ -69,7 +71,12 @@ class Listener:
         self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = hearing.transcriber is not None
-        self.turns = Turns(hearing.settings, vad.least_speech_ms, transcribes=self.can_transcribe)
+        self.turns = Turns(
+            hearing.settings,
+            vad.least_speech_ms,
+            transcribes=self.can_transcribe,
+            graded=vad.graded,
+        )
         self.scribe = Scribe(hearing.transcriber, hearing.language, tasks, floor.tell)
         self.transcribe_turns(False)
 
@@ -81,21 +88,25 @@ class Listener:
         self.turns.heeds_words = self.can_transcribe and heeds_words
 
     def hear(self, pcm: Pcm) -> None:
+        """The latest window is judged at the next `tick`, before which the voice cannot stop.
+
+        Other calls have windows too by then, and the detector takes them all for the price of one.
+        """
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
         if self.turns.settings.push_to_talk:
             self.scribe.hear(pcm.copy())
             return
-        size, start = self._vad.window_samples, 0
-        while start < len(pcm):  # a window at a time, as the echo guard speaks of its latest audio
-            end = start + size - len(self._unjudged)
-            self._unjudged = np.concatenate([self._unjudged, self.echo.clean(pcm[start:end])])
-            start = end
-            while len(self._unjudged) >= size:
-                window, self._unjudged = self._unjudged[:size], self._unjudged[size:]
-                self._judge(window)
+        size, self._rest = self._vad.window_samples, np.concatenate([self._rest, pcm])
+        while len(self._rest) >= size:
+            self._judge()  # first, as the echo guard speaks of its latest audio
+            window, self._rest = self.echo.clean(self._rest[:size]).copy(), self._rest[size:]
+            self.scribe.hear(window)
+            self._vad.expect(window)
+            self._unjudged = window
 
     def tick(self) -> None:
         """One packet time has passed."""
+        self._judge()
         self._ticks_unheard += 1
         if self.turns.settings.push_to_talk:
             self._feed(0, _PACKET_MS)
@@ -104,13 +115,16 @@ class Listener:
             self._feed(0, _PACKET_MS)
 
     def configure(self, settings: TurnSettings) -> None:
+        self._judge()
         self._follow(self.turns.configure(settings))
 
     def press(self, pressed: bool) -> None:
         self._follow(self.turns.press(pressed))
 
-    def _judge(self, window: Pcm) -> None:
-        self.scribe.hear(window)
+    def _judge(self) -> None:
+        window, self._unjudged = self._unjudged, None
+        if window is None:
+            return
         score = self._vad.score(window)
         is_speech = score >= self.turns.least_score and not self.echo.explains_sound()
         if not is_speech and self._presumed_ms >= self._window_ms:
@@ -120,8 +134,8 @@ class Listener:
             self._presumed_ms = min(self._presumed_ms, self.turns.quiet_ms)
 
     def _feed(self, score: float, ms: int) -> None:
-        turns = self.turns
-        self._follow(turns.feed(score, ms, interruptible=self._floor.interruptible))
+        turns, interruptible = self.turns, self._floor.interruptible
+        self._follow(turns.feed(score, ms, interruptible=interruptible, may_echo=self.echo.is_wary))
         if turns.in_turn:
             self.scribe.follow(turns.turn)
         paused = turns.in_turn and turns.turn.quiet_ms >= _JUDGE_AFTER_MS

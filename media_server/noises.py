@@ -1,11 +1,8 @@
 """Tells words from what a transcriber makes of a noise. A transcript alone proves nothing."""
 
-import re
-
 from media_server.phrases import Phrases
+from stt_engine.descriptions import without_descriptions
 
-# As in subtitles, which Whisper learned from: "[coughs]", "(dog barking)", "*sighs*", "♪ la ♪".
-_DESCRIPTION = re.compile(r"\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|♪[^♪]*♪?")
 _SOUNDS = Phrases(
     (
         *("ha", "hah", "haha", "hahaha", "heh", "hehe", "ho", "hu", "huh", "ah", "oh", "uh", "um"),
@@ -22,7 +19,7 @@ _LEAST_WORD_MS = 120
 
 def spoken_words(transcript: str) -> str:
     """Empty if it only describes sounds, or spells them."""
-    text = " ".join(_DESCRIPTION.sub(" ", transcript).split())
+    text = without_descriptions(transcript)
     is_sound = _SOUNDS.make_up(text) and not _ANSWERS.make_up(text)
     return "" if is_sound or not any(map(str.isalnum, text)) else text
 

@@ -11,6 +11,7 @@ from media_server.noises import fits, spoken_words
 from media_server.recording import Recording
 from media_server.tasks import Tasks
 from media_server.turns import Turn
+from stt_engine.descriptions import describes_noise
 from stt_engine.interface import Transcriber, TranscriptionError
 from tts_engine.interface import Pcm
 
@@ -208,6 +209,6 @@ class Scribe:
         except TranscriptionError as error:
             return _Transcript("", str(error))
         if turn is None:
-            return _Transcript(text)
+            return _Transcript("" if describes_noise(text) else text)
         text = spoken_words(text)
         return _Transcript(text if turn.confirmed or fits(text, turn.speech_ms) else "")

@@ -10,6 +10,7 @@ from typing import Literal
 
 from media_server.noises import spoken_words
 from media_server.phrases import Phrases
+from stt_engine.descriptions import describes_noise
 
 BACKCHANNELS = (
     *("yeah", "yeh", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure"),
@@ -21,11 +22,16 @@ STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "exc
 # An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
 # words are shorter.
 _CONFIRM_MS = 224
-# Once a run has begun, the detector may doubt it by this share without breaking it.
+# Speech leaps over the detector's threshold, where noise hovers about it. So a run holds the voice
+# once its scores are over by this much in all, be it in one window.
+_TELLING_EXCESS = 0.2
+# Once a run is a sign, the detector may doubt it by this share without breaking it.
 _HYSTERESIS = 0.7
-# Most speech soon scores this much. A sneeze or a laugh, which may last as long, seldom does; but
+# Most sentences soon score this much. A cough or a laugh, which may last as long, seldom does; but
 # nor does a lone word, or a poor line, and so the transcriber is asked.
-_SURE_SCORE = 0.9
+_SURE_SCORE = 0.97
+# Below this it must find words. From here on it must name the noise, or the sound is speech.
+_LIKELY_SCORE = 0.9
 # Longer than a gap between two words.
 _RESUME_MS = 400
 # A burst with more speech in it than this is no backchannel. If the detector is still not sure of
@@ -90,12 +96,22 @@ class Turn:
 
 
 @dataclass
+class _Run:
+    """Windows in a row that the detector took for speech."""
+
+    ms: int = 0
+    # Of their scores over the threshold, summed.
+    excess: float = 0.0
+    is_sign: bool = False
+
+
+@dataclass
 class _Burst:
     age_ms: int
     speech_ms: int
     # Whether it has lasted as only speech does.
     confirmed: bool = False
-    sure: bool = False
+    top_score: float = 0.0
     # Its `speech_ms` at the last early question.
     asked_ms: int = 0
     # Whether it has sounded while there was something to interrupt.
@@ -105,9 +121,13 @@ class _Burst:
 
 
 class Turns:
-    def __init__(self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool) -> None:
+    def __init__(
+        self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool, graded: bool = False
+    ) -> None:
+        """`graded`: whether the detector's scores say how sure it is, and not only yes or no."""
         self.settings = settings
         self._transcribes = transcribes
+        self._graded = graded
         # Whether words are also matched against the settings' lists, and not only told from noise.
         self.heeds_words = transcribes
         self.in_turn = False
@@ -117,7 +137,8 @@ class Turns:
         self.pause_ms: int | None = None
         self._first_sign_ms = first_sign_ms
         self._burst: _Burst | None = None
-        self._run_ms = self._quiet_ms = self._held_ms = self._pressed_ms = 0
+        self._run = _Run()
+        self._quiet_ms = self._held_ms = self._pressed_ms = 0
 
     @property
     def holding(self) -> bool:
@@ -146,17 +167,19 @@ class Turns:
     def least_score(self) -> float:
         """What the detector must give its next window, for that to count as speech."""
         threshold = 0.8 - 0.6 * self.settings.sensitivity
-        return threshold * (_HYSTERESIS if self._run_ms >= self._first_sign_ms else 1)
+        return threshold * (_HYSTERESIS if self._run.is_sign else 1)
 
     def configure(self, settings: TurnSettings) -> list[Cue]:
         changes_mode = settings.push_to_talk != self.settings.push_to_talk
         self.settings = settings
         if not changes_mode:
             return []
-        self._burst, self._run_ms = None, 0
+        self._burst, self._run = None, _Run()
         return self._stop()
 
-    def feed(self, score: float, ms: int, *, interruptible: bool) -> list[Cue]:
+    def feed(
+        self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
+    ) -> list[Cue]:
         """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
         is_speech = score >= self.least_score
         if self.settings.push_to_talk:
@@ -165,11 +188,14 @@ class Turns:
             return self._interrupt() if held_down else self._stop()
         over_voice = interruptible and self.settings.barge_in
         self._held_ms += ms * (over_voice and self.holding)
-        self._run_ms = self._run_ms + ms if is_speech else 0
+        if is_speech:
+            self._lengthen_run(score, ms, over_voice, may_echo)
+        elif self._run.ms:
+            self._run = _Run()
         if self._burst:
             self._burst.age_ms += ms
         self.turn.age_ms += ms * self.in_turn
-        if self._run_ms >= self._first_sign_ms:
+        if self._run.is_sign:
             return self._follow_sound(score, ms, over_voice)
         self._quiet_ms += ms
         self.turn.quiet_ms += ms * self.in_turn
@@ -181,8 +207,8 @@ class Turns:
         if burst is None or question is not burst.question:
             return []
         burst.question = None
-        # Words alone prove nothing, as a transcriber finds some in any cough.
-        interrupts = burst.confirmed and (words is None or burst.sure or bool(spoken_words(words)))
+        # Words alone prove nothing, as a transcriber finds some in many a cough.
+        interrupts = burst.confirmed and (words is None or _is_speech(words, burst.top_score))
         if words and self.heeds_words:
             interrupts &= not Phrases(self.settings.backchannels).make_up(words)
             interrupts |= Phrases(self.settings.stop_words).occur_in(words)
@@ -196,13 +222,24 @@ class Turns:
         self._pressed_ms = 0
         return self._interrupt() if pressed else self._stop()
 
+    def _lengthen_run(self, score: float, ms: int, over_voice: bool, may_echo: bool) -> None:
+        run = self._run
+        run.ms += ms
+        run.excess += score - self.least_score
+        if not (over_voice and self._graded):
+            run.is_sign |= run.ms >= self._first_sign_ms
+        elif run.excess < _TELLING_EXCESS:
+            run.is_sign |= run.ms >= 2 * self._first_sign_ms
+        else:  # one window of an echo is often too little to know it by
+            run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
+
     def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[Cue]:
         self._quiet_ms, self.pause_ms = 0, None
-        burst = self._burst = self._burst or _Burst(self._run_ms, self._run_ms - ms)
+        burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
         burst.speech_ms += ms
         burst.overlapped |= over_voice
-        burst.sure |= score >= _SURE_SCORE
-        burst.confirmed |= self._run_ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
+        burst.top_score = max(burst.top_score, score)
+        burst.confirmed |= self._run.ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
         if self.in_turn:
             self.turn.speech_ms += ms
             self.turn.quiet_ms = 0
@@ -223,7 +260,7 @@ class Turns:
     def _wants_words(self, burst: _Burst) -> bool:
         if not burst.confirmed:
             return self.heeds_words
-        if not burst.sure:
+        if burst.top_score < _SURE_SCORE:
             return self._transcribes
         return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
 
@@ -268,3 +305,7 @@ class Turns:
     def _stop(self) -> list[Cue]:
         was_in_turn, self.in_turn, self.pause_ms = self.in_turn, False, None
         return [Cue.STOPPED] if was_in_turn else []
+
+
+def _is_speech(words: str, top_score: float) -> bool:
+    return not describes_noise(words) if top_score >= _LIKELY_SCORE else bool(spoken_words(words))

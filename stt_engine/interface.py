@@ -35,7 +35,10 @@ class Reading:
 
 class Transcriber(Protocol):
     async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        """The words in mono audio at `SAMPLE_RATE`. Cancelling drops work that has not begun."""
+        """The words in mono audio at `SAMPLE_RATE`. Cancelling drops work that has not begun.
+
+        For a noise it may give a description, such as "[coughs]".
+        """
 
     async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Reading:
         """The same for up to 30 s of a file. Such work waits its turn, and leaves room for calls.

@@ -13,10 +13,11 @@ from tokenizers.decoders import ByteLevel
 
 from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
+from stt_engine.descriptions import describes_noise
 from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError
 from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
-from tts_engine.hub import first_line, reading
+from tts_engine.hub import first_line, read_json, reading
 from tts_engine.interface import ModelError, Pcm
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,9 @@ _SURE_OF_LANGUAGE = 0.5
 # Whisper finds words in any noise, but seldom believes them. Its own decoder gives up at -1, which
 # some lone words fall just short of.
 _LEAST_LOG_PROBABILITY = -1.5
+# Left to itself it writes "[coughs]" for a cough. Its usual settings forbid brackets, and then it
+# makes up words. So for a call's sound of up to this length, it is first left to itself.
+_DESCRIBED_S = 5.0
 _SAID_TWICE = re.compile(r"\W*(\w.*?)(\W+\1)+\W*", re.IGNORECASE)
 
 
@@ -52,6 +56,10 @@ class Whisper:
         folder = checkpoint.converted()
         self._prompter = Prompter(checkpoint.tokenizer)
         self._ids = {token: id for id, token in enumerate(read_vocabulary(folder))}
+        forbidden = read_json(folder / "config.json").get("suppress_ids") or ()
+        # Those that are not text, and those that are: brackets, quotes and the like.
+        self._control_ids = [id for id in forbidden if id > self._ids["<|endoftext|>"]]
+        self._symbol_ids = {*forbidden} - {*self._control_ids}
         marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in self._ids)
         self._languages = {mark[1] for mark in marks if mark}
         if not (ctranslate2.get_cuda_device_count() and self._load_on_gpu(folder)):
@@ -98,6 +106,24 @@ class Whisper:
         before: str | None,
     ) -> Reading:
         language = language or self._detect_language(encoded, seconds)
+        describes = before is None and seconds <= _DESCRIBED_S
+        heard = self._decode(encoded, seconds, language, before, describes=describes)
+        if describes and describes_noise(heard.text):
+            return heard
+        if describes and not self._symbol_ids.isdisjoint(heard.tokens):
+            heard = self._decode(encoded, seconds, language, before, describes=False)
+        is_doubted = (heard.mean_log_probability or 0) < _LEAST_LOG_PROBABILITY
+        return Reading("") if seconds < _DOUBTFUL_S and is_doubted else heard
+
+    def _decode(
+        self,
+        encoded: ctranslate2.StorageView,
+        seconds: float,
+        language: str,
+        before: str | None,
+        *,
+        describes: bool,
+    ) -> Reading:
         task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
         prompt = [
             *self._prompter.tokens(before),
@@ -116,12 +142,11 @@ class Whisper:
             max_length=length,
             return_scores=True,
             return_no_speech_prob=before is not None,
+            suppress_tokens=self._control_ids if describes else [-1],  # -1 is the model's own list
         )
         [tokens], [score] = result.sequences, result.scores
         # The score includes the closing token, but is divided by the length without it.
         mean = score * len(tokens) / (len(tokens) + 1)
-        if seconds < _DOUBTFUL_S and mean < _LEAST_LOG_PROBABILITY:
-            return Reading("")
         tokens = without_loop(tokens) if len(tokens) >= most else tokens
         text = ByteLevel().decode(tokens).replace("\N{REPLACEMENT CHARACTER}", "")
         ids = [self._ids[token] for token in tokens]

@@ -3,12 +3,14 @@
 import os
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+import onnx
 import webrtcvad
 from numpy.typing import NDArray
 
+from media_server.audio.silero_graph import for_many_calls
 from media_server.leg import CALLER_RATE
 from tts_engine.interface import ModelError, Pcm
 
@@ -16,12 +18,18 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime
 
 _PER_STEP = np.float32(1 / 32768)
+_MOST_AT_ONCE = 32
 
 
 class Vad(Protocol):
     window_samples: int
     # How long it must hear speech without a break before that is a sign of anything.
     least_speech_ms: int
+    # Whether its scores say how sure it is, and not only yes or no.
+    graded: bool
+
+    def expect(self, window: Pcm) -> None:
+        """Says which window `score` will be given next, so that calls may share the work."""
 
     def score(self, window: Pcm) -> float:
         """From 0 to 1. Speech begins at 0.5, for the usual sensitivity."""
@@ -32,9 +40,13 @@ class WebRtcVad:
 
     window_samples = 320
     least_speech_ms = 120
+    graded = False
 
     def __init__(self) -> None:
         self._vad = webrtcvad.Vad(3)
+
+    def expect(self, window: Pcm) -> None:
+        """There is no work to share."""
 
     def score(self, window: Pcm) -> float:
         return float(self._vad.is_speech(window.tobytes(), CALLER_RATE))
@@ -52,16 +64,26 @@ def packaged_silero() -> Path:
 
 
 class SileroModel:
-    """One copy serves every call. A window takes about 0.15 ms, so it runs on the event loop."""
+    """One copy serves every call, on the event loop.
+
+    Fetching its weights takes about 0.25 ms, and working with them a tenth of that. So when a call
+    needs a score, every window that is expected gets one in the same run.
+    """
 
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
+        self._waiting: list[SileroVad] = []
         try:
-            self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            export = onnx.load(path, "protobuf")
             # Silero's own export has one `state`. faster-whisper's has `h` and `c`.
-            self.joint_state = "state" in {tensor.name for tensor in self.session.get_inputs()}
+            is_own = "state" in {tensor.name for tensor in export.graph.input}
+            graph = path if is_own else for_many_calls(export)
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            self._rate = {"sr": np.array(CALLER_RATE, np.int64)} if is_own else {}
+            # Its own is the more excitable of the two: its 0.85 is the other's 0.5.
+            self._exponent = 4.3 if is_own else 1
             self().score(np.zeros(SileroVad.window_samples, np.int16))
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise ModelError(
@@ -72,50 +94,64 @@ class SileroModel:
     def __call__(self) -> "SileroVad":
         return SileroVad(self)
 
+    def enqueue(self, vad: "SileroVad") -> None:
+        self._waiting.append(vad)
+        if len(self._waiting) == _MOST_AT_ONCE:
+            self.run_waiting()
+
+    def run_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        self.run(waiting)
+
+    def run(self, vads: list["SileroVad"]) -> None:
+        inputs = {
+            "input": np.array([vad.samples for vad in vads], np.float32) * _PER_STEP,
+            "state": np.concatenate([vad.state for vad in vads], axis=1),
+        }
+        scores, states = self._session.run(None, inputs | self._rate)
+        for row, (vad, [score]) in enumerate(zip(vads, scores.tolist(), strict=True)):
+            vad.take(score**self._exponent, states[:, row : row + 1])
+
 
 class SileroVad:
     window_samples = 512
     least_speech_ms = 64
+    graded = True
     _CONTEXT_SAMPLES = 64
     # With earlier turns in its state, the model is up to 200 ms later to notice the next one. So
     # it starts afresh half a second after each.
     _FORGET_AFTER_WINDOWS = 16
+    _FRESH_STATE = np.zeros((2, 1, 128), np.float32)
 
     def __init__(self, model: SileroModel) -> None:
         self._model = model
-        self._input = np.zeros(self._CONTEXT_SAMPLES + self.window_samples, np.float32)
-        self._state, self._new_state = np.zeros((2, 2, 1, 128), np.float32)
-        self._probability = np.zeros(1, np.float32)
+        self.samples = np.zeros(self._CONTEXT_SAMPLES + self.window_samples, np.int16)
+        self.state: NDArray[np.float32] = self._FRESH_STATE
+        self._is_expected = False
+        self._score: float | None = None
         self._quiet_windows = self._FORGET_AFTER_WINDOWS
-        self._binding = self._bind()
 
-    def _bind(self) -> onnxruntime.IOBinding:
-        """The model works in our arrays, since passing them anew takes a third of its time."""
-        state, new_state, session = self._state, self._new_state, self._model.session
-        inputs: dict[str, NDArray[Any]] = {"input": self._input[None]}
-        if self._model.joint_state:
-            inputs |= {"state": state, "sr": np.array(CALLER_RATE, np.int64)}
-            outputs = [self._probability[None], new_state]
-        else:
-            inputs |= {"h": state[:1], "c": state[1:]}
-            outputs = [self._probability, new_state[:1], new_state[1:]]
-        self._bound = inputs, outputs  # the binding holds only their addresses
-        binding, share = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
-        for name, array in inputs.items():
-            binding.bind_ortvalue_input(name, share(array))
-        for output, array in zip(session.get_outputs(), outputs, strict=True):
-            binding.bind_ortvalue_output(output.name, share(array))
-        return binding
+    def expect(self, window: Pcm) -> None:
+        self._load(window)
+        self._is_expected = True
+        self._model.enqueue(self)
 
     def score(self, window: Pcm) -> float:
-        self._input[: self._CONTEXT_SAMPLES] = self._input[-self._CONTEXT_SAMPLES :]
-        np.multiply(window, _PER_STEP, out=self._input[self._CONTEXT_SAMPLES :])
-        self._model.session.run_with_iobinding(self._binding)
-        self._state[:] = self._new_state
-        score: float = self._probability.item()
-        if self._model.joint_state:  # the more excitable of the two: its 0.85 is the other's 0.5
-            score **= 4.3
+        """A window that was not expected is run alone, which any thread may do."""
+        if not self._is_expected:
+            self._load(window)
+            self._model.run([self])
+        elif self._score is None:
+            self._model.run_waiting()
+        self._is_expected = False
+        assert self._score is not None
+        return self._score
+
+    def take(self, score: float, state: NDArray[np.float32]) -> None:
         self._quiet_windows = 0 if score >= 0.5 else self._quiet_windows + 1
-        if self._quiet_windows == self._FORGET_AFTER_WINDOWS:
-            self._state[:] = 0
-        return score
+        forgets = self._quiet_windows == self._FORGET_AFTER_WINDOWS
+        self._score, self.state = score, self._FRESH_STATE if forgets else state
+
+    def _load(self, window: Pcm) -> None:
+        self.samples = np.concatenate([self.samples[-self._CONTEXT_SAMPLES :], window])
+        self._score = None

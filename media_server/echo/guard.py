@@ -62,6 +62,11 @@ class EchoGuard:
         """Whether the line is known to echo."""
         return self._canceller is not None
 
+    @property
+    def is_wary(self) -> bool:
+        """Whether it is suspected of that, or has yet to be cleared."""
+        return self._path is not None or self._trial_left > 0
+
     def sent(self, packet: Pcm) -> None:
         """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is not copied."""
         self._since_voice = 0 if packet[packet.argmax()] > _AUDIBLE else self._since_voice + _PACKET
@@ -75,7 +80,7 @@ class EchoGuard:
         if self._canceller and self._path:
             pcm = self._canceller.cancel(pcm, self._path)
         due = self._heard.end - self._watched_at >= _WATCH_EVERY
-        if due and self._is_wary and self._spoke_within(_REACH):
+        if due and self.is_wary and self._spoke_within(_REACH):
             self._watch()
         return pcm
 
@@ -90,10 +95,6 @@ class EchoGuard:
         if explained:
             self._questions = 0
         return explained
-
-    @property
-    def _is_wary(self) -> bool:
-        return self._path is not None or self._trial_left > 0
 
     @property
     def _is_sounding(self) -> bool:
@@ -119,7 +120,7 @@ class EchoGuard:
 
     def _searches(self) -> list[tuple[int, float]]:
         """Those that the latest question is worth, as frames and least likeness. Each is dear."""
-        if self._is_wary and self._questions <= 8:
+        if self.is_wary and self._questions <= 8:
             # Where echo has been found, its delay or its volume may have changed.
             return [(_FRAMES, _LIKELY)] + [(_FEW_FRAMES, _LIKELY)] * self.found
         # Just before a sound pauses the voice, just before it ends it, and then now and again.

@@ -1,4 +1,7 @@
+from unittest.mock import Mock
+
 import numpy as np
+import onnxruntime
 import pytest
 
 from media_server.audio import libopus
@@ -82,7 +85,7 @@ def test_silero_carries_nothing_over_from_earlier_turns(caller_speech):
     turn = np.concatenate([caller_speech[: 512 * 20], np.zeros(512 * 40, np.int16)])
     for _ in range(6):
         assert sum(vad.score(window) >= 0.5 for window in turn.reshape(-1, 512)) > 10
-        states.append(vad._state.copy())
+        states.append(vad.state)
     np.testing.assert_array_equal(states[1], states[-1])
 
 
@@ -93,6 +96,31 @@ def test_calls_that_share_silero_do_not_hear_each_other(caller_speech):
     for window, score in zip(windows, expected, strict=True):
         other.score(noise(0.032, -20, 16000))
         assert beside.score(window) == score
+
+
+def test_the_rebuilt_graph_scores_as_the_export_does(caller_speech):
+    pcm, vad = caller_speech[: 512 * 30], SileroModel(packaged_silero())()
+    rows = np.lib.stride_tricks.sliding_window_view(np.pad(pcm, (64, 0)), 576)[::512]
+    state = np.zeros((1, 1, 128), np.float32)
+    inputs = {"input": rows / np.float32(32768), "h": state, "c": state}
+    expected, *_ = onnxruntime.InferenceSession(packaged_silero()).run(None, inputs)
+    assert np.ptp(expected) > 0.3
+    assert [vad.score(w) for w in pcm.reshape(-1, 512)] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(("calls", "runs"), [(3, [3]), (40, [32, 8])])
+def test_expected_windows_are_scored_together_and_as_if_alone(caller_speech, calls, runs):
+    model = SileroModel(packaged_silero())
+    streams = np.array([np.roll(caller_speech, 999 * n)[: 512 * 10] for n in range(calls)])
+    streams = streams.reshape(calls, 10, 512)
+    alone = [list(map(model().score, stream)) for stream in streams]
+    vads, model.run = [model() for _ in streams], Mock(wraps=model.run)
+    for step in range(10):
+        for vad, stream in zip(vads, streams, strict=True):
+            vad.expect(stream[step])
+        for vad, stream, scores in zip(vads, streams, alone, strict=True):
+            assert vad.score(stream[step]) == pytest.approx(scores[step], abs=1e-5)
+    assert [len(call.args[0]) for call in model.run.call_args_list] == runs * 10
 
 
 def test_a_wrong_vad_model_says_what_to_do(tmp_path):

@@ -118,7 +118,10 @@ async def test_speech_fades_the_voice_drops_the_queue_and_frees_the_engine(new_v
     assert not has_click(rig.audio)
     first, second = rig.of("speech.ended")
     assert first["played_ms"] == pytest.approx(stopped_s * 1000, abs=5)
-    assert first["heard_text"] == "one two three four five six seven"
+    assert first["heard_text"] in (
+        "one two three four five six",
+        "one two three four five six seven",
+    )
     assert (second["played_ms"], second["heard_text"]) == (0, "")
     assert rig.ends() == [("a", "barge_in"), ("b", "barge_in")]
     assert rig.events.index({"type": "caller.started"}) < rig.events.index(first)

@@ -26,7 +26,9 @@ def trace(turns, sounds, interruptible=True):
     """For each 100 ms: its cues, or else whether the voice is held."""
     steps = []
     for sound in sounds:
-        cues = turns.feed({"#": 1, "~": 0.7, ".": 0}[sound], 100, interruptible=interruptible)
+        cues = turns.feed(
+            {"#": 1, "+": 0.93, "~": 0.7, ".": 0}[sound], 100, interruptible=interruptible
+        )
         steps.append("".join(map(LETTERS.get, cues)) or ("-" if turns.holding else "."))
     return " ".join(steps)
 
@@ -58,6 +60,31 @@ def test_in_silence_the_shortest_word_is_a_turn(transcribes):
 def test_a_click_is_no_sign():
     turns = Turns(TurnSettings(), first_sign_ms=200, transcribes=False)
     assert trace(turns, "#.#.#.") == ". . . . . ."
+
+
+@pytest.mark.parametrize(
+    ("scores", "options", "windows"),
+    [
+        ([0.75], {}, 1),
+        ([0.65, 0.6], {}, 2),
+        ([0.55, 0.55, 0.65], {}, 3),
+        ([0.51] * 4, {}, 4),
+        ([0.65, 0.4, 0.65, 0.4, 0.55, 0.55], {}, None),
+        ([0.75, 0.75], {"may_echo": True}, 2),
+    ],
+)
+def test_the_surer_the_detector_the_sooner_the_voice_is_held(scores, options, windows):
+    turns, held = Turns(TurnSettings(), 64, transcribes=False, graded=True), []
+    for score in scores:
+        turns.feed(score, 32, interruptible=True, **options)
+        held.append(turns.holding)
+    assert (held.index(True) + 1 if any(held) else None) == windows
+
+
+@pytest.mark.parametrize("score", [0.51, 1])
+def test_in_silence_a_turn_starts_at_the_same_time_however_sure_the_detector(score):
+    turns = Turns(TurnSettings(), 64, transcribes=False, graded=True)
+    assert [turns.feed(score, 32, interruptible=False) for _ in range(2)] == [[], [Cue.STARTED]]
 
 
 def test_noise_that_keeps_coming_back_stops_holding_the_voice_but_speech_still_ends_it():
@@ -100,6 +127,25 @@ def test_what_the_detector_is_not_sure_of_must_have_words(heeds_words, words, in
     assert trace(turns, "~~~~..") == "- - - - - ?"
     assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
     assert not turns.holding
+
+
+@pytest.mark.parametrize(
+    ("words", "interrupts"),
+    [
+        ("(coughing)", False),
+        ("[Laughter].", False),
+        ("", True),
+        ("Oh", True),
+        ("[coughs] Seven.", True),
+        ("(speaking in foreign language)", True),
+        ("[inaudible]", True),
+    ],
+)
+def test_what_is_probably_speech_ends_the_voice_unless_the_noise_is_named(words, interrupts):
+    turns = make(transcribes=True)
+    turns.heeds_words = False
+    assert trace(turns, "~++~..") == "- - - - - ?"
+    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
 
 
 def test_a_laugh_holds_the_voice_until_it_turns_into_words():
@@ -193,9 +239,16 @@ def test_phrases_are_found_however_they_are_written(text, agrees, stops):
 
 
 EVENTS = st.one_of(
-    st.tuples(st.just("sound"), st.sampled_from([0, 0, 0.7, 1]), st.integers(1, 30), st.booleans()),
     st.tuples(
-        st.just("answer"), st.sampled_from(["yeah", "stop", "ha", None, "what"]), st.integers(0, 9)
+        st.just("sound"),
+        st.sampled_from([0, 0, 0.55, 0.7, 0.93, 1]),
+        st.integers(1, 30),
+        st.booleans(),
+    ),
+    st.tuples(
+        st.just("answer"),
+        st.sampled_from(["yeah", "stop", "ha", "[coughs]", None, "what"]),
+        st.integers(0, 9),
     ),
     st.tuples(st.just("press"), st.booleans()),
     st.tuples(st.just("set"), st.sampled_from(["barge_in", "push_to_talk"]), st.booleans()),
@@ -205,9 +258,9 @@ EVENTS = st.one_of(
 
 
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
-@given(st.booleans(), st.lists(EVENTS, max_size=60))
-def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, events):
-    turns = Turns(TurnSettings(), 64, transcribes=transcribes)
+@given(st.booleans(), st.booleans(), st.lists(EVENTS, max_size=60))
+def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, graded, events):
+    turns = Turns(TurnSettings(), 64, transcribes=transcribes, graded=graded)
     questions, marks, held_ms = [], [], 0
 
     def note(cues):

@@ -4,10 +4,11 @@ import ctranslate2
 import numpy as np
 import pytest
 
+from stt_engine.descriptions import describes_noise
 from stt_engine.interface import TranscriptionError
 from stt_engine.whisper import without_loop
 from stt_engine.windows import windows
-from tests.support.audio import noise, words
+from tests.support.audio import noise, tone, words
 from tts_engine.interface import ModelError
 
 SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
@@ -42,6 +43,29 @@ def test_a_word_that_comes_out_twice_is_read_again_with_more_room(ear, monkeypat
     assert ear.transcribe(noise(1, -20, 16000), "en") == "9."
     first, second = (call.args[0].shape[-1] for call in model.encode.call_args_list)
     assert first < second
+
+
+@pytest.mark.parametrize(
+    ("free", "prompt", "seconds", "text"),
+    [
+        (["Ġ[", "Music", "]"], None, 1, " [Music]"),
+        (["Ġ[", "Music", "]", "ĠYeah"], None, 1, " Yeah"),
+        (["Ġ(", "speaking", ")"], None, 1, " Yeah"),
+        (["Ġ[", "Music", "]"], "", 1, " Yeah"),
+        (["Ġ[", "Music", "]"], None, 6, " Yeah"),
+    ],
+)
+def test_only_a_calls_short_noise_is_described(ear, monkeypatch, free, prompt, seconds, text):
+    def generate(*_, suppress_tokens, **__):
+        return [Mock(sequences=[["ĠYeah"] if -1 in suppress_tokens else free], scores=[-0.5])]
+
+    monkeypatch.setattr(ear, "_model", Mock(generate=generate))
+    assert ear.read(noise(seconds, -20, 16000), "en", prompt).text == text
+
+
+def test_a_tune_is_described_and_not_put_into_words(ear):
+    tune = np.concatenate([tone(0.25, 16000, hz=hz) for hz in (262, 330, 392, 523) * 2])
+    assert describes_noise(ear.transcribe(tune, "en"))
 
 
 def test_hears_a_word_or_two(ear, caller_speech):

@@ -17,7 +17,10 @@ WORD_S, GAP_S = 0.3, 0.04
 
 
 class Loudness:
-    window_samples, least_speech_ms = 512, 64
+    window_samples, least_speech_ms, graded = 512, 64, False
+
+    def expect(self, window):
+        pass
 
     def score(self, window):
         return float(window.std() > 1000)

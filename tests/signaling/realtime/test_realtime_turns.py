@@ -172,6 +172,14 @@ async def test_manual_turns_take_what_was_appended_since_a_clear(server, client)
     assert server.asked() == [("user", "Hello there.")]
 
 
+async def test_a_committed_noise_has_no_words(server, client):
+    server.ear.words = "[coughs]"
+    await client.update(audio=MANUAL)
+    await client.append(tone(1).tobytes())
+    await client.send("input_audio_buffer.commit")
+    assert (await client.next(f"{TRANSCRIPTION}.completed"))["transcript"] == ""
+
+
 async def test_a_response_waits_for_the_words_of_a_commit(server, client):
     await client.update(audio=MANUAL, output_modalities=["text"])
     await client.append(tone(0.2).tobytes())
