@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -14,10 +15,10 @@ import numpy as np
 from media_server.agent.agent import Agent, Thinking
 from media_server.agent.events import News, event_for
 from media_server.errors import CallError
+from media_server.guard import Guard
 from media_server.leg import PACKET_S, CallLeg, Event
 from media_server.limits import MESSAGES_PER_S, CallLimits, Meter
 from media_server.listener import Hearing, Listener
-from media_server.log_ids import LOG_IDS
 from media_server.messages import (
     Ask,
     Configure,
@@ -67,6 +68,7 @@ class Call:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
         self._log_ids = {"call_id": self.id}
+        self._guard = partial(Guard, self._log_ids, self._fail)
         self.leg = leg
         self._leg_figures = getattr(leg, "figures", dict)  # if it counts packets
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
@@ -205,7 +207,8 @@ class Call:
         with self._guard():
             for tap in self.taps:
                 tap.heard(pcm)
-            self.listener.hear(pcm)
+            if self.listener.hear(pcm):  # by then, all that came at the same time has been read
+                asyncio.get_running_loop().call_soon(self._judge)
 
     def receive(self, message: str | bytes) -> None:
         with self._guard():
@@ -299,16 +302,9 @@ class Call:
             for watcher in self._watchers:
                 watcher(event)
 
-    @contextmanager
-    def _guard(self) -> Iterator[None]:
-        """A bug ends this call, loudly. Left to the transport, it would leave the line dead."""
-        undo = LOG_IDS.set(self._log_ids)
-        try:
-            yield
-        except Exception as bug:
-            self._fail(bug)
-        finally:
-            LOG_IDS.reset(undo)
+    def _judge(self) -> None:
+        with self._guard():
+            self.listener.judge()
 
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self.id, exc_info=bug, extra=self._log_ids)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import Context
 from weakref import WeakKeyDictionary
 
+from media_server.inbox import Inbox
 from media_server.leg import PACKET_S
 
 logger = logging.getLogger(__name__)
@@ -15,9 +16,13 @@ Tick = Callable[[int], None]
 
 # Waking up, with cold caches, costs as much as a packet does, so calls share a beat. More on one
 # would let those at its front delay those at its back, and all of them delay what is coming in.
-_CALLS_PER_BEAT = 5
-# In eighths of a packet time, and in the order that keeps those in use furthest apart.
-_PHASES = (0, 4, 2, 6, 1, 5, 3, 7)
+_CALLS_PER_BEAT = 10
+# Those in use are kept apart, and clear of the time for reading.
+_PHASES_S = (0, 0.005, 0.01, 0.0025, 0.0075, 0.0125)
+# With more calls than this, sockets too are read on a beat. It comes shortly before the first of
+# the others, so that a caller who speaks up stops the very next packet.
+_MOST_CALLS_READ_AT_ONCE = 5
+_READING_PHASE_S = 0.015
 # A short stall is caught up with. After a longer one the far end has given up on those packets,
 # and a burst would only add delay there, so the clock skips ahead and the speech goes on.
 _LONGEST_CATCH_UP_S = 0.2
@@ -26,8 +31,9 @@ _LONGEST_CATCH_UP_S = 0.2
 class Beat:
     """Packet n is due at n packet times after its phase, so that error never builds up."""
 
-    def __init__(self, phase_s: float) -> None:
+    def __init__(self, phase_s: float, on_change: Callable[[], None] = lambda: None) -> None:
         self._phase_s = phase_s
+        self._on_change = on_change
         self._ticks: list[Tick] = []
         self._timer: asyncio.TimerHandle | None = None
         self._index = 0
@@ -38,6 +44,7 @@ class Beat:
 
     def add(self, tick: Tick) -> None:
         self._ticks.append(tick)
+        self._on_change()
         if self._timer is None:
             loop = asyncio.get_running_loop()
             self._index = int((loop.time() - self._phase_s) / PACKET_S)
@@ -46,6 +53,7 @@ class Beat:
     def discard(self, tick: Tick) -> None:
         if tick in self._ticks:
             self._ticks.remove(tick)
+            self._on_change()
         if self._timer and not self._ticks:
             self._timer.cancel()
             self._timer = None
@@ -74,19 +82,46 @@ class Beat:
                 self.discard(tick)
 
 
-_beats: WeakKeyDictionary[asyncio.AbstractEventLoop, list[Beat]] = WeakKeyDictionary()
+class _Clock:
+    """An event loop's beats, and the sockets that one of them reads when there are many calls."""
+
+    def __init__(self) -> None:
+        self.inbox = Inbox()
+        self.beats = [Beat(phase_s, self._count_calls) for phase_s in _PHASES_S]
+        self.busy_beats: list[Beat] = []
+        self._reading = Beat(_READING_PHASE_S)
+
+    def _count_calls(self) -> None:
+        self.busy_beats = [beat for beat in self.beats if len(beat)]
+        if sum(map(len, self.beats)) <= _MOST_CALLS_READ_AT_ONCE:
+            self._reading.discard(self._read)
+            self.inbox.stay_awake()
+        elif not len(self._reading):
+            self._reading.add(self._read)
+
+    def _read(self, index: int) -> None:
+        self.inbox.poll()
+
+
+_clocks: WeakKeyDictionary[asyncio.AbstractEventLoop, _Clock] = WeakKeyDictionary()
+
+
+def _clock_of(loop: asyncio.AbstractEventLoop) -> _Clock:
+    return _clocks.get(loop) or _clocks.setdefault(loop, _Clock())
+
+
+def inbox_of(loop: asyncio.AbstractEventLoop) -> Inbox:
+    return _clock_of(loop).inbox
 
 
 def send_what_is_due(loop: asyncio.AbstractEventLoop) -> None:
     """For a reader to call first. A loop would serve every waiting socket before its timers."""
     now = loop.time()
-    for beat in _beats.get(loop, ()):
+    for beat in _clock_of(loop).busy_beats:
         beat.strike_if_due(loop, now)
 
 
 def choose_beat() -> Beat:
     """The first with room, or else the least busy."""
-    loop = asyncio.get_running_loop()
-    if loop not in _beats:
-        _beats[loop] = [Beat(phase * PACKET_S / len(_PHASES)) for phase in _PHASES]
-    return min(_beats[loop], key=lambda beat: max(len(beat), _CALLS_PER_BEAT - 1))
+    beats = _clock_of(asyncio.get_running_loop()).beats
+    return min(beats, key=lambda beat: max(len(beat), _CALLS_PER_BEAT - 1))

@@ -62,7 +62,7 @@ class Listener:
         self._vad = vad = hearing.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         # Less than a window, and before that perhaps a whole one that is yet to be judged.
-        self._rest = np.zeros(0, np.int16)
+        self._rest = b""
         self._unjudged: Pcm | None = None
         self._ticks_unheard = 0
         # Silence that the rules were told of for want of audio. The transport may yet fill it in.
@@ -87,41 +87,24 @@ class Listener:
             self.scribe.begin(self.turns.turn)
         self.turns.heeds_words = self.can_transcribe and heeds_words
 
-    def hear(self, pcm: Pcm) -> None:
-        """The latest window is judged at the next `tick`, before which the voice cannot stop.
-
-        Other calls have windows too by then, and the detector takes them all for the price of one.
-        """
+    def hear(self, pcm: Pcm) -> bool:
+        """True if a window is left for `judge`, which is cheaper once other calls have one too."""
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
         if self.turns.settings.push_to_talk:
             self.scribe.hear(pcm.copy())
-            return
-        size, self._rest = self._vad.window_samples, np.concatenate([self._rest, pcm])
-        while len(self._rest) >= size:
-            self._judge()  # first, as the echo guard speaks of its latest audio
-            window, self._rest = self.echo.clean(self._rest[:size]).copy(), self._rest[size:]
+            return False
+        data, size = self._rest + pcm.tobytes(), 2 * self._vad.window_samples
+        whole = len(data) - len(data) % size
+        self._rest = data[whole:]
+        for start in range(0, whole, size):
+            self.judge()  # first, as the echo guard speaks of its latest audio
+            window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
             self.scribe.hear(window)
             self._vad.expect(window)
             self._unjudged = window
+        return whole > 0
 
-    def tick(self) -> None:
-        """One packet time has passed."""
-        self._judge()
-        self._ticks_unheard += 1
-        if self.turns.settings.push_to_talk:
-            self._feed(0, _PACKET_MS)
-        elif self._ticks_unheard > _SILENT_AFTER_TICKS:
-            self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _LONGEST_FILLED_MS)
-            self._feed(0, _PACKET_MS)
-
-    def configure(self, settings: TurnSettings) -> None:
-        self._judge()
-        self._follow(self.turns.configure(settings))
-
-    def press(self, pressed: bool) -> None:
-        self._follow(self.turns.press(pressed))
-
-    def _judge(self) -> None:
+    def judge(self) -> None:
         window, self._unjudged = self._unjudged, None
         if window is None:
             return
@@ -132,6 +115,23 @@ class Listener:
         else:
             self._feed(score if is_speech else 0, self._window_ms)
             self._presumed_ms = min(self._presumed_ms, self.turns.quiet_ms)
+
+    def tick(self) -> None:
+        """One packet time has passed."""
+        self.judge()
+        self._ticks_unheard += 1
+        if self.turns.settings.push_to_talk:
+            self._feed(0, _PACKET_MS)
+        elif self._ticks_unheard > _SILENT_AFTER_TICKS:
+            self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _LONGEST_FILLED_MS)
+            self._feed(0, _PACKET_MS)
+
+    def configure(self, settings: TurnSettings) -> None:
+        self.judge()
+        self._follow(self.turns.configure(settings))
+
+    def press(self, pressed: bool) -> None:
+        self._follow(self.turns.press(pressed))
 
     def _feed(self, score: float, ms: int) -> None:
         turns, interruptible = self.turns, self._floor.interruptible

@@ -267,5 +267,6 @@ def check_text_length(chars: int) -> None:
 
 
 def to_pcm(samples: Samples) -> Pcm:
-    pcm: Pcm = np.rint(np.clip(samples, -1.0, 1.0) * 32767).astype(np.int16)
+    # This runs for every packet, and `np.clip` takes longer than all the rest.
+    pcm: Pcm = np.rint(np.minimum(np.maximum(samples, -1.0), 1.0) * 32767).astype(np.int16)
     return pcm

@@ -65,7 +65,7 @@ class Loss:
 
 class _LossyPorts(Ports):
     def __init__(self, loss: Loss) -> None:
-        super().__init__(Network())
+        super().__init__(Network(), timed=True)
         self._loss = loss
 
     async def take(self) -> list[SharedSocket]:
@@ -94,7 +94,7 @@ class Caller:
         self._began: asyncio.Future[float] | None = None
         self._news = asyncio.Event()
         self._opened = asyncio.Event()
-        ports = _LossyPorts(loss) if loss else Ports(Network())
+        ports = _LossyPorts(loss) if loss else Ports(Network(), timed=True)
         self.peer = Peer(track or PacedTrack(self._pull, CALLER_RATE), self._record, ports)
         self.channel = self.peer.connection.createDataChannel("events")
         self.channel.on("open", self._opened.set)

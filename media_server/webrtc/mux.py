@@ -9,7 +9,7 @@ from typing import Protocol
 from aioice import stun
 
 from media_server.allowance import Allowance
-from media_server.clock import send_what_is_due
+from media_server.clock import inbox_of, send_what_is_due
 
 Address = tuple[str, int]
 
@@ -44,7 +44,8 @@ class SharedSocket:
     Nothing else does, so no caller can draw away another's packets by claiming its address.
     """
 
-    def __init__(self, udp: socket.socket, lasting: bool) -> None:
+    def __init__(self, udp: socket.socket, lasting: bool, timed: bool) -> None:
+        """If packets are `timed` by their arrival, none waits for a beat."""
         self._udp = udp
         self._lasting = lasting
         self.address: Address = udp.getsockname()[:2]
@@ -53,6 +54,7 @@ class SharedSocket:
         self._closed = False
         # Not asyncio's transport, which allocates 256 KiB for each read and queues without limit.
         self._loop = asyncio.get_running_loop()
+        self._readers = self._loop if timed else inbox_of(self._loop)
         udp.setblocking(False)
         self._listen()
 
@@ -78,12 +80,12 @@ class SharedSocket:
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._loop.remove_reader(self._udp)
+            self._readers.remove_reader(self._udp)
             self._udp.close()
 
     def _listen(self) -> None:
         if not self._closed:
-            self._loop.add_reader(self._udp, self._read)
+            self._readers.add_reader(self._udp, self._read)
 
     def _read(self) -> None:
         for _ in range(_SHARED_READS if self._lasting else 1):
@@ -104,7 +106,7 @@ class SharedSocket:
             member.agent.datagram_received(data, source)
         elif not self._lasting:
             # Nobody else is on this socket, so the kernel can do the dropping, which costs less.
-            self._loop.remove_reader(self._udp)
+            self._readers.remove_reader(self._udp)
             self._loop.call_later(_FLOOD_PAUSE_S, self._listen)
 
     def _stun_recipient(self, data: bytes, source: Address) -> "Membership | None":

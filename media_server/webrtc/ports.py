@@ -23,7 +23,8 @@ class Network:
 
 
 class Ports:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, *, timed: bool = False) -> None:
+        self._timed = timed
         self.network = network
         self._shared: list[SharedSocket] = []
 
@@ -68,7 +69,7 @@ class Ports:
                 for bound in sockets:
                     bound.close()
                 raise
-        return [SharedSocket(udp, lasting) for udp in sockets]
+        return [SharedSocket(udp, lasting, self._timed) for udp in sockets]
 
     def _addresses(self) -> list[str]:
         host = self.network.host

@@ -5,7 +5,6 @@ import json
 import random
 from contextlib import asynccontextmanager, suppress
 
-import numpy as np
 import pytest
 
 from media_server.audio.vad import SileroModel, WebRtcVad, packaged_silero
@@ -279,7 +278,7 @@ async def test_the_queue_is_bounded(rig):
 
 
 async def test_a_bug_ends_the_call_and_leaves_no_dead_line(rig):
-    rig.line.hear(np.zeros((2, 2)))
+    rig.line.hear(None)
     assert rig.events[-1]["reason"] == "error"
 
 

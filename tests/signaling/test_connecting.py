@@ -21,7 +21,7 @@ from media_server.webrtc.leg import WebRtcLeg
 from sayline.settings import UsageError
 from tests.support.audio import pitch, received, sounds
 from tests.support.doubles import ToneBackend, until
-from tests.support.servers import get, tone_server, udp_socket
+from tests.support.servers import free_ports, get, tone_server, udp_socket
 
 FRAGMENT = {"Content-Type": "application/trickle-ice-sdpfrag"}
 
@@ -48,21 +48,6 @@ def strip_candidates(sdp):
 
 def udp_sockets():
     return {tuple(each.laddr) for each in psutil.Process().net_connections("udp")}
-
-
-def free_ports(count):
-    for first in range(23000, 24000, count):
-        probes = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(count)]
-        try:
-            for index, probe in enumerate(probes):
-                probe.bind(("127.0.0.1", first + index))
-            return range(first, first + count)
-        except OSError:
-            continue
-        finally:
-            for probe in probes:
-                probe.close()
-    raise AssertionError("no free ports")
 
 
 async def no_calls(http):

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -99,6 +100,22 @@ def run(*args, command=SAYLINE, **options):
     return subprocess.run(
         [*command, *map(str, args)], capture_output=True, text=True, timeout=240, **options
     )
+
+
+def free_ports(count, start=23000):
+    """Tests that may run at the same time give different starts."""
+    for first in range(start, start + 1000, count):
+        probes = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(count)]
+        try:
+            for index, probe in enumerate(probes):
+                probe.bind(("127.0.0.1", first + index))
+            return range(first, first + count)
+        except OSError:
+            continue
+        finally:
+            for probe in probes:
+                probe.close()
+    raise AssertionError("no free ports")
 
 
 async def udp_socket():
