@@ -12,6 +12,9 @@ from tts_engine.interface import Pcm
 
 # How long a packet waits for one that it overtook. A loss can delay a barge-in by as much.
 REORDER_S = 0.025
+# Most paths that lose packets never reorder them. So after this many waits in vain there are no
+# more, until a packet does come late. That earns the line the second number.
+_FIRST_WAITS, _EARNED_WAITS = 5, 100
 _MOST_HELD = 16
 # A packet further behind than this is no latecomer: the sender has started counting afresh.
 _MOST_PACKETS_LATE = 100
@@ -49,6 +52,7 @@ class Inbound:
         self._has_lost = False
         # By sequence number, each packet that is ahead of its turn, and when it stops waiting.
         self._held: dict[int, tuple[Packet, float]] = {}
+        self._waits_left = _FIRST_WAITS
         self._stranger: Packet | None = None
 
     @property
@@ -63,11 +67,13 @@ class Inbound:
                 self._meet(packet, now)
             return
         self._stranger = None
+        if ahead < 0 or (ahead == 0 and self._held):
+            self._waits_left = _EARNED_WAITS
         if ahead == 0:
             self._advance(packet, now)
         elif ahead > 0:
             self._held.setdefault(packet.sequence_number, (packet, now + REORDER_S))
-            if len(self._held) > _MOST_HELD:
+            if len(self._held) > _MOST_HELD or not self._waits_left:
                 self._skip_gap(now)
 
     def expire(self, now: float) -> None:
@@ -96,7 +102,7 @@ class Inbound:
 
     def _skip_gap(self, now: float) -> None:
         number = min(self._held, key=lambda each: (each - self._next_number) % 2**16)
-        self._has_lost = True
+        self._has_lost, self._waits_left = True, max(0, self._waits_left - 1)
         self._advance(self._held.pop(number)[0], now)
 
     def _advance(self, packet: Packet, now: float) -> None:

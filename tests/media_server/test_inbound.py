@@ -81,6 +81,22 @@ def test_a_loss_holds_up_the_next_packet_only_for_the_window():
     assert REORDER_S + 0.02 <= 0.05  # the most by which a loss may delay a barge-in
 
 
+def test_a_line_that_only_loses_is_not_waited_for_until_it_reorders():
+    sent = packets()
+    receiver = Receiver().take(without(sent[:32], range(5, 31, 5)))
+    assert (len(receiver.audio), receiver.inbound.deadline) == (32 * 320, None)
+    receiver.take([sent[index] for index in (33, 32, 34, 36, 35, 37)])
+    assert receiver.decoded[-6:] == [sent[31], *sent[33:38]]  # only the first swap costs a packet
+
+
+def test_a_line_that_loses_and_reorders_is_always_waited_for():
+    sent, lost = packets(TONE[:200]), range(5, 200, 5)
+    arriving = without(sent, lost)
+    for index in range(2, 200, 100):
+        arriving[index : index + 2] = sent[index + 1], sent[index]
+    assert Receiver().take(arriving).decoded == [each for each in without(sent, lost) if each]
+
+
 @pytest.mark.parametrize("packet_ms", [10, 20, 40, 60])
 def test_a_loss_is_concealed_in_step_with_the_sound(packet_ms):
     sent = packets(encode_like_a_browser(tone(1.2, 16000), packet_ms), packet_ms)
