@@ -123,12 +123,12 @@ class EchoGuard:
         if self.is_wary and self._questions <= 8:
             # Where echo has been found, its delay or its volume may have changed.
             return [(_FRAMES, _LIKELY)] + [(_FEW_FRAMES, _LIKELY)] * self.found
-        # Just before a sound pauses the voice, just before it ends it, and then now and again.
-        if self._questions == 2:
+        # Just before a sound may pause the voice, just before it ends it, and then now and again.
+        if self._questions <= 2:
             return [(_FEW_FRAMES, _CLEAR)]
         if self._questions == 6:
             return [(_FEW_FRAMES, _LIKELY)]
-        return [(_FRAMES, _LIKELY)] if self._questions % 32 == 0 else []
+        return [(_FRAMES, _LIKELY)] if self._questions % 32 == 7 else []
 
     def _search(self, frames: int, least: float) -> Sighting | None:
         self._tape_sent()

@@ -157,10 +157,16 @@ def test_a_headset_ends_the_cancelling(silero, voice):
     assert call.guard.clean(packet) is packet
 
 
-def test_echo_that_starts_in_mid_call_does_not_end_the_utterance(silero, voice):
+@pytest.mark.parametrize(
+    ("after_s", "gain_db", "delay_ms"),
+    [(3, -15, 150), (2.6, -10, 60), (4.2, -20, 60), (4.2, -30, 150), (5, -30, 300)],
+)
+def test_echo_that_starts_in_mid_call_does_not_end_the_utterance(
+    silero, voice, after_s, gain_db, delay_ms
+):
     call = Conversation(silero, np.tile(voice, 2))
-    call.wait(3)
-    call.room = room()
+    call.wait(after_s)
+    call.room = room(gain_db, delay_ms)
     call.wait(3)
     assert not call.cues
     assert call.guard.found
