@@ -10,7 +10,7 @@ import pytest
 
 from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.calls.probe import _Window
-from sayline.bench.calls.run import Contender, Setup, _compare, _ratio
+from sayline.bench.calls.run import Contender, Setup, _bench_load, _compare, _ratio
 from sayline.settings import UsageError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
@@ -40,8 +40,24 @@ def test_measures_calls_that_carry_speech_and_leaves_nothing_behind(tmp_path, ca
 
 def test_a_server_that_cannot_start_is_quoted(tmp_path):
     broken = Contender("pipecat", [sys.executable, "-c", "import no_pipecat"], is_ours=False)
+    cores = os.sched_getaffinity(0)
     with pytest.raises(UsageError, match=r"(?s)pipecat server failed.*No module named"):
-        _compare([broken], 1, Setup(tmp_path, [], max(os.sched_getaffinity(0)), 1))
+        _compare([broken], 1, Setup(tmp_path, [], 1, cores, cores))
+
+
+@pytest.mark.parametrize(
+    ("kept_up", "caller_cores", "again"),
+    [(False, {0}, {0, 1}), (True, {0}, None), (False, {1}, None)],
+)
+def test_a_load_that_fills_pipecats_core_is_measured_again_on_all_of_them(
+    tmp_path, monkeypatch, kept_up, caller_cores, again
+):
+    def compare(contenders, calls, setup):
+        return {"pipecat": {"kept_up": kept_up}, "cores": setup.server_cores}
+
+    monkeypatch.setattr("sayline.bench.calls.run._compare", compare)
+    row = _bench_load([], 10, Setup(tmp_path, [], 1, {1}, caller_cores))
+    assert (row["cores"], row.get("on_all_cores", {}).get("cores")) == ({1}, again)
 
 
 @pytest.mark.parametrize(("kept_up", "ratio"), [(True, 0.25), (False, None)])

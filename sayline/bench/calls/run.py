@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
@@ -44,8 +44,9 @@ class Contender:
 class Setup:
     speech: Path
     payloads: Sequence[bytes]
-    core: int
     seconds: int
+    server_cores: set[int]
+    caller_cores: set[int]
 
 
 def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figures:
@@ -56,7 +57,8 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
         print("There is only one core, so the callers share it with the server.")
     with TemporaryDirectory() as name:
         folder = Path(name)
-        setup = Setup(folder / "speech.pcm", payloads, max(cores), seconds)
+        last = {max(cores)}
+        setup = Setup(folder / "speech.pcm", payloads, seconds, last, cores - last or cores)
         speech.tofile(setup.speech)
         ours = [sys.executable, "-m", "sayline.bench.calls.server"]
         contenders = [Contender("sayline", ours, is_ours=True)]
@@ -66,15 +68,26 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
                 shutil.copy(Path(__file__).with_name(script), folder)
             theirs = [pipecat, str(folder / "pipecat_server.py")]
             contenders.append(Contender("pipecat", theirs, is_ours=False))
-        os.sched_setaffinity(0, cores - {setup.core} or cores)
         try:
-            rows = [_compare(contenders, calls, setup) for calls in loads]
+            rows = [_bench_load(contenders, calls, setup) for calls in loads]
         finally:
             os.sched_setaffinity(0, cores)
     return {"seconds": seconds, "loads": rows}
 
 
+def _bench_load(contenders: Sequence[Contender], calls: int, setup: Setup) -> Figures:
+    """A full core caps Pipecat's figure, whatever its threads would take. So then both get more."""
+    row = _compare(contenders, calls, setup)
+    cores = setup.server_cores | setup.caller_cores
+    if "pipecat" in row and not row["pipecat"]["kept_up"] and len(cores) > 1:
+        print(f"Again, with each server free to use all {len(cores)} cores:")
+        unpinned = replace(setup, server_cores=cores, caller_cores=cores)
+        row["on_all_cores"] = _compare(contenders, calls, unpinned)
+    return row
+
+
 def _compare(contenders: Sequence[Contender], calls: int, setup: Setup) -> Figures:
+    os.sched_setaffinity(0, setup.caller_cores)
     row: Figures = {"calls": calls}
     for contender in contenders:
         row[contender.name] = figures = asyncio.run(_measure(contender, calls, setup))
@@ -203,7 +216,7 @@ async def _running(contender: Contender, calls: int, setup: Setup) -> AsyncItera
                 stdout=asyncio.subprocess.PIPE,
                 stderr=log,
                 env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
-                preexec_fn=lambda: os.sched_setaffinity(0, {setup.core}),
+                preexec_fn=lambda: os.sched_setaffinity(0, setup.server_cores),
             )
             server = _Server(process)
             server.url = await server.read(_START_TIMEOUT_S)
