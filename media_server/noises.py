@@ -1,7 +1,7 @@
 """Tells words from what a transcriber makes of a noise. A transcript alone proves nothing."""
 
 from media_server.phrases import Phrases
-from stt_engine.descriptions import without_descriptions
+from stt_engine.interface import without_descriptions
 
 _SOUNDS = Phrases(
     (

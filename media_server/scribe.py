@@ -11,8 +11,7 @@ from media_server.noises import fits, spoken_words
 from media_server.recording import Recording
 from media_server.tasks import Tasks
 from media_server.turns import Turn
-from stt_engine.descriptions import describes_noise
-from stt_engine.interface import Transcriber, TranscriptionError
+from stt_engine.interface import Transcriber, TranscriptionError, describes_noise
 from tts_engine.interface import Pcm
 
 # The detector notices a word late, so the transcriber is given this much from before.

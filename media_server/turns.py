@@ -10,7 +10,7 @@ from typing import Literal
 
 from media_server.noises import spoken_words
 from media_server.phrases import Phrases
-from stt_engine.descriptions import describes_noise
+from stt_engine.interface import describes_noise
 
 BACKCHANNELS = (
     *("yeah", "yeh", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure"),

@@ -1,5 +1,6 @@
 """All that the rest of Sayline may know about transcription."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -7,6 +8,13 @@ from typing import Protocol
 from tts_engine.interface import Pcm
 
 SAMPLE_RATE = 16_000
+
+# A sound as subtitles write it: "[coughs]", "(dog barking)", "*sighs*", "♪ la ♪".
+_DESCRIPTION = re.compile(r"\[[^\]]*\]|\([^)]*\)|\*[^*]*\*|♪[^♪]*♪?")
+# "(speaking in foreign language)" and "[inaudible]" stand for words that it could not make out.
+_OF_SPEECH = re.compile(
+    r"spe[ae]|talk|foreign|inaudible|indistinct|unintelligible|mumbl|whisper", re.IGNORECASE
+)
 
 
 class TranscriptionError(Exception):
@@ -45,6 +53,17 @@ class Transcriber(Protocol):
 
         `prompt` is taken as what was said before, and so guides spelling and style.
         """
+
+
+def without_descriptions(transcript: str) -> str:
+    return " ".join(_DESCRIPTION.sub(" ", transcript).split())
+
+
+def describes_noise(transcript: str) -> bool:
+    """Whether it names a sound that is not speech, and has no words beside that."""
+    if not _DESCRIPTION.search(transcript) or _OF_SPEECH.search(transcript):
+        return False
+    return not any(map(str.isalnum, without_descriptions(transcript)))
 
 
 class TurnJudge(Protocol):

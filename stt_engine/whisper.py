@@ -13,8 +13,7 @@ from tokenizers.decoders import ByteLevel
 
 from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
-from stt_engine.descriptions import describes_noise
-from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
 from tts_engine.hub import first_line, read_json, reading

@@ -4,8 +4,7 @@ import ctranslate2
 import numpy as np
 import pytest
 
-from stt_engine.descriptions import describes_noise
-from stt_engine.interface import TranscriptionError
+from stt_engine.interface import TranscriptionError, describes_noise
 from stt_engine.whisper import without_loop
 from stt_engine.windows import windows
 from tests.support.audio import noise, tone, words
