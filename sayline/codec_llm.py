@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tts_engine.backend import Backend
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import ModelSource
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.weights import Checkpoint, open_checkpoint, random_checkpoint
@@ -34,7 +35,7 @@ def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSour
     return model, codec
 
 
-def load(spec: "EngineSpec") -> Backend:
+def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
     placement = Placement.best(spec.precision if spec.runner == "torch" else "auto", spec.max_bytes)
     family = spec.family
     encode: Encode

@@ -17,6 +17,7 @@ from sayline.settings import (
 )
 from tts_engine import higgs
 from tts_engine.backend import Backend
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
 from tts_engine.orpheus.family import MAYA1, Family, orpheus_for
@@ -113,13 +114,13 @@ class EngineSpec(EngineSettings):
                 return " with ".join(source.name for source in fetch(self, download=download))
         return "it is on the server at --engine-url; --speak tries it"
 
-    def load(self) -> Backend:
-        backend = self._load()
+    def load(self, fallbacks: Fallbacks | None = None) -> Backend:
+        backend = self._load(fallbacks or Fallbacks())
         if self.admission == "seats":
             backend.headroom = None
         return backend
 
-    def _load(self) -> Backend:
+    def _load(self, fallbacks: Fallbacks) -> Backend:
         match self.choose():
             case "piper":
                 from tts_engine.piper.backend import PiperBackend
@@ -136,7 +137,7 @@ class EngineSpec(EngineSettings):
                 require_orpheus_packages()
                 from sayline.codec_llm import load
 
-                return load(self)
+                return load(self, fallbacks)
         from tts_engine.upstream.loader import connect
 
         assert self.engine_url

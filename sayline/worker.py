@@ -6,10 +6,12 @@ import sys
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from sayline.engines import EngineSpec
 from sayline.logs import start_logging
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.worker.process import Supervisor, run_worker, supervise
 from tts_engine.worker.server import Door
 
@@ -35,5 +37,6 @@ def module_command(spec: EngineSpec, module: str) -> list[str]:
 if __name__ == "__main__":
     start_logging()
     given = json.loads(os.environ.pop(_SPEC_VARIABLE))
-    load = EngineSpec(**given["engine"]).load
-    sys.exit(run_worker(load, Path(sys.argv[1]), given["door"] and Door(**given["door"])))
+    socket_path = Path(sys.argv[1])
+    load = partial(EngineSpec(**given["engine"]).load, Fallbacks.of_worker(socket_path))
+    sys.exit(run_worker(load, socket_path, given["door"] and Door(**given["door"])))

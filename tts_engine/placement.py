@@ -13,6 +13,7 @@ from tts_engine.hub import first_line
 from tts_engine.interface import ModelError
 from tts_engine.llm import ops as plain_llm
 from tts_engine.llm.scaled import Scaled
+from tts_engine.llm.weights import Quantization
 from tts_engine.snac import ops as plain_codec
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Placement:
 
     device: torch.device
     dtype: torch.dtype
-    fp8: bool = False
+    quantization: Quantization | None = None
     llm_ops: plain_llm.Ops = plain_llm
     codec_dtype: torch.dtype = torch.float32
     codec_ops: plain_codec.Ops = plain_codec
@@ -47,7 +48,7 @@ class Placement:
         torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
         best = replace(cls._fastest(), max_bytes=max_bytes)
         if precision == "bf16":
-            best = replace(best, fp8=False)
+            best = replace(best, quantization=None)
         if precision not in ("auto", best.precision):
             logger.warning("This device cannot run %s: using %s", precision, best.precision)
         if max_bytes and best.device.type == "cuda":
@@ -74,7 +75,7 @@ class Placement:
         from tts_engine.snac import kernels as codec_kernels
 
         _try_triton(device)
-        fp8 = capability >= (8, 9)  # Ada and later
+        fp8: Quantization | None = "fp8" if capability >= (8, 9) else None  # Ada and later
         return cls(
             device, torch.bfloat16, fp8, llm_kernels, torch.float16, codec_kernels, CudaCapture
         )
@@ -89,7 +90,7 @@ class Placement:
 
     @property
     def precision(self) -> str:
-        return "fp8" if self.fp8 else _NAMES[self.dtype]
+        return self.quantization or _NAMES[self.dtype]
 
     @property
     def llm_path(self) -> str:
@@ -106,8 +107,8 @@ class Placement:
     def llm_choices(self) -> Iterator["Placement"]:
         """This, and then each slower and surer way to run the LLM."""
         yield self
-        if self.fp8:
-            yield replace(self, fp8=False)
+        if self.quantization:
+            yield replace(self, quantization=None)
         yield self.plain
 
     def codec_choices(self) -> Iterator["Placement"]:

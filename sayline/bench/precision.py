@@ -39,12 +39,12 @@ def bench_precision(spec: EngineSpec, tokens: int) -> dict[str, Any]:
     print(f"{source.name}, {len(sequences) * tokens} tokens\n")
     print(f"{'Against float32':<52}{'KL (nats)':>10}{'Same top-1':>12}")
     results = {}
-    for fp8 in (False, True):
+    for quantization in (None, "fp8"):
         # Without a card that has FP8, the CPU rounds as one would, only slowly.
-        placement = Placement(torch.device("cpu"), torch.bfloat16, fp8)
-        if best.graphed and (best.fp8 or not fp8):
+        placement = Placement(torch.device("cpu"), torch.bfloat16, quantization)
+        if best.graphed and quantization in (None, best.quantization):
             placement = replace(placement, device=best.device, llm_ops=best.llm_ops)
-        weights = open_checkpoint(source, placement.device, placement.dtype).load(fp8=fp8)
+        weights = open_checkpoint(source, placement.device, placement.dtype).load(quantization)
         scores = [
             _compare(want[-tokens:] @ head.T, got[-tokens:] @ weights.head.T)
             for want, got in zip(

@@ -52,7 +52,9 @@ row = torch.zeros(1, dtype=torch.int64)
 
 for precision in {"bf16", "fp8"}.intersection(PARTS):
     config = replace(LlamaConfig.from_json(ORPHEUS_3B), layers=1, vocab_size=16)
-    weights = random_checkpoint(config, CPU, torch.bfloat16).load(fp8=precision == "fp8")
+    weights = random_checkpoint(config, CPU, torch.bfloat16).load(
+        "fp8" if precision == "fp8" else None
+    )
     Llama(weights, llm_kernels, seats=1, pages=71, context=4544)(row, row, row)
     for count in (4096, 4112):
         logits, seen = torch.zeros(1, count).bfloat16(), torch.zeros(1, 4112).bool()

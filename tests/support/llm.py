@@ -23,7 +23,7 @@ def checkpoint(model, placement=CPU):
 
 
 def make_llama(model, placement=CPU, seats=4, pages=96):
-    weights = checkpoint(model, placement).load(fp8=placement.fp8)
+    weights = checkpoint(model, placement).load(placement.quantization)
     llama = Llama(weights, placement.llm_ops, seats=seats, pages=pages, context=1024)
     for layer in llama.cache.layers:
         layer.fill_(torch.nan)  # reading anything that was not written must show

@@ -46,7 +46,7 @@ def test_fp8_stays_close_to_float32_on_real_weights():
     def log_chances(weights):
         return (torch.cat(read_whole(weights, ops, prompts)) @ weights.head.T).log_softmax(1)
 
-    exact, rounded = (log_chances(checkpoint(SMOL).load(fp8=fp8)) for fp8 in (False, True))
+    exact, rounded = (log_chances(checkpoint(SMOL).load(each)) for each in (None, "fp8"))
     assert 1e-3 < (exact.exp() * (exact - rounded)).sum(1).mean() < 0.05
     assert (exact.argmax(1) == rounded.argmax(1)).float().mean() > 0.85
 

@@ -115,7 +115,13 @@ def test_an_fp8_product_is_as_good_for_a_faint_row_as_for_a_loud_one(rows):
 
 
 def test_the_runner_gives_the_expected_ids_through_the_kernels(tiny, fp8):
-    placement = replace(CPU, device=DEVICE, dtype=torch.float16, llm_ops=kernels, fp8=fp8)
+    placement = replace(
+        CPU,
+        device=DEVICE,
+        dtype=torch.float16,
+        llm_ops=kernels,
+        quantization="fp8" if fp8 else None,
+    )
     sentences = [tiny.sentence("Of course", voice) for voice in ("tara", "leo")]
     requests = [request(s["prompt_ids"], max_frames=2) for s in sentences]
     ids = generate(make_runner(tiny.model, placement), requests)

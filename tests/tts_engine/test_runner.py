@@ -30,16 +30,20 @@ def test_gives_the_expected_ids_in_a_changing_batch(tiny, runner):
 
 
 def test_gives_the_expected_ids_in_fp8(tiny):
-    runner = make_runner(tiny.model, replace(CPU, dtype=torch.bfloat16, fp8=True), seats=22)
+    runner = make_runner(
+        tiny.model, replace(CPU, dtype=torch.bfloat16, quantization="fp8"), seats=22
+    )
     requests = [request(s["prompt_ids"], seed=seed) for seed, s in enumerate(tiny.sentences)]
     assert generate(runner, requests) == [s["output_ids"] for s in tiny.sentences]
     assert runner.model.cache.layers[0].itemsize == 1
 
 
-@pytest.mark.parametrize("fp8", [False, True])
-def test_gives_the_expected_ids_from_replayed_graphs(tiny, fp8):
+@pytest.mark.parametrize("quantization", [None, "fp8"])
+def test_gives_the_expected_ids_from_replayed_graphs(tiny, quantization):
     replay = Replay(ops)
-    runner = make_runner(tiny.model, replace(CPU, fp8=fp8, llm_ops=replay, capture=lambda: replay))
+    runner = make_runner(
+        tiny.model, replace(CPU, quantization=quantization, llm_ops=replay, capture=lambda: replay)
+    )
     sentences = sorted(tiny.sentences, key=lambda s: len(s["output_ids"]))[:5]
     ids = generate(runner, [request(s["prompt_ids"]) for s in sentences], churn=2)
     assert ids == [s["output_ids"] for s in sentences]

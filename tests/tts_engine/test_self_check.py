@@ -68,7 +68,7 @@ def samples_spoken(backend):
 def test_a_sound_fast_path_is_kept(tiny, caplog):
     llm, snac = Replay(llm_ops), Replay(snac_ops)
     captures = iter([snac, llm])
-    placement = Placement(CPU.device, CPU.dtype, True, llm, torch.float16, snac, captures.__next__)
+    placement = Placement(CPU.device, CPU.dtype, "fp8", llm, torch.float16, snac, captures.__next__)
     backend = make_orpheus(tiny, placement)
     assert (backend.fallbacks, caplog.records) == ([], [])
     assert backend.setup == (
@@ -82,7 +82,7 @@ PLAIN_LLM, PLAIN_SNAC = "LLM: float32 with plain torch", "SNAC: float32 with pla
 FAULTS = {
     "paging": (fast({"attend": attend_to_the_first_page}), "nats below", PLAIN_LLM),
     "fp8": (
-        fast({"attend": attend_wrongly_in_fp8}, fp8=True),
+        fast({"attend": attend_wrongly_in_fp8}, quantization="fp8"),
         "The LLM in fp8 with",
         "LLM: float32 with Triton",
     ),

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import torch
 from safetensors import safe_open
@@ -14,6 +15,8 @@ from tts_engine.hub import MissingFile, ModelSource, read_json, reading
 from tts_engine.interface import ModelError
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.scaled import FP8, FP8_MAX, LEAST_PEAK, Fp8Matrix, Matrix
+
+Quantization = Literal["fp8"]
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -73,8 +76,8 @@ class Checkpoint:
     read: Callable[[str, tuple[int, ...]], Tensor]
     has_head: bool
 
-    def load(self, *, fp8: bool = False) -> Weights:
-        config = self.config
+    def load(self, quantization: Quantization | None = None) -> Weights:
+        config, fp8 = self.config, quantization == "fp8"
         embedding = self.read("model.embed_tokens.weight", (config.vocab_size, config.width))
         head = self.read(_HEAD, embedding.shape) if self.has_head else embedding
         if self.has_head and torch.equal(head, embedding):

@@ -98,7 +98,7 @@ class Loader:
         return _Codec(decoder, seats, placement.codec_path, failures)
 
     def _runner(self, checkpoint: Checkpoint, seats: int, placement: Placement) -> TorchRunner:
-        weights = checkpoint.load(fp8=placement.fp8)
+        weights = checkpoint.load(placement.quantization)
         context = min(longest_context(self.family), weights.config.max_positions)
         each_page = page_bytes(weights.config, weights.matrix_dtype)
         if not placement.graphed:

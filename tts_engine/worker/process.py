@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
 from tts_engine.backend import Backend
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.interface import ModelError, Unavailable
 from tts_engine.worker.client import WorkerClient
 from tts_engine.worker.server import Door
@@ -73,11 +74,13 @@ class Keeper(Generic[_C]):
         client: _C,
         *,
         pass_fds: Sequence[int] = (),
+        read_fallbacks: Callable[[], Fallbacks] = Fallbacks,
     ) -> None:
         self._name = name
         self._environ = environ
         self._command = command
         self._pass_fds = pass_fds
+        self._read_fallbacks = read_fallbacks
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client = client
         self.pid: int | None = None
@@ -85,18 +88,22 @@ class Keeper(Generic[_C]):
         self.retiring = False
 
     async def ready(self) -> None:
-        """Wait for the first start. If that fails it is not tried again: raises `ModelError`."""
+        """Wait for the first start. Raises `ModelError` if it fails with no fallback left."""
         await asyncio.shield(self._started)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        pause = _FIRST_PAUSE_S
+        pause, failures = _FIRST_PAUSE_S, 0
         while not self.retiring:
             began = loop.time()
             try:
                 problem = await self._run_once()
             except (ModelError, Unavailable, OSError) as error:
                 problem = str(error)
+            fallbacks = await asyncio.to_thread(self._read_fallbacks)
+            if len(fallbacks.failed) > failures:  # a fresh worker will try the next way to run
+                failures = len(fallbacks.failed)
+                continue
             if not self._started.done():
                 self._started.set_exception(ModelError(problem))
                 return
@@ -192,7 +199,13 @@ async def keep_worker(
     # The folder is private to this user, and so the socket is.
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
         socket_path = Path(folder) / "worker"
-        keeper = Keeper(name, [*command, str(socket_path)], environ, connect(socket_path))
+        keeper = Keeper(
+            name,
+            [*command, str(socket_path)],
+            environ,
+            connect(socket_path),
+            read_fallbacks=partial(Fallbacks.of_worker, socket_path),
+        )
         task = asyncio.create_task(keeper.run(), name="supervisor")
         try:
             yield keeper
