@@ -46,7 +46,10 @@ class EngineSettings:
         None, values.not_empty, "MODEL", "the codec: a folder or Hugging Face id"
     )
     language: str | None = _choice(None, *ORPHEUS_VOICES, help="Orpheus's model and voices")
-    precision: str = _choice("auto", "auto", "fp8", "bf16", help="the LLM's weights and cache")
+    precision: str = _choice("auto", "auto", "bf16", "int8", "fp8", help="the LLM's number format")
+    prompt_silence: int = _option(
+        0, values.whole_number(0, 8), "FRAMES", "skip Orpheus's lead-in by prompting with it"
+    )
     runner: str = _choice("torch", "torch", "trtllm", *REMOTE_RUNNERS, help="what runs the LLM")
     runner_url: str | None = _option(None, values.http_url, "URL", "the server that runs the LLM")
     runner_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")

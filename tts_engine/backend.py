@@ -75,6 +75,8 @@ class Backend(ABC):
     fallbacks: Sequence[str] = ()
     # Whether `memory_bytes` is a GPU's.
     on_gpu: bool = False
+    # False if it was timed at start-up, and could not keep even one stream in real time.
+    real_time: bool = True
 
     @abstractmethod
     def sample_rate(self, voice: str) -> int: ...

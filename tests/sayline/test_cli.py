@@ -48,7 +48,7 @@ def test_say_with_piper_is_understood(tmp_path, steady_voices, whisper):
         (["bench", "engine", "--json", "/no/such/folder/out.json"], "Cannot write"),
         (["bench", "engine", "--random-weights", "--engine", "piper"], "stands in for Orpheus"),
         (["bench", "precision", "--tokens", "0"], "--tokens must be a whole number"),
-        (["serve", "--precision", "int4"], "must be one of auto, fp8, bf16"),
+        (["serve", "--precision", "int4"], "must be one of auto, bf16, int8, fp8"),
         (["serve", "--max-memory", "lots"], "must be a number of gigabytes"),
         (["serve", "--runner", "vllm"], "--runner vllm needs --runner-url"),
         (["serve", "--runner-url", "http://127.0.0.1:1"], "needs one of --runner vllm"),
