@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from typing import get_args
 
 import torch
 
@@ -40,15 +41,25 @@ class Placement:
     # Gives each model a capture of its own, so that one that is dropped takes its memory along.
     capture: Callable[[], Capture | None] = _no_capture
     max_bytes: int | None = None
+    # All that this device can run through the kernels, the most accurate first.
+    quantizations: tuple[Quantization, ...] = ()
 
     @classmethod
-    def best(cls, precision: str = "auto", max_bytes: int | None = None) -> "Placement":
-        """`precision` is `auto`, `fp8` or `bf16`. A device that lacks it gets the nearest."""
+    def best(
+        cls, precision: str = "auto", max_bytes: int | None = None, *, codec_only: bool = False
+    ) -> "Placement":
+        """`precision` is `auto`, `bf16`, `int8` or `fp8`. A device that lacks it gets the nearest.
+
+        `auto` is never quantised here; `choose_precision` does that where it is needed. With
+        `codec_only`, a machine on which Triton cannot run gets plain torch, and not an error.
+        """
         # torch's threads slow to a crawl when one has to share its core.
         torch.set_num_threads(min(torch.get_num_threads(), spare_cores()))
-        best = replace(cls._fastest(), max_bytes=max_bytes)
-        if precision == "bf16":
-            best = replace(best, quantization=None)
+        best = replace(cls._fastest(codec_only=codec_only), max_bytes=max_bytes)
+        if precision in get_args(Quantization) and best.quantizations:
+            # A card without FP8 gets int8, which takes as little memory for its weights.
+            nearest = next((each for each in best.quantizations if each == precision), None)
+            best = replace(best, quantization=nearest or best.quantizations[0])
         if precision not in ("auto", best.precision):
             logger.warning("This device cannot run %s: using %s", precision, best.precision)
         if max_bytes and best.device.type == "cuda":
@@ -57,7 +68,7 @@ class Placement:
         return best
 
     @classmethod
-    def _fastest(cls) -> "Placement":
+    def _fastest(cls, *, codec_only: bool) -> "Placement":
         if not torch.cuda.is_available():
             return cls(torch.device("cpu"), torch.float32)
         device, capability = torch.device("cuda"), torch.cuda.get_device_capability()
@@ -74,10 +85,21 @@ class Placement:
         from tts_engine.llm import kernels as llm_kernels
         from tts_engine.snac import kernels as codec_kernels
 
-        _try_triton(device)
-        fp8: Quantization | None = "fp8" if capability >= (8, 9) else None  # Ada and later
+        try:
+            _try_triton(device)
+        except ModelError as error:
+            if not codec_only:
+                raise
+            logger.warning("SNAC runs in plain torch, which is slower. %s", error)
+            return cls(device, torch.bfloat16, capture=CudaCapture)
         return cls(
-            device, torch.bfloat16, fp8, llm_kernels, torch.float16, codec_kernels, CudaCapture
+            device,
+            torch.bfloat16,
+            llm_ops=llm_kernels,
+            codec_dtype=torch.float16,
+            codec_ops=codec_kernels,
+            capture=CudaCapture,
+            quantizations=("int8", "fp8") if capability >= (8, 9) else ("int8",),  # FP8 needs Ada
         )
 
     @property
@@ -105,9 +127,16 @@ class Placement:
         return torch.cuda.get_device_name() if self.device.type == "cuda" else "CPU"
 
     def llm_choices(self) -> Iterator["Placement"]:
-        """This, and then each slower and surer way to run the LLM."""
+        """This, and then each other way to run the LLM, down to the slowest and surest.
+
+        A card that needs one 8-bit format may be too slow or too small for 16 bits, so the other
+        8-bit format comes first.
+        """
         yield self
         if self.quantization:
+            for other in self.quantizations:
+                if other != self.quantization:
+                    yield replace(self, quantization=other)
             yield replace(self, quantization=None)
         yield self.plain
 

@@ -10,7 +10,8 @@ import torch
 from tests.support.interpreter import DEVICE, DTYPES, agree
 from tests.support.llm import CPU, generate, make_runner, request
 from tts_engine.llm import kernels, ops
-from tts_engine.llm.scaled import FP8, Fp8Matrix, Matrix, Scaled
+from tts_engine.llm.matrices import Fp8Matrix, Matrix
+from tts_engine.llm.scaled import FP8, Scaled
 
 SHAPES = [(24, 8, 128), (9, 3, 64)]
 HAS_FP8 = DEVICE.type == "cpu" or torch.cuda.get_device_capability() >= (8, 9)
@@ -110,7 +111,7 @@ def test_an_fp8_product_is_as_good_for_a_faint_row_as_for_a_loud_one(rows):
     weight = (torch.randn(320, 192) * 0.02).to(DEVICE, torch.bfloat16)
     x = torch.randn(rows, 192, device=DEVICE) * torch.logspace(-6, 6, rows, device=DEVICE)[:, None]
     expected = 3 * x @ weight.float().T
-    got = Fp8Matrix.of(Matrix(weight), input_scale=3)(Scaled.of(x, FP8)).exact()
+    got = Fp8Matrix.of(Matrix(weight), input_scale=3)(Scaled.of(x, FP8), ops).exact()
     assert ((got - expected).norm(dim=1) / expected.norm(dim=1)).max() < 0.05
 
 

@@ -52,7 +52,7 @@ def load(
     max_bytes: int | None = None,
 ) -> HiggsBackend:
     fetch(model, codec)
-    placement = replace(Placement.best(max_bytes=max_bytes), quantization=None)
+    placement = Placement.best(max_bytes=max_bytes)  # unquantised: transformers runs its matrices
     # A CPU rounds differently at each batch size, and there a seed must always give the same audio.
     batched = placement.device.type != "cpu"
     try:

@@ -68,6 +68,12 @@ class LlamaConfig:
             rope=rope,
         )
 
+    @property
+    def layer_weights(self) -> int:
+        """How many numbers one layer's matrices hold."""
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        return self.width * (attention + 3 * self.mlp_width)
+
     def rotations(self, positions: int) -> Tensor:
         """RoPE's cosines and sines, in float32: [positions, 2, head_dim / 2]."""
         rope = self.rope

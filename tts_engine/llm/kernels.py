@@ -9,6 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from tts_engine.llm import ops, scaled
+from tts_engine.llm.int8_kernel import int8_linear as int8_linear
 from tts_engine.llm.ops import Places
 from tts_engine.llm.scaled import FP8, Scaled
 

@@ -49,13 +49,14 @@ class Llama:
         update = Scaled(embedding(tokens, weights.embedding))
         residual = torch.zeros_like(update.values)
         for layer, cache in zip(weights.layers, self.cache.layers, strict=True):
-            qkv = layer.qkv(ops.add_norm(residual, update, layer.attention_norm, eps, dtype))
+            normed = ops.add_norm(residual, update, layer.attention_norm, eps, dtype)
+            qkv = layer.qkv(normed, ops)
             queries = ops.rotate_and_store(
                 qkv, self._rotations, cache, places, layer.key_scale, layer.value_scale
             )
-            update = layer.attention_out(Scaled(ops.attend(queries, cache, places).flatten(1)))
-            gate_up = layer.gate_up(ops.add_norm(residual, update, layer.mlp_norm, eps, dtype))
-            update = layer.down(ops.gate(gate_up, dtype))
+            update = layer.attention_out(Scaled(ops.attend(queries, cache, places).flatten(1)), ops)
+            normed = ops.add_norm(residual, update, layer.mlp_norm, eps, dtype)
+            update = layer.down(ops.gate(layer.gate_up(normed, ops), dtype), ops)
         return ops.add_norm(residual, update, weights.norm, eps, residual.dtype).values
 
 

@@ -1,4 +1,4 @@
-"""The work between a Llama's matrix products, in plain torch. `kernels` must agree with this."""
+"""A Llama's work that cuBLAS does not do, in plain torch. `kernels` must agree with this."""
 
 from typing import NamedTuple, Protocol
 
@@ -49,6 +49,12 @@ class Ops(Protocol):
 
     def gate(self, gate_up: Scaled, dtype: torch.dtype) -> Scaled:
         """SiLU of the first half of each row, times the second half."""
+
+    def int8_linear(self, x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+        """`x` [rows, in] times int8 weights [out, in], and then each output times its scale.
+
+        The sum is kept in float32, and the result has the type of `x`.
+        """
 
     def sample(self, logits: Tensor, seen: Tensor, settings: Tensor, draws: Tensor) -> Tensor:
         """Penalty, temperature, top-k, top-p: vLLM's order, which Orpheus's settings are for.
@@ -106,6 +112,10 @@ def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
 def gate(gate_up: Scaled, dtype: torch.dtype) -> Scaled:
     gates, values = gate_up.exact().chunk(2, dim=-1)
     return Scaled.of(functional.silu(gates) * values, dtype)
+
+
+def int8_linear(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    return (functional.linear(x.float(), weight.float()) * scales).to(x.dtype)
 
 
 def sample(logits: Tensor, seen: Tensor, settings: Tensor, draws: Tensor) -> Tensor:

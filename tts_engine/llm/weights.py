@@ -14,9 +14,10 @@ from torch import Tensor
 from tts_engine.hub import MissingFile, ModelSource, read_json, reading
 from tts_engine.interface import ModelError
 from tts_engine.llm.config import LlamaConfig
-from tts_engine.llm.scaled import FP8, FP8_MAX, LEAST_PEAK, Fp8Matrix, Matrix
+from tts_engine.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
+from tts_engine.llm.scaled import FP8, FP8_MAX, LEAST_PEAK
 
-Quantization = Literal["fp8"]
+Quantization = Literal["int8", "fp8"]
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
@@ -34,6 +35,19 @@ class Layer:
     # The cache holds keys and values divided by these.
     key_scale: float = 1.0
     value_scale: float = 1.0
+
+    @property
+    def matrices(self) -> tuple[Matrix, ...]:
+        return self.qkv, self.attention_out, self.gate_up, self.down
+
+    def quantized(self, quantization: Quantization | None, config: LlamaConfig) -> "Layer":
+        if quantization is None:
+            return self
+        return self.in_int8() if quantization == "int8" else self.in_fp8(config)
+
+    def in_int8(self) -> "Layer":
+        qkv, attention_out, gate_up, down = map(Int8Matrix.of, self.matrices)
+        return replace(self, qkv=qkv, attention_out=attention_out, gate_up=gate_up, down=down)
 
     def in_fp8(self, config: LlamaConfig) -> "Layer":
         """The cache's scales need no calibration, since the weights bound what they can make.
@@ -63,7 +77,8 @@ class Weights:
     layers: Iterable[Layer]
     norm: Tensor
     head: Tensor
-    # The type of the layers' matrices, and so of their inputs and of the cache.
+    # The type that the matrices take their inputs in, which is also the cache's. Beside int8
+    # weights it is the model's own.
     matrix_dtype: torch.dtype
 
 
@@ -77,14 +92,14 @@ class Checkpoint:
     has_head: bool
 
     def load(self, quantization: Quantization | None = None) -> Weights:
-        config, fp8 = self.config, quantization == "fp8"
+        config = self.config
         embedding = self.read("model.embed_tokens.weight", (config.vocab_size, config.width))
         head = self.read(_HEAD, embedding.shape) if self.has_head else embedding
         if self.has_head and torch.equal(head, embedding):
             head = embedding
-        layers = [layer.in_fp8(config) if fp8 else layer for layer in self._layers()]
+        layers = [layer.quantized(quantization, config) for layer in self._layers()]
         norm = self.read("model.norm.weight", (config.width,))
-        return Weights(config, embedding, layers, norm, head, FP8 if fp8 else norm.dtype)
+        return Weights(config, embedding, layers, norm, head, input_dtype(quantization, norm.dtype))
 
     def for_one_pass(self, loaded: Weights) -> Weights:
         """Unquantised weights that fit beside `loaded`: each layer is read when it is reached."""
@@ -113,6 +128,11 @@ class Checkpoint:
             gate_up=stacked("mlp", width, gate=mlp, up=mlp),
             down=stacked("mlp", mlp, down=width),
         )
+
+
+def input_dtype(quantization: Quantization | None, dtype: torch.dtype) -> torch.dtype:
+    """The `matrix_dtype` of a model of type `dtype`, once it is quantised."""
+    return FP8 if quantization == "fp8" else dtype
 
 
 def read_config(source: ModelSource) -> LlamaConfig:
