@@ -12,6 +12,7 @@ from sayline.engines import EngineSpec
 from tts_engine.graphs import batch_sizes
 from tts_engine.orpheus.family import LAYOUT
 from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.orpheus.simulated_lead_in import LEAD_IN_FRAMES
 from tts_engine.placement import Placement
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE
 from tts_engine.snac.weights import load_snac, random_snac
@@ -72,10 +73,12 @@ def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[st
         return [at - began for at in decoder.times]
 
     speak(1, _WINDOW_FRAMES)  # to warm up
-    firsts: list[float] = []
+    # Each window gives its second frame, so this many reach the first frame after a usual lead-in.
+    frames_to_sound = LEAD_IN_FRAMES + _WINDOW_FRAMES - 1
+    tries: list[list[float]] = []
     ends_at = time.monotonic() + seconds
-    while len(firsts) < _TRIES and time.monotonic() < ends_at:
-        firsts.append(speak(1, _WINDOW_FRAMES)[0])
+    while len(tries) < _TRIES and time.monotonic() < ends_at:
+        tries.append(speak(1, frames_to_sound))
 
     real_time, frame_ms = 0, {}
     for streams in batch_sizes(most_streams):
@@ -86,7 +89,8 @@ def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[st
             break
         real_time = streams
     return {
-        "first_audio_ms": spread_ms(firsts),
+        "first_pcm_ms": spread_ms([times[0] for times in tries]),
+        "first_sound_ms": spread_ms([times[-1] for times in tries]),
         "real_time_streams": real_time,
         "frame_ms": frame_ms,
     }

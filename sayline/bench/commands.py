@@ -1,6 +1,7 @@
 """The `sayline bench` commands. Each imports its benchmark only when it is run."""
 
 import argparse
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def add_benchmarks(commands: Any) -> None:
         required=True, metavar="BENCHMARK"
     )
     engine = add_benchmark(
-        benches, "engine", _engine, ENGINE_OPTIONS, "first audio and real-time streams"
+        benches, "engine", _engine, ENGINE_OPTIONS, "first sound and real-time streams"
     )
     profile = add_benchmark(
         benches, "profile", _profile, ENGINE_OPTIONS, "where a step's time goes"
@@ -35,7 +36,7 @@ def add_benchmarks(commands: Any) -> None:
         bench.add_argument("--streams", metavar="N,N", help="the loads to try")
     engine.add_argument("--seconds", default="60", help="how long each load lasts (default: 60)")
     engine.add_argument("--no-baseline", action="store_true", help="leave out transformers")
-    engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first audio against load")
+    engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first sound against load")
 
     precision = add_benchmark(
         benches, "precision", _precision, ["model"], "what bf16 and FP8 cost in accuracy"
@@ -60,13 +61,13 @@ def _engine(settings: Settings, args: argparse.Namespace) -> int:
         raise UsageError("--plot needs the extra [bench].")
     if args.plot:
         check_writable(args.plot)
-    figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline)
-    save(figures, args.json)
+    report = partial(save, path=args.json)
+    figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline, report=report)
     if args.plot:
-        from sayline.bench.plot import plot_first_audio
+        from sayline.bench.plot import plot_first_sound
 
         with writing(args.plot):
-            plot_first_audio(figures, args.plot)
+            plot_first_sound(figures, args.plot)
     return 0
 
 

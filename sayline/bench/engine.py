@@ -5,12 +5,13 @@ import gc
 import logging
 import platform
 import time
+from collections.abc import AsyncIterator, Callable
 from importlib.util import find_spec
 from typing import Any
 
 from sayline.bench.audience import Audience
-from sayline.bench.figures import FIRST_AUDIO_LIMIT_MS, show, spread_ms
-from sayline.bench.load import Listener, time_first_audio
+from sayline.bench.figures import FIRST_PCM_LIMIT_MS, show, spread_ms
+from sayline.bench.load import Listener, time_first_sound
 from sayline.engines import EngineSpec
 from sayline.settings import UsageError
 from sayline.worker import supervised_worker
@@ -23,20 +24,27 @@ _FEW_LOADS = (1, 2, 4, 8, 16, 32)
 _MANY_LOADS = (1, 64, 96, 200, 300, 450, 600, 800)
 # After the first load that fails, the gap below it is halved this many times.
 _REFINEMENTS = 2
-_FIRST_AUDIO_TRIES = 20
+_FIRST_SOUND_TRIES = 20
 _LEAST_GAPLESS = 0.999
 
 Figures = dict[str, Any]
+Report = Callable[[Figures], object]
 
 
 def bench_engine(
-    spec: EngineSpec, loads: list[int] | None, seconds: int, *, baseline: bool
+    spec: EngineSpec,
+    loads: list[int] | None,
+    seconds: int,
+    *,
+    baseline: bool,
+    report: Report,
 ) -> Figures:
+    """`report` is given the figures so far each time that there are more."""
     baseline &= spec.writes_snac and spec.runner == "torch"
     if baseline and not find_spec("transformers"):
         raise UsageError("The baseline needs the extra [bench]. Install it, or add --no-baseline.")
     gc.freeze()  # a pause to collect would count against the engine
-    figures = asyncio.run(_measure(spec, loads, seconds))
+    figures = asyncio.run(_measure(spec, loads, seconds, report))
 
     rows = {"Sayline": figures}
     if baseline:  # after the worker has gone, since it holds most of the memory
@@ -49,45 +57,55 @@ def bench_engine(
         except Exception as error:  # the figures that have been measured are still worth having
             logger.exception("The baseline failed")
             figures["baseline"] = {"error": repr(error)}
-    print(f"\n{'':<14}{'First audio, one stream (p50 / p95 / p99)':<44}Real-time streams")
+        report(figures)
+    print(f"\n{'One stream':<14}{'First PCM':<24}{'First sound':<24}Real-time streams")
     for name, row in rows.items():
-        print(f"{name:<14}{show(row['first_audio_ms']):<44}{row['real_time_streams']}")
+        print(f"{name:<14}{_show_firsts(row)}{row['real_time_streams']}")
     return figures
 
 
-async def _measure(spec: EngineSpec, loads: list[int] | None, seconds: int) -> Figures:
+async def _measure(
+    spec: EngineSpec, loads: list[int] | None, seconds: int, report: Report
+) -> Figures:
     async with supervised_worker(spec) as worker:
         await worker.ready()
         status = await worker.client.status()
         print(f"{status.engine}{' with random weights' * spec.random_weights} on {status.setup}")
         for fallback in status.fallbacks:
             print(f"NOT THE FAST PATH: {fallback}")
-        measured = await _run_loads(worker.client, loads, seconds)
-    device = status.setup.partition(";")[0]
-    return {
-        "engine": status.engine,
-        "random_weights": spec.random_weights,
-        "hardware": f"CPU ({platform.machine()})" if device == "CPU" else device,
-        "setup": status.setup,
-        "fallbacks": status.fallbacks,
-        "max_memory_gb": spec.max_memory,
-        **measured,
-    }
+        device = status.setup.partition(";")[0]
+        figures = {
+            "engine": status.engine,
+            "random_weights": spec.random_weights,
+            "hardware": f"CPU ({platform.machine()})" if device == "CPU" else device,
+            "setup": status.setup,
+            "fallbacks": status.fallbacks,
+            "max_memory_gb": spec.max_memory,
+            "seats": status.max_concurrent,
+            "seconds": seconds,
+        }
+        async for measured in _run_loads(worker.client, status.max_concurrent, loads, seconds):
+            figures |= measured
+            report(figures)
+    return figures
 
 
-async def _run_loads(client: WorkerClient, loads: list[int] | None, seconds: int) -> Figures:
-    seats = (await client.status()).max_concurrent
+async def _run_loads(
+    client: WorkerClient, seats: int, loads: list[int] | None, seconds: int
+) -> AsyncIterator[Figures]:
     usual = _MANY_LOADS if seats > _MANY_LOADS[1] else _FEW_LOADS
     ladder = loads or [*(load for load in usual if load < seats), seats]
     rows: list[Figures] = []
     with Audience(client.socket_path, max(ladder)) as audience:
-        firsts: list[float] = []
+        tries: list[Listener] = []
         ends_at = time.monotonic() + seconds
-        while len(firsts) < _FIRST_AUDIO_TRIES and time.monotonic() < ends_at:
-            firsts.append(await time_first_audio(client))
+        while len(tries) < _FIRST_SOUND_TRIES and time.monotonic() < ends_at:
+            tries.append(await time_first_sound(client))
+        yield _firsts(tries) | _so_far(rows)
 
-        print("\nStreams  Utterances  Gapless  Underruns  Refused    Memory  ", end="")
-        print(f"{'First audio':<24}Cancel")
+        print("\nTimes are p50 / p95 / p99.")
+        print("Streams  Utterances  Gapless  Underruns  Refused    Memory  ", end="")
+        print(f"{'First PCM':<24}{'First sound':<24}Cancel")
         while streams := next_load(ladder, rows, refinements=0 if loads else _REFINEMENTS):
             row = summarise(streams, await audience.listen(streams, seconds))
             rows.append(row)
@@ -96,20 +114,35 @@ async def _run_loads(client: WorkerClient, loads: list[int] | None, seconds: int
             except Unavailable:  # the loads before it are still worth having
                 print(f"{streams:>7}  The worker died; its log is above.")
                 row |= {"memory_gb": None, "real_time": False}
-                break
+                yield _so_far(rows)
+                return
             print(
                 f"{streams:>7}{row['utterances']:>12}{row['gapless']:>9.1%}{row['underruns']:>11}"
                 f"{row['refused']:>9}{row['memory_gb']:>7.1f} GB  "
-                f"{show(row['first_audio_ms']):<22}  {show(row['cancel_ms'])}",
+                f"{_show_firsts(row)}{show(row['cancel_ms'])}",
                 flush=True,
             )
+            yield _so_far(rows)
+
+
+def _so_far(rows: list[Figures]) -> Figures:
     return {
-        "seats": seats,
-        "seconds": seconds,
-        "first_audio_ms": spread_ms(firsts),
         "real_time_streams": max((row["streams"] for row in rows if row["real_time"]), default=0),
         "loads": sorted(rows, key=lambda row: row["streams"]),
     }
+
+
+def _firsts(listeners: list[Listener]) -> Figures:
+    return {
+        "first_pcm_ms": spread_ms([e.first_pcm_s for e in listeners if e.first_pcm_s is not None]),
+        "first_sound_ms": spread_ms(
+            [e.first_sound_s for e in listeners if e.first_sound_s is not None]
+        ),
+    }
+
+
+def _show_firsts(row: Figures) -> str:
+    return f"{show(row['first_pcm_ms']):<22}  {show(row['first_sound_ms']):<22}  "
 
 
 def next_load(ladder: list[int], rows: list[Figures], refinements: int) -> int | None:
@@ -126,16 +159,17 @@ def next_load(ladder: list[int], rows: list[Figures], refinements: int) -> int |
 def summarise(streams: int, listeners: list[Listener]) -> Figures:
     measured = [each for each in listeners if each.measured]
     gapless = sum(each.gapless for each in measured) / max(1, len(measured))
-    first = spread_ms([each.first_audio_s for each in measured if each.first_audio_s is not None])
+    firsts = _firsts(measured)
+    first = firsts["first_pcm_ms"]
     return {
         "streams": streams,
         "utterances": len(measured),
         "gapless": gapless,
         "underruns": sum(each.underruns for each in measured),
         "refused": sum(each.refused for each in measured),
-        "first_audio_ms": first,
+        **firsts,
         "cancel_ms": spread_ms([each.cancel_s for each in listeners if each.cancel_s is not None]),
         "real_time": bool(
-            first and first["p95"] <= FIRST_AUDIO_LIMIT_MS and gapless >= _LEAST_GAPLESS
+            first and first["p95"] <= FIRST_PCM_LIMIT_MS and gapless >= _LEAST_GAPLESS
         ),
     }

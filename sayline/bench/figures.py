@@ -6,8 +6,8 @@ import numpy as np
 
 Spread = dict[str, float] | None
 
-# A load is real-time only if its first audio comes within this, at p95.
-FIRST_AUDIO_LIMIT_MS = 300
+# A load is real-time only if its first PCM comes within this, at p95.
+FIRST_PCM_LIMIT_MS = 300
 
 
 def spread_ms(seconds: Sequence[float]) -> Spread:

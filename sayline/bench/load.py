@@ -16,7 +16,8 @@ from tts_engine.interface import (
     Utterance,
 )
 
-START_DELAY_S = 0.06
+# A call's jitter buffer runs dry with less than a packet and a fade in hand.
+_RESERVE_S = 0.025
 _REPORT_EVERY_S = 0.08
 _RETRY_S = 1.0
 _TOKENS_PER_S = 82
@@ -67,11 +68,12 @@ class Load:
 
 @dataclass
 class Listener:
-    """Starts `START_DELAY_S` after the first audio, and waits whenever it has run dry."""
+    """Starts with the first sound, as a call does, and waits whenever it has run dry."""
 
     asked_at: float
     measured: bool = True
-    first_audio_s: float | None = None
+    first_pcm_s: float | None = None
+    first_sound_s: float | None = None
     underruns: int = 0
     refused: bool = False
     # Whether the engine got to the utterance's end.
@@ -86,14 +88,15 @@ class Listener:
         return self.whole and self.samples > 0 and not self.underruns
 
     def receive(self, chunk: Chunk, now: float) -> None:
+        if self.first_pcm_s is None:
+            self.first_pcm_s = now - self.asked_at
         if not len(chunk.pcm):
             return
-        if self.first_audio_s is None:
-            self.first_audio_s = now - self.asked_at
-            self.dry_at = now + START_DELAY_S
-        elif now > self.dry_at:
+        if self.first_sound_s is None:
+            self.first_sound_s = now - self.asked_at
+        elif now > self.dry_at - _RESERVE_S:
             self.underruns += 1
-            self.dry_at = now
+        self.dry_at = max(self.dry_at, now)
         self.samples += len(chunk.pcm)
         self.sample_rate = chunk.sample_rate
         self.dry_at += len(chunk.pcm) / chunk.sample_rate
@@ -102,17 +105,21 @@ class Listener:
         return max(0, self.samples - round(max(0.0, self.dry_at - now) * self.sample_rate))
 
 
-async def time_first_audio(synthesizer: Synthesizer) -> float:
+async def time_first_sound(synthesizer: Synthesizer) -> Listener:
     """For a sentence of 20 words, on an idle engine."""
     while (await synthesizer.status()).active_requests:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.1)
-    began = time.monotonic()
+    listener = Listener(time.monotonic())
     async with synthesizer.speak(SpeechRequest()) as utterance:
         utterance.add_text(" ".join(_WORDS[:20]) + ".")
         utterance.end_text()
-        await anext(aiter(utterance))
-        return time.monotonic() - began
+        async for item in utterance:
+            if isinstance(item, Chunk):
+                listener.receive(item, time.monotonic())
+            if listener.samples:
+                break
+    return listener
 
 
 async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> list[Listener]:

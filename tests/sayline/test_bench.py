@@ -38,13 +38,15 @@ SNAC_24KHZ.update(encoder_dim=4, decoder_dim=64)
 
 def test_a_listener_counts_each_time_it_runs_dry():
     listener, chunk = Listener(asked_at=10.0), Chunk(tone(0.1), 24000, (0, 0))
+    listener.receive(replace(chunk, pcm=chunk.pcm[:0]), now=10.02)
     listener.receive(chunk, now=10.05)
-    assert (listener.played(10.1), listener.played(10.16), listener.played(11)) == (0, 1200, 2400)
-    listener.receive(chunk, now=10.2)
+    assert (listener.played(10.05), listener.played(10.1), listener.played(11)) == (0, 1200, 2400)
+    listener.receive(chunk, now=10.12)
     listener.whole = True
     assert summarise(1, [listener])["real_time"]
-    listener.receive(chunk, now=10.32)
-    assert (listener.first_audio_s, listener.underruns) == (pytest.approx(0.05), 1)
+    listener.receive(chunk, now=10.23)  # with less than a packet and a fade left
+    firsts = listener.first_pcm_s, listener.first_sound_s
+    assert (firsts, listener.underruns) == (pytest.approx((0.02, 0.05)), 1)
     assert not summarise(1, [listener])["real_time"]
     assert not summarise(1, [Listener(asked_at=0, refused=True)])["real_time"]
 
@@ -56,12 +58,12 @@ def test_a_listener_counts_each_time_it_runs_dry():
         ({"underruns": 1}, 2, False),
         ({"whole": False}, 2, False),
         ({"underruns": 1, "measured": False}, 500, True),
-        ({"first_audio_s": 0.31}, 40, True),
-        ({"first_audio_s": 0.31}, 60, False),
+        ({"first_pcm_s": 0.31}, 40, True),
+        ({"first_pcm_s": 0.31}, 60, False),
     ],
 )
 def test_a_load_is_real_time_if_nearly_all_is_gapless_and_prompt(flaw, flawed, real_time):
-    good = Listener(0, first_audio_s=0.1, whole=True, samples=1)
+    good = Listener(0, first_pcm_s=0.1, whole=True, samples=1)
     listeners = [replace(good, **flaw)] * flawed + [good] * (1000 - flawed)
     assert summarise(100, listeners)["real_time"] is real_time
 
@@ -127,11 +129,11 @@ def test_bench_engine_runs_beside_transformers_with_no_download_or_media_library
     result = run("bench", "engine", *flags, "--plot", tmp_path / "out.svg", env=env)
     assert result.returncode == 0, result.stderr
     figures = json.loads((tmp_path / "out.json").read_text())
-    assert figures["first_audio_ms"]["p50"] > 0
-    assert figures["baseline"]["first_audio_ms"]["p50"] > 0
+    for row in (figures, figures["baseline"], *figures["loads"]):
+        assert 0 < row["first_pcm_ms"]["p50"] < row["first_sound_ms"]["p50"]
     assert [(load["streams"], load["utterances"]) for load in figures["loads"]] == [(1, 1)]
     assert figures["loads"][0]["memory_gb"] > 0
-    assert "First audio (ms)" in (tmp_path / "out.svg").read_text()
+    assert "First sound (ms)" in (tmp_path / "out.svg").read_text()
     assert [line.split()[0] for line in result.stdout.splitlines()[-2:]] == [
         "Sayline",
         "transformers",
