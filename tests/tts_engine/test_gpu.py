@@ -17,7 +17,7 @@ from tts_engine.whole import speak_whole
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(params=["bf16", "fp8"])
+@pytest.fixture(params=["bf16", "int8", "fp8"])
 def placement(request):
     placement = Placement.best(request.param)
     assert placement.graphed

@@ -9,8 +9,8 @@ import torch
 
 from tests.support.interpreter import DEVICE, DTYPES, agree
 from tests.support.llm import CPU, generate, make_runner, request
-from tts_engine.llm import kernels, ops
-from tts_engine.llm.matrices import Fp8Matrix, Matrix
+from tts_engine.llm import int8_kernel, kernels, ops
+from tts_engine.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
 from tts_engine.llm.scaled import FP8, Scaled
 
 SHAPES = [(24, 8, 128), (9, 3, 64)]
@@ -75,6 +75,49 @@ def test_attend(case, heads, kv_heads, dim):
     case.agree("attend", case.draw(4, heads, dim), cache.to(case.narrow), places())
 
 
+def test_attend_over_many_shuffled_pages(case):
+    """A page buffer is reused many times. The longest row ends in its 25th page."""
+    positions = torch.tensor([191, 192, 700, 1599, 1540])
+    seats, table = torch.tensor([2, 0, 3, 1, 1]), torch.randperm(100).view(4, 25)
+    cache = torch.full((2, 100, 2, 64, 128), torch.nan).to(case.draw(1))
+    for seat, position in zip(seats, positions, strict=True):
+        at = torch.arange(position + 1)
+        cache[:, table[seat, at // 64], :, at % 64] = case.draw(len(at), 2, 2, 128)
+    rows = ops.Places(seats.to(DEVICE), positions.to(DEVICE), table.to(DEVICE))
+    # Sharp attention: an average of a thousand values would be near zero, whatever pages it read.
+    case.agree("attend", case.draw(5, 6, 128) * 3, cache.to(case.narrow), rows)
+
+
+# Each tile, with rows, outputs and inputs that fill their last block, and that do not.
+PRODUCTS = [
+    (1, 48, 3072),
+    (8, 40, 576),
+    (9, 64, 512),
+    (31, 40, 200),
+    (100, 72, 384),
+    (1500, 136, 80),
+]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("rows", "outputs", "inputs"), PRODUCTS)
+def test_int8_linear(dtype, rows, outputs, inputs):
+    torch.manual_seed(0)
+    x = torch.randn(rows, inputs, device=DEVICE).to(dtype)
+    weight = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8, device=DEVICE)
+    scales = (torch.rand(outputs, device=DEVICE) + 0.5) / 127 / inputs**0.5
+    agree(ops, kernels, "int8_linear", x, weight, scales, dtype=dtype)
+
+
+def test_an_int8_product_is_as_good_for_a_faint_channel_as_for_a_loud_one():
+    torch.manual_seed(0)
+    weight, x = torch.randn(64, 192) * torch.logspace(-6, 6, 64)[:, None], torch.randn(48, 192)
+    weight[0] = 0  # a channel that has no scale
+    expected, got = x @ weight.T, Int8Matrix.of(Matrix(weight))(Scaled(x), ops).exact()
+    assert not got[:, 0].any()
+    assert ((got - expected).norm(dim=0) / expected.norm(dim=0))[1:].max() < 0.012
+
+
 @pytest.mark.parametrize("candidates", [4096, 4112])
 def test_sample(candidates):
     torch.manual_seed(0)
@@ -115,13 +158,18 @@ def test_an_fp8_product_is_as_good_for_a_faint_row_as_for_a_loud_one(rows):
     assert ((got - expected).norm(dim=1) / expected.norm(dim=1)).max() < 0.05
 
 
-def test_the_runner_gives_the_expected_ids_through_the_kernels(tiny, fp8):
+@pytest.mark.parametrize("quantization", [None, "int8", "fp8"])
+def test_the_runner_gives_the_expected_ids_through_the_kernels(tiny, monkeypatch, quantization):
+    if quantization == "fp8" and not HAS_FP8:
+        pytest.skip("this card has no FP8")
+    if DEVICE.type == "cpu":  # the interpreter's cost is per program
+        monkeypatch.setattr(int8_kernel, "TILES", {16: int8_kernel.Tile(16, 512, 256, True, 4, 4)})
     placement = replace(
         CPU,
         device=DEVICE,
         dtype=torch.float16,
         llm_ops=kernels,
-        quantization="fp8" if fp8 else None,
+        quantization=quantization,
     )
     sentences = [tiny.sentence("Of course", voice) for voice in ("tara", "leo")]
     requests = [request(s["prompt_ids"], max_frames=2) for s in sentences]

@@ -1,6 +1,8 @@
 """`ops.Ops` in Triton: one launch each, and nothing that a CUDA graph cannot hold.
 
-Every tensor given to these functions is contiguous. Arithmetic is in float32.
+Every tensor given to these functions is contiguous. Arithmetic is in float32. Offsets into the
+cache are 64 bits wide, as its table is. Those into a batch take 32, which hold 130,000 of the
+widest rows of Orpheus-3B.
 """
 
 import torch
@@ -13,6 +15,13 @@ from tts_engine.llm.int8_kernel import int8_linear as int8_linear
 from tts_engine.llm.ops import Places
 from tts_engine.llm.scaled import FP8, Scaled
 
+# Attention's page table takes three stages, and two more load one page while the last is worked on.
+# A graph keeps the settings that it was captured with.
+ATTENTION_STAGES = 5
+ATTENTION_WARPS = 4
+
+# What a program's page buffers may take of the 99 KB of shared memory on the smallest cards.
+_PAGE_BUFFER_BYTES = 80 << 10
 _FP8_MAX = tl.constexpr(scaled.FP8_MAX)
 _LEAST_PEAK = tl.constexpr(scaled.LEAST_PEAK)
 _GREEDY = tl.constexpr(ops.GREEDY)
@@ -192,13 +201,10 @@ def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
     group = heads // kv_heads
     block = max(16, _block(group))  # the smallest that `tl.dot` takes
     out = torch.empty_like(queries, dtype=cache.dtype)
-    # The page table takes three stages, and two more load one page while the last is worked on. In
-    # 16 bits that would take too much shared memory.
-    stages = 5 if cache.dtype == FP8 else 3
+    buffers = max(1, _PAGE_BUFFER_BYTES // (2 * page * dim * cache.dtype.itemsize))
+    options = {"num_stages": min(ATTENTION_STAGES, 1 + 2 * buffers), "num_warps": ATTENTION_WARPS}
     sizes = group, block, kv_heads, dim, page
-    _attend[rows, kv_heads](
-        queries, out, *_paging(cache, places), dim**-0.5, *sizes, num_stages=stages
-    )
+    _attend[rows, kv_heads](queries, out, *_paging(cache, places), dim**-0.5, *sizes, **options)
     return out
 
 
