@@ -21,14 +21,17 @@ SHAPES = [(32, 96, 9), (160, 16, 3), (4, 64, 1)]
 
 @pytest.fixture(params=[torch.float16, torch.float32], ids=str)
 def dtype(request):
-    torch.manual_seed(0)
     return request.param
 
 
 @pytest.fixture(params=SHAPES, ids=str)
 def case(request, dtype):
+    return make_case(*request.param, dtype)
+
+
+def make_case(time, channels, dilation, dtype):
     """Rows at the start of an utterance, in its middle, and past its end."""
-    time, channels, dilation = request.param
+    torch.manual_seed(0)
 
     def draw(*shape):
         return torch.randn(shape, device=DEVICE)
@@ -72,9 +75,34 @@ def test_emit(case):
     case.agree("emit", *case.signal(), filter)
 
 
+@pytest.mark.parametrize(("lanes", "samples"), [(128, 4), (1024, 16)])
+def test_other_tiles_give_the_same(monkeypatch, lanes, samples):
+    monkeypatch.setattr(kernels, "TILE_LANES", lanes)
+    monkeypatch.setattr(kernels, "TILE_SAMPLES", samples)
+    case = make_case(70, 16, 3, torch.float32)
+    test_branch(case)
+    test_emit(case)
+
+
+def test_a_stream_that_has_run_for_days_is_still_inside_its_utterance():
+    case = make_case(160, 16, 3, torch.float32)
+    x, memory, cursor = case.signal()
+    # Counted in numbers of this signal, these frames are past what 32 bits hold.
+    late = cursor._replace(frames=cursor.frames + (1 << 20), ends=cursor.ends + (1 << 20))
+    case.agree("pair", x, memory._replace(kept=memory.kept[:, :, :1].clone()), late, case.snake())
+
+
+def test_snake_is_exact_over_many_turns():
+    x = torch.linspace(-30, 30, 4096, device=DEVICE).view(1, -1, 16)
+    cursor = Cursor(*(torch.tensor([each], device=DEVICE) for each in (0, 0, 0, 1)))
+    memory = Memory(x.new_zeros(1, 2, 1, 16), Tap(x.shape[1], 0))
+    got = kernels.pair(x, memory, cursor, x.new_ones(2, 16))[:, :, 16:]
+    torch.testing.assert_close(got, x + x.sin() ** 2, atol=6e-6, rtol=0)
+
+
 def test_half_precision_through_the_kernels_equals_the_whole_decode(tiny, monkeypatch):
     if DEVICE.type == "cpu":
-        monkeypatch.setattr(kernels, "_TILE", 1 << 15)  # the interpreter's cost is per program
+        monkeypatch.setattr(kernels, "TILE_LANES", 1 << 13)  # the interpreter's cost is per program
     model = load_snac(ModelSource(str(tiny.codec)))
     placement = replace(CPU, device=DEVICE, codec_dtype=torch.float16, codec_ops=kernels)
     decoder = exact_decoder(model, 1, placement)
