@@ -1,16 +1,20 @@
-"""`sayline bench precision`: how far bf16 and FP8 take a Llama's predictions from float32's."""
+"""`sayline bench precision`: how far each precision takes a Llama's predictions from float32's."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
+from sayline.bench.speech_scores import SpeechScores, divergence
 from sayline.engines import EngineSpec
 from tts_engine.hub import ModelSource
 from tts_engine.llm import ops as plain_ops
 from tts_engine.llm.model import Llama, read_whole
-from tts_engine.llm.weights import Weights, open_checkpoint, read_config
+from tts_engine.llm.ops import Ops
+from tts_engine.llm.weights import Quantization, Weights, open_checkpoint, read_config
 from tts_engine.orpheus.family import LAYOUT
 from tts_engine.orpheus.prompt import build_prompt, load_tokenizer
 from tts_engine.placement import Placement
@@ -25,67 +29,120 @@ _OPENINGS = (
     "When the train finally arrived, most of the passengers had fallen asleep",
     "The largest planet in the solar system is more than twice as heavy as the rest",
 )
+# Half of what a speech model says is short, so that it comes to its stop id in a few seconds.
+_SENTENCES = ("Of course.", "Thank you.", "One moment, please.", "Goodbye.", *_OPENINGS[:4])
+
+
+class _TextScores:
+    """A text model is sampled from its whole vocabulary, at a temperature of 1."""
+
+    def logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
+        return (head @ hidden).to("cpu", torch.float32)
+
+    def chances(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def token(self, pick: int, made: Sequence[int]) -> int:
+        return pick
+
+    def compare(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> dict[str, Any]:
+        figures = list(map(divergence, expected, got))  # one text at a time, since they are large
+        return {name: fmean(each[name] for each in figures) for name in figures[0]}
+
+
+_Scores = _TextScores | SpeechScores
+
+
+@dataclass(frozen=True)
+class _Sample:
+    prompt: list[int]
+    made: list[int]
 
 
 def bench_precision(spec: EngineSpec, tokens: int) -> dict[str, Any]:
-    """The text is the float32 model's own, sampled at temperature 1 from a fixed seed."""
+    """The tokens are the float32 model's own, sampled from a fixed seed."""
     source, best = spec.sources()[0], Placement.best()
+    scores, prompts = _task(spec, source)
     exact = open_checkpoint(source, best.device, torch.float32).load()
-    sequences = _continue(exact, _prompts(spec, source), tokens)
-    expected = read_whole(exact, plain_ops, sequences)
-    head = exact.head
+    samples = _sample(exact, scores, prompts, tokens)
+    expected = _logits(exact, plain_ops, scores, samples)
     del exact
 
-    print(f"{source.name}, {len(sequences) * tokens} tokens\n")
+    count = sum(len(each.made) for each in samples)
+    print(f"{source.name}, {count} tokens\n")
     print(f"{'Against float32':<52}{'KL (nats)':>10}{'Same top-1':>12}")
     results = {}
-    for quantization in (None, "fp8"):
-        # Without a card that has FP8, the CPU rounds as one would, only slowly.
+    for quantization in (None, *get_args(Quantization)):
+        # Without a card that has this precision, the CPU rounds as one would, only slowly.
         placement = Placement(torch.device("cpu"), torch.bfloat16, quantization)
-        if best.graphed and quantization in (None, best.quantization):
+        if best.graphed and quantization in (None, *best.quantizations):
             placement = replace(placement, device=best.device, llm_ops=best.llm_ops)
         weights = open_checkpoint(source, placement.device, placement.dtype).load(quantization)
-        scores = [
-            _compare(want[-tokens:] @ head.T, got[-tokens:] @ weights.head.T)
-            for want, got in zip(
-                expected, read_whole(weights, placement.llm_ops, sequences), strict=True
-            )
-        ]
-        kl, same = torch.stack(scores).mean(0).tolist()
+        figures = scores.compare(expected, _logits(weights, placement.llm_ops, scores, samples))
+        del weights
         path = f"{placement.llm_path} on {placement.device_name}"
-        results[placement.precision] = {"path": path, "kl": kl, "same_top_1": same}
-        print(f"{path:<52}{kl:>10.4f}{same:>12.1%}", flush=True)
-    return {"model": source.name, **results}
+        results[placement.precision] = {"path": path, **figures}
+        _print(path, figures)
+    return {"model": source.name, "tokens": count, **results}
 
 
-def _prompts(spec: EngineSpec, source: ModelSource) -> list[list[int]]:
+def _task(spec: EngineSpec, source: ModelSource) -> tuple[_Scores, list[list[int]]]:
     family = spec.family
     encode = load_tokenizer(source, family)
     if read_config(source).vocab_size > LAYOUT.first_id:
-        return [build_prompt(encode, family, family.voices.names[0], text) for text in _OPENINGS]
+        voice = family.voices.names[0]
+        prompts = [build_prompt(encode, family, voice, text) for text in _SENTENCES]
+        return SpeechScores(family), prompts
     start = source.json("config.json").get("bos_token_id") or 0
-    return [[start, *encode(text)] for text in _OPENINGS]
+    return _TextScores(), [[start, *encode(text)] for text in _OPENINGS]
 
 
-def _continue(weights: Weights, prompts: list[list[int]], tokens: int) -> list[list[int]]:
-    """The prompts and what follows them, but for the last token, which predicts nothing here."""
+def _sample(
+    weights: Weights, scores: _Scores, prompts: list[list[int]], tokens: int
+) -> list[_Sample]:
+    """Continue each prompt for this many tokens, or up to and including the stop id."""
     device, longest = weights.norm.device, max(map(len, prompts))
     llama = Llama.for_batch(weights, plain_ops, len(prompts), longest + tokens)
-    generator = torch.Generator(device).manual_seed(0)
-    sequences = [list(prompt) for prompt in prompts]
+    generator = torch.Generator().manual_seed(0)
+    samples = [_Sample(prompt, []) for prompt in prompts]
     rows = [(token, seat, at) for seat, ids in enumerate(prompts) for at, token in enumerate(ids)]
-    rows.sort(key=lambda row: row[2] == len(prompts[row[1]]) - 1)  # each one's last at the end
-    for _ in range(tokens - 1):
-        hidden = llama(*torch.tensor(rows, device=device).unbind(1))[-len(prompts) :]
-        picks = (hidden @ weights.head.T).softmax(1).multinomial(1, generator=generator)
-        for sequence, token in zip(sequences, picks[:, 0].tolist(), strict=True):
-            sequence.append(token)
-        rows = [(ids[-1], seat, len(ids) - 1) for seat, ids in enumerate(sequences)]
-    return sequences
+    while rows:
+        hidden = llama(*torch.tensor(rows, device=device).unbind(1))
+        newest = {seat: (at, state) for (_, seat, at), state in zip(rows, hidden, strict=True)}
+        rows = []
+        for seat, (at, state) in newest.items():
+            made = samples[seat].made
+            chances = scores.chances(scores.logits(state, weights.head, made))
+            made.append(scores.token(int(chances.multinomial(1, generator=generator)), made))
+            if len(made) < tokens and made[-1] != LAYOUT.stop_id:
+                rows.append((made[-1], seat, at + 1))
+    return samples
 
 
-def _compare(expected: Tensor, got: Tensor) -> Tensor:
-    """The mean KL divergence, and the share of places with the same likeliest token."""
-    expected, got = expected.log_softmax(1), got.to(expected).log_softmax(1)
-    kl = (expected.exp() * (expected - got)).sum(1).mean()
-    return torch.stack([kl, (expected.argmax(1) == got.argmax(1)).float().mean()])
+def _logits(weights: Weights, ops: Ops, scores: _Scores, samples: list[_Sample]) -> list[Tensor]:
+    """For each sample, the logits that each of its tokens would have been drawn from."""
+    hidden = read_whole(weights, ops, [each.prompt + each.made[:-1] for each in samples])
+    return [
+        torch.stack(
+            [
+                scores.logits(state, weights.head, sample.made[:index])
+                for index, state in enumerate(states[-len(sample.made) :])
+            ]
+        )
+        for sample, states in zip(samples, hidden, strict=True)
+    ]
+
+
+def _print(path: str, figures: dict[str, Any]) -> None:
+    slots = {f"  slot {slot}": each for slot, each in enumerate(figures.get("slots", ()))}
+    for name, each in ({path: figures} | slots).items():
+        line = f"{name:<52}{each['kl']:>10.4f}{each['same_top_1']:>12.1%}"
+        if "total_variation" in each:
+            line += f"   {each['total_variation']:.1%} of draws differ"
+        print(line, flush=True)
+    if stop := figures.get("stop"):
+        print(
+            f"  The stop id could be drawn at {stop['places']} places in float32. Its chance "
+            f"changes by at most {stop['largest_change']:.3f} anywhere.",
+            flush=True,
+        )
