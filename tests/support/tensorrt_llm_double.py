@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -91,6 +92,7 @@ class _Llm:
         chosen = given.get("sampler_type") == "TRTLLMSampler"
         self.applies_penalty = built or chosen or package.is_later
         self.package, self.given, self.is_shut_down = package, given, False
+        self.in_own_process = os.environ.get("TLLM_WORKER_USE_SINGLE_PROCESS", "0") != "1"
         package.llm = self
 
     def generate_async(self, inputs, sampling_params, streaming=False):

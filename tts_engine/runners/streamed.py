@@ -4,6 +4,7 @@ A background event loop turns each request's ids into frames, and `step` hands t
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
@@ -19,6 +20,9 @@ from tts_engine.token_runner import FrameLayout, NoFrame, Stepped, TokenRequest
 # Requests are timed this often and not at each token, of which there may be 20,000 a second.
 _WATCH_EVERY_S = 0.1
 _SILENCE_S = 10.0
+# One pass of the engine gives many requests a frame, but they arrive one by one. A step waits this
+# long for the rest, since SNAC takes hardly longer for a batch than for one stream.
+_GATHER_S = 0.003
 
 
 @dataclass(eq=False)
@@ -68,6 +72,9 @@ class StreamedRunner:
     def step(self, requests: Sequence[TokenRequest]) -> list[Stepped]:
         queues = [self._streams[request].ready for request in requests]
         self._background.wait(lambda: any(queues))
+        # A request that has a second frame waiting is already behind, so nothing is waited for.
+        if any(queues) and not all(queues) and max(map(len, queues)) == 1:
+            time.sleep(_GATHER_S)
         return [queue.popleft() if queue else NoFrame.NOT_YET for queue in queues]
 
     def abort(self, request: TokenRequest) -> None:

@@ -1,5 +1,6 @@
 """Takes tokens from TensorRT-LLM's Python API, on this machine's GPU."""
 
+import os
 import re
 import threading
 from collections.abc import AsyncIterator
@@ -19,7 +20,7 @@ from tts_engine.token_runner import FrameLayout, TokenRequest
 _OLDEST = (1, 2)
 # The cache's share of the memory that the weights leave. SNAC has the rest.
 _CACHE_SHARE = 0.7
-# Kept out of a memory limit: for activations, graphs, two CUDA contexts and SNAC.
+# Kept out of a memory limit: for activations, graphs, CUDA contexts and SNAC.
 _RESERVED_BYTES = 3 * 2**30
 _SHUTDOWN_TIMEOUT_S = 1.0
 
@@ -39,6 +40,8 @@ def start(
 ) -> StreamedRunner:
     """Blocks until the model has been heard to speak, or raises `ModelError`."""
     reap_after_exit()  # first, since even importing TensorRT-LLM starts a helper
+    # Two processes would take the card in turns, so that every SNAC step held up the LLM.
+    os.environ.setdefault("TLLM_WORKER_USE_SINGLE_PROCESS", "1")
     api = _import_api()
     files = find_files(model)
     if precision not in ("auto", files.precision):

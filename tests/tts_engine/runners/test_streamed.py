@@ -1,5 +1,9 @@
 import asyncio
+import queue
 from contextlib import asynccontextmanager, closing
+from types import SimpleNamespace
+
+import pytest
 
 from tests.support.llm import request
 from tts_engine.orpheus.family import LAYOUT
@@ -29,3 +33,52 @@ def test_waiting_in_a_servers_queue_is_no_silence(monkeypatch):
         while (stepped := runner.step([queued])) == [NoFrame.NOT_YET]:
             pass
     assert stepped == [[1] * 7]
+
+
+class Fed:
+    """A source whose requests get frames when the test says so."""
+
+    context = 4096
+
+    def __init__(self):
+        self._inlets = queue.Queue()
+
+    async def generate(self, request):
+        counts, taken, loop = asyncio.Queue(), queue.Queue(), asyncio.get_running_loop()
+
+        def feed(frames):
+            loop.call_soon_threadsafe(counts.put_nowait, frames)
+            taken.get(timeout=10)
+
+        self._inlets.put(feed)
+        while True:
+            yield [LAYOUT.slot_ids(slot)[1] for slot in range(7)] * await counts.get()
+            taken.put(None)
+
+    def next_inlet(self):
+        return self._inlets.get(timeout=10)
+
+
+@pytest.mark.parametrize(
+    ("in_hand", "waits", "given"),
+    [((1, 0), 1, 2), ((1, 1), 0, 2), ((2, 0), 0, 1), ((0, 0), 0, 0)],
+    ids=["one is yet to come", "all have come", "one is behind", "none has come"],
+)
+def test_a_step_waits_for_the_rest_of_a_batch(monkeypatch, in_hand, waits, given):
+    source, requests, slept = Fed(), [request([1]), request([1])], []
+
+    @asynccontextmanager
+    async def opening():
+        yield source
+
+    def sleep(seconds):
+        slept.append(seconds)
+        inlets[1](1)
+
+    monkeypatch.setattr("tts_engine.runners.streamed.time", SimpleNamespace(sleep=sleep))
+    with closing(StreamedRunner(opening(), LAYOUT)) as runner:
+        inlets = [runner.add(each) and source.next_inlet() for each in requests]
+        for feed, frames in zip(inlets, in_hand, strict=True):
+            feed(frames)
+        assert runner.step(requests).count([1] * 7) == given
+    assert len(slept) == waits

@@ -1,6 +1,7 @@
 """The TensorRT-LLM runner, against a double of the package."""
 
 import json
+import os
 import sys
 from dataclasses import asdict
 
@@ -23,11 +24,13 @@ from tts_engine.whole import speak_whole
 WHOLE = [*FRAMES, NoFrame.STOPPED]
 SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 TOKEN_BYTES = 2 * 2 * 2 * 2 * 16
+SINGLE_PROCESS = "TLLM_WORKER_USE_SINGLE_PROCESS"
 
 
 @pytest.fixture
 def install(monkeypatch):
     monkeypatch.setattr(trtllm, "reap_after_exit", lambda: None)  # this process is no worker
+    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "TLLM" not in k})
 
     def install(version):
         package = TensorrtLlm(version)
@@ -103,6 +106,13 @@ async def test_a_float32_checkpoint_runs_in_bfloat16_and_is_left_as_it_is(
 ):
     assert package.llm.config["torch_dtype"] == "bfloat16"
     assert json.loads((tmp_path / "config.json").read_text())["torch_dtype"] == "float32"
+
+
+@pytest.mark.parametrize(("given", "apart"), [({}, False), ({SINGLE_PROCESS: "0"}, True)])
+async def test_the_engine_shares_snacs_process_unless_told_not_to(package, tmp_path, given, apart):
+    os.environ.update(given)
+    async with opened(start, checkpoint(tmp_path)):
+        assert package.llm.in_own_process == apart
 
 
 async def test_the_settings_reach_the_sampler(package, runner):
