@@ -99,7 +99,7 @@ class Placement:
             codec_dtype=torch.float16,
             codec_ops=codec_kernels,
             capture=CudaCapture,
-            quantizations=("int8", "fp8") if capability >= (8, 9) else ("int8",),  # FP8 needs Ada
+            quantizations=quantizations_for(capability),
         )
 
     @property
@@ -167,6 +167,11 @@ class Placement:
     def _path(self, precision: str, *, fused: bool) -> str:
         how = "Triton kernels" if fused else "plain torch"
         return f"{precision} with {how}{' and CUDA graphs' * self.graphed}"
+
+
+def quantizations_for(capability: tuple[int, int]) -> tuple[Quantization, ...]:
+    """Of a card that runs the kernels, which is Ampere or later. FP8 came with Ada."""
+    return ("int8", "fp8") if capability >= (8, 9) else ("int8",)
 
 
 def _try_triton(device: torch.device) -> None:

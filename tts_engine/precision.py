@@ -19,14 +19,14 @@ from tts_engine.placement import Placement
 
 logger = logging.getLogger(__name__)
 
-# Real time allows a token 12.2 ms. With the matrices in a third of that, the small kernels and SNAC
-# bring a step to well under half of its frame, and the rest is there for other streams.
-COMFORTABLE_TOKEN_S = 0.004
+# Real time allows a token 12.2 ms. If the matrices take this long, the small kernels and SNAC bring
+# one stream's step to about half of its frame, and the rest is there for other streams.
+COMFORTABLE_TOKEN_S = 0.005
 # A less accurate precision must save at least this share of the time to be worth its loss.
 _LEAST_SAVING = 0.15
-# What must fit beside the weights: the graphs and libraries, and a cache for some thirty sentences.
+# What must fit beside the weights: the graphs and libraries, and a cache for a dozen sentences.
 _WORKING_BYTES = 2 << 30
-_LEAST_CACHE_TOKENS = 16384
+_LEAST_CACHE_TOKENS = 8192
 # The timed layers hold this much, which is several times the L2 cache of any card.
 _TIMED_BYTES = 512 << 20
 # The first runs also bring an idle card's clocks up.
@@ -56,9 +56,10 @@ def choose_precision(
         except Exception as error:  # from the compiler, cuBLAS or the allocator
             logger.warning("%s cannot be timed, and is left out: %s", name, first_line(error))
         gc.collect()  # a graph holds its memory until it is collected
+    # A fault that has spoilt the process's use of the GPU is raised here, and blamed on the timing.
+    free_bytes = placement.free_bytes()
     if not costs:
         return placement
-    free_bytes = placement.free_bytes()
     chosen = decide(costs, free_bytes)
     logger.info(
         "The LLM runs in %s; --precision overrides that. With %.1f GB free, a token's matrix "

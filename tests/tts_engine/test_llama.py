@@ -1,15 +1,19 @@
 """Our forward pass against transformers'."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn.functional import rms_norm
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-from tests.support.llm import checkpoint
+from tests.support.llm import CPU, checkpoint, generate, make_runner, request
+from tests.support.replay import Replay
 from tts_engine.llm import ops
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.model import Llama, read_whole
+from tts_engine.llm.weights import Checkpoint
 from tts_engine.orpheus.shapes import ORPHEUS_3B
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,15 +44,46 @@ def test_logits_match_on_real_weights_after_prefill_and_cached_decoding():
         torch.testing.assert_close(decoded, torch.stack([each[at] for each in expected]), **close)
 
 
-def test_fp8_stays_close_to_float32_on_real_weights():
+def test_fp8_stays_close_to_float32_on_real_weights_and_int8_closer():
     prompts = AutoTokenizer.from_pretrained(SMOL)(TEXTS).input_ids
 
     def log_chances(weights):
         return (torch.cat(read_whole(weights, ops, prompts)) @ weights.head.T).log_softmax(1)
 
-    exact, rounded = (log_chances(checkpoint(SMOL).load(each)) for each in (None, "fp8"))
-    assert 1e-3 < (exact.exp() * (exact - rounded)).sum(1).mean() < 0.05
-    assert (exact.argmax(1) == rounded.argmax(1)).float().mean() > 0.85
+    exact, *rounded = (log_chances(checkpoint(SMOL).load(each)) for each in (None, "int8", "fp8"))
+    int8_kl, fp8_kl = ((exact.exp() * (exact - each)).sum(1).mean() for each in rounded)
+    assert 1e-3 < fp8_kl < 0.05
+    assert 1e-4 < int8_kl < fp8_kl / 3
+    assert all((exact.argmax(1) == each.argmax(1)).float().mean() > 0.85 for each in rounded)
+
+
+def test_int8_gives_the_expected_ids_from_replayed_graphs(tiny):
+    replay = Replay(ops)
+    placement = replace(
+        CPU, dtype=torch.bfloat16, quantization="int8", llm_ops=replay, capture=lambda: replay
+    )
+    runner = make_runner(tiny.model, placement)
+    assert {each.weight.dtype for each in runner.model.weights.layers[0].matrices} == {torch.int8}
+    assert runner.model.cache.layers[0].dtype == torch.bfloat16
+    sentences = [tiny.sentence("Of course", voice) for voice in ("tara", "leo")]
+    ids = generate(runner, [request(s["prompt_ids"]) for s in sentences])
+    assert ids == [s["output_ids"] for s in sentences]
+
+
+@pytest.mark.parametrize(
+    ("sign", "tied", "warns"), [(1, True, False), (-1, True, True), (-1, False, False)]
+)
+def test_a_stored_head_is_used_with_a_warning_if_it_should_be_tied(tiny, caplog, sign, tied, warns):
+    source = checkpoint(tiny.model)
+
+    def read(name, shape):
+        if name == "lm_head.weight":
+            return sign * source.read("model.embed_tokens.weight", shape)
+        return source.read(name, shape)
+
+    weights = Checkpoint(replace(source.config, tied=tied), read, has_head=True).load()
+    assert torch.equal(weights.head, sign * weights.embedding)
+    assert ("tie_word_embeddings" in caplog.text) == warns
 
 
 def test_the_caches_scales_leave_room_for_the_largest_key_and_value_possible(tiny):

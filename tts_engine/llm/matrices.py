@@ -9,10 +9,10 @@ from torch.nn.functional import linear
 from tts_engine.llm.ops import Ops
 from tts_engine.llm.scaled import FP8, LEAST_PEAK, Scaled
 
-# With fast accumulation, Hopper keeps the whole of an FP8 product's sum in the tensor cores' short
-# accumulator. The error of that is small beside e4m3's own 2.6% a value, FP8 is only ever chosen
-# for its speed, and torchao does the same for inference. A graph keeps the setting that it was
-# captured with.
+# With fast accumulation, cuBLAS leaves an FP8 product's whole sum in the tensor cores' accumulator,
+# which on Hopper has fewer bits than float32 but far more than e4m3's three. It is on because FP8
+# is chosen for speed, and it is torchao's default for inference too. A graph keeps the setting that
+# it was captured with.
 FP8_FAST_ACCUMULATION = True
 
 _INT8_MAX = 127

@@ -1,5 +1,6 @@
 """A Llama's tensors: read from safetensors, or drawn at random for a benchmark."""
 
+import logging
 import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,8 @@ from tts_engine.interface import ModelError
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
 from tts_engine.llm.scaled import FP8, FP8_MAX, LEAST_PEAK
+
+logger = logging.getLogger(__name__)
 
 Quantization = Literal["int8", "fp8"]
 
@@ -97,6 +100,13 @@ class Checkpoint:
         head = self.read(_HEAD, embedding.shape) if self.has_head else embedding
         if self.has_head and torch.equal(head, embedding):
             head = embedding
+        elif self.has_head and config.tied:
+            logger.warning(
+                "The model's config.json ties %s to the embedding, but the one that is stored "
+                "differs. Sayline uses the stored one, as transformers does; vLLM would use the "
+                "embedding. If that is intended, set tie_word_embeddings to false.",
+                _HEAD,
+            )
         layers = [layer.quantized(quantization, config) for layer in self._layers()]
         norm = self.read("model.norm.weight", (config.width,))
         return Weights(config, embedding, layers, norm, head, input_dtype(quantization, norm.dtype))
