@@ -26,7 +26,7 @@ def main(args: "list[str]") -> None:
         sys.exit("Sayline needs Unix sockets and signals. On Windows, run it in WSL.")
     if not args:
         sys.exit(__doc__)
-    install(extra_for(args))
+    install(",".join(extras_or_exit(args)))
     if args[0] == "test":
         install_browser()
         os.chdir(ROOT)
@@ -34,29 +34,14 @@ def main(args: "list[str]") -> None:
     os.execv(PYTHON, [PYTHON, "-P", "-m", "sayline", *args])
 
 
-def extra_for(args: "list[str]") -> str:
-    if args[0] == "test":
-        return "dev"
-    if args[0] == "bench" and args[1:2] in (["engine"], ["profile"], ["precision"]):
-        return "bench"
-    variables = [f"{name}={value}" for name, value in os.environ.items() if "SAYLINE_" in name]
-    given = " ".join([*args, *variables])
-    extras = ["sip"] if re.search(r"(?i)sip[-_]port", given) else []
-    if re.search(r"(?i)engine\W+(\w+\W+)?higgs\b", given):
-        extras.append("higgs")
-    elif (
-        re.search(r"(?i)orpheus|maya1|(--|SAYLINE_)(language|runner)\b", given) or has_nvidia_gpu()
-    ):
-        extras.append("orpheus")
-    return ",".join(extras)
+def extras_or_exit(args: "list[str]") -> "list[str]":
+    # An older Python could not even parse these modules.
+    from sayline.preflight.extras import CannotRun, extras_for
 
-
-def has_nvidia_gpu() -> bool:
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return listing.stdout.startswith(b"GPU")
+        return extras_for(args, os.environ, VENV)
+    except CannotRun as error:
+        sys.exit(f"sayline: {error}")
 
 
 def install(extra: str) -> None:
@@ -75,12 +60,24 @@ def install(extra: str) -> None:
     print("Installing Sayline into .venv. The first time takes a few minutes.", flush=True)
     target = f"{ROOT}[{extra}]" if extra else str(ROOT)
     # Compiling takes half of the time, and most of those modules are never imported.
-    options = ["--quiet", "-c", str(LOCK), *([] if sys.dont_write_bytecode else ["--no-compile"])]
+    options = ["--quiet", *([] if sys.dont_write_bytecode else ["--no-compile"])]
     run(
-        [PYTHON, "-m", "pip", "install", *options, "-e", target],
+        [PYTHON, "-m", "pip", "install", *options, "-c", str(constraints()), "-e", target],
         "Installing failed; pip's own message is above.",
     )
     stamp.write_text(wanted)
+
+
+def constraints() -> Path:
+    """The lock, less its torch if one for another CUDA is installed, which pip would replace."""
+    from sayline.preflight.toolchain import LOCKED_CUDA, find_torch
+
+    torch = find_torch(VENV)
+    if not (torch and torch.cuda) or torch.cuda == LOCKED_CUDA:
+        return LOCK
+    relaxed = VENV / LOCK.name
+    relaxed.write_text(re.sub(r"(?m)^(torch==|triton==|nvidia-|cuda-).*\n", "", LOCK.read_text()))
+    return relaxed
 
 
 def install_browser() -> None:

@@ -4,16 +4,16 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from media_server.failover import Failover
 from sayline.engines import EngineSpec
-from sayline.gpus import card_environments
+from sayline.gpus import Environments, card_environments, fit_for
 from sayline.settings import Settings, UsageError
 from sayline.worker import supervised_worker
-from tts_engine.interface import InvalidRequest, Synthesizer, Unavailable
+from tts_engine.interface import InvalidRequest, ModelError, Synthesizer, Unavailable
 from tts_engine.router import Router
 from tts_engine.worker.client import WorkerClient
 from tts_engine.worker.pool import Pool
@@ -38,6 +38,8 @@ class Engines:
     _pools: list[Pool]
     _fallback_voice: str | None
     workers: list[Supervisor] = field(default_factory=list)
+    # Those of them that the server can start without, with their names.
+    _optional: dict[Supervisor, str] = field(default_factory=dict)
 
     def addresses(self) -> Addresses:
         """They hold while a worker loads, and when it is started again."""
@@ -48,7 +50,7 @@ class Engines:
 
         Raises `ModelError` as soon as a local worker has failed to load.
         """
-        await asyncio.gather(*(worker.ready() for worker in self.workers))
+        await asyncio.gather(*map(self._loaded, self.workers))
         while not await self._have_answered():  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_EVERY_S)
         try:
@@ -57,6 +59,15 @@ class Engines:
         except InvalidRequest as error:
             raise UsageError(f"--fallback-voice must be an engine's own: {error}.") from None
 
+    async def _loaded(self, worker: Supervisor) -> None:
+        try:
+            await worker.ready()
+        except ModelError as error:
+            if worker not in self._optional:
+                raise
+            if self.workers[0].first_status:  # or else the first worker's error stops the server
+                logger.warning("The card %s is left out. %s", self._optional[worker], str(error))
+
     async def _have_answered(self) -> bool:
         await asyncio.gather(*(pool.refresh() for pool in self._pools))
         with suppress(Unavailable):
@@ -64,24 +75,39 @@ class Engines:
         return False
 
 
+def main_engine(settings: Settings) -> EngineSpec:
+    """Beside workers elsewhere, `auto` means Orpheus: Piper here would mix two sets of voices."""
+    spec = EngineSpec.of(settings)
+    return replace(spec, engine="orpheus") if settings.worker and not spec.named else spec
+
+
 @asynccontextmanager
 async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
-    main, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
-    cards: dict[str, dict[str, str]] = {} if settings.worker else {"local": {}}
+    main, extras = main_engine(settings), EngineSpec.extras(settings)
+    cards: Environments = {} if settings.worker else {"local": {}}
     if settings.gpus:
-        cards = card_environments(settings.gpus)
+        cards = await asyncio.to_thread(card_environments, settings.gpus)
+    if len(cards) > 1 and not main.named:
+        cards = await asyncio.to_thread(fit_for, main.workload, cards)
     wanted = [(_MAIN, name, main, environ) for name, environ in cards.items()]
     wanted += [(name, name, spec, {}) for name, spec in extras.items()]
     addresses: Addresses = {_MAIN: {worker_name(url): url for url in settings.worker}}
     if settings.worker:
         logger.info("Speech comes from the workers at %s", ", ".join(addresses[_MAIN]))
     async with AsyncExitStack() as stack:
-        workers = []
+        workers: list[Supervisor] = []
+        optional = {}
         for engine, name, spec, environ in wanted:
-            workers.append(await stack.enter_async_context(supervised_worker(spec, environ)))
+            # A pool's workers must have the same voices, so under `auto` they follow the first.
+            leader = workers[0] if workers and not spec.named else None
+            worker = supervised_worker(spec, environ, leader=leader)
+            workers.append(await stack.enter_async_context(worker))
+            if leader:
+                optional[workers[-1]] = name
             addresses.setdefault(engine, {})[name] = str(workers[-1].client.address)
         engines = await stack.enter_async_context(connected_engines(addresses, settings))
         engines.workers.extend(workers)
+        engines._optional.update(optional)
         yield engines
 
 

@@ -71,7 +71,7 @@ def _parser() -> argparse.ArgumentParser:
         commands, "doctor", _doctor, list(OPTIONS), "check what `serve` would need"
     )
     doctor.add_argument("--download", action="store_true", help="fetch the models that are missing")
-    doctor.add_argument("--speak", action="store_true", help="load the model, and time a sentence")
+    doctor.add_argument("--speak", action="store_true", help="time a sentence, and check its words")
 
     add_voice_commands(commands)
     add_benchmarks(commands)

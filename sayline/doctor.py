@@ -1,33 +1,36 @@
 """`sayline doctor`: what was found, what is missing, and what to do about it."""
 
 import asyncio
+import json
 import platform
 import socket
 import subprocess
-import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import asdict, replace
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
 from media_server.peers import family_of
-from sayline.assembly import worker_client, worker_name
-from sayline.engines import EngineSpec, cuda_gpu, has_nvidia_driver, missing_orpheus_packages
+from sayline.assembly import main_engine, worker_client, worker_name
+from sayline.doctor_speech import Reach, check_speech
+from sayline.engines import EngineSpec, missing_orpheus_packages
+from sayline.gpus import Environments, card_environments
+from sayline.preflight.cards import VISIBLE
+from sayline.preflight.checks import NO_GPU, Finding, Preflight
 from sayline.settings import Settings, UsageError
 from sayline.worker import module_command, supervised_worker
-from tts_engine.interface import Chunk, ModelError, SpeechError, SpeechRequest, Status
+from tts_engine.interface import ModelError, SpeechError, Status
 from tts_engine.worker.client import WorkerClient
 
-_SENTENCE = "Hello, how can I help you today?"
 _IMPORT_TIMEOUT_S = 60
-
-_Reach = Callable[[], AbstractAsyncContextManager[WorkerClient]]
+_PREFLIGHT_TIMEOUT_S = 300
 
 
 def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     """Print a line for each check. Returns whether `sayline serve` has all that it needs."""
-    spec, extras = EngineSpec.of(settings), EngineSpec.extras(settings)
+    main, extras = main_engine(settings), EngineSpec.extras(settings)
     verdicts = [
         _report("Python", lambda: f"{platform.python_version()} on {platform.system()}"),
         _report("WebRTC", _webrtc),
@@ -35,15 +38,14 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     for url in settings.worker:
         reach = partial(_remote, url, settings.worker_secret)
         found = _report("Worker", partial(_worker, url, reach))
-        verdicts.append(found and (not speak or _speech(reach)))
-    local = [*extras.values()]
+        verdicts.append(found and (not speak or _speech(reach, settings)))
+    local: list[tuple[EngineSpec, str | None]] = [(each, None) for each in extras.values()]
     if settings.gpus or not settings.worker:
-        local.insert(0, spec)
-        if not spec.worker_python:
-            verdicts.append(_report("GPU", lambda: _gpu(spec)))
-    for each in local:
-        found = _engine(each, download=download)
-        verdicts.append(found and (not speak or _speech(partial(_local, each))))
+        local.insert(0, (main, settings.gpus))
+    for spec, gpus in local:
+        environ = _engine(spec, gpus, download=download)
+        reach = partial(_local, spec, environ)
+        verdicts.append(environ is not None and (not speak or _speech(reach, settings)))
     verdicts.append(_report("Barge-in", lambda: _vad(settings)))
     for name in ("Listening", "Chat", "Turns"):
         verdicts.append(_report(name, partial(_model, name, settings, download)))
@@ -51,25 +53,84 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     return all(verdicts)
 
 
-def _engine(spec: EngineSpec, *, download: bool) -> bool:
-    if spec.worker_python:
-        return _report("Worker", lambda: _other_python(spec))
-    _report("Engine", spec.choose)
-    return _report("Model", lambda: spec.fetch(download=download))
+def _engine(spec: EngineSpec, gpus: str | None, *, download: bool) -> dict[str, str] | None:
+    """Gives the variables for a worker that should be able to run it, or None after a problem."""
+    if spec.worker_python and not _report("Worker", lambda: _other_python(spec)):
+        return None
+    try:
+        cards = card_environments(gpus) if gpus else {"": {}}
+        fit = _preflight(spec, cards) if spec.named in (None, "orpheus", "maya1") else cards
+    except UsageError as error:
+        _line("GPU", str(error), "problem")
+        return None
+    if spec.named and fit != cards:
+        return None
+    if not spec.worker_python:
+        engine = spec.named or ("orpheus" if fit and _has_packages() else "piper")
+        _line("Engine", engine)
+        if not _report("Model", lambda: replace(spec, engine=engine).fetch(download=download)):
+            return None
+    return next(iter((fit or cards).values()))
+
+
+def _preflight(spec: EngineSpec, cards: Environments) -> Environments:
+    """Prints the findings for each card, and gives the cards that have no problem."""
+    fit = {}
+    for name, environ in cards.items():
+        findings = _findings(spec, environ.get(VISIBLE))
+        for finding in findings:
+            verdict = finding.verdict
+            if verdict == "problem" and not spec.named:  # `auto` goes on with Piper
+                verdict = "ok" if finding.text == NO_GPU else "warning"
+            _line(finding.check, f"{name}: {finding.text}" if name else finding.text, verdict)
+        if all(finding.verdict != "problem" for finding in findings):
+            fit[name] = environ
+    return fit
+
+
+def _findings(spec: EngineSpec, card: str | None) -> list[Finding]:
+    if not spec.worker_python:
+        return list(Preflight(spec.workload, card).findings())
+    command = [*module_command(spec, "sayline.preflight"), json.dumps(asdict(spec.workload))]
+    try:
+        output = subprocess.check_output(
+            [*command, card] if card else command, timeout=_PREFLIGHT_TIMEOUT_S
+        )
+        return [Finding(**fields) for fields in json.loads(output.splitlines()[-1])]
+    except (subprocess.SubprocessError, ValueError, IndexError) as error:
+        raise UsageError(
+            f"{spec.worker_python} cannot check the machine. Install this version of Sayline there."
+        ) from error
+
+
+def _has_packages() -> bool:
+    if missing := missing_orpheus_packages():
+        advice = "Install Sayline with its extra [orpheus]."
+        _line("Packages", f"Orpheus needs {', '.join(missing)}. {advice}", "warning")
+    return not missing
+
+
+def _speech(reach: Reach, settings: Settings) -> bool:
+    return _lines(asyncio.run(check_speech(reach, settings)))
 
 
 def _report(name: str, check: Callable[[], str]) -> bool:
     try:
-        return _line(name, check(), well=True)
+        return _line(name, check())
     except (ModelError, UsageError) as error:
-        return _line(name, str(error), well=False)
+        return _line(name, str(error), "problem")
     except ImportError as error:
-        return _line(name, f"{error}. Install Sayline again.", well=False)
+        return _line(name, f"{error}. Install Sayline again.", "problem")
 
 
-def _line(name: str, finding: str, *, well: bool) -> bool:
-    print(f"{'ok' if well else 'problem':<8} {name:<9} {finding}", flush=True)
-    return well
+def _lines(findings: Iterable[Finding]) -> bool:
+    verdicts = [_line(finding.check, finding.text, finding.verdict) for finding in findings]
+    return all(verdicts)
+
+
+def _line(name: str, text: str, verdict: str = "ok") -> bool:
+    print(f"{verdict:<8} {name:<9} {text}", flush=True)
+    return verdict != "problem"
 
 
 def _webrtc() -> str:
@@ -86,7 +147,7 @@ def _other_python(spec: EngineSpec) -> str:
     return f"{spec.worker_python}; --speak fetches its model and tries it"
 
 
-def _worker(url: str, reach: _Reach) -> str:
+def _worker(url: str, reach: Reach) -> str:
     async def ask() -> Status:
         async with reach() as client:
             return await client.status()
@@ -97,20 +158,6 @@ def _worker(url: str, reach: _Reach) -> str:
     except SpeechError as error:
         raise UsageError(f"{name}: {error}") from error
     return f"{name}: {status.active_requests} of {status.max_concurrent} seats in use"
-
-
-def _gpu(spec: EngineSpec) -> str:
-    if card := cuda_gpu():
-        from tts_engine.placement import Placement
-
-        return f"{card}, torch {version('torch')}, {Placement.best(spec.precision).llm_path}"
-    if not has_nvidia_driver():
-        return "no NVIDIA GPU; Orpheus needs one to speak in real time"
-    if missing_orpheus_packages():
-        return "there is an NVIDIA driver; to use it, install Sayline with its extra [orpheus]"
-    return (
-        f"torch {version('torch')} finds no GPU; it may be a CPU build, or too new for the driver"
-    )
 
 
 def _vad(settings: Settings) -> str:
@@ -136,8 +183,8 @@ def _port(settings: Settings) -> str:
 
 
 @asynccontextmanager
-async def _local(spec: EngineSpec) -> AsyncIterator[WorkerClient]:
-    async with supervised_worker(spec) as worker:
+async def _local(spec: EngineSpec, environ: dict[str, str] | None) -> AsyncIterator[WorkerClient]:
+    async with supervised_worker(spec, environ) as worker:
         await worker.ready()
         yield worker.client
 
@@ -149,42 +196,3 @@ async def _remote(url: str, secret: str | None) -> AsyncIterator[WorkerClient]:
         yield client
     finally:
         await client.close()
-
-
-def _speech(reach: _Reach) -> bool:
-    try:
-        status, arrivals, audio_s = asyncio.run(_speak(reach))
-    except (ModelError, SpeechError) as error:
-        return _line("Speech", str(error), well=False)
-    _line("Runs on", f"{status.setup}; {status.memory_bytes / 1e9:.1f} GB in use", well=True)
-    for fallback in status.fallbacks:
-        _line("Fast path", fallback, well=False)
-    if not status.voices.names:
-        return _line("Speech", "it is warm, and speaks in voices that are registered", well=True)
-    speed = audio_s / arrivals[-1]
-    timing = (
-        f"first audio after {arrivals[0] * 1000:.0f} ms; {audio_s:.2f} s of speech in "
-        f"{arrivals[-1]:.2f} s, {speed:.1f} times real time"
-    )
-    in_time = _line("Speech", timing + ": too slow for a call" * (speed < 1), well=speed >= 1)
-    return in_time and not status.fallbacks
-
-
-async def _speak(reach: _Reach) -> tuple[Status, list[float], float]:
-    """Through a real worker. Gives when each chunk came, and how long they play in all."""
-    arrivals, samples = [], 0
-    async with reach() as client:
-        if not (status := await client.status()).voices.names:
-            return status, [], 0.0
-        began = time.monotonic()
-        async with client.speak(SpeechRequest()) as utterance:
-            utterance.add_text(_SENTENCE)
-            utterance.end_text()
-            async for item in utterance:
-                if not isinstance(item, Chunk):
-                    raise SpeechError(item.message)
-                arrivals.append(time.monotonic() - began)
-                samples += len(item.pcm)
-                audio_s = samples / item.sample_rate
-                utterance.report_played(samples)
-        return await client.status(), arrivals, audio_s

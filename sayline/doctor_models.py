@@ -59,11 +59,11 @@ async def _local(model: LocalModel, download: bool) -> str:
         if tries:
             raise
         return f"{name} is not here yet (`sayline serve` fetches it, as does --download)"
-    if not tries:
+    if not (tries or model.role == "transcriber"):  # only loading Whisper shows its device
         return f"{name} is here"
     with TemporaryDirectory(prefix="sayline-") as folder:
-        async with running_model(model, Berth(Path(folder), model.role)):
-            return f"{name} loads"
+        async with running_model(model, Berth(Path(folder), model.role)) as setup:
+            return f"{name} loads on {setup}" if setup else f"{name} loads"
 
 
 CHECKS = {"Listening": listening, "Chat": chat, "Turns": turns}

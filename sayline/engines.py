@@ -1,12 +1,16 @@
 """Chooses a speech engine. Nothing heavy is imported until it is needed."""
 
 import logging
+import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from sayline.auto_engine import orpheus_or_piper
+from sayline.preflight.cards import VISIBLE
+from sayline.preflight.checks import Preflight, Workload
 from sayline.settings import (
     ENGINE_OPTIONS,
     REMOTE_RUNNERS,
@@ -60,8 +64,9 @@ class EngineSpec(EngineSettings):
                 raise UsageError(f"The extra engine {name}: {error}") from None
         return specs
 
-    def choose(self) -> str:
-        """`auto` goes by the other options, if they tell, and else by whether there is a GPU."""
+    @property
+    def named(self) -> str | None:
+        """The engine that the options name or imply. None leaves it to the machine."""
         if self.engine != "auto":
             return self.engine
         if self._names_piper:
@@ -69,11 +74,23 @@ class EngineSpec(EngineSettings):
         if self.model and "maya1" in Path(self.model).name.lower():
             return "maya1"
         asked = self.model or self.codec or self.language or self.random_weights
-        if asked or self.runner != "torch" or cuda_gpu():
-            return "orpheus"
-        if has_nvidia_driver():
-            logger.warning("There is an NVIDIA driver, but no GPU for torch: see `sayline doctor`")
-        return "piper"
+        return "orpheus" if asked or self.runner != "torch" else None
+
+    def choose(self) -> str:
+        """The engine that is tried first. Unless one is `named`, this blocks for the preflight."""
+        return self.named or ("piper" if self._obstacle() else "orpheus")
+
+    @property
+    def workload(self) -> Workload:
+        """What the preflight checks for Orpheus or Maya1."""
+        return Workload(
+            None if self.random_weights else self.sources()[0].name,
+            published=not self.model,
+            optional=not self.named,
+            runner="remote" if self.runner in REMOTE_RUNNERS else self.runner,
+            precision=self.precision,
+            max_bytes=self.max_bytes,
+        )
 
     @property
     def writes_snac(self) -> bool:
@@ -81,7 +98,7 @@ class EngineSpec(EngineSettings):
 
     @property
     def family(self) -> Family:
-        return MAYA1 if self.choose() == "maya1" else orpheus_for(self.language, self.model)
+        return MAYA1 if self.named == "maya1" else orpheus_for(self.language, self.model)
 
     @property
     def max_bytes(self) -> int | None:
@@ -115,13 +132,24 @@ class EngineSpec(EngineSettings):
         return "it is on the server at --engine-url; --speak tries it"
 
     def load(self, fallbacks: Fallbacks | None = None) -> Backend:
-        backend = self._load(fallbacks or Fallbacks())
+        fallbacks = fallbacks or Fallbacks()
+        if self.named:
+            backend = self._load(fallbacks)
+            if not backend.real_time:
+                logger.warning("The measured step is too slow for a call, so speech will stutter")
+        else:
+            backend = orpheus_or_piper(
+                self._obstacle,
+                lambda: replace(self, engine="orpheus")._load_codec_llm(fallbacks, needs_gpu=True),
+                lambda: replace(self, engine="piper")._load(fallbacks),
+                fallbacks,
+            )
         if self.admission == "seats":
             backend.headroom = None
         return backend
 
     def _load(self, fallbacks: Fallbacks) -> Backend:
-        match self.choose():
+        match self.named:
             case "piper":
                 from tts_engine.piper.backend import PiperBackend
 
@@ -134,10 +162,7 @@ class EngineSpec(EngineSettings):
             case "qwen3":
                 return qwen3.load(self.model or qwen3.DEFAULT_MODEL, self.max_streams)
             case "orpheus" | "maya1":
-                require_orpheus_packages()
-                from sayline.codec_llm import load
-
-                return load(self, fallbacks)
+                return self._load_codec_llm(fallbacks, needs_gpu=self._pass_preflight())
         from tts_engine.upstream.loader import connect
 
         assert self.engine_url
@@ -150,6 +175,41 @@ class EngineSpec(EngineSettings):
             voices=voices,
             seats=self.max_streams,
         )
+
+    def _obstacle(self) -> str | None:
+        """Why `auto` does not try Orpheus."""
+        if problem := Preflight(self.workload).first_problem():
+            return problem.text
+        if missing := missing_orpheus_packages():
+            return f"It needs {', '.join(missing)}. Install Sayline with its extra [orpheus]."
+        return None
+
+    def _pass_preflight(self) -> bool:
+        """Raises `ModelError` at the first problem. Returns whether the model needs a GPU."""
+        preflight, warnings = Preflight(self.workload), []
+        for finding in preflight.findings():
+            if finding.verdict == "problem":
+                raise ModelError(finding.refusal(self.family.name))
+            if finding.verdict == "warning":
+                warnings.append(finding.text)
+        for warning in warnings:
+            logger.warning("%s", warning)
+        if preflight.torch_lacks_kernels:  # whatever has got this far can run on the CPU
+            os.environ[VISIBLE] = ""
+        return preflight.needs_gpu
+
+    def _load_codec_llm(self, fallbacks: Fallbacks, *, needs_gpu: bool) -> Backend:
+        require_orpheus_packages()
+        import torch
+
+        if needs_gpu and not torch.cuda.is_available():
+            raise ModelError(
+                f"The driver offers a GPU, but torch {torch.__version__} cannot use it. "
+                "Install torch again."
+            )
+        from sayline.codec_llm import load
+
+        return load(self, fallbacks)
 
     def _higgs_sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
         return (
@@ -179,7 +239,7 @@ class EngineSpec(EngineSettings):
             return f"--engine-url, --engine-key and --engine-voices need one of --engine {kinds}."
         if self.runner != "torch" and not self.writes_snac:
             return "--runner is for Orpheus and Maya1: leave it out."
-        if self.language and self.choose() != "orpheus":
+        if self.language and self.named != "orpheus":
             return "--language is for Orpheus. Other engines speak the language of their --model."
         if self.random_weights and (
             not self.writes_snac or self.model or self.codec or self.runner != "torch"
@@ -188,10 +248,6 @@ class EngineSpec(EngineSettings):
         if self.worker_python and not shutil.which(self.worker_python):
             return f"--worker-python {self.worker_python} is not a program that can be run."
         return None
-
-
-def has_nvidia_driver() -> bool:
-    return bool(shutil.which("nvidia-smi")) or Path("/dev/nvidiactl").exists()
 
 
 def missing_orpheus_packages() -> list[str]:
@@ -208,15 +264,3 @@ def require_packages(engine: str, extra: str, packages: Sequence[str]) -> None:
             f"{engine} needs {', '.join(missing)}. Install Sayline with its extra [{extra}], "
             "or use --engine piper."
         )
-
-
-def cuda_gpu() -> str | None:
-    """The GPU that Orpheus would run on. torch is not imported where there cannot be one."""
-    if not has_nvidia_driver() or missing_orpheus_packages():
-        return None
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    card = torch.cuda.get_device_properties(0)
-    return f"{card.name}, {card.total_memory / 2**30:.0f} GiB"

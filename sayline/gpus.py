@@ -1,32 +1,38 @@
-"""Which cards `--gpus` means, and how a worker is kept to one of them."""
+"""Which cards `--gpus` means, and how a worker is kept to one of them. All of this blocks."""
 
-import os
-import subprocess
+import logging
+from concurrent.futures import ThreadPoolExecutor
 
+from sayline.preflight.cards import VISIBLE, chosen_cards
+from sayline.preflight.checks import Preflight, Workload
 from sayline.settings import UsageError
 
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
+logger = logging.getLogger(__name__)
+
+# By each worker's name, the variables that it is given.
+Environments = dict[str, dict[str, str]]
 
 
-def card_environments(gpus: str) -> dict[str, dict[str, str]]:
-    """By each worker's name. Indexes count the cards that this process may see."""
-    visible = os.environ.get(_VISIBLE)
-    cards = (
-        _installed() if visible is None else [c.strip() for c in visible.split(",") if c.strip()]
-    )
-    if not cards:
-        raise UsageError("--gpus found no card: see `sayline doctor`.")
-    indexes = range(len(cards)) if gpus == "all" else [int(each) for each in gpus.split(",")]
-    if max(indexes) >= len(cards):
-        raise UsageError(f"--gpus names card {max(indexes)}, but the last is {len(cards) - 1}.")
-    return {f"gpu{index}": {_VISIBLE: cards[index]} for index in indexes}
-
-
-def _installed() -> list[str]:
-    """By UUID, since CUDA may number the cards in another order than nvidia-smi does."""
-    command = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+def card_environments(gpus: str) -> Environments:
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return listing.stdout.split()
+        return {f"gpu{index}": {VISIBLE: card} for index, card in chosen_cards(gpus).items()}
+    except LookupError as error:
+        raise UsageError(str(error)) from None
+
+
+def fit_for(workload: Workload, cards: Environments) -> Environments:
+    """Leaves out the cards that cannot run it. If none can, the first stays, for Piper."""
+
+    def problem_of(name: str) -> str | None:
+        problem = Preflight(workload, cards[name][VISIBLE]).card_problem()
+        return problem.text if problem else None
+
+    with ThreadPoolExecutor(len(cards)) as threads:
+        problems = dict(zip(cards, threads.map(problem_of, cards), strict=True))
+    if all(problems.values()):
+        first = next(iter(cards))
+        return {first: cards[first]}
+    for name, problem in problems.items():
+        if problem:
+            logger.warning("The card %s is left out. %s", name, problem)
+    return {name: environ for name, environ in cards.items() if not problems[name]}

@@ -18,6 +18,7 @@ from sayline.worker import module_command
 from stt_engine import checkpoint as whisper_files
 from stt_engine import judge
 from stt_engine.worker import Ear, run_transcriber
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.worker.process import keep_worker
 from tts_engine.worker.simple import SimpleClient, failure_mark
 
@@ -93,8 +94,11 @@ class Berth:
 
 
 @asynccontextmanager
-async def running_model(model: LocalModel, berth: Berth) -> AsyncIterator[None]:
-    """Entering waits until it has loaded, or raises `ModelError`. It is then kept running."""
+async def running_model(model: LocalModel, berth: Berth) -> AsyncIterator[str]:
+    """Entering waits until it has loaded, or raises `ModelError`. It is then kept running.
+
+    Gives what it runs on, if its worker tells.
+    """
     # Not `--worker-python`: that environment is made to suit a speech engine.
     python = module_command(EngineSpec(), "sayline.local_models")
     command = [*python, model.role, model.name, model.language]
@@ -108,7 +112,7 @@ async def running_model(model: LocalModel, berth: Berth) -> AsyncIterator[None]:
     async with keep_worker(name, command, os.environ | _ONE_THREAD, connect) as worker:
         await worker.ready()
         berth.socket.symlink_to(sockets[0])
-        yield
+        yield str(worker.first_status)
 
 
 def _work(role: str, name: str, language: str, socket_path: str) -> int:
@@ -116,7 +120,7 @@ def _work(role: str, name: str, language: str, socket_path: str) -> int:
     def whisper() -> Ear:
         from stt_engine.whisper import Whisper
 
-        model = Whisper(name)
+        model = Whisper(name, Fallbacks.of_worker(Path(socket_path)))
         model.require(language)
         return model
 

@@ -1,4 +1,4 @@
-"""How far a transcript is from the text that was spoken. This imports only the standard library."""
+"""How far a transcript is from the text that was spoken. This imports no media library."""
 
 from sayline.bench.barge_in.words import words
 

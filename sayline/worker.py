@@ -3,15 +3,16 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from sayline.engines import EngineSpec
 from sayline.logs import start_logging
 from tts_engine.fallbacks import Fallbacks
+from tts_engine.interface import Status
 from tts_engine.worker.process import Supervisor, run_worker, supervise
 from tts_engine.worker.server import Door
 
@@ -19,12 +20,30 @@ from tts_engine.worker.server import Door
 _SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
 
 
-def supervised_worker(
-    spec: EngineSpec, environ: Mapping[str, str] | None = None, door: Door | None = None
-) -> AbstractAsyncContextManager[Supervisor]:
-    told = json.dumps({"engine": asdict(spec), "door": door and asdict(door)})
-    environ = {**os.environ, **(environ or {}), _SPEC_VARIABLE: told}
-    return supervise(module_command(spec, "sayline.worker"), environ)
+@asynccontextmanager
+async def supervised_worker(
+    spec: EngineSpec,
+    environ: Mapping[str, str] | None = None,
+    door: Door | None = None,
+    leader: Supervisor | None = None,
+) -> AsyncIterator[Supervisor]:
+    """`auto` is settled by the first worker that is ready, so no restart changes the voices.
+
+    With a `leader`, this worker starts once that one is ready, and runs the same engine.
+    """
+    inherited = {**os.environ, **(environ or {})}
+
+    async def variables() -> dict[str, str]:
+        if leader:
+            await leader.ready()
+        status, settled = (leader or worker).first_status, spec
+        if not spec.named and isinstance(status, Status):
+            settled = replace(spec, engine=status.engine)
+        told = json.dumps({"engine": asdict(settled), "door": door and asdict(door)})
+        return inherited | {_SPEC_VARIABLE: told}
+
+    async with supervise(module_command(spec, "sayline.worker"), variables) as worker:
+        yield worker
 
 
 def module_command(spec: EngineSpec, module: str) -> list[str]:

@@ -3,7 +3,7 @@
 import ctypes
 import logging
 import re
-import sysconfig
+import sys
 from pathlib import Path
 
 import ctranslate2
@@ -16,12 +16,14 @@ from stt_engine.client import base_language
 from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import first_line, read_json, reading
 from tts_engine.interface import ModelError, Pcm
 
 logger = logging.getLogger(__name__)
 
 _CUBLAS = "nvidia/cublas/lib/libcublas.so.12"
+_ON_GPU = "cuda"
 _FRAMES_PER_S = 100
 # Whisper learned on audio that was padded to 30 s, and the padding is what tells it to stop.
 # Half of that costs half as much and is as accurate. For a word or two, `base` can do with a
@@ -50,7 +52,7 @@ _SAID_TWICE = re.compile(r"\W*(\w.*?)(\W+\1)+\W*", re.IGNORECASE)
 class Whisper:
     """Raises `ModelError` if the model cannot be loaded."""
 
-    def __init__(self, model_name: str) -> None:
+    def __init__(self, model_name: str, fallbacks: Fallbacks | None = None) -> None:
         checkpoint = find_model(model_name)
         folder = checkpoint.converted()
         self._prompter = Prompter(checkpoint.tokenizer)
@@ -61,9 +63,17 @@ class Whisper:
         self._symbol_ids = {*forbidden} - {*self._control_ids}
         marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in self._ids)
         self._languages = {mark[1] for mark in marks if mark}
-        if not (ctranslate2.get_cuda_device_count() and self._load_on_gpu(folder)):
+        fallbacks = fallbacks or Fallbacks()
+        if _ON_GPU in fallbacks.failed or not self._load_on_gpu(folder, fallbacks):
             with reading(folder):
                 self._load(folder, "cpu", "int8")
+        # Where it runs, for people to read.
+        self.setup = (
+            f"the {'GPU' if self.device == 'cuda' else 'CPU'} in {self._model.compute_type}"
+        )
+        if failure := fallbacks.failed.get(_ON_GPU):
+            self.setup += f", as the GPU failed ({failure})"
+            logger.warning("Whisper runs on %s", self.setup)
         if not self._model.is_multilingual:
             self._languages = {"en"}
 
@@ -151,14 +161,17 @@ class Whisper:
         ids = [self._ids[token] for token in tokens]
         return Reading(text, language, ids, mean, None if before is None else result.no_speech_prob)
 
-    def _load_on_gpu(self, folder: Path) -> bool:
+    def _load_on_gpu(self, folder: Path, fallbacks: Fallbacks) -> bool:
+        """A supervised worker exits if the GPU fails, which gives the card's memory back."""
+        if not ctranslate2.get_cuda_device_count():
+            return False
         try:
-            # pip puts cuBLAS where the loader does not look.
-            for library in Path(sysconfig.get_path("platlib")).glob(_CUBLAS):
-                ctypes.CDLL(str(library))
-            self._load(folder, "cuda", "auto")
+            with fallbacks.trying(_ON_GPU):
+                _preload_cublas()
+                self._load(folder, "cuda", "auto")
         except (RuntimeError, ValueError, OSError) as error:  # no room, or no cuBLAS
-            logger.warning("Whisper runs on the CPU, as the GPU failed: %s", first_line(error))
+            advice = "; install Sayline with its extra [cuda]" * ("libcublas" in str(error))
+            fallbacks.give_up(_ON_GPU, first_line(error) + advice)
             return False
         return True
 
@@ -168,9 +181,11 @@ class Whisper:
         )
         self._spectrogram = FeatureExtractor(self._model.n_mels)
         self.device = device
-        # The first run is slow, and is when CUDA's libraries are looked for.
-        width = self._encode(np.zeros(1, np.int16), 1).shape[-1]
-        self._windows_s = _BASE_WINDOWS_S if width == _BASE_WIDTH else _WINDOWS_S
+        # The first run is slow, and is when CUDA's libraries are looked for. The decoder has
+        # kernels and shapes of its own, which may fail where the encoder's do not.
+        encoded = self._encode(np.zeros(1, np.int16), 1)
+        self._windows_s = _BASE_WINDOWS_S if encoded.shape[-1] == _BASE_WIDTH else _WINDOWS_S
+        self._decode(encoded, 0, self._detect_language(encoded, 0), None, describes=False)
 
     def _known(self, language: str) -> str:
         code = base_language(language)
@@ -193,6 +208,14 @@ class Whisper:
         [[(mark, probability), *_]] = self._model.detect_language(encoded)
         doubtful = seconds < _DOUBTFUL_S and probability < _SURE_OF_LANGUAGE
         return "en" if doubtful else str(mark.strip("<|>"))
+
+
+def _preload_cublas() -> None:
+    """CTranslate2 asks for cuBLAS by name, and pip puts it where the loader does not look."""
+    for folder in sys.path:
+        if (library := Path(folder, _CUBLAS)).is_file():
+            ctypes.CDLL(str(library))
+            return
 
 
 def without_loop(tokens: list[str]) -> list[str]:

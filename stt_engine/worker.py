@@ -24,6 +24,9 @@ from tts_engine.worker.simple import SimpleClient, SimpleServer, run_simple_work
 
 
 class Ear(Protocol):
+    # Where it runs, for people to read.
+    setup: str
+
     def read(self, window: Pcm, language: str | None, prompt: str | None) -> Reading: ...
 
     def close(self) -> None: ...
@@ -56,7 +59,7 @@ class WorkerTranscriber(HttpTranscriber):
 
 
 def run_transcriber(load: Callable[[], Ear], socket_path: Path) -> int:
-    return run_simple_worker(load, _answer, socket_path)
+    return run_simple_worker(load, _answer, socket_path, lambda ear: ear.setup)
 
 
 async def _answer(server: SimpleServer, ear: Ear, request: web.Request) -> web.Response:

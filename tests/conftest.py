@@ -5,12 +5,14 @@ import logging
 import os
 import tarfile
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from sayline.engines import PIPER_VOICES, cuda_gpu
+from sayline.engines import PIPER_VOICES
+from sayline.preflight.cards import find_gpu
 from tts_engine.piper.catalog import find_voices
 
 pytest.register_assert_rewrite("tests.support.contract")
@@ -19,7 +21,7 @@ for name in [name for name in os.environ if name.startswith("SAYLINE_")]:
     del os.environ[name]
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"  # torch's threads slow to a crawl when they share a core
-HAS_GPU = cuda_gpu() is not None
+HAS_GPU = bool(find_gpu().card and import_module("torch").cuda.is_available())
 if not HAS_GPU:
     os.environ["TRITON_INTERPRET"] = "1"
 

@@ -18,6 +18,8 @@ class Fallbacks:
     def __init__(self, file: Path | None = None) -> None:
         self._file = file
         self.failed: dict[str, str] = {}
+        self._trying: list[str] = []
+        self._given_up = False
         if file and file.exists():
             self.failed = json.loads(file.read_bytes())
 
@@ -27,22 +29,31 @@ class Fallbacks:
 
     @contextmanager
     def trying(self, name: str) -> Iterator[None]:
-        """If the process dies inside this block, the next one finds that `name` has failed."""
-        self._save(self.failed | {name: "it crashed the worker"})
+        """If the process dies inside this block, the next one finds that `name` has failed.
+
+        Blocks may be nested, and then only the innermost is blamed.
+        """
+        self._trying.append(name)
+        self._save()
         try:
             yield
         finally:
-            self._save(self.failed)
+            self._trying.pop()
+            self._save()
 
     def give_up(self, name: str, reason: str) -> None:
         """In a supervised worker this does not return."""
         self.failed[name] = reason
         if self._file:
-            self._save(self.failed)
+            self._given_up = True
+            self._save()
             sys.exit(1)
 
-    def _save(self, failed: dict[str, str]) -> None:
+    def _save(self) -> None:
         if self._file:
+            # A process that has given up may well crash as it exits, which is no new failure.
+            suspects = [] if self._given_up else self._trying[-1:]
+            failed = self.failed | dict.fromkeys(suspects, "it crashed the worker")
             draft = self._file.with_suffix(".draft")
             draft.write_text(json.dumps(failed))
             draft.replace(self._file)

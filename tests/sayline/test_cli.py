@@ -97,20 +97,24 @@ def test_doctor_speaks_in_another_python_and_gives_its_timing(tiny, tmp_path, ca
     main(["doctor", "--speak", *tiny.flags, *flags])  # a busy machine may be too slow for a call
     report = capsys.readouterr().out
     seconds = tiny.sentence("Hello")["samples"] / 24000
-    assert re.search(rf"Speech +first audio after \d+ ms; {seconds:.2f} s of speech in", report)
+    timing = r"Speech +first PCM after \d+ ms, first sound after \d+ ms"
+    assert re.search(rf"{timing}; {seconds:.2f} s of speech in", report)
+    assert re.search(r'ok +Words +the transcriber heard "Hello, how can I help you', report)
+    assert re.search(r"ok +Listening +openai/whisper-base loads on the [CG]PU in ", report)
     assert "CPU; LLM: float32 with plain torch" in report
     commands = (tmp_path / "runs").read_text()
-    assert "sayline.worker" in commands
+    assert "sayline.worker" in commands and "sayline.preflight" in commands
     assert "secret" not in commands
 
 
 async def test_doctor_asks_the_workers_that_stand_in_for_a_local_engine(capsys):
     async with tcp_worker(ToneBackend(), secret="right") as worker:
         flags = ["doctor", "--speak", "--port", "0", "--model", "/no/model", "--worker", worker.url]
+        flags += ["--stt-model", "none"]
         await asyncio.to_thread(main, [*flags, "--worker-secret", "right"])
         report = capsys.readouterr().out
         assert re.search(r"ok +Worker +127.0.0.1:\d+: 0 of \d+ seats in use", report)
-        assert "first audio after" in report and "/no/model" not in report
+        assert "first sound after" in report and "/no/model" not in report
         assert await asyncio.to_thread(main, [*flags, "--worker-secret", "wrong"]) == 1
         assert re.search(r"problem +Worker .*secret", capsys.readouterr().out)
 
@@ -120,8 +124,8 @@ def test_doctor_says_when_the_other_python_lacks_sayline(capsys):
     assert "problem  Worker    false cannot run Sayline" in capsys.readouterr().out
 
 
-def test_orpheus_without_its_extra_says_how_to_get_it(monkeypatch, tmp_path, capsys):
+def test_orpheus_without_its_extra_says_how_to_get_it(tiny, monkeypatch, tmp_path, capsys):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['snac'] = None")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert main(["say", "Hi.", "-o", str(tmp_path / "a.wav"), "--engine", "orpheus"]) == 1
+    assert main(["say", "Hi.", "-o", str(tmp_path / "a.wav"), *tiny.flags]) == 1
     assert "needs snac. Install Sayline with its extra [orpheus]" in capsys.readouterr().err

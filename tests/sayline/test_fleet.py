@@ -20,6 +20,7 @@ from sayline.bench.fleet.cluster import running_cluster
 from sayline.bench.programs import Program
 from sayline.cli import main
 from sayline.gpus import card_environments
+from sayline.preflight.cards import Gpu
 from sayline.settings import Settings, UsageError
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import SAYLINE, get
@@ -140,9 +141,11 @@ async def test_each_card_has_a_worker_that_other_processes_can_use(tone_engine, 
 def test_cards_are_counted_as_nvidia_smi_lists_them(tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("sayline.preflight.cards.find_gpu", Gpu)
     with pytest.raises(UsageError, match="no card"):
         card_environments("all")
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho GPU-aa\necho GPU-bb\n")
+    listing = "GPU 0: Tesla T4 (UUID: GPU-aa)\nGPU 1: Tesla T4 (UUID: GPU-bb)"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listing}'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert card_environments("1") == {"gpu1": {"CUDA_VISIBLE_DEVICES": "GPU-bb"}}
     with pytest.raises(UsageError, match="card 2, but the last is 1"):

@@ -101,15 +101,13 @@ def test_a_bad_value_is_named_with_its_source(from_file, text, complaint):
 
 
 @pytest.mark.parametrize(
-    ("settings", "gpu", "engine"),
+    ("settings", "engine"),
     [
-        ({}, None, "piper"),
-        ({}, "H100", "orpheus"),
-        ({"engine": "piper"}, "H100", "piper"),
-        ({"model": "en_GB-cori-high"}, "H100", "piper"),
-        ({"model": "acme/my-orpheus"}, None, "orpheus"),
+        ({}, None),
+        ({"engine": "piper"}, "piper"),
+        ({"model": "en_GB-cori-high"}, "piper"),
+        ({"model": "acme/my-orpheus"}, "orpheus"),
     ],
 )
-def test_auto_goes_by_the_model_then_the_gpu(monkeypatch, settings, gpu, engine):
-    monkeypatch.setattr("sayline.engines.cuda_gpu", lambda: gpu)
-    assert EngineSpec.of(Settings(**settings)).choose() == engine
+def test_auto_goes_by_the_model_and_else_is_left_to_the_machine(settings, engine):
+    assert EngineSpec.of(Settings(**settings)).named == engine

@@ -26,6 +26,8 @@ folder = Path(sys.argv[1])
 notes = (folder / "heard").open("a")
 
 class Ear:
+    setup = "a script"
+
     def read(self, window, order, prompt):
         print(order or "", end=" ", file=notes, flush=True)
         if order == "fail":

@@ -1,4 +1,5 @@
-from unittest.mock import Mock
+import shutil
+from unittest.mock import DEFAULT, Mock
 
 import ctranslate2
 import numpy as np
@@ -8,6 +9,7 @@ from stt_engine.interface import TranscriptionError, describes_noise
 from stt_engine.whisper import without_loop
 from stt_engine.windows import windows
 from tests.support.audio import noise, tone, words
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.interface import ModelError
 
 SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
@@ -101,6 +103,44 @@ def test_a_gpu_that_does_not_work_leaves_it_on_the_cpu(ear, monkeypatch, caplog)
     monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
     assert type(ear)("base").device == "cpu"
     assert "the GPU failed" in caplog.text
+
+
+@pytest.fixture
+def gpu(ear, monkeypatch):
+    """What CTranslate2 gives for a model on the GPU. It computes on the CPU."""
+    real = ctranslate2.models.Whisper
+    model = Mock(wraps=ear._model, n_mels=80, is_multilingual=True, compute_type="int8_float16")
+
+    def load(folder, device, **options):
+        return model if device == "cuda" else real(folder, device, **options)
+
+    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
+    monkeypatch.setattr(ctranslate2.models, "Whisper", load)
+    return model
+
+
+def test_it_takes_a_gpu_with_the_cublas_that_pip_installed(ear, gpu, tmp_path, monkeypatch):
+    (library := tmp_path / "nvidia/cublas/lib/libcublas.so.12").parent.mkdir(parents=True)
+    library.touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("ctypes.CDLL", load := Mock())
+    assert type(ear)("base").setup == "the GPU in int8_float16"
+    load.assert_called_once_with(str(library))
+
+
+def test_a_gpu_that_fails_only_in_the_decoder_is_found_out_at_the_start(ear, gpu):
+    gpu.generate.side_effect = RuntimeError("Library libcublas.so.12 is not found")
+    setup = type(ear)("base").setup
+    assert (
+        setup.startswith("the CPU") and "not found; install Sayline with its extra [cuda]" in setup
+    )
+
+
+def test_a_gpu_that_crashed_the_last_worker_is_left_alone(ear, gpu, tmp_path):
+    file, left_behind = tmp_path / "fallbacks", tmp_path / "after a crash"
+    gpu.generate.side_effect = lambda *_, **__: shutil.copy(file, left_behind) and DEFAULT
+    assert type(ear)("base", Fallbacks(file)).device == "cuda"
+    assert "(it crashed the worker)" in type(ear)("base", Fallbacks(left_behind)).setup
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from safetensors.torch import load_file, save_file
 
+from sayline.preflight.hub import USER_AGENT
 from tests.support.llm import CPU, checkpoint, generate, make_orpheus, make_runner, request
 from tests.support.servers import run
 from tts_engine.hub import ModelSource
@@ -149,7 +150,7 @@ async def hub(copy, tmp_path):
             return web.Response(status=401, headers={"X-Error-Code": code})
         if not (repos[repo] / name).exists():
             return web.Response(status=404, headers=headers | {"X-Error-Code": "EntryNotFound"})
-        if request.method == "GET":
+        if request.method == "GET" and request.headers["User-Agent"] != USER_AGENT:
             fetched.append(f"{repo}/{name}")
         headers["ETag"] = hashlib.sha1(f"{repo}{name}".encode()).hexdigest()
         return web.Response(body=(repos[repo] / name).read_bytes(), headers=headers)

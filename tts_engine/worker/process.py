@@ -17,7 +17,7 @@ import sys
 import tempfile
 import threading
 from asyncio.subprocess import PIPE
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -47,6 +47,9 @@ _PROBE_TIMEOUT_S = 3.0
 _CLOSE_TIMEOUT_S = 10
 _PR_SET_PDEATHSIG = 1
 
+# A worker's variables. A function is asked for them before each start, and so may also delay it.
+Environ = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]] | None
+
 
 class _Client(Protocol):
     async def status(self) -> object:
@@ -70,7 +73,7 @@ class Keeper(Generic[_C]):
         self,
         name: str,
         command: Sequence[str],
-        environ: Mapping[str, str] | None,
+        environ: Environ,
         client: _C,
         *,
         pass_fds: Sequence[int] = (),
@@ -84,6 +87,8 @@ class Keeper(Generic[_C]):
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client = client
         self.pid: int | None = None
+        # What `client.status` gave when the worker was first ready.
+        self.first_status: object = None
         # Once set, the worker is left to finish, and no other is started.
         self.retiring = False
 
@@ -116,8 +121,9 @@ class Keeper(Generic[_C]):
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
     async def _run_once(self) -> str:
+        environ = await self._environ() if callable(self._environ) else self._environ
         process = await asyncio.create_subprocess_exec(
-            *self._command, env=self._environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
+            *self._command, env=environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
         )
         assert process.stdin and process.stdout
         self.pid = process.pid
@@ -129,8 +135,9 @@ class Keeper(Generic[_C]):
             if report is not None:
                 if problem := report.get("error"):
                     raise ModelError(problem)
-                await self.client.status()
+                status = await self.client.status()
                 if not self._started.done():
+                    self.first_status = status
                     self._started.set_result(None)
                 await self._watch(process)
                 if process.returncode is None:
@@ -192,7 +199,7 @@ def _describe_exit(code: int) -> str:
 async def keep_worker(
     name: str,
     command: Sequence[str],
-    environ: Mapping[str, str] | None,
+    environ: Environ,
     connect: Callable[[Path], _C],
 ) -> AsyncIterator[Keeper[_C]]:
     """The command is given its socket's path as a last argument."""
@@ -216,7 +223,7 @@ async def keep_worker(
 
 
 def supervise(
-    command: Sequence[str], environ: Mapping[str, str] | None = None
+    command: Sequence[str], environ: Environ = None
 ) -> AbstractAsyncContextManager[Supervisor]:
     return keep_worker("The engine's worker", command, environ, WorkerClient)
 

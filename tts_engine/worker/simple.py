@@ -41,10 +41,11 @@ class SimpleClient:
         self.http = aiohttp.ClientSession("http://worker", connector=connector, timeout=unlimited)
         self._socket_path = socket_path
 
-    async def status(self) -> None:
+    async def status(self) -> str:
+        """What the model runs on, if its worker tells."""
         try:
-            async with asyncio.timeout(_ANSWER_TIMEOUT_S), self.http.get("/"):
-                pass
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S), self.http.get("/") as response:
+                return await response.text()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable("A model's worker does not answer.") from error
 
@@ -66,7 +67,8 @@ def failure_mark(socket_path: Path) -> Path:
 class SimpleServer:
     """A job that fails ends the worker: its state is then unknown, and a new one's is not."""
 
-    def __init__(self) -> None:
+    def __init__(self, setup: str) -> None:
+        self._setup = setup
         self._failed = asyncio.Event()
         self._thread = ThreadPoolExecutor(1)
 
@@ -74,6 +76,7 @@ class SimpleServer:
         self, handler: Handler, socket_path: Path, report_ready: Callable[[], None]
     ) -> None:
         app = web.Application(client_max_size=_LONGEST_REQUEST)
+        app.router.add_get("/", self._status)
         app.router.add_post("/", handler)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()
@@ -100,17 +103,21 @@ class SimpleServer:
 
         return asyncio.wrap_future(self._thread.submit(run))
 
+    async def _status(self, _: web.Request) -> web.Response:
+        return web.Response(text=self._setup)
+
 
 def run_simple_worker(
     load: Callable[[], _M],
     answer: Callable[[SimpleServer, _M, web.Request], Awaitable[web.StreamResponse]],
     socket_path: Path,
+    setup: Callable[[_M], str] = lambda _: "",
 ) -> int:
-    """`answer` takes `POST /`, and is cancelled if its client hangs up."""
+    """`answer` takes `POST /`, and is cancelled if its client hangs up. `setup` answers `GET /`."""
     os.nice(NICENESS)  # before any thread starts, since on Linux each has its own
 
     async def serve(model: _M, report_ready: Callable[[], None]) -> None:
-        server = SimpleServer()
+        server = SimpleServer(setup(model))
         await server.serve(partial(answer, server, model), socket_path, report_ready)
 
     return be_worker(load, serve)
