@@ -5,7 +5,8 @@ ARG KIND=cpu
 FROM python:3.12-slim-bookworm AS wheel
 WORKDIR /src
 COPY . .
-RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . && cp constraints.txt /wheel
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . \
+    && cp constraints.txt docker/trtllm-constraints.txt /wheel
 
 
 FROM python:3.12-slim-bookworm AS cpu
@@ -13,7 +14,8 @@ RUN --mount=from=wheel,source=/wheel,target=/wheel python -m venv /opt/sayline \
     && /opt/sayline/bin/pip install --no-cache-dir -c /wheel/constraints.txt /wheel/*.whl
 
 
-# torch's wheels bring the CUDA libraries, and the container's runtime brings the driver.
+# The wheels bring the CUDA libraries. The container's runtime brings the driver, which must be 580
+# or later.
 FROM python:3.12-slim-bookworm AS cuda
 # Triton compiles a launcher for each kernel when it first runs.
 # hadolint ignore=DL3008
@@ -21,22 +23,25 @@ RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=wheel,source=/wheel,target=/wheel python -m venv /opt/sayline \
     && /opt/sayline/bin/pip install --no-cache-dir -c /wheel/constraints.txt \
-        "$(echo /wheel/*.whl)[higgs]"
+        "$(echo /wheel/*.whl)[cuda,higgs]"
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 
 # TensorRT-LLM pins other versions than Sayline locks, so the engine has an environment of its own.
+# The base image is for CUDA 13.1, and so for driver 590 or later.
 FROM nvidia/cuda:13.1.0-devel-ubuntu24.04 AS trtllm
 # hadolint ignore=DL3008
 RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         libopenmpi-dev openmpi-bin python3-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=wheel,source=/wheel,target=/wheel python3 -m venv /opt/sayline \
-    && /opt/sayline/bin/pip install --no-cache-dir -c /wheel/constraints.txt /wheel/*.whl \
+    && /opt/sayline/bin/pip install --no-cache-dir -c /wheel/constraints.txt \
+        "$(echo /wheel/*.whl)[cuda]" \
     && python3 -m venv /opt/trtllm \
     && /opt/trtllm/bin/pip install --no-cache-dir torch==2.9.1 torchvision==0.24.1 \
         --index-url https://download.pytorch.org/whl/cu130 \
-    && /opt/trtllm/bin/pip install --no-cache-dir torch==2.9.1 "$(echo /wheel/*.whl)[trtllm]"
+    && /opt/trtllm/bin/pip install --no-cache-dir -c /wheel/trtllm-constraints.txt \
+        "$(echo /wheel/*.whl)[trtllm]"
 ENV CUDA_HOME=/usr/local/cuda SAYLINE_RUNNER=trtllm SAYLINE_WORKER_PYTHON=/opt/trtllm/bin/python
 
 
