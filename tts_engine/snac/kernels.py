@@ -88,7 +88,7 @@ def _filter(signal, at, step, c, channels, snake, weight, TAPS: tl.constexpr, CO
 
     Both are tuples, which live in registers. Each input is loaded, and goes through Snake, once.
     """
-    inputs, activated, weights, outputs = (), (), (), ()
+    inputs, activated, weights, outputs = (), (), (), ()  # type: Any, Any, Any, Any
     for index in tl.static_range(COUNT + TAPS - 1):
         inputs += (_recall(signal, at + (index - (TAPS - 1)) * step),)
     for tap in tl.static_range(TAPS):
