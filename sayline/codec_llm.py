@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tts_engine.backend import Backend
@@ -9,10 +10,12 @@ from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import ModelSource
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.weights import Checkpoint, open_checkpoint, random_checkpoint
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.loader import Loader, fetch_weights
+from tts_engine.orpheus.backend import OrpheusBackend
+from tts_engine.orpheus.family import LAYOUT, ORPHEUS
+from tts_engine.orpheus.loader import Loaded, Loader, fetch_weights
 from tts_engine.orpheus.prompt import Encode, load_tokenizer
 from tts_engine.orpheus.shapes import ORPHEUS_3B, encode_roughly
+from tts_engine.orpheus.simulated_lead_in import add_lead_in
 from tts_engine.placement import Placement
 from tts_engine.runners import remote, trtllm
 from tts_engine.runners.streamed import StreamedRunner
@@ -36,7 +39,53 @@ def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSour
 
 
 def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
-    placement = Placement.best(spec.precision if spec.runner == "torch" else "auto", spec.max_bytes)
+    if spec.runner == "torch":
+        backend = load_with_own_runner(spec, fallbacks).backend
+    else:
+        backend = _load_with_other_runner(spec, fallbacks)
+    if spec.random_weights:
+        add_lead_in(backend)
+    if spec.prompt_silence:
+        backend.learn_silence(spec.prompt_silence)
+    return backend
+
+
+def _load_with_other_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> OrpheusBackend:
+    def start(seats: int, context: int) -> StreamedRunner:
+        if spec.runner_url:
+            return remote.connect(spec.runner, spec.runner_url, LAYOUT, key=spec.runner_key)
+        return trtllm.start(
+            spec.sources()[0],
+            LAYOUT,
+            seats=seats,
+            context=context,
+            precision=spec.precision,
+            max_memory_bytes=spec.max_bytes,
+        )
+
+    placement = Placement.best(max_bytes=spec.max_bytes, codec_only=True)
+    return _loader(spec, placement, fallbacks).with_other_runner(spec.runner, start)
+
+
+def load_with_own_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> Loaded:
+    placement = Placement.best(spec.precision, spec.max_bytes)
+    loader = _loader(spec, placement, fallbacks)
+    checkpoint = _checkpoint(spec, placement)
+    if spec.precision == "auto":
+        loader.choose_precision(checkpoint.config)
+    # A mirror or a local copy of the published model goes by the same name.
+    published = Path(spec.sources()[0].name).name == Path(ORPHEUS.default_model).name
+    return loader.with_own_runner(checkpoint, must_speak=published and spec.family == ORPHEUS)
+
+
+def _checkpoint(spec: "EngineSpec", placement: Placement) -> Checkpoint:
+    if spec.random_weights:
+        config = LlamaConfig.from_json(ORPHEUS_3B)
+        return random_checkpoint(config, placement.device, placement.dtype)
+    return open_checkpoint(spec.sources()[0], placement.device, placement.dtype)
+
+
+def _loader(spec: "EngineSpec", placement: Placement, fallbacks: Fallbacks) -> Loader:
     family = spec.family
     encode: Encode
     if spec.random_weights:
@@ -45,27 +94,5 @@ def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
     else:
         model, codec = fetch(spec, download=True)
         encode, snac = load_tokenizer(model, family), snac_weights.load_snac(codec)
-    loader = Loader(family, encode, snac, placement, spec.max_streams)
-    if spec.runner == "torch":
-        return loader.with_own_runner(_checkpoint(spec, placement))
-
-    def start(seats: int, context: int) -> StreamedRunner:
-        if spec.runner_url:
-            return remote.connect(spec.runner, spec.runner_url, LAYOUT, key=spec.runner_key)
-        return trtllm.start(
-            model,
-            LAYOUT,
-            seats=seats,
-            context=context,
-            precision=spec.precision,
-            max_memory_bytes=spec.max_bytes,
-        )
-
-    return loader.with_other_runner(spec.runner, start)
-
-
-def _checkpoint(spec: "EngineSpec", placement: Placement) -> Checkpoint:
-    if spec.random_weights:
-        config = LlamaConfig.from_json(ORPHEUS_3B)
-        return random_checkpoint(config, placement.device, placement.dtype)
-    return open_checkpoint(spec.sources()[0], placement.device, placement.dtype)
+    paced = spec.admission != "seats"
+    return Loader(family, encode, snac, placement, spec.max_streams, fallbacks, paced=paced)

@@ -1,7 +1,6 @@
 """`sayline bench profile`: where a step's time goes, kernel by kernel."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from sayline.bench.load import LONGEST_S, utterance_of
 from sayline.engines import EngineSpec
 from sayline.settings import UsageError
 from tts_engine.backend import Backend, Job
-from tts_engine.orpheus.loader import USUAL_CONTEXT_FRAMES
+from tts_engine.orpheus.trial import USUAL_CONTEXT_FRAMES
 from tts_engine.text import Piece
 
 _STEPS = 3
@@ -26,28 +25,38 @@ def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
     backend = spec.load()
     print(f"{backend.name} on {backend.setup}")
     sizes = sorted({min(streams, backend.batch_size) for streams in loads or (1, 64, 300)})
-    return {"setup": backend.setup, "steps": [_profile(backend, size) for size in sizes]}
+    return {"setup": backend.setup, "steps": [profile_step(backend, size) for size in sizes]}
 
 
-def _profile(backend: Backend, streams: int) -> dict[str, Any]:
+def profile_step(backend: Backend, streams: int) -> dict[str, Any]:
+    """On a GPU the streams are in mid-sentence. Any that has stopped by then is left out."""
     text, sampling = utterance_of(LONGEST_S)
     wanted = (Job(Piece(text, 0), backend.voices.names[0], sampling) for _ in range(streams))
     jobs = [job for job in wanted if backend.start(job)]
 
-    frames: Counter[Job] = Counter()
+    def step(batch: list[Job]) -> set[Job]:
+        """Gives those that have moved on."""
+        progress = backend.step(batch)
+        for each in progress:
+            if each.done:
+                jobs.remove(each.job)
+        if not jobs:
+            raise UsageError("The model stopped too soon. Use --random-weights.")
+        return {each.job for each in progress}
 
     def step_ms(steps: int) -> float:
         began = time.perf_counter()
         for _ in range(steps):
-            for progress in backend.step(jobs):
-                if progress.done:
-                    raise UsageError("The model stopped too soon. Use --random-weights.")
-                frames[progress.job] += 1
+            step(jobs)
         return (time.perf_counter() - began) / steps * 1000
 
+    # Prompts are read over many steps, so a stream is held at its first frame until all have one.
+    waiting = list(jobs)
+    while waiting:
+        moved = step(waiting)
+        waiting = [job for job in waiting if job not in moved]
     on_gpu = torch.cuda.is_available()
-    while len(frames) < len(jobs) or frames.total() < on_gpu * USUAL_CONTEXT_FRAMES * len(jobs):
-        step_ms(1)
+    step_ms(USUAL_CONTEXT_FRAMES if on_gpu else 1)
     wall_ms, parts = step_ms(_STEPS), _parts_ms(lambda: step_ms(_STEPS), on_gpu=on_gpu)
     for job in jobs:
         backend.release(job)

@@ -1,10 +1,14 @@
 """Builds and drives our runner."""
 
 import random
+from dataclasses import replace
+from types import SimpleNamespace
 
 import torch
 
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import ModelSource
+from tts_engine.llm import ops as llm_ops
 from tts_engine.llm.model import Llama
 from tts_engine.llm.runner import TorchRunner
 from tts_engine.llm.weights import open_checkpoint
@@ -12,10 +16,18 @@ from tts_engine.orpheus.family import LAYOUT, ORPHEUS
 from tts_engine.orpheus.loader import Loader, fetch_weights
 from tts_engine.orpheus.prompt import load_tokenizer
 from tts_engine.placement import Placement
+from tts_engine.snac import ops as snac_ops
 from tts_engine.snac.weights import load_snac
 from tts_engine.token_runner import NoFrame, TokenRequest
 
 CPU = Placement(torch.device("cpu"), torch.float32)
+
+
+def fast(llm=None, snac=None, **changes):
+    """Passes for a fast path. Its kernels are the plain ops, but for those that are given."""
+    llm = SimpleNamespace(**vars(llm_ops) | (llm or {}))
+    snac = SimpleNamespace(**vars(snac_ops) | (snac or {}))
+    return replace(CPU, **{"llm_ops": llm, "codec_ops": snac} | changes)
 
 
 def checkpoint(model, placement=CPU):
@@ -38,13 +50,19 @@ def make_runner(model, placement=CPU, **sizes):
     return runner_on(make_llama(model, placement, **sizes), placement.capture())
 
 
-def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS):
-    """All its seats may be taken, however busy this machine is."""
+def make_loader(tiny, placement=CPU, seats=2, family=ORPHEUS, fallbacks=None, **options):
     source = ModelSource(str(tiny.model))
     fetch_weights(source)
     encode, snac = load_tokenizer(source, family), load_snac(ModelSource(str(tiny.codec)))
-    loader = Loader(family, encode, snac, placement, seats)
-    backend = loader.with_own_runner(checkpoint(tiny.model, placement))
+    return Loader(family, encode, snac, placement, seats, fallbacks or Fallbacks(), **options)
+
+
+def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS, fallbacks=None, must_speak=False):
+    """All its seats may be taken, however busy this machine is."""
+    loader = make_loader(tiny, placement, seats, family, fallbacks)
+    backend = loader.with_own_runner(
+        checkpoint(tiny.model, placement), must_speak=must_speak
+    ).backend
     backend.headroom = None
     return backend
 

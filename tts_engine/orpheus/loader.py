@@ -1,36 +1,40 @@
 """Puts a model of the Orpheus family together on the device at hand."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from snac import SNAC
 
-from tts_engine.headroom import Headroom
+from tts_engine.fallbacks import Fallbacks
 from tts_engine.hub import ModelSource
 from tts_engine.interface import ModelError
 from tts_engine.llm.cache import page_bytes, pages_for
+from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.model import Llama
 from tts_engine.llm.runner import TorchRunner
-from tts_engine.llm.weights import Checkpoint, read_config, weight_files
+from tts_engine.llm.weights import Checkpoint, Weights, read_config, weight_files
+from tts_engine.orpheus import self_check, sentence_check, sizing
+from tts_engine.orpheus.attempts import Attempts, release_memory
 from tts_engine.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.orpheus.family import LAYOUT, Family
 from tts_engine.orpheus.prompt import Encode, build_prompt
-from tts_engine.orpheus.self_check import check_codec, check_llm, first_to_pass
-from tts_engine.orpheus.sizing import PLAIN_SEATS, batch_size_for, default_seats, plan_cache
-from tts_engine.orpheus.trial import measure_pace
+from tts_engine.orpheus.trial import CROWD, FRAME_S, Frames, Pace, measure_pace
 from tts_engine.placement import Placement
+from tts_engine.precision import choose_precision
 from tts_engine.runners.streamed import StreamedRunner
 from tts_engine.snac.decoder import StreamingDecoder
 from tts_engine.token_runner import TokenRunner
 
 logger = logging.getLogger(__name__)
 
-_TRIAL_TEXTS = ("Hello, how can I help you today?", "Please hold while I check your order.")
-# Half-way through an ordinary sentence. On a GPU, attention is then half of a stream's cost.
-USUAL_CONTEXT_FRAMES = 45
+# With a slower step than this, as a 3B model's on a CPU, the sentence would hold up the start.
+_SLOWEST_SENTENCE_STEP_S = 0.5
+_PRECISION_TIMING = "The timing for --precision auto"
 
 
 def fetch_weights(model: ModelSource) -> None:
@@ -40,83 +44,220 @@ def fetch_weights(model: ModelSource) -> None:
     weight_files(model)
 
 
-@dataclass(frozen=True)
-class Loader:
-    """All that a back end needs but for its tokens, which come from our runner or another."""
-
-    family: Family
-    encode: Encode
-    snac: SNAC
+class Codec(NamedTuple):
+    decoder: StreamingDecoder
     placement: Placement
-    seats: int | None
 
-    def with_own_runner(self, checkpoint: Checkpoint) -> OrpheusBackend:
+
+class Loaded(NamedTuple):
+    """A back end on our own runner, and the parts that it was made of."""
+
+    backend: OrpheusBackend
+    runner: TorchRunner
+    placement: Placement
+    codec: Codec
+    pace: Pace
+    checkpoint: Checkpoint
+    loader: "Loader"
+
+
+class Loader:
+    """All that a back end needs but for its tokens, which come from our runner or another.
+
+    Without `seats`, there are as many as the measured pace can use; or, if it is not `paced`, as
+    many as memory allows.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        encode: Encode,
+        snac: SNAC,
+        placement: Placement,
+        seats: int | None,
+        fallbacks: Fallbacks,
+        *,
+        paced: bool = True,
+    ) -> None:
+        self.family = family
+        self.encode = encode
+        self.snac = snac
+        self._placement = placement
+        self._seats = seats
+        self._paced = paced
+        self._attempts = Attempts(fallbacks)
+        text = sentence_check.SENTENCES["en"]
+        self._prompt = build_prompt(encode, family, family.voices.names[0], text)
+
+    @property
+    def failures(self) -> list[str]:
+        """The paths that were given up, and why."""
+        return self._attempts.failures
+
+    def choose_precision(self, config: LlamaConfig) -> None:
+        """For `--precision auto`. The timing runs kernels too; if it fails, 16 bits are kept."""
+        placement, attempts = self._placement, self._attempts
+        if not placement.quantizations or attempts.has_failed(_PRECISION_TIMING):
+            return
+        ways = [replace(placement, quantization=each) for each in (None, *placement.quantizations)]
+        skip = [way.precision for way in ways if attempts.has_failed(_llm_name(way))]
+        with (
+            attempts.falling_back(_PRECISION_TIMING),
+            attempts.watching(_PRECISION_TIMING, placement),
+        ):
+            self._placement = choose_precision(placement, config, skip)
+
+    def with_own_runner(self, checkpoint: Checkpoint, *, must_speak: bool = False) -> Loaded:
+        """`must_speak` is for a checkpoint that is known to speak in the family's first voice.
+
+        Any other may be a base model, or have voices of its own. If it cannot say the self-check's
+        sentence, that is only a warning.
+        """
         # An id with no row would be an illegal read, after which a GPU runs nothing more.
         if max(self.encode("".join(self.family.voices.tags))) >= checkpoint.config.vocab_size:
             raise ModelError(
                 "The tokenizer has ids that the weights lack. Take both from the same model."
             )
-        prompts = [
-            build_prompt(self.encode, self.family, self.family.voices.names[0], text)
-            for text in _TRIAL_TEXTS
-        ]
+        paths = {_llm_name(each): each for each in self._placement.llm_choices()}
         with _enough_memory():
-            codec = self._load_codec()
-            runner, placement, failures = first_to_pass(
-                "The LLM",
-                ((each.llm_path, each) for each in self.placement.llm_choices()),
-                lambda placement: self._runner(checkpoint, codec.seats, placement),
-                lambda runner, _: check_llm(runner, checkpoint, prompts, runner.batch_size),
-            )
-            frames = USUAL_CONTEXT_FRAMES if placement.device.type == "cuda" else 1
-            pace = measure_pace(runner, codec.decoder, prompts[0], runner.batch_size, frames)
-        seats = runner.model.cache.seats
-        backend = self._backend(codec, runner, pace, seats, placement.llm_path, failures)
-        backend.exact_seeds = not backend.on_gpu  # where it would cost the whole card's time
-        return backend
+            return self._attempts.first_to_pass(paths, partial(self._load, checkpoint, must_speak))
 
     def with_other_runner(
         self, name: str, start: Callable[[int, int], StreamedRunner]
     ) -> OrpheusBackend:
         """`start` is given the seats and the context. SNAC has its memory by then."""
+        seats = self._seats or sizing.seats_beside_other_engine(self._placement)
         with _enough_memory():
-            codec = self._load_codec()
-        runner = start(codec.seats, longest_context(self.family))
-        backend = self._backend(codec, runner, runner, codec.seats, name, [])
-        backend.may_queue = True
+            codec = self._load_codec(seats, speech=[])
+        runner = start(seats, longest_context(self.family))
+        backend = self._backend(runner, codec, seats, name)
+        backend.headroom, backend.may_queue = runner, True
+        logger.info("%s has %d seats on %s", backend.name, seats, backend.setup)
         return backend
 
-    def _load_codec(self) -> "_Codec":
-        seats = self.seats or default_seats(self.placement)
-        batch_size = batch_size_for(seats)
-        decoder, placement, failures = first_to_pass(
-            "SNAC",
-            ((each.codec_path, each) for each in self.placement.codec_choices()),
-            lambda placement: StreamingDecoder(self.snac, seats, batch_size, placement),
-            lambda decoder, placement: check_codec(decoder, self.snac, placement, batch_size),
-        )
-        return _Codec(decoder, seats, placement.codec_path, failures)
-
-    def _runner(self, checkpoint: Checkpoint, seats: int, placement: Placement) -> TorchRunner:
+    def _load(
+        self, checkpoint: Checkpoint, must_speak: bool, name: str, placement: Placement
+    ) -> Loaded:
+        watching = partial(self._attempts.watching, name, placement)
         weights = checkpoint.load(placement.quantization)
+        seats = self._wanted_seats(weights, name, placement)
+        # Seats that were asked for get room for long sentences, as nothing else limits them.
+        each = sizing.USUAL_PAGES * (1 if self._paced and not self._seats else 2)
+        with watching():
+            runner = self._runner(weights, placement, seats, each)
+        speech = self._check_llm(runner, checkpoint, name, placement)
+        codec = self._load_codec(runner.batch_size, speech)
+        backend = self._backend(runner, codec, runner.batch_size, placement.llm_path)
+        with watching():
+            pace = measure_pace(runner, codec.decoder, self.family, self._prompt)
+            if backend.on_gpu and not pace.streams:
+                pace = self._best_pace(runner, codec.decoder)
+            warnings = self._check_sentence(runner, codec.decoder, pace, must_speak=must_speak)
+
+        backend.headroom, backend.pipelined = pace.headroom(backend.seats), runner.pipelined
+        backend.exact_seeds = not backend.on_gpu  # where it would cost the whole card's time
+        if backend.on_gpu and not pace.streams:
+            backend.real_time = False
+            warnings.append(
+                f"{self._placement.device_name} is too slow for {backend.name} in real time: one "
+                f"stream takes {pace.alone_s * 1000:.0f} ms to make {FRAME_S * 1000:.0f} ms of "
+                "speech, so calls will stutter. Use a faster card, or --engine piper"
+            )
+        for warning in warnings:
+            logger.warning("%s.", warning)
+        backend.fallbacks = self.failures + warnings
+        logger.info(
+            "%s serves %d at once, with a KV cache of %.1f GB, on %s",
+            backend.name,
+            min(backend.seats, max(1, pace.streams)) if self._paced else backend.seats,
+            runner.model.cache.pages * page_bytes(weights.config, weights.matrix_dtype) / 1e9,
+            backend.setup,
+        )
+        return Loaded(backend, runner, placement, codec, pace, checkpoint, self)
+
+    def _wanted_seats(self, weights: Weights, name: str, placement: Placement) -> int:
+        if self._seats or not placement.graphed:
+            return self._seats or sizing.PLAIN_SEATS
+        if not self._paced:
+            return sizing.MOST_SEATS
+        pace = self._trial_pace(weights, name, placement)
+        release_memory()
+        return sizing.seats_for(pace.streams)
+
+    def _trial_pace(self, weights: Weights, name: str, placement: Placement) -> Pace:
+        """The pace of a small runner and decoder, which are then dropped."""
+        with self._attempts.watching(name, placement):
+            runner = self._runner(weights, placement, CROWD, sizing.USUAL_PAGES)
+        codec = self._load_codec(runner.batch_size, speech=None)
+        with self._attempts.watching(name, placement):
+            return self._best_pace(runner, codec.decoder)
+
+    def _best_pace(self, runner: TorchRunner, decoder: StreamingDecoder) -> Pace:
+        """Other models are loading at the same time, and one stall must not decide for good."""
+        paces = (measure_pace(runner, decoder, self.family, self._prompt) for _ in range(2))
+        return max(paces, key=lambda pace: pace.streams)
+
+    def _runner(
+        self, weights: Weights, placement: Placement, seats: int, pages_per_seat: int
+    ) -> TorchRunner:
         context = min(longest_context(self.family), weights.config.max_positions)
-        each_page = page_bytes(weights.config, weights.matrix_dtype)
-        if not placement.graphed:
-            seats = self.seats or PLAIN_SEATS
-        seats, pages = plan_cache(placement.free_bytes(), each_page, seats, pages_for(context))
+        seats, pages = sizing.plan_cache(
+            placement.free_bytes(),
+            page_bytes(weights.config, weights.matrix_dtype),
+            seats,
+            pages_for(context),
+            pages_per_seat,
+        )
         model = Llama(weights, placement.llm_ops, seats=seats, pages=pages, context=context)
-        logger.info("The KV cache has %.1f GB", pages * each_page / 1e9)
-        return TorchRunner(model, LAYOUT, batch_size_for(seats), placement.capture())
+        return TorchRunner(model, LAYOUT, seats, placement.capture())
+
+    def _check_llm(
+        self, runner: TorchRunner, checkpoint: Checkpoint, name: str, placement: Placement
+    ) -> list[Frames]:
+        """Gives the speech that was made, for SNAC's check."""
+        if placement == placement.plain:
+            self_check.check_plain_llm(runner, self.family, self._prompt)
+            return []
+        with self._attempts.watching(name, placement):
+            spoken = self_check.sample_llm(runner, self.encode, self.family)
+        plain = self_check.unquantized(checkpoint, runner.model.weights, placement)
+        self_check.check_llm(spoken, plain)
+        return list(spoken.values())
+
+    def _load_codec(self, seats: int, speech: Iterable[Frames] | None) -> Codec:
+        """With None for `speech`, the decoder is only to be timed, and is not checked."""
+
+        def attempt(name: str, placement: Placement) -> Codec:
+            with self._attempts.watching(name, placement):
+                decoder = StreamingDecoder(self.snac, seats, seats, placement)
+                if placement == placement.plain:
+                    self_check.check_plain_codec(self.snac, placement)
+                elif speech is not None:
+                    self_check.check_codec(decoder, self.snac, placement, seats, speech)
+            return Codec(decoder, placement)
+
+        paths = {f"SNAC in {each.codec_path}": each for each in self._placement.codec_choices()}
+        return self._attempts.first_to_pass(paths, attempt)
+
+    def _check_sentence(
+        self, runner: TorchRunner, decoder: StreamingDecoder, pace: Pace, *, must_speak: bool
+    ) -> list[str]:
+        """Gives the warning, if there is one. Random weights may not stop, and are not tried."""
+        may_stop = self.family.min_frames < sentence_check.MOST_FRAMES
+        try:
+            if may_stop and pace.alone_s <= _SLOWEST_SENTENCE_STEP_S:
+                sentence_check.check_sentence(runner, decoder, self.encode, self.family)
+        except self_check.CheckFailed as error:
+            if must_speak:
+                raise
+            voice = self.family.voices.names[0]
+            return [f"The model may not be tuned for the voice {voice}: {error}"]
+        return []
 
     def _backend(
-        self,
-        codec: "_Codec",
-        runner: TokenRunner,
-        headroom: Headroom,
-        seats: int,
-        llm_path: str,
-        failures: list[str],
+        self, runner: TokenRunner, codec: Codec, seats: int, llm_path: str
     ) -> OrpheusBackend:
+        placement = self._placement
         backend = OrpheusBackend(
             self.family,
             self.encode,
@@ -124,23 +265,18 @@ class Loader:
             codec.decoder,
             self.snac,
             seats=seats,
-            batch_size=batch_size_for(seats),
-            used_bytes=self.placement.used_bytes,
+            batch_size=seats,
+            used_bytes=placement.used_bytes,
         )
-        backend.headroom = headroom
-        backend.on_gpu = self.placement.device.type == "cuda"
-        backend.setup = f"{self.placement.device_name}; LLM: {llm_path}; SNAC: {codec.path}"
-        backend.fallbacks = codec.failures + failures
-        logger.info("%s has %d seats on %s", self.family.name, seats, backend.setup)
+        backend.on_gpu = placement.device.type == "cuda"
+        paths = f"LLM: {llm_path}; SNAC: {codec.placement.codec_path}"
+        backend.setup = f"{placement.device_name}; {paths}"
+        backend.fallbacks = self.failures
         return backend
 
 
-@dataclass(frozen=True)
-class _Codec:
-    decoder: StreamingDecoder
-    seats: int
-    path: str
-    failures: list[str]
+def _llm_name(placement: Placement) -> str:
+    return f"The LLM in {placement.llm_path}"
 
 
 @contextmanager

@@ -1,124 +1,126 @@
 """Compares each fast path with the plain one, on the user's own weights and card."""
 
-import gc
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+import math
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
 
 import numpy as np
 import torch
 from snac import SNAC
 from torch import Tensor
 
-from tts_engine.hub import first_line
-from tts_engine.interface import ModelError, Samples
+from tts_engine.interface import Samples
 from tts_engine.llm import ops as plain_ops
-from tts_engine.llm.model import read_whole
+from tts_engine.llm.cache import PAGE_TOKENS
 from tts_engine.llm.runner import TorchRunner
 from tts_engine.llm.weights import Checkpoint, Weights
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.trial import fixed_request, generate
+from tts_engine.orpheus.family import LAYOUT, Family
+from tts_engine.orpheus.prompt import Encode, build_prompt
+from tts_engine.orpheus.scoring import shortfalls
+from tts_engine.orpheus.trial import Frames, fixed_request, generate
 from tts_engine.placement import Placement
 from tts_engine.snac.decoder import StreamingDecoder
+from tts_engine.token_runner import TokenRequest
 
 logger = logging.getLogger(__name__)
 
-# Enough to run over the end of a page, and to fill every memory of the codec.
-_LLM_FRAMES = 9
-_CODEC_FRAMES = 5
-# How far below its own best the plain model may score the fast one's choices, in nats a token.
-# FP8 costs about 0.04 on real weights. A faulty kernel costs several.
-_MOST_REGRET = 0.3
+Spoken = dict[TokenRequest, Frames]
+
+# Orpheus begins with up to this many frames of silence, which a broken model might make too.
+LEAD_IN_FRAMES = 8
+# Attention keeps a few pages in flight, and reuses their buffers only in a context this long.
+_LEAST_TOKENS = 5 * PAGE_TOKENS + 1
+_LEAST_FRAMES = 32
+# A row is judged by its worst stretch of this many frames, so that a fault in one row or in one
+# page is not averaged away.
+STRETCH_FRAMES = 8
+# The limit for a stretch's mean shortfall. On SmolLM2's weights FP8 reaches 0.04, while a wrong
+# third page or two swapped rows reach 0.46 at least.
+MOST_SHORTFALL = 0.15
 # The share of tokens that two samplers must agree on. Rounding decides the odd one.
 _LEAST_SAME_TOKENS = 0.9
+
+# Enough to fill every memory of the codec.
+_CODEC_FRAMES = 5
 # Half precision leaves an error of about a thousandth of the signal.
-_MOST_CODEC_ERROR = 0.02
+MOST_CODEC_ERROR = 0.02
+# The plain decoder takes this many rows at once, in memory that a small card can spare.
+_PLAIN_CODEC_ROWS = 32
 
-_T = TypeVar("_T")
-
-
-class Disagreement(Exception):
-    """A fast path gave other results than the plain one."""
-
-
-def first_to_pass(
-    part: str,
-    choices: Iterable[tuple[str, Placement]],
-    build: Callable[[Placement], _T],
-    check: Callable[[_T, Placement], None],
-) -> tuple[_T, Placement, list[str]]:
-    """Build `part` in the first way that passes its check. Also says what was given up, and why."""
-
-    def attempt(placement: Placement) -> _T:
-        built = build(placement)
-        check(built, placement)
-        return built
-
-    failures: list[str] = []
-    for path, placement in dict(choices).items():
-        if placement == placement.plain:
-            return build(placement), placement, failures
-        try:
-            return attempt(placement), placement, failures
-        except (ModelError, torch.OutOfMemoryError):
-            raise  # a slower path would only need more memory
-        except Exception as error:
-            failures.append(f"{part} in {path} failed its self-check: {first_line(error)}")
-            logger.error(
-                "FALLING BACK TO A SLOWER PATH. %s. Please report this, with your card's name.",
-                failures[-1],
-                exc_info=not isinstance(error, Disagreement),
-            )
-        gc.collect()  # what was built refers to itself, and holds most of the card
-        torch.cuda.empty_cache()
-    raise AssertionError("the last choice is the plain path")
+# With its number, each takes over five seconds to say, so the model speaks throughout the check.
+_OPENINGS = (
+    "Your table is booked for Friday evening",
+    "Please hold while I check your order",
+    "The train leaves from the other side of the station",
+    "We open early in the morning and close late at night",
+    "Thank you for calling, and have a good day",
+    "The weather tomorrow will be warm and sunny",
+    "Let me tell you a long story about an old house",
+)
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
-def check_llm(
-    runner: TorchRunner, checkpoint: Checkpoint, prompts: Sequence[Sequence[int]], batch_size: int
-) -> None:
-    """Let the runner that will serve pick its best tokens, alone and at both ends of a full batch.
+class CheckFailed(Exception):
+    """A path gave wrong results."""
 
-    That tries its kernels, graphs, paging and precision together. The plain model then scores the
-    same tokens, in one pass.
+
+def distinct_prompts(encode: Encode, family: Family, count: int) -> list[list[int]]:
+    prompts, voices = [], family.voices.names
+    for row in range(count):
+        number = " ".join(_DIGITS[int(digit)] for digit in f"{row:04}")
+        text = f"{_OPENINGS[row % len(_OPENINGS)]}. The number to remember is {number}."
+        prompts.append(build_prompt(encode, family, voices[row % len(voices)], text))
+    return prompts
+
+
+def sample_llm(runner: TorchRunner, encode: Encode, family: Family) -> Spoken:
+    """Let the runner that will serve speak alone, and then with every seat taken.
+
+    That tries its kernels, its smallest and largest graphs, its paging and its precision together.
     """
-    crowd = [prompts[index % len(prompts)] for index in range(batch_size)]
-    spoken = []
-    for batch in (prompts[:1], crowd):
-        made = generate(runner, [fixed_request(each, _LLM_FRAMES, temperature=0) for each in batch])
-        spoken += [(batch[index], made[index]) for index in {0, len(made) - 1}]
-
-    logits, codes = _plain_logits(checkpoint.for_one_pass(runner.model.weights), spoken)
-    regrets = logits.amax(1) - logits.gather(1, codes[:, None])[:, 0]
-    regret = float(regrets.view(len(spoken), -1).mean(1).max())
-    finding = f"plain torch scores its tokens {regret:.3f} nats below the best"
-    if not regret <= _MOST_REGRET:
-        raise Disagreement(f"{finding}, and the limit is {_MOST_REGRET}")
+    prompts = distinct_prompts(encode, family, runner.batch_size + 1)
+    frames = max(_LEAST_FRAMES, math.ceil((_LEAST_TOKENS - min(map(len, prompts))) / LAYOUT.slots))
+    requests = [fixed_request(family, each, frames, seed) for seed, each in enumerate(prompts)]
+    spoken = generate(runner, requests[:1]) | generate(runner, requests[1:])
     _check_sampler(runner.model.ops, runner.model.weights.head)
+    return spoken
+
+
+def check_llm(spoken: Spoken, weights: Weights) -> None:
+    """The plain model must find every row's tokens among those that it could have drawn itself."""
+    worst = worst_shortfall(spoken, weights, LEAD_IN_FRAMES)
+    finding = f"in the worst row, its tokens fall {worst:.3f} below plain torch's top-p cut-off"
+    if not worst <= MOST_SHORTFALL:
+        raise CheckFailed(f"{finding}, and the limit is {MOST_SHORTFALL}")
     logger.info("The LLM passed its self-check: %s", finding)
 
 
-def _plain_logits(
-    weights: Weights, spoken: Sequence[tuple[Sequence[int], list[list[int]]]]
-) -> tuple[Tensor, Tensor]:
-    """For every token that was made, the scores of its slot's codes, and the code that it was."""
-    device, slots = weights.head.device, [LAYOUT.slot_ids(slot) for slot in range(LAYOUT.slots)]
-    sequences = [
-        [*prompt, *(ids[code] for frame in frames for ids, code in zip(slots, frame, strict=True))]
-        for prompt, frames in spoken
-    ]
-    made = _LLM_FRAMES * LAYOUT.slots
-    hidden = torch.cat([each[-made - 1 : -1] for each in read_whole(weights, plain_ops, sequences)])
-    logits = [
-        hidden[slot :: LAYOUT.slots].float() @ weights.head[ids.start : ids.stop].float().T
-        for slot, ids in enumerate(slots)
-    ]
-    codes = torch.tensor([frames for _, frames in spoken], device=device)
-    return torch.stack(logits, dim=1).flatten(0, 1), codes.flatten()
+def check_plain_llm(runner: TorchRunner, family: Family, prompt: Sequence[int]) -> None:
+    """The plain path has no kernels or graphs to try, but it may overflow, or be given bad weights.
+
+    The sampler makes valid ids of NaN, so only scoring them shows it.
+    """
+    spoken = generate(runner, [fixed_request(family, prompt, 1, seed=0)])
+    worst_shortfall(spoken, runner.model.weights, 0)
+
+
+def worst_shortfall(spoken: Spoken, weights: Weights, skipped_frames: int) -> float:
+    """The highest mean over a stretch of any row. The rows have the same number of frames."""
+    by_frame = torch.stack(shortfalls(weights, spoken)).mean(2)
+    if not by_frame.isfinite().all():
+        raise CheckFailed("the plain model's logits are not finite")
+    by_frame = by_frame[:, skipped_frames:]
+    return float(by_frame.unfold(1, min(STRETCH_FRAMES, by_frame.shape[1]), 1).mean(2).max())
+
+
+def unquantized(checkpoint: Checkpoint, loaded: Weights, placement: Placement) -> Weights:
+    """Weights for one pass of the plain model. The checkpoint is read again only if it must be."""
+    return checkpoint.for_one_pass(loaded) if placement.quantization else loaded
 
 
 def _check_sampler(ops: plain_ops.Ops, like: Tensor) -> None:
-    """Picking the best token tries no penalty, cut-off or draw."""
+    """A sampler that always picked the best token would have no shortfall."""
     generator = torch.Generator().manual_seed(0)
     logits = torch.randn(32, LAYOUT.codebook_size, generator=generator).to(like)
     seen = logits > 2
@@ -126,29 +128,78 @@ def _check_sampler(ops: plain_ops.Ops, like: Tensor) -> None:
     draws = torch.linspace(0, 0.99, len(logits), device=logits.device)
     fast, plain = (each.sample(logits, seen, settings, draws) for each in (ops, plain_ops))
     if (same := float((fast == plain).float().mean())) < _LEAST_SAME_TOKENS:
-        raise Disagreement(f"its sampler picks what plain torch does only {same:.0%} of the time")
+        raise CheckFailed(f"its sampler picks what plain torch does only {same:.0%} of the time")
 
 
 def check_codec(
-    decoder: StreamingDecoder, model: SNAC, placement: Placement, batch_size: int
+    decoder: StreamingDecoder,
+    model: SNAC,
+    placement: Placement,
+    batch_size: int,
+    speech: Iterable[Frames],
 ) -> None:
-    """Decode the same codes alone and in a full batch, and then in plain float32."""
-    shape = (_CODEC_FRAMES, LAYOUT.slots)
-    codes = np.random.default_rng(0).integers(LAYOUT.codebook_size, size=shape).tolist()
-    expected = _decode(StreamingDecoder(model, 1, 1, placement.plain), codes, 1)
-    audio = np.vstack([_decode(decoder, codes, streams) for streams in {1, batch_size}])
-    error = np.linalg.norm(audio - expected, axis=1).max() / np.linalg.norm(expected)
-    finding = f"its audio is {error:.2%} off plain torch's"
-    if not error <= _MOST_CODEC_ERROR:
-        raise Disagreement(f"{finding}, and the limit is {_MOST_CODEC_ERROR:.0%}")
+    """Decode one row alone and a full batch, and compare each row with plain float32."""
+    codes = distinct_codes(speech, batch_size)
+    error = codec_error(decoder, model, placement, codes, {1, batch_size})
+    finding = f"in the worst row, its audio is {error:.2%} off plain torch's"
+    if not error <= MOST_CODEC_ERROR:
+        raise CheckFailed(f"{finding}, and the limit is {MOST_CODEC_ERROR:.0%}")
     logger.info("SNAC passed its self-check: %s", finding)
 
 
-def _decode(decoder: StreamingDecoder, codes: list[list[int]], count: int) -> Samples:
-    streams = [decoder.open(seed=0) for _ in range(count)]
-    parts = [decoder.decode(streams, [frame] * count) for frame in codes]
+def check_plain_codec(model: SNAC, placement: Placement) -> None:
+    """NaN would become silence in 16 bits, so a decoder that gives floats is tried."""
+    decoder = StreamingDecoder(model, 1, 1, placement, exact=True)
+    (frames,) = distinct_codes([], 1)
+    _require_finite(decoder.decode([decoder.open(seed=0)], [list(chain(*frames))])[0])
+
+
+def distinct_codes(speech: Iterable[Frames], count: int) -> list[Frames]:
+    """Stretches of the model's own speech, past the lead-in. Random codes make up for too few."""
+    starts = range(LEAD_IN_FRAMES, _LEAST_FRAMES - _CODEC_FRAMES + 1, _CODEC_FRAMES)
+    rows = list(speech)
+    made = (frames[at : at + _CODEC_FRAMES] for at in starts for frames in rows)
+    distinct = {str(each): each for each in made if len(each) == _CODEC_FRAMES}
+    shape = (count, _CODEC_FRAMES, LAYOUT.slots)
+    drawn = np.random.default_rng(0).integers(LAYOUT.codebook_size, size=shape).tolist()
+    return list(islice(chain(distinct.values(), drawn), count))
+
+
+def codec_error(
+    decoder: StreamingDecoder,
+    model: SNAC,
+    placement: Placement,
+    codes: Sequence[Frames],
+    batches: Iterable[int],
+) -> float:
+    """The worst relative error of any row, in batches of these sizes from the start of `codes`."""
+    rows = min(len(codes), _PLAIN_CODEC_ROWS)
+    plain = StreamingDecoder(model, rows, rows, placement.plain, exact=True)
+    starts = range(0, len(codes), rows)
+    expected = np.vstack([decode(plain, codes[at : at + rows], at) for at in starts]) * 32767
+    _require_finite(expected)
+    # A pause has next to no signal, so a quiet row is measured against the usual row. Rounding to
+    # 16 bits must not count as an error either, even if all the rows are quiet.
+    levels = np.sqrt(np.square(expected).mean(1))
+    levels = np.maximum(levels, max(levels.mean(), 2 / MOST_CODEC_ERROR))
+    errors = []
+    for size in batches:
+        difference = decode(decoder, codes[:size]) - expected[:size]
+        errors.append((np.sqrt(np.square(difference).mean(1)) / levels[:size]).max())
+    return float(max(errors))
+
+
+def decode(decoder: StreamingDecoder, codes: Sequence[Frames], first_seed: int = 0) -> Samples:
+    """The audio [rows, samples] of rows of equal length, each with a seed of its own."""
+    streams = [decoder.open(first_seed + row) for row in range(len(codes))]
+    parts = [decoder.decode(streams, frames) for frames in zip(*codes, strict=True)]
     while streams[0].owed_samples:
-        parts.append(decoder.decode(streams, [None] * count))
+        parts.append(decoder.decode(streams, [None] * len(streams)))
     for stream in streams:
         decoder.close(stream)
     return np.hstack(parts, dtype=np.float32)
+
+
+def _require_finite(audio: Samples) -> None:
+    if not np.isfinite(audio).all():
+        raise CheckFailed("the plain decoder's audio is not finite")

@@ -1,71 +1,120 @@
 """Runs a runner and a decoder at start-up, before any caller does: to check them and time them."""
 
 import logging
+import statistics
 import time
+from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tts_engine.headroom import StepPace
 from tts_engine.llm.frames import PROMPT_TOKENS
+from tts_engine.llm.runner import TorchRunner
+from tts_engine.orpheus.family import Family
 from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, StreamingDecoder
 from tts_engine.token_runner import TokenRequest, TokenRunner
 
 logger = logging.getLogger(__name__)
 
-_FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
+Frames = list[list[int]]
+
+FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 # A stream's cost is plain to see at this many, and more would only lengthen the start.
-_CROWD = 128
-_TIMED_STEPS = 3
+CROWD = 128
+# Half-way through an ordinary sentence. On a GPU, attention is then half of a stream's cost.
+USUAL_CONTEXT_FRAMES = 45
+_TIMED_STEPS = 5
+_MOST_STREAMS = 2048
 
 
-def fixed_request(prompt: Sequence[int], frames: int, temperature: float) -> TokenRequest:
-    """One that makes exactly this many frames."""
+@dataclass(frozen=True)
+class Pace:
+    """A step's time for one stream, and what each further stream adds to it."""
+
+    alone_s: float
+    stream_s: float
+
+    @property
+    def streams(self) -> int:
+        """How many streams admission would allow at this pace."""
+        headroom = self.headroom(_MOST_STREAMS)
+        counts = range(1, _MOST_STREAMS + 1)
+        return bisect_left(counts, True, key=lambda count: not headroom.allows(count, now=0))
+
+    def headroom(self, batch_size: int) -> StepPace:
+        return StepPace(self.alone_s - self.stream_s, self.stream_s, FRAME_S, batch_size)
+
+
+def fixed_request(family: Family, prompt: Sequence[int], frames: int, seed: int) -> TokenRequest:
+    """One that makes exactly this many frames, at the serving settings."""
     return TokenRequest(
-        prompt, frames, temperature, 0.8, 0, 1.0, seed=0, min_frames=frames, likely_frames=frames
+        prompt,
+        frames,
+        family.temperature,
+        family.top_p,
+        top_k=0,
+        repetition_penalty=family.repetition_penalty,
+        seed=seed,
+        min_frames=frames,
+        likely_frames=frames,
     )
 
 
-def generate(runner: TokenRunner, requests: Sequence[TokenRequest]) -> list[list[list[int]]]:
-    """The frames of as many of these fixed requests as there is room for, made together."""
-    made: dict[TokenRequest, list[list[int]]] = {each: [] for each in requests if runner.add(each)}
-    while going := [each for each, frames in made.items() if len(frames) < each.max_frames]:
+def generate(runner: TokenRunner, requests: Sequence[TokenRequest]) -> dict[TokenRequest, Frames]:
+    """The frames of these fixed requests, made in one full batch.
+
+    Prompts are read over many steps, so each request is held at its first frame until the others
+    have theirs. The last few join the rest instead, which makes the largest pass that there is.
+    """
+    made: dict[TokenRequest, Frames] = {each: [] for each in requests}
+    if not all(map(runner.add, requests)):
+        raise RuntimeError(f"the cache has no room for {len(requests)} requests")
+
+    def step(going: list[TokenRequest]) -> None:
         for each, frame in zip(going, runner.step(going), strict=True):
             if isinstance(frame, list):
                 made[each].append(frame)
-    for each in made:
-        runner.abort(each)
-    return list(made.values())
+                if len(made[each]) == each.max_frames:
+                    runner.abort(each)
+
+    early, late_tokens = list(requests), 0
+    while early and late_tokens < PROMPT_TOKENS:
+        late_tokens += len(early.pop().prompt)
+    while going := [each for each in early if not made[each]]:
+        step(going)
+    while going := [each for each in requests if len(made[each]) < each.max_frames]:
+        step(going)
+    return made
 
 
 def measure_pace(
-    runner: TokenRunner,
-    decoder: StreamingDecoder,
-    prompt: Sequence[int],
-    batch_size: int,
-    context_frames: int,
-) -> StepPace:
-    """Time a step for one stream, and for a crowd that is `context_frames` into its speech."""
-    _, alone_s = _time_step(runner, decoder, prompt, 1, 1)
+    runner: TorchRunner, decoder: StreamingDecoder, family: Family, prompt: Sequence[int]
+) -> Pace:
+    """Time a step for one stream, and for a crowd. On a GPU, the crowd is in mid-sentence."""
+    _, alone_s = _time_step(runner, decoder, family, prompt, 1, 1)
     stream_s = 0.0
-    if batch_size > 1 and alone_s < _FRAME_S:
-        wanted = min(batch_size, _CROWD)
-        crowd, crowd_s = _time_step(runner, decoder, prompt, wanted, context_frames)
+    if runner.batch_size > 1 and alone_s < FRAME_S:
+        frames = USUAL_CONTEXT_FRAMES if runner.model.weights.head.is_cuda else 1
+        wanted = min(runner.batch_size, CROWD)
+        crowd, crowd_s = _time_step(runner, decoder, family, prompt, wanted, frames)
         stream_s = min(alone_s, max(0.0, crowd_s - alone_s) / max(1, crowd - 1))
     logger.info("A step takes %.1f ms, and %.2f more a stream", alone_s * 1000, stream_s * 1000)
-    return StepPace(alone_s - stream_s, stream_s, _FRAME_S, batch_size)
+    return Pace(alone_s, stream_s)
 
 
 def _time_step(
-    runner: TokenRunner,
+    runner: TorchRunner,
     decoder: StreamingDecoder,
+    family: Family,
     prompt: Sequence[int],
     wanted: int,
     untimed_steps: int,
 ) -> tuple[int, float]:
-    """How many streams there was room for, and their quickest step."""
-    untimed_steps += wanted * len(prompt) // PROMPT_TOKENS
+    """How many streams there was room for, and the time of their step."""
+    untimed_steps += wanted * len(prompt) // PROMPT_TOKENS + runner.pipelined
     steps = untimed_steps + _TIMED_STEPS
-    requests = (fixed_request(prompt, steps, temperature=0.6) for _ in range(wanted))
-    streams = {each: decoder.open(seed=0) for each in requests if runner.add(each)}
+    requests = (fixed_request(family, prompt, steps, seed) for seed in range(wanted))
+    streams = {each: decoder.open(each.seed) for each in requests if runner.add(each)}
     times = []
     for _ in range(steps):
         began = time.perf_counter()
@@ -76,4 +125,6 @@ def _time_step(
     for each, stream in streams.items():
         runner.abort(each)
         decoder.close(stream)
-    return len(streams), min(times[untimed_steps:])
+    # After a pause of the host, a pipelined step finds its frame ready and takes no time at all.
+    typical = statistics.median if runner.pipelined else min
+    return len(streams), typical(times[untimed_steps:])
