@@ -135,8 +135,6 @@ class EngineSpec(EngineSettings):
         fallbacks = fallbacks or Fallbacks()
         if self.named:
             backend = self._load(fallbacks)
-            if not backend.real_time:
-                logger.warning("The measured step is too slow for a call, so speech will stutter")
         else:
             backend = orpheus_or_piper(
                 self._obstacle,

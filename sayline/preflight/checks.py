@@ -24,8 +24,9 @@ NO_GPU = "There is no NVIDIA GPU, which a model of Orpheus's size needs to keep 
 # A step writes one frame of SNAC codes.
 _TOKENS_PER_STEP = 7
 _FRAME_MS = 2048 / 24
-# A longer step leaves too little for a long context, and for Whisper on the same card.
-_LONGEST_STEP_MS = 75
+# What admission allows. The loader holds the measured step to the same limit, so a card that was
+# let through with a longer one would download the model only to give it up.
+LONGEST_STEP_MS = 0.8 * _FRAME_MS
 # The estimate is the time to read the weights at this share of the peak bandwidth, and a fixed time
 # for the small kernels and SNAC. Plain torch also launches each kernel from Python.
 _BANDWIDTH_SHARE = 0.85
@@ -176,9 +177,9 @@ class Preflight:
             f"{card.bandwidth / 1e9:.0f} GB/s, an estimated {step_ms:.0f} ms for each "
             f"{_FRAME_MS:.0f} ms of speech"
         )
-        if step_ms <= _LONGEST_STEP_MS:
+        if step_ms <= LONGEST_STEP_MS:
             return Finding("Bandwidth", estimate)
-        enough = math.ceil(read_ms / (_LONGEST_STEP_MS - _FIXED_MS) / 1e10) * 10
+        enough = math.ceil(read_ms / (LONGEST_STEP_MS - _FIXED_MS) / 1e10) * 10
         return Finding(
             "Bandwidth",
             f"The {card.name} is too slow for calls ({estimate}). Use an Ampere or later card "

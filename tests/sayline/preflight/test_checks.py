@@ -10,7 +10,7 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from sayline.preflight import cards, hub
 from sayline.preflight.cards import chosen_cards, find_gpu
-from sayline.preflight.checks import NO_GPU, Preflight, Workload
+from sayline.preflight.checks import LONGEST_STEP_MS, NO_GPU, Preflight, Workload
 from sayline.preflight.model import PUBLISHED_SIZE
 from sayline.preflight.toolchain import find_torch
 from tests.support.machine import (
@@ -23,6 +23,7 @@ from tests.support.machine import (
     write_torch,
 )
 from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.orpheus.trial import Pace
 
 AUTO, NAMED = Workload(ORPHEUS, optional=True), Workload(ORPHEUS)
 
@@ -79,6 +80,11 @@ def test_the_bandwidth_is_that_of_the_data_sheet(machine, card, gb_per_s):
 
 def test_a_token_reads_the_layers_of_orpheus():
     assert round(PUBLISHED_SIZE.layer_parameters / 1e9, 2) == 2.82
+
+
+def test_the_estimate_is_held_to_the_limit_of_the_measured_step():
+    under, over = (Pace((LONGEST_STEP_MS + ms) / 1000, 0.001) for ms in (-0.5, 0.5))
+    assert (under.streams, over.streams) == (1, 0)
 
 
 def test_a_card_that_hides_its_bandwidth_is_tried(machine, complaints):

@@ -33,9 +33,9 @@ def driver_550(machine):
 # The card, what else is done to the machine, and why `auto` takes Piper if it does.
 MACHINES = {
     "T4": ("T4", None, r"Tesla T4 is too slow for calls \(320 GB/s.* Ampere or later card with"),
-    "L4": ("L4", None, r"L4 is too slow for calls \(300 GB/s, an estimated 84 ms.* 350 GB/s"),
+    "L4": ("L4", None, r"L4 is too slow for calls \(300 GB/s, an estimated 84 ms.* 380 GB/s"),
     "A10": ("A10", None, None),
-    "3060": ("3060", None, None),
+    "3060": ("3060", None, r"RTX 3060 is too slow for calls \(360 GB/s, an estimated 71 ms"),
     "4090": ("4090", None, None),
     "5090": ("5090", None, None),
     "A100": ("A100", None, None),
@@ -131,12 +131,12 @@ def test_nor_does_it_if_torch_cannot_use_a_card_that_the_driver_offers(machine):
     assert (rate, machine.loads) == (None, [])
 
 
-def test_a_named_engine_runs_on_a_slow_card_with_warnings(machine):
+def test_a_named_engine_runs_on_a_slow_card_with_a_warning(machine):
     machine.plug("T4")
     machine.orpheus("slow")
     result, rate = say(machine, "--engine", "orpheus")
-    estimated, measured = complaints(result)
-    assert "WARNING The Tesla T4 is too slow" in estimated and "measured step" in measured
+    (line,) = complaints(result)
+    assert "WARNING The Tesla T4 is too slow" in line
     assert rate == ORPHEUS_RATE
 
 
