@@ -17,7 +17,12 @@ Capture = Callable[[Callable[[], Tensor]], Callable[[], Tensor]]
 
 
 class CudaCapture:
-    """Its graphs share their scratch memory, so a result lasts only until the next replay."""
+    """Its graphs share their scratch memory, so a result lasts only until the next replay.
+
+    They also share cuBLAS's workspace, which torch frees when any one of them is destroyed. So
+    they must all be dropped together: capturing one size again would leave the others reading
+    freed memory.
+    """
 
     def __init__(self) -> None:
         gc.collect()  # an earlier model's graph, if collected during a capture, would spoil it
@@ -54,7 +59,7 @@ def batch_sizes(most: int) -> list[int]:
     size = 1
     while size < most:
         sizes.append(size)
-        size += min(size, max(16, size // 4 // 16 * 16))
+        size += min(size, max(16, size // 4 // 16 * 16), max(64, size // 512 * 32))
     return [*sizes, most]
 
 
@@ -62,6 +67,30 @@ def columns(rows: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
     """Each column contiguous, and aligned whatever the batch: Triton compiles for alignment."""
     count, width = rows.shape
     return rows.new_empty(width, count + -count % 4, dtype=dtype)[:, :count].copy_(rows.T)
+
+
+def upload(values: Rows, target: Tensor) -> None:
+    """Queue a copy to the device. From pageable memory, it could wait for the work before it."""
+    source = torch.from_numpy(values)
+    target.copy_(source.pin_memory() if target.is_cuda else source, non_blocking=True)
+
+
+class Download:
+    """A copy to the host, queued behind the work that makes the tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._copy = tensor.to("cpu", copy=True, non_blocking=True)
+        self._done = None
+        if tensor.is_cuda:
+            self._done = torch.cuda.Event(blocking=True)  # so that waiting does not use a core
+            self._done.record()
+
+    def wait(self) -> Rows:
+        """Does not wait for work that was queued after the copy."""
+        if self._done is None:
+            return self._copy.numpy()
+        self._done.synchronize()
+        return self._copy.numpy().copy()  # pinned memory is scarce, and the result may be kept
 
 
 class BatchedStep:
@@ -96,8 +125,7 @@ class BatchedStep:
         size = self._sizes[bisect_left(self._sizes, len(rows))]
         padded = np.tile(self._idle_row, (size, 1))
         padded[: len(rows)] = rows
-        # Memory that is not pinned has been copied by the time that this returns.
-        self._input[:size].copy_(torch.from_numpy(padded), non_blocking=True)
+        upload(padded, self._input[:size])
         return self._replays[size]()[: len(rows)]
 
     def _bind(self, size: int) -> Callable[[], Tensor]:

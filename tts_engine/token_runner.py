@@ -35,6 +35,8 @@ class TokenRequest:
     min_frames: int = 0
     # A guess, by which room is set aside.
     likely_frames: int = 0
+    # How many of the prompt's first tokens other requests are likely to begin with too.
+    shared_tokens: int = 0
 
 
 class NoFrame(Enum):

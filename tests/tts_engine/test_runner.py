@@ -5,7 +5,7 @@ import torch
 
 from tests.support.llm import CPU, generate, make_llama, make_runner, request, runner_on
 from tests.support.replay import Replay
-from tts_engine.graphs import batch_sizes, columns
+from tts_engine.graphs import Download, batch_sizes, columns
 from tts_engine.llm import ops
 from tts_engine.llm.frames import PROMPT_TOKENS
 from tts_engine.orpheus.family import LAYOUT
@@ -150,3 +150,63 @@ def test_columns_are_aligned_in_any_batch_so_that_each_kernel_compiles_once(dtyp
 def test_graph_sizes_waste_little():
     assert batch_sizes(1) == [1]
     assert batch_sizes(160) == [1, 2, 4, 8, 16, 32, 48, 64, 80, 96, 112, 128, 160]
+    assert batch_sizes(1024)[-4:] == [864, 928, 992, 1024]
+
+
+@pytest.mark.parametrize("pages", [96, 6], ids=["with room", "with evictions"])
+def test_pipelined_steps_give_the_expected_ids_in_a_changing_batch(tiny, pages):
+    runner = make_runner(tiny.model, pages=pages)
+    runner.pipelined = True
+    sentences = [s for s in tiny.sentences if len(s["output_ids"]) < 7 * 32]
+    ids = generate(runner, [request(s["prompt_ids"], max_frames=32) for s in sentences], churn=5)
+    assert len(sentences) > 4  # so that seats are used again while a frame is in flight
+    assert ids == [s["output_ids"] for s in sentences]
+    assert runner.book.unclaimed == pages
+
+
+def test_a_pipelined_step_launches_the_next_frame_before_it_reads_the_last(tiny, monkeypatch):
+    runner, order = make_runner(tiny.model), []
+    runner.pipelined, launch, wait = True, runner._step.launch, Download.wait
+    monkeypatch.setattr(runner._step, "launch", lambda *a: order.append("launch") or launch(*a))
+    monkeypatch.setattr(Download, "wait", lambda self: order.append("read") or wait(self))
+    sentence = tiny.sentence("Hello")
+    ids = generate(runner, [request(sentence["prompt_ids"], max_frames=3)])
+    assert ids == [sentence["output_ids"][:21]]
+    assert order == ["launch", "launch", "read", "launch", "read", "read"]
+
+
+@pytest.mark.parametrize("pipelined", [False, True])
+@pytest.mark.parametrize("pages", [96, 16], ids=["with room", "with evictions"])
+def test_sharing_a_prefix_changes_no_token(tiny, pages, pipelined):
+    llama = make_llama(tiny.model, pages=pages)
+    llama.weights.norm.mul_(0.1)  # so that every token depends on all before it
+    runner = runner_on(llama)
+    runner.pipelined = pipelined
+    story, hello = (tiny.sentence(start) for start in ("Let me", "Hello"))
+    prefixes = [(s["prompt_ids"] + s["output_ids"])[:n] for s, n in ((story, 600), (hello, 130))]
+
+    def requests(shares):
+        return [
+            request(
+                [*prefix, *UNKNOWN], 8, seed=n, min_frames=8, shared_tokens=shares * len(prefix)
+            )
+            for n, prefix in enumerate(prefixes * 4)
+        ]
+
+    apart = [generate(runner, [each])[0] for each in requests(shares=False)]
+    assert generate(runner, requests(shares=True), churn=6) == apart
+    assert len(set(map(tuple, apart))) == 8
+    assert runner.book.unclaimed == pages
+
+
+def test_a_voices_recording_is_read_for_its_first_sentence_alone(tiny):
+    runner = make_runner(tiny.model)
+    story = tiny.sentence("Let me")
+    prefix = (story["prompt_ids"] + story["output_ids"])[:640]
+    first, second, third = (request([*prefix, *UNKNOWN], 9, shared_tokens=640) for _ in range(3))
+    runner.add(first)
+    assert [runner.step([first]) == [NoFrame.NOT_YET] for _ in range(2)] == [True, False]
+    runner.abort(first)
+    assert runner.add(second) and runner.add(third)
+    assert NoFrame.NOT_YET not in runner.step([second, third])
+    assert runner.book.unclaimed == 96 - 10 - 2

@@ -15,9 +15,10 @@ from transformers import AttentionInterface
 from tts_engine.graphs import BatchedStep, columns
 from tts_engine.higgs.delay import CANDIDATES, CODEBOOKS, Codes
 from tts_engine.higgs.prompt import Prompt
-from tts_engine.llm.cache import PAGE_TOKENS, KvCache, PageBook
+from tts_engine.llm.cache import PAGE_TOKENS, KvCache
 from tts_engine.llm.config import LlamaConfig
 from tts_engine.llm.ops import Places
+from tts_engine.llm.page_allocator import PageAllocator
 from tts_engine.placement import Placement
 
 # The most tokens in one sequence. A recording and its transcript may take half.
@@ -53,7 +54,7 @@ class Llm:
             device=placement.device,
             dtype=placement.dtype,
         )
-        self._book = PageBook(seats, pages, self._cache.context)
+        self._book = PageAllocator(seats, pages, self._cache.context)
         idle = np.array([self._cache.idle_seat, 0, *[0] * CODEBOOKS])
         self._step = BatchedStep(
             self._score_rows, idle, batch_size, placement.device, placement.capture()

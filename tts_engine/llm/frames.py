@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn.functional import linear
 
-from tts_engine.graphs import BatchedStep, Capture, columns
+from tts_engine.graphs import BatchedStep, Capture, Download, columns, upload
 from tts_engine.llm.cache import PAGE_TOKENS
 from tts_engine.llm.model import Llama
 from tts_engine.token_runner import FrameLayout
@@ -18,6 +18,9 @@ from tts_engine.token_runner import FrameLayout
 PROMPT_TOKENS = 512
 # cuBLAS's fast kernels want a multiple of this many candidates.
 _ALIGNMENT = 16
+# Stands for a token that the model has made. The device keeps those, so the host can launch the
+# next frame before it has seen the last.
+GENERATED = -1
 
 
 class Reads(NamedTuple):
@@ -64,6 +67,10 @@ class FrameStep:
         self._seen = torch.zeros(
             layout.slots, cache.seats + 1, len(self._codes), dtype=torch.bool, device=head.device
         )
+        self._generated = torch.zeros(
+            cache.seats + 1, cache.context, dtype=torch.int32, device=head.device
+        )
+        self._slots = torch.arange(layout.slots, device=head.device)
         self._hidden = head.new_zeros(batch_size + PROMPT_TOKENS, head.shape[1])
 
         seat, page = cache.idle_seat, cache.idle_page
@@ -72,16 +79,19 @@ class FrameStep:
         self._reading = BatchedStep(self._read, idle_read, len(self._hidden), head.device, capture)
         self._writing = BatchedStep(self._write, idle_write, batch_size, head.device, capture)
 
-    def __call__(self, reads: Reads, writes: Writes) -> NDArray[np.int64]:
-        """The codes, [frames, slots]."""
+    def launch(self, reads: Reads, writes: Writes) -> Download:
+        """Gives the codes, [frames, slots]. On a GPU it returns before they have been made."""
         self._reading(np.column_stack(reads))
         rows = np.column_stack(writes)  # in float64, which holds the whole numbers exactly
-        if not len(rows):
-            return np.empty((0, self._layout.slots), np.int64)
-        return self._writing(rows).to("cpu", copy=True).numpy()
+        return Download(self._writing(rows) if len(rows) else self._slots[None][:0])
+
+    def map_pages(self, seat: int, pages: NDArray[np.int64]) -> None:
+        """Give a seat its first pages, which another seat has filled."""
+        upload(pages, self._model.cache.table[seat, : len(pages)])
 
     def _read(self, rows: Tensor) -> Tensor:
         tokens, seats, positions, pages = columns(rows)
+        tokens = torch.where(tokens == GENERATED, self._generated[seats, positions], tokens)
         self._model.cache.table[seats, positions // PAGE_TOKENS] = pages
         return self._hidden[: len(rows)].copy_(self._model(tokens, seats, positions))
 
@@ -101,5 +111,8 @@ class FrameStep:
             logits = linear(hidden, self._heads[slot])
             codes.append(model.ops.sample(logits, seen[slot], settings, draws[slot]))
         frame = torch.stack(codes, dim=1)
+        ids = frame + (layout.first_id + layout.codebook_size * self._slots)
+        ids[:, 0] = self._ids[0][codes[0]]
+        self._generated[seats[:, None], positions[:, None] + 1 + self._slots] = ids.int()
         self._seen[:, seats] = seen.scatter_(2, frame.T[:, :, None], True)
         return frame

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_engine.graphs import Capture
-from tts_engine.llm.cache import PAGE_TOKENS, PageBook
-from tts_engine.llm.frames import PROMPT_TOKENS, FrameStep, Reads, Writes
+from tts_engine.graphs import Capture, Download
+from tts_engine.llm.cache import PAGE_TOKENS
+from tts_engine.llm.frames import GENERATED, PROMPT_TOKENS, FrameStep, Reads, Writes
 from tts_engine.llm.model import Llama
+from tts_engine.llm.page_allocator import PageAllocator
 from tts_engine.token_runner import FrameLayout, NoFrame, Stepped, TokenRequest
 
 Integers = NDArray[np.int64]
@@ -18,31 +20,54 @@ Integers = NDArray[np.int64]
 _PAGE_WAIT_S = 0.005
 
 
-class TorchRunner:
-    """Keeps the books on the host, and `FrameStep` does the work.
+@dataclass(frozen=True)
+class _Launch:
+    """A step that the device may still be working on."""
 
-    The device is idle while the books are kept, so they are arrays by seat, and not objects.
+    seats: list[int]
+    codes: Download
+    # Seats whose request has ended since, and which may already have another.
+    aborted: set[int] = field(default_factory=set)
+
+
+class TorchRunner:
+    """Keeps the requests' state on the host, in arrays by seat, and `FrameStep` does the work.
+
+    A `pipelined` step launches the next frame and then reads the one before, so the device never
+    waits for the host. A request's first step therefore has no frame, and one frame too many is
+    made after a stop. This is the default on a GPU.
     """
 
     def __init__(
-        self, model: Llama, layout: FrameLayout, batch_size: int, capture: Capture | None
+        self,
+        model: Llama,
+        layout: FrameLayout,
+        batch_size: int,
+        capture: Capture | None,
+        pipelined: bool | None = None,
     ) -> None:
         seats, context = model.cache.seats, model.cache.context
         self.model = model
         self.batch_size = batch_size
         self.context = context
-        self.book = PageBook(seats, model.cache.pages, context)
+        self.pipelined = model.weights.head.is_cuda if pipelined is None else pipelined
+        self.book = PageAllocator(seats, model.cache.pages, context)
         self._layout = layout
         self._slots = np.arange(layout.slots)
         self._step = FrameStep(model, layout, batch_size, capture)
         self._seats: dict[TokenRequest, int] = {}
+        self._in_flight: _Launch | None = None
+        # By seat. A request that sits a step out has its frame kept here.
+        self._frames: dict[int, Stepped] = {}
 
-        # By position: the prompt and all that has been made, and the draw for the token after.
+        # By position: the prompt and then `GENERATED`, and the draw for the token after.
         self._tokens = np.zeros((seats, context), np.int32)
         self._draws = np.zeros((seats, context), np.float32)
-        # Positions: of the newest token, which is never in the cache yet; of the prompt's last; and
-        # of the first that a stop may follow.
-        self._newest, self._prompt_end, self._earliest_stop = np.zeros((3, seats), np.int64)
+        # Positions: of the newest token, which is never in the cache yet; of the prompt's last; of
+        # the first that a stop may follow; and of the last that may be made.
+        self._newest, self._prompt_end, self._earliest_stop, self._last = np.zeros(
+            (4, seats), np.int64
+        )
         self._settings = np.zeros((seats, 4))
 
     def add(self, request: TokenRequest) -> bool:
@@ -50,13 +75,16 @@ class TorchRunner:
         most = request.max_frames * slots
         if length + most > self.context:
             raise ValueError(f"a request may hold at most {self.context} tokens")
-        seat = self.book.open(length + min(request.likely_frames * slots, most))
+        prefix = request.prompt[: min(request.shared_tokens, length - 1)]
+        seat = self.book.open(length + min(request.likely_frames * slots, most), prefix)
         if seat is None:
             return False
         self._seats[request] = seat
         self._tokens[seat, :length] = request.prompt
+        self._tokens[seat, length : length + most] = GENERATED
         self._newest[seat] = self._prompt_end[seat] = end = length - 1
         self._earliest_stop[seat] = end + request.min_frames * slots
+        self._last[seat] = end + most
         self._draws[seat, end : end + most] = np.random.default_rng(request.seed).random(
             most, np.float32
         )
@@ -65,34 +93,49 @@ class TorchRunner:
         return True
 
     def step(self, requests: Sequence[TokenRequest]) -> list[Stepped]:
-        layout, seats = self._layout, [self._seats[request] for request in requests]
-        housed = self._house(np.array(seats))
-        if not len(housed):
+        seats = [self._seats[request] for request in requests]
+        launch = self._launch(np.array(seats))
+        due, self._in_flight = (self._in_flight, launch) if self.pipelined else (launch, None)
+        if due:
+            self._collect(due)
+        elif not launch and self._frames.keys().isdisjoint(seats):
             time.sleep(_PAGE_WAIT_S)
-            return [NoFrame.NOT_YET] * len(requests)
+        return [self._frames.pop(seat, NoFrame.NOT_YET) for seat in seats]
+
+    def abort(self, request: TokenRequest) -> None:
+        """The device works in order, so the seat and its pages can be given out again at once."""
+        seat = self._seats.pop(request)
+        self.book.close(seat)
+        self._frames.pop(seat, None)
+        if self._in_flight:
+            self._in_flight.aborted.add(seat)
+
+    def close(self) -> None:
+        """It has nothing outside this process."""
+
+    def _launch(self, seats: Integers) -> _Launch | None:
+        housed = self._house(seats[self._newest[seats] < self._last[seats]])
+        if not len(housed):
+            return None
+        for seat, pages in self.book.cached_prefixes(housed):
+            self._step.map_pages(seat, pages)
 
         # Prompts are read in order, as far as this step's allowance goes.
         unread = self._newest[housed] - self.book.filled[housed]
         reading = np.clip(PROMPT_TOKENS - (unread.cumsum() - unread), 0, unread)
         ready = housed[reading == unread]
-        codes = self._step(self._reads(ready, housed, reading), self._writes(ready))
+        codes = self._step.launch(self._reads(ready, housed, reading), self._writes(ready))
 
-        # Only now do the books change, so that a step that ran out of memory left no trace.
-        ids = layout.first_id + layout.codebook_size * self._slots + codes
-        self._tokens[ready[:, None], self._newest[ready, None] + 1 + self._slots] = ids
-        self._newest[ready] += layout.slots
-        self.book.filled[housed] += reading
-        self.book.filled[ready] += layout.slots
-        frames: dict[int, Stepped] = dict(zip(ready.tolist(), codes.tolist(), strict=True))
-        for seat in ready[codes[:, 0] == layout.codebook_size].tolist():
-            frames[seat] = NoFrame.STOPPED
-        return [frames.get(seat, NoFrame.NOT_YET) for seat in seats]
+        # Only now does the state change, so that a step that ran out of memory left no trace.
+        self._newest[ready] += self._layout.slots
+        self.book.fill(housed, reading + self._layout.slots * (reading == unread))
+        return _Launch(ready.tolist(), codes)
 
-    def abort(self, request: TokenRequest) -> None:
-        self.book.close(self._seats.pop(request))
-
-    def close(self) -> None:
-        """It has nothing outside this process."""
+    def _collect(self, launch: _Launch) -> None:
+        stop = self._layout.codebook_size
+        for seat, codes in zip(launch.seats, launch.codes.wait().tolist(), strict=True):
+            if seat not in launch.aborted:
+                self._frames[seat] = NoFrame.STOPPED if codes[0] == stop else codes
 
     def _house(self, seats: Integers) -> Integers:
         """Those that have pages for another frame, once all have asked: asking may evict."""

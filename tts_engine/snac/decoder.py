@@ -1,15 +1,17 @@
 """Decodes many SNAC streams together, each exactly as if it were decoded whole."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from snac import SNAC
 from torch import Tensor
 
-from tts_engine.graphs import BatchedStep, columns
+from tts_engine.graphs import BatchedStep, Download, columns
 from tts_engine.placement import Placement
 from tts_engine.snac.network import NOISE_SAMPLES, Network
 from tts_engine.snac.ops import Cursor
@@ -34,6 +36,17 @@ class CodeStream:
         return self.frames * FRAME_SAMPLES - self.given_samples
 
 
+class Decoder(Protocol):
+    def open(self, seed: int) -> CodeStream: ...
+
+    def close(self, stream: CodeStream) -> None: ...
+
+    def decode(
+        self, streams: Sequence[CodeStream], codes: Sequence[Sequence[int] | None]
+    ) -> list[NDArray[Any]]:
+        """Feed each stream its next frame, or None once it has ended; get the samples now final."""
+
+
 class StreamingDecoder:
     """The decoder looks 4,757 samples ahead, so audio begins with the third frame, and the last
     of it takes three more steps. Audio is 16-bit PCM, or float32 with `exact`."""
@@ -47,6 +60,11 @@ class StreamingDecoder:
         self._free_seats = list(range(seats))
         idle = np.array([idle_seat, 0, 0, 0, 0, *[0] * FRAME_CODES])
         self._batched = BatchedStep(self._step, idle, batch_size, device, placement.capture())
+        # On a stream of its own, a frame's audio need not wait for the LLM's next step to end.
+        self._cuda_stream = None
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+            self._cuda_stream = torch.cuda.Stream(priority=-1)
 
     def open(self, seed: int) -> CodeStream:
         offset = int(np.random.default_rng(seed).integers(NOISE_SAMPLES))
@@ -58,10 +76,7 @@ class StreamingDecoder:
     def decode(
         self, streams: Sequence[CodeStream], codes: Sequence[Sequence[int] | None]
     ) -> list[NDArray[Any]]:
-        """Feed each stream its next frame, or None once it has ended; get the samples now final.
-
-        Without graphs, all the streams may instead be fed the same number of frames.
-        """
+        """Without graphs, all the streams may be fed the same number of frames instead of one."""
         if not streams:
             return []
         nothing = [0] * max(len(each or ()) or FRAME_CODES for each in codes)
@@ -71,7 +86,8 @@ class StreamingDecoder:
             (s.seat, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
             for s, end, each in zip(streams, ends, codes, strict=True)
         ]
-        audio = self._batched(np.array(rows)).to("cpu", copy=True).numpy()
+        with torch.cuda.stream(self._cuda_stream) if self._cuda_stream else nullcontext():
+            audio = Download(self._batched(np.array(rows))).wait()
 
         # Only now do the streams change, so that a step that ran out of memory left no trace.
         kept = []
