@@ -227,7 +227,7 @@ class _Resuming:
             )
         if chunk.ends_piece:
             self._resume_char, self._losses, self._broken_at = reached, 0, None
-        elif len(chunk.pcm):
+        elif chunk.pcm.any():
             self._broken_at = int(chunk.pcm[-1])
         return self._give(chunk)
 

@@ -4,12 +4,13 @@ import numpy as np
 
 from media_server.leg import PACKET_S
 from media_server.speech_buffer import SpeechBuffer
-from tts_engine.interface import LEAD_S, Pcm, Samples, to_pcm
+from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S, Pcm, Samples, to_pcm
 
 # How much must be in hand before playing starts. It grows with each underrun, so that a slow engine
 # gives a few pauses and no stutter, and shrinks after each utterance that had none. It must stay
-# below the engine's lead, or neither would move.
-_LEAST_THRESHOLD_S = 0.06
+# below the engine's lead, or neither would move. At its least, it is what the resampler leaves of
+# the engine's first chunk with sound, which the engine makes long enough to outlast its next step.
+_LEAST_THRESHOLD_S = MIN_FIRST_SOUND_S - 0.005
 _MOST_THRESHOLD_S = 0.8 * LEAD_S
 _THRESHOLD_GROWTH = 3.0
 _FADE_S = 0.005

@@ -86,7 +86,8 @@ class Speech:
             self._utterance.end_text()
 
     def report_progress(self) -> None:
-        if self.buffer.played_samples - self._reported_samples >= _REPORT_EVERY_S * self._rate:
+        unreported = self.buffer.played_samples - self._reported_samples
+        if unreported >= _REPORT_EVERY_S * self._rate or (unreported and not self.buffer.available):
             self._report()
 
     async def synthesize(self, synthesizer: Synthesizer, warn: Callable[[str, str], None]) -> None:
@@ -116,8 +117,6 @@ class Speech:
 
     async def _take(self, chunk: Chunk) -> None:
         self.buffer.write(chunk)
-        if not self.buffer.audible:
-            self._report()  # a trimmed lead-in counts as played, or it would use up the lead
         while self.buffer.available > _MOST_BUFFERED_S * self._rate:
             self._room.clear()
             await self._room.wait()

@@ -4,17 +4,16 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
-from tts_engine.interface import Chunk, Samples
+from media_server.audio.resampling import StreamResampler
+from tts_engine.interface import Chunk, Pcm, Samples
 
-# Models begin with a stretch of near-silence, which a listener takes for delay. It is dropped, but
-# for a little before the first sound, since consonants start softly.
 _AUDIBLE_RMS = 10 ** (-45 / 20)
 _WINDOW_S = 0.01
-_KEPT_LEAD_IN_S = 0.03
-# Past this it is taken to be very quiet speech, and played.
-_LONGEST_LEAD_IN_S = 1.5
+# Consonants start softly, so playing resumes this long before a sound.
+_MARGIN_S = 0.03
+# The engine trims lead-ins, so audio that is not audible by now is very quiet speech.
+_LATEST_ONSET_S = 0.25
 # How many reads can be taken back: 1.5 s of packets, which is longer than any word.
 _KEPT_READS = 75
 # A word's start is known only roughly, so the quietest moment this near to it is taken.
@@ -42,15 +41,14 @@ class _Read(NamedTuple):
 
 
 class SpeechBuffer:
-    """Resamples, trims the lead-in, and knows how far into the text its reader has come."""
+    """Resamples, and knows how far into the text its reader has come."""
 
     def __init__(self, sample_rate: int) -> None:
         self._rate = self._source_rate = sample_rate
-        self._resampler: soxr.ResampleStream | None = None
+        self._resampler: StreamResampler | None = None
         self._samples = np.zeros(0, np.float32)
         self._written_source_samples = 0
-        self._trimmed_samples = 0
-        # Where the first sound lies in what is played. None until there has been one.
+        # Where the first sound lies in what is played. None until there is any audio.
         self._onset: int | None = None
         # Of the chunks not yet played out.
         self._spans: deque[_Span] = deque()
@@ -81,7 +79,7 @@ class SpeechBuffer:
 
     @property
     def available(self) -> int:
-        return 0 if self._onset is None else len(self._samples)
+        return len(self._samples)
 
     @property
     def audible(self) -> bool:
@@ -94,10 +92,10 @@ class SpeechBuffer:
 
     @property
     def source_position(self) -> int:
-        """How many of the synthesizer's samples have been played or trimmed."""
+        """How many of the synthesizer's samples have been played."""
         if self.at_rest and not len(self._samples):
             return self._written_source_samples  # exactly, whatever resampling rounded off
-        return (self.played_samples + self._trimmed_samples) * self._source_rate // self._rate
+        return self.played_samples * self._source_rate // self._rate
 
     @property
     def heard_chars(self) -> int:
@@ -114,11 +112,11 @@ class SpeechBuffer:
         self._spans.append((first, self._written_source_samples, chunk.span))
         self._source_rate = chunk.sample_rate
         if chunk.sample_rate != self._rate and self._resampler is None:
-            self._resampler = soxr.ResampleStream(chunk.sample_rate, self._rate, 1, "float32")
-        self._append(np.divide(chunk.pcm, 32768, dtype=np.float32), at_rest=chunk.drained)
+            self._resampler = StreamResampler(chunk.sample_rate, self._rate)
+        self._append(chunk.pcm, at_rest=chunk.drained)
 
     def close(self) -> None:
-        self._append(np.zeros(0, np.float32), at_rest=True)
+        self._append(np.zeros(0, np.int16), at_rest=True)
         self.closed = True
 
     def read(self, count: int) -> Samples:
@@ -157,37 +155,26 @@ class SpeechBuffer:
             start = max(0, before - slack // 2)  # the word began somewhere in the next read
             if len(power := self._power(past[start : start + 2 * slack])):
                 start += int(power.argmin()) * window
-        start += self._silent_start(past[start:])[0]
+        start += max(0, self._silent_samples(past[start:]) - round(_MARGIN_S * self._rate))
         self._samples = np.concatenate([past[start:], self._samples])
         self._replayed_samples += len(past) - start
 
-    def _append(self, samples: Samples, *, at_rest: bool) -> None:
+    def _append(self, pcm: Pcm, *, at_rest: bool) -> None:
         if self._resampler is not None:
-            samples = self._resampler.resample_chunk(samples, last=at_rest)
+            pcm = self._resampler.resample(pcm)
             if at_rest:
-                self._resampler = None  # it has given up the samples that it was holding back
+                pcm, self._resampler = np.concatenate([pcm, self._resampler.finish()]), None
+        samples = np.divide(pcm, 32768, dtype=np.float32)
+        if self._onset is None and len(samples):
+            self._onset = self._silent_samples(samples[: round(_LATEST_ONSET_S * self._rate)])
         self._samples = np.concatenate([self._samples, samples])
         self.at_rest = at_rest
-        if self._onset is None:
-            self._trim_lead_in()
 
-    def _trim_lead_in(self) -> None:
-        spare, onset = self._silent_start(self._samples)
-        allowed = round(_LONGEST_LEAD_IN_S * self._rate) - self._trimmed_samples
-        dropped = min(spare, allowed)
-        self._samples = self._samples[dropped:]
-        self._trimmed_samples += dropped
-        if dropped == allowed:
-            self._onset = 0
-        elif onset is not None:
-            self._onset = onset - dropped
-
-    def _silent_start(self, samples: Samples) -> tuple[int, int | None]:
-        """How many samples can be dropped, and where the first sound is if there is one."""
+    def _silent_samples(self, samples: Samples) -> int:
+        """How many come before the first sound."""
         power = self._power(samples)
         loud = np.flatnonzero(power > _AUDIBLE_RMS**2)
-        quiet = int(loud[0] if len(loud) else len(power)) * round(_WINDOW_S * self._rate)
-        return max(0, quiet - round(_KEPT_LEAD_IN_S * self._rate)), quiet if len(loud) else None
+        return int(loud[0] if len(loud) else len(power)) * round(_WINDOW_S * self._rate)
 
     def _power(self, samples: Samples) -> Samples:
         window = round(_WINDOW_S * self._rate)

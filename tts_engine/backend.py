@@ -37,7 +37,8 @@ class Job:
 class Progress(NamedTuple):
     job: Job
     pcm: Pcm
-    # How many characters of the piece have been spoken by the end of `pcm`.
+    # How many characters of the piece have been spoken by the end of `pcm`. A model that gives no
+    # timings says 0 until it has spoken them all, and gives `expected_s`.
     spoken_chars: int
     done: bool = False
     notice: Notice | None = None
@@ -48,6 +49,10 @@ class Progress(NamedTuple):
     output_tokens: int = 0
     # For a back end that learns the rate only from the audio. It must not change in an utterance.
     sample_rate: int | None = None
+    # How long the whole piece is likely to take from its first sound.
+    expected_s: float = 0.0
+    # How much of its audio is still to come, if that is known.
+    remaining_s: float | None = None
 
 
 class OutOfMemory(Exception):
@@ -68,6 +73,12 @@ class Backend(ABC):
     headroom: Headroom | None = None
     # Whether its step is quicker with fewer jobs, so that the well fed should make way.
     shares_time: bool = True
+    # Whether a step launches its jobs' work, and waits for that of the step before.
+    pipelined: bool = False
+    # If given, the engine sees to `first_chunk_frames`, which it counts from the first sound.
+    frame_s: float = 0.0
+    # For a listener with plenty in hand, its steps' audio is gathered into chunks of this length.
+    chunk_s: float = 0.0
     # Whether a job that has been started may have to wait its turn at another server.
     may_queue: bool = False
     # As in `Status`.
@@ -83,6 +94,10 @@ class Backend(ABC):
 
     def reading(self, voice: str) -> Reading:
         return Reading(tags=self.voices.tags)
+
+    def cost(self, prompt: Any) -> float:
+        """How many ordinary streams take as much of a step's time as one in this cloned voice."""
+        return 1.0
 
     def clone(self, reference: Reference, pcm: Pcm) -> Any:
         """The prompt for a voice, if `voices.cloners` names this back end; the engine caches it.

@@ -17,6 +17,7 @@ from tts_engine.interface import (
     Unavailable,
     Voices,
 )
+from tts_engine.piece_audio import Pace
 from tts_engine.prompts import Prompts
 from tts_engine.scheduler import Plan, Scheduler
 from tts_engine.stream import Stream
@@ -52,6 +53,9 @@ class Engine:
         )
         self._utterances: dict[Stream, EngineUtterance] = {}
         self._prompts = Prompts(backend)
+        self._paces = {name: Pace() for name in backend.voices.names}
+        # The cost of the streams in the last step, which a pipelined back end is still working on.
+        self._launched = 0.0
         self._changed = asyncio.Event()
         self._released = asyncio.Event()
         self._started: set[Job] = set()  # the step thread's own
@@ -133,11 +137,22 @@ class Engine:
             verbatim=reading.verbatim or not request.normalize,
         )
         rate = backend.sample_rate(request.voice or "")
-        return Stream(request, rate, Splitter(backend.piece_limit, reading), prompt)
+        return Stream(
+            request,
+            rate,
+            Splitter(backend.piece_limit, reading),
+            prompt,
+            cost=1.0 if prompt is None else backend.cost(prompt),
+            frame_s=backend.frame_s,
+            chunk_s=backend.chunk_s,
+            pace=self._paces.get(request.voice or "") or Pace(),
+        )
 
     async def _clone(self, stream: Stream, reference: Reference) -> None:
         try:
             stream.prompt = await self._prompts.make(reference)
+            if stream in self._utterances:
+                self._scheduler.set_cost(stream, self._backend.cost(stream.prompt))
             self._changed.set()
         except SpeechError as error:
             self._end(stream, error)
@@ -182,10 +197,13 @@ class Engine:
             self._deliver(plan, outcome, loop.time())
         scheduler.note_room(refused=outcome.refused, freed=any(p.done for p in outcome.progress))
         go_on = bool(outcome.jobs or plan.released)
+        waited_for = cost = sum(plan.batch[job].cost for job in outcome.jobs)
+        if self._backend.pipelined:
+            waited_for, self._launched = self._launched, cost
         if outcome.out_of_memory:
             go_on = self._make_do([plan.batch[job] for job in outcome.jobs], loop.time())
         elif outcome.jobs:
-            scheduler.stepped(len(outcome.jobs), loop.time() - began, loop.time())
+            scheduler.stepped(waited_for, loop.time() - began, loop.time())
         # Learning that there is no room changes the plan, unless that was known.
         replan = scheduler.starved != was_starved or (outcome.refused and not scheduler.starved)
         if not (go_on or replan):

@@ -15,6 +15,9 @@ Samples = NDArray[np.float32]  # from -1 to 1
 # A synthesizer stops this far ahead of what has been played. More would be thrown away by a
 # barge-in. A listener must start playing before it holds this much, or both wait for ever.
 LEAD_S = 1.0
+# The first chunk that has sound lasts this long at least, and until the model's next step is due. A
+# listener can therefore start to play as soon as it comes.
+MIN_FIRST_SOUND_S = 0.05
 
 MAX_TEXT_CHARS = 100_000
 MAX_VOICE_CHARS = 500
@@ -132,7 +135,9 @@ class SpeechRequest:
 class Chunk:
     """Mono audio, with the characters of the utterance's text that it speaks.
 
-    It may be empty. All of an utterance's chunks have one sample rate.
+    It may be empty. All of an utterance's chunks have one sample rate. The first comes when the
+    model has made its first PCM, and is empty if that was all lead-in. The pause between two pieces
+    is a chunk of zeros, which belongs to the later one.
     """
 
     pcm: Pcm

@@ -1,5 +1,6 @@
 """Decides whose audio is made next, from how much each listener has in hand. No I/O, no clock."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter, itemgetter
@@ -12,8 +13,8 @@ from tts_engine.stream import Stream
 # A stream with this much more in hand than the neediest sits the step out, which keeps batches
 # small while an utterance is starting. It must be well over the time that one step takes.
 # That goes only for a listener who is playing. One who is not may be waiting to have more in hand,
-# and on a busy engine some utterance is always starting.
-WELL_FED_S = 0.35
+# and on a busy engine some utterance is always starting. Nor does a piece sit out in its lead-in.
+WELL_FED_S = 0.6
 # Work in the background sits those steps out too, but for one piece of each stream this often.
 BACKGROUND_PATIENCE_S = 0.25
 # How many pieces of one utterance are made side by side. Their audio waits in memory for its turn.
@@ -60,6 +61,7 @@ class Scheduler:
         self._may_queue = may_queue
         self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
         self._listeners = 0
+        self._listeners_cost = 0.0
         self._borrowers: dict[Job, Stream] = {}
         # The jobs of each stream that was removed while it had any.
         self._abandoned: list[list[Job]] = []
@@ -91,17 +93,24 @@ class Scheduler:
             raise Overloaded("the engine is short of memory; try again soon")
         # A lone stream holds nobody up, however slow, and shows whether things have improved.
         count = self._listeners
-        if count and not self._keeps_up_with(count + 1, now):
+        if count and not self._keeps_up_with(self._listeners_cost + stream.cost, now):
             raise Overloaded(
                 f"the engine cannot keep up with more than its {count} streams; try again soon"
             )
         self._streams[stream] = None
         self._listeners += stream.seated
+        self._listeners_cost += stream.seated * stream.cost
+
+    def set_cost(self, stream: Stream, cost: float) -> None:
+        """For a voice that was cloned after its stream was admitted."""
+        self._listeners_cost += stream.seated * (cost - stream.cost)
+        stream.cost = cost
 
     def remove(self, stream: Stream) -> None:
         """Free the seat now. What its jobs hold is released ahead of the next step."""
         del self._streams[stream]
         self._listeners -= stream.seated
+        self._listeners_cost -= stream.seated * stream.cost
         if jobs := stream.jobs:
             self._abandoned.append(jobs)
 
@@ -119,7 +128,8 @@ class Scheduler:
                     finished.append(stream)
                 continue
             if (in_hand_s := stream.in_hand_s(now)) < LEAD_S and stream.has_credit:
-                hungry.append((in_hand_s, job, stream))
+                # One that has yet to make a sound goes before even one that has run dry.
+                hungry.append((in_hand_s if stream.made_samples else -1e-6, job, stream))
             if stream.request.delivery != "call":
                 unhurried.append(stream)
         hungry.sort(key=itemgetter(0))
@@ -129,7 +139,10 @@ class Scheduler:
         batch = {
             job: stream
             for in_hand_s, job, stream in hungry[:size]
-            if all_go or in_hand_s < hungry[0][0] + WELL_FED_S or now > stream.playing_until
+            if all_go
+            or in_hand_s < hungry[0][0] + WELL_FED_S
+            or now > stream.playing_until
+            or stream.in_lead_in
         }
         pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not all_go
         self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
@@ -144,10 +157,11 @@ class Scheduler:
         for job in refused:
             self._borrowers.pop(job, None)
 
-    def stepped(self, streams: int, seconds: float, now: float) -> None:
+    def stepped(self, streams: float, seconds: float, now: float) -> None:
+        """A step has worked. `streams` is the cost of the work that it waited for, if any."""
         self._stuck_since = None
-        if self._headroom:
-            self._headroom.observe(streams, seconds, now)
+        if self._headroom and streams:
+            self._headroom.observe(round(streams), seconds, now)
 
     def ran_out_of_memory(self, streams: int, now: float) -> bool:
         """Halve the batch for a while. Returns whether its one stream has now waited too long."""
@@ -167,8 +181,8 @@ class Scheduler:
         taken = self._listeners + len(self._borrowers)
         return taken < self._seats and not (self.starved or self._no_room)
 
-    def _keeps_up_with(self, jobs: int, now: float) -> bool:
-        return self._headroom is None or self._headroom.allows(jobs, now)
+    def _keeps_up_with(self, cost: float, now: float) -> bool:
+        return self._headroom is None or self._headroom.allows(math.ceil(cost - 1e-6), now)
 
     def _call_in_seats(self) -> list[Job]:
         """The youngest borrowers give up what listeners need."""
@@ -205,8 +219,10 @@ class Scheduler:
         background: Iterator[tuple[Job, Stream]],
         now: float,
     ) -> None:
+        cost = None
         for job, stream in background:
-            too_slow = batch and not self.starved and not self._keeps_up_with(len(batch) + 1, now)
+            cost = cost or sum(each.cost for each in batch.values())
+            too_slow = batch and not (self.starved or self._keeps_up_with(cost + stream.cost, now))
             if len(batch) >= size or too_slow:
                 return
             if job not in self._borrowers and not stream.has_seat_for(job):
@@ -215,5 +231,6 @@ class Scheduler:
                 if self._may_queue and stream.unbegun_before(job) >= _QUEUED_PIECES:
                     continue
                 self._borrowers[job] = stream
+            cost += 0 if job in batch else stream.cost
             batch[job] = stream
             stream.served_at = now

@@ -6,16 +6,31 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
+import numpy as np
+
 from tts_engine.backend import Job, Progress
-from tts_engine.interface import LEAD_S, Chunk, Notice, SpeechError, SpeechRequest
+from tts_engine.interface import (
+    LEAD_S,
+    MIN_FIRST_SOUND_S,
+    Chunk,
+    Notice,
+    SpeechError,
+    SpeechRequest,
+)
+from tts_engine.piece_audio import Pace, PieceAudio
 from tts_engine.text import Splitter
 
 # A listener counts as playing for this long after each report.
-PLAYING_S = 0.25
+PLAYING_S = 0.4
 # Text that ends in a full stop is spoken once nothing has followed it for this long.
 TEXT_STALL_S = 0.2
 # With less than this in hand, a listener would run dry while waiting for a sentence to end.
 _HURRIED_S = 0.2
+# With more than this in hand, it can wait for a longer chunk, which costs both ends less.
+_RELAXED_S = 0.4
+# A first chunk must outlast the next step, which may be a little slower than those before it, and
+# leave a jitter buffer a packet and a fade. A step that took longer than the limit was a stall.
+_STEP_SPREAD, _JITTER_BUFFER_S, _MAX_STEP_S = 1.25, 0.027, 0.1
 
 Output = Chunk | Notice | SpeechError
 
@@ -25,9 +40,13 @@ class _Part:
     """A piece that has not all been given out, and the audio of it that is waiting its turn."""
 
     job: Job
+    audio: PieceAudio
     held: list[Progress] = field(default_factory=list)
     begun: bool = False  # whether the model has given any of it
     done: bool = False
+    # When it last had a step, and the longest that it has waited for one before its first sound.
+    stepped_at: float = math.inf
+    step_s: float = 0.0
 
 
 @dataclass(eq=False)
@@ -38,6 +57,11 @@ class Stream:
     text: Splitter
     # What the back end made of the request's reference. Nothing is spoken until it has.
     prompt: Any = None
+    # As its `Backend` has them.
+    cost: float = 1.0
+    frame_s: float = 0.0
+    chunk_s: float = 0.0
+    pace: Pace = field(default_factory=Pace)
     made_samples: int = 0
     played_samples: int = 0
     # Until when its listener counts as playing, without more news.
@@ -52,6 +76,10 @@ class Stream:
     # Whether the text has changed since it last had no piece to give.
     _unread: bool = False
     _hurried: bool = False
+    _reported_at: float = 0.0
+    _has_chunk: bool = False
+    # The silence that is due before the next piece's sound.
+    _pause_s: float = 0.0
 
     @property
     def seated(self) -> bool:
@@ -76,6 +104,11 @@ class Stream:
         return self.made_samples - self.played_samples < LEAD_S * self.sample_rate
 
     @property
+    def in_lead_in(self) -> bool:
+        """Whether the model is at work on the next piece to be heard, which has no sound yet."""
+        return bool(self._parts) and self._parts[0].begun and not self._parts[0].audio.has_sound
+
+    @property
     def awaits_engine(self) -> bool:
         """As against waiting for text, or for its listener."""
         return self._awaits_prompt or (bool(self._parts) and self.has_credit)
@@ -89,7 +122,10 @@ class Stream:
     def in_hand_s(self, now: float) -> float:
         """How long until its listener runs dry."""
         if self.request.delivery == "call":
-            return (self.made_samples - self.played_samples) / self.sample_rate
+            reported_s = (self.made_samples - self.played_samples) / self.sample_rate
+            if now > self.playing_until:
+                return reported_s
+            return max(0.0, reported_s - (now - self._reported_at))
         return max(0.0, self.playing_until - now) if self.seated else math.inf
 
     def add_text(self, text: str, now: float) -> None:
@@ -110,7 +146,7 @@ class Stream:
         if samples > self.played_samples:
             self.played_samples = samples
             if self.request.delivery == "call":
-                self.playing_until = now + PLAYING_S
+                self._reported_at, self.playing_until = now, now + PLAYING_S
 
     def job_at(self, depth: int, now: float) -> Job | None:
         """The job so many pieces after the next to be heard, if there is one and it is not done."""
@@ -141,6 +177,8 @@ class Stream:
         part = self._part_of(progress.job)
         part.held.append(progress)
         part.begun, part.done = True, progress.done
+        if not part.audio.has_sound:
+            part.step_s, part.stepped_at = max(part.step_s, now - part.stepped_at), now
         given: list[Output] = []
         while self._parts and (self.seated or self._parts[0].done):
             first = self._parts[0]
@@ -149,7 +187,7 @@ class Stream:
                 if each.done:
                     self._parts.popleft()
                     self.job_at(0, now)
-                given += self._give(each, now)
+                given += self._give(first, each, now)
             if not first.done:
                 break
         if not (given or self.seated):  # a file's client is told that work goes on
@@ -163,6 +201,8 @@ class Stream:
         return self.request.reference is not None and self.prompt is None
 
     def _part_of(self, job: Job) -> _Part:
+        if (first := self._parts[0]).job is job:
+            return first
         return next(part for part in self._parts if part.job is job)
 
     def _take_piece(self, now: float) -> None:
@@ -191,27 +231,59 @@ class Stream:
                 request.stop_token_ids,
                 request.normalize,
             )
-            self._parts.append(_Part(job))
+            self._parts.append(_Part(job, PieceAudio(piece, self.pace)))
             self._is_first = False
 
-    def _give(self, progress: Progress, now: float) -> list[Output]:
+    def _give(self, part: _Part, progress: Progress, now: float) -> list[Output]:
         if progress.sample_rate not in (None, self.sample_rate):
             if self.made_samples:
                 return [SpeechError("the model changed its sample rate in mid-utterance")]
             self.sample_rate = progress.sample_rate or self.sample_rate
-        piece, start = progress.job.piece, self._spoken_chars
-        self._spoken_chars = max(start, piece.locate(progress.spoken_chars))
-        self.made_samples += len(progress.pcm)
+        audio, in_hand_s = part.audio, self.in_hand_s(now)
+        if audio.has_sound:
+            audio.add(progress, self.sample_rate, 0.0)
+            is_due = audio.gathered_s >= self.chunk_s or in_hand_s < _RELAXED_S
+        else:
+            to_last_s = _STEP_SPREAD * min(part.step_s, _MAX_STEP_S) + _JITTER_BUFFER_S
+            needed_s = max(to_last_s, MIN_FIRST_SOUND_S) - in_hand_s
+            asked_s = (part.job.first_chunk_frames or 0) * self.frame_s
+            audio.add(progress, self.sample_rate, max(needed_s, asked_s))
+            is_due = audio.has_sound or (len(progress.pcm) > 0 and not self._has_chunk)
+        if not (is_due or progress.done or progress.notice):
+            return []
+
+        if self.request.delivery == "call" and not in_hand_s:
+            self._pause_s = 0.0  # the caller ran out while the text was awaited, which was a pause
+        given = self._pause(part, now) if audio.gathered_s else []
+        piece, start = part.job.piece, self._spoken_chars
+        tokens = audio.input_tokens, audio.output_tokens
+        pcm, spoken_chars = audio.take(progress)
+        self._spoken_chars = max(start, piece.locate(spoken_chars))
+        ends_piece = progress.done and not progress.error
+        span, drained = (start, self._spoken_chars), not self._parts
+        chunk = Chunk(pcm, self.sample_rate, span, drained, piece.start, *tokens, ends_piece)
+        given.append(self._count(chunk, now))
+        if progress.done:
+            given += filter(None, (progress.notice, progress.error))
+            self._pause_s = audio.pause_after_s(self.sample_rate) or self._pause_s
+            # The listener has the pause to play while the model gets through the next lead-in.
+            if self._parts and ends_piece:
+                given += self._pause(self._parts[0], now)
+        elif progress.notice:
+            given.append(progress.notice)
+        return given
+
+    def _pause(self, before: _Part, now: float) -> list[Output]:
+        samples, self._pause_s = round(self._pause_s * self.sample_rate), 0.0
+        if not samples:
+            return []
+        span, start = (self._spoken_chars,) * 2, before.job.piece.start
+        silence = Chunk(np.zeros(samples, np.int16), self.sample_rate, span, False, start)
+        return [self._count(silence, now)]
+
+    def _count(self, chunk: Chunk, now: float) -> Chunk:
+        self._has_chunk = True
+        self.made_samples += len(chunk.pcm)
         if self.request.delivery == "stream":
-            self.playing_until = max(self.playing_until, now) + len(progress.pcm) / self.sample_rate
-        chunk = Chunk(
-            progress.pcm,
-            self.sample_rate,
-            (start, self._spoken_chars),
-            not self._parts,
-            piece.start,
-            progress.input_tokens,
-            progress.output_tokens,
-            progress.done and not progress.error,
-        )
-        return [item for item in (chunk, progress.notice, progress.error) if item is not None]
+            self.playing_until = max(self.playing_until, now) + len(chunk.pcm) / self.sample_rate
+        return chunk

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-import av
 import numpy as np
 
 from media_server.audio.g711 import ALAW, MULAW
+from media_server.audio.resampling import StreamResampler
 from media_server.leg import CALLER_RATE
 from tts_engine.interface import Pcm
 
@@ -22,21 +22,12 @@ class Wire:
         self._law = _LAWS[encoding]
         self.sample_bytes = 1 if self._law else 2
         self._odd_byte = b""
-        # FFmpeg's short filter holds back 2 ms at 8 kHz. Those of soxr that stop aliasing work in
-        # blocks, and hold back up to 61 ms at best, which barge-in cannot spare. Left to itself,
-        # FFmpeg would start a thread for each core, for each call.
-        self._resampler = av.AudioResampler("s16", "mono", CALLER_RATE, threads=1)
+        self._resampler = StreamResampler(rate, CALLER_RATE)
 
     def decode(self, data: bytes) -> Pcm:
         """The next of the caller's bytes, split anywhere. Gives `CALLER_RATE`, perhaps nothing."""
         pcm = self._law.decode(data) if self._law else self._whole_samples(data)
-        if self.rate == CALLER_RATE or not len(pcm):
-            return pcm
-        frame = av.AudioFrame(format="s16", layout="mono", samples=len(pcm))
-        frame.planes[0].update(pcm.tobytes())
-        frame.sample_rate = self.rate
-        made = (bytes(out.planes[0])[: 2 * out.samples] for out in self._resampler.resample(frame))
-        return np.frombuffer(bytearray().join(made), np.int16)
+        return pcm if self.rate == CALLER_RATE else self._resampler.resample(pcm)
 
     def encode(self, pcm: Pcm) -> bytes:
         """`pcm` is at `rate` already."""

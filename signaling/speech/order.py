@@ -22,8 +22,8 @@ class Order:
     format: Format = "pcm"
     sample_rate: int = SAMPLE_RATE
     speed: float = 1.0
-    # The silence after each fragment of the text, whatever the speed.
-    pause_s: float = 0.0
+    # The silence after each fragment of the text, whatever the speed, in place of the engine's.
+    pause_s: float | None = None
     # The speech is cut off after this long, as the model made it.
     longest_s: float | None = None
     id: str | None = None

@@ -174,11 +174,12 @@ class Synthesis:
         self, utterance: Utterance, hand_on: Callable[[Pcm, int], Awaitable[None]]
     ) -> None:
         order, record = self.order, self.record
-        taken = fragment = rate = 0
+        taken = skipped = fragment = rate = 0
 
         async def pause() -> None:
             # It is stretched along with the speech, and must come out as long as was asked.
-            await hand_on(np.zeros(round(order.pause_s * order.speed * rate), np.int16), rate)
+            samples = round((order.pause_s or 0) * order.speed * rate)
+            await hand_on(np.zeros(samples, np.int16), rate)
 
         await self.script.read_to(utterance)
         async for item in utterance:
@@ -193,9 +194,13 @@ class Synthesis:
                 continue
             record.streaming_at = record.streaming_at or time.monotonic()
             previous, fragment = fragment, bisect_right(self.script.cuts, item.piece_start)
-            if taken and fragment > previous:
-                await pause()
             pcm, rate = item.pcm, item.sample_rate
+            if taken and fragment > previous and order.pause_s is not None:
+                await pause()
+                if not pcm.any():  # the engine's own pause, which the client's has replaced
+                    skipped += len(pcm)
+                    utterance.report_played(taken + skipped)
+                    continue
             if order.longest_s:
                 pcm = pcm[: round(order.longest_s * rate) - taken]
             await hand_on(pcm, rate)
@@ -203,7 +208,7 @@ class Synthesis:
             if len(pcm) < len(item.pcm):
                 record.warnings.add("max_frames")
                 break
-            utterance.report_played(taken)
+            utterance.report_played(taken + skipped)
         if taken:
             await pause()
 

@@ -15,7 +15,7 @@ from media_server.listener import Hearing
 from media_server.messages import Say
 from tests.support.audio import pitch, tone
 from tests.support.contract import Contract, idle
-from tests.support.doubles import CHAR_S, BenchLeg, ToneBackend, until
+from tests.support.doubles import CHAR_S, PAUSE_S, BenchLeg, ToneBackend, until
 from tests.support.workers import closing, tcp_worker
 from tts_engine.engine import Engine
 from tts_engine.interface import (
@@ -56,6 +56,11 @@ async def pool_of(stack, *backends):
 
 def said(backend):
     return [job.piece.text.strip() for job in backend.started]
+
+
+def sounding_samples(chunks):
+    """Without the pauses between pieces."""
+    return sum(len(each.pcm) for each in chunks if each.pcm.any())
 
 
 def check_spans(chunks, text):
@@ -141,15 +146,15 @@ async def test_wherever_it_is_cut_off_no_piece_is_skipped_and_no_whole_one_repea
     rng = random.Random(delivery)
     async with Engine(ToneBackend()).running() as engine:
         request = SpeechRequest(delivery=delivery)
-        whole = sum(len(each.pcm) for each in await speak_whole(engine, request, TEXT))
+        whole = sounding_samples(await speak_whole(engine, request, TEXT))
         for life in [0, 9, 10, 11, *rng.sample(range(12, 38), 4)]:
             chunks = await speak_whole(Failover(Mortal(engine, [life])), request, TEXT)
             check_spans(chunks, TEXT)
             ends = [each.span[1] for each in chunks if each.ends_piece]
             assert [TEXT[:end].strip()[-5:] for end in ends] == [s[-5:] for s in SENTENCES]
             broken = takewhile(lambda each: not each.ends_piece, reversed(chunks[:life]))
-            again = sum(len(each.pcm) for each in broken)
-            extra = sum(len(each.pcm) for each in chunks) - whole
+            again = sounding_samples(broken)
+            extra = sounding_samples(chunks) - whole
             # These tones say even the space that a piece may start with.
             assert extra == pytest.approx(again and again + BREATH, abs=CHAR_S * 24000)
 
@@ -238,7 +243,7 @@ async def test_the_fallback_voice_takes_over_at_the_same_rate(stack):
     assert said(backend) == SENTENCES[1:]
     last = np.concatenate([c.pcm for c in chunks if c.piece_start == chunks[-1].piece_start])
     assert pitch(last) == pytest.approx(700, abs=5)
-    assert len(last) == round(len(backend.started[-1].piece.text) * CHAR_S * 24000)
+    assert len(last) == round((PAUSE_S + len(backend.started[-1].piece.text) * CHAR_S) * 24000)
 
     status = await failover.status()
     assert (status.engine, status.workers[0].name) == (before.engine, "w0")

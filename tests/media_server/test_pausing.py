@@ -49,7 +49,7 @@ async def test_a_cough_pauses_the_voice_which_goes_on_from_the_start_of_the_word
     assert (stopped_s < 0.8 + 0.12, resumed_s < 0.96 + 0.55) == (True, True)
     assert not has_click(rig.audio, hz=900)
     (ended,) = rig.of("speech.ended")
-    assert (ended["heard_text"], ended["played_ms"]) == (TEXT, 6 * 340 - 10)
+    assert (ended["heard_text"], ended["played_ms"]) == (TEXT, 6 * 340)
 
 
 async def test_a_second_cough_goes_back_to_the_same_word(rig):

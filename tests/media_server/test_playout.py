@@ -8,7 +8,7 @@ import pytest
 from media_server.playout import Playout
 from media_server.speech_buffer import SpeechBuffer
 from tests.support.audio import has_click, noise, pitch, sounds, tone
-from tts_engine.interface import LEAD_S, Chunk
+from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S, Chunk
 
 
 def play(pcm, rate=24000, speed=50.0, sizes=(2048,), stall=None, playout=None):
@@ -75,9 +75,9 @@ def test_the_threshold_carries_over_and_then_relaxes():
     counted = playout.underruns
     play(tone(2), speed=0.8, playout=playout)
     assert playout.underruns == counted
-    for _ in range(4):
+    for _ in range(5):
         play(tone(1), playout=playout)
-    assert playout.threshold_s == 0.06
+    assert playout.threshold_s == pytest.approx(0.045)
 
 
 def test_waiting_for_text_is_no_underrun_and_holds_nothing_back():
@@ -91,19 +91,23 @@ def test_waiting_for_text_is_no_underrun_and_holds_nothing_back():
     assert playout.underruns == 0
 
 
-@pytest.mark.parametrize("lead_in_s", [0.5, 1.3])
-def test_a_quiet_lead_in_is_trimmed_and_the_first_sound_is_intact(lead_in_s):
-    sound = tone(0.5)
-    audio, _, buffer = play(np.concatenate([noise(lead_in_s, -50), sound]))
-    assert buffer.played_samples == 720 + len(sound)
-    start = np.flatnonzero(np.abs(audio) > 1000)[0] - 1
-    assert start < 0.06 * 24000
-    np.testing.assert_allclose(audio[start : start + 4800], sound[:4800], atol=1)
+@pytest.mark.parametrize("line_rate", [8000, 16000, 24000, 48000])
+@pytest.mark.parametrize("rate", [22050, 24000])
+def test_playing_starts_on_the_engines_shortest_first_chunk(rate, line_rate):
+    playout, buffer = Playout(line_rate), SpeechBuffer(line_rate)
+    buffer.write(Chunk(tone(MIN_FIRST_SOUND_S, rate), rate, (0, 1)))
+    assert playout.pull(buffer).any()
 
 
-def test_very_quiet_speech_is_not_trimmed_away():
-    _, _, buffer = play(tone(4, level=0.004))
-    assert buffer.played_samples == 2.5 * 24000
+@pytest.mark.parametrize(("margin_s", "level", "silent_packets"), [(0.03, 0.5, 1), (0, 0.004, 12)])
+def test_speech_counts_as_audible_from_its_first_sound(margin_s, level, silent_packets):
+    playout, buffer = Playout(24000), SpeechBuffer(24000)
+    buffer.write(Chunk(np.concatenate([noise(margin_s, -50), tone(1, level=level)]), 24000, (0, 9)))
+    for _ in range(silent_packets):
+        playout.pull(buffer)
+    assert not buffer.audible
+    playout.pull(buffer)
+    assert buffer.audible
 
 
 def test_a_cut_fades_within_one_packet():

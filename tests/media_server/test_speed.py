@@ -5,7 +5,7 @@ import pytest
 
 from media_server.speed import VariableSpeed
 from tests.support.audio import pitch
-from tests.support.doubles import CHAR_S, ToneBackend, until
+from tests.support.doubles import CHAR_S, PAUSE_S, ToneBackend, until
 from tts_engine.engine import Engine
 from tts_engine.interface import LEAD_S, SpeechRequest
 
@@ -28,7 +28,7 @@ async def test_length_changes_and_pitch_does_not(voice, speed):
             chunks.append(chunk)
             utterance.report_played(sum(len(each.pcm) for each in chunks))
     pcm = np.concatenate([chunk.pcm for chunk in chunks])
-    assert len(pcm) / 24000 == pytest.approx(len(TEXT) * CHAR_S / speed, rel=0.05)
+    assert len(pcm) / 24000 == pytest.approx((len(TEXT) * CHAR_S + PAUSE_S) / speed, rel=0.05)
     assert pitch(pcm) == pytest.approx(440, abs=3)
     assert chunks[-1].span[1] == len(TEXT) and chunks[-1].drained
 

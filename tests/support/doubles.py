@@ -11,6 +11,8 @@ from tts_engine.backend import Backend, Progress
 from tts_engine.interface import Voices
 
 CHAR_S = 0.05
+# The silence that the engine puts after a sentence which ends with none of its own.
+PAUSE_S, PAUSE_SAMPLES = 0.27, 6480
 
 
 class ToneBackend(Backend):

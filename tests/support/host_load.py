@@ -2,7 +2,8 @@
 
     python -m tests.support.host_load STREAMS SECONDS
 
-Scheduling, bookkeeping and sockets are real. The sleep only makes batches of a likely size.
+Scheduling, bookkeeping, trimming and sockets are real. The device is one that could bear 800
+streams: it works through its queue in order, and waiting for a frame sleeps until that is done.
 """
 
 import asyncio
@@ -18,34 +19,52 @@ import torch
 
 from sayline.bench.audience import Audience
 from sayline.bench.engine import summarise
+from sayline.bench.figures import show
 from tests.support.llm import CPU
 from tts_engine.llm.runner import TorchRunner
 from tts_engine.orpheus.backend import OrpheusBackend
 from tts_engine.orpheus.family import LAYOUT, ORPHEUS
 from tts_engine.orpheus.shapes import encode_roughly
+from tts_engine.orpheus.simulated_lead_in import add_lead_in
 from tts_engine.snac.decoder import StreamingDecoder
 from tts_engine.snac.weights import random_snac
 from tts_engine.worker.process import run_worker, supervise
 
-SEATS, BATCH, FIXED_S, STREAM_S = 1024, 512, 0.015, 0.0001
+SEATS, FIXED_S, STREAM_S = 1024, 0.015, 0.00006
 
 
-def sleep_for_a_frame(reads, writes):
-    np.column_stack(reads)
-    rows = np.column_stack(writes)
-    time.sleep(FIXED_S + STREAM_S * len(rows))
-    return np.ones((len(rows), 7), np.int64)
+class SleepingDevice:
+    """Takes the place of a `FrameStep`."""
+
+    def __init__(self, *_):
+        self._busy_until = 0.0
+
+    def launch(self, reads, writes):
+        np.column_stack(reads)
+        rows = len(np.column_stack(writes))
+        done_at = max(self._busy_until, time.monotonic()) + FIXED_S + STREAM_S * rows
+        self._busy_until = done_at
+
+        def wait():
+            time.sleep(max(0.0, done_at - time.monotonic()))
+            return np.ones((rows, 7), np.int64)
+
+        return SimpleNamespace(wait=wait)
 
 
 def load():
     torch.set_num_threads(1)
     model = SimpleNamespace(cache=SimpleNamespace(context=4096, seats=SEATS, pages=20_000))
-    with patch("tts_engine.llm.runner.FrameStep", return_value=sleep_for_a_frame):
-        runner = TorchRunner(model, LAYOUT, BATCH, None)
-    decoder = StreamingDecoder(random_snac(), SEATS, BATCH, CPU)
-    decoder._batched = lambda rows: torch.zeros(len(rows), 2048, dtype=torch.int16)
-    sizes = {"seats": SEATS, "batch_size": BATCH, "used_bytes": int}
-    return OrpheusBackend(ORPHEUS, encode_roughly, runner, decoder, None, **sizes)
+    with patch("tts_engine.llm.runner.FrameStep", SleepingDevice):
+        runner = TorchRunner(model, LAYOUT, SEATS, None, pipelined=True)
+    decoder = StreamingDecoder(random_snac(), SEATS, SEATS, CPU)
+    audio = torch.zeros(SEATS, 2048, dtype=torch.int16)
+    decoder._batched = lambda rows: audio[: len(rows)]
+    sizes = {"seats": SEATS, "batch_size": SEATS, "used_bytes": int}
+    backend = OrpheusBackend(ORPHEUS, encode_roughly, runner, decoder, None, **sizes)
+    backend.pipelined = True
+    add_lead_in(backend)
+    return backend
 
 
 async def main(streams, seconds):
@@ -60,6 +79,8 @@ async def main(streams, seconds):
     audio_s = sum(each.samples / each.sample_rate for each in listeners)
     row = summarise(streams, listeners)
     print(f"{row['utterances']} utterances, {row['gapless']:.1%} gapless")
+    for name in ("first_pcm_ms", "first_sound_ms", "cancel_ms"):
+        print(name, show(row[name]))
     print(f"{used_s / audio_s * 1000:.2f} ms of the worker's CPU for a second of speech")
 
 

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from tests.support.doubles import ToneBackend, until
+from tests.support.doubles import PAUSE_SAMPLES, ToneBackend, until
 from tts_engine.backend import Progress
 from tts_engine.engine import Engine
 from tts_engine.headroom import StepPace
@@ -17,6 +17,7 @@ from tts_engine.text import Splitter
 from tts_engine.whole import speak_whole
 
 FOUR = "Red one. Blue two. Green three. Pink four."
+FOUR_SAMPLES = len(FOUR) * 1200 + 3 * PAUSE_SAMPLES
 
 
 def admit(scheduler, delivery, text=FOUR, in_hand_ms=0):
@@ -33,7 +34,7 @@ def colours(plan):
 
 
 def progress(job, ms, done=False):
-    return Progress(job, np.ones(ms, np.int16), len(job.piece.text) * done, done)
+    return Progress(job, np.full(ms, 3000, np.int16), len(job.piece.text) * done, done)
 
 
 def test_a_files_pieces_are_made_side_by_side_and_given_in_order():
@@ -41,11 +42,17 @@ def test_a_files_pieces_are_made_side_by_side_and_given_in_order():
     file = admit(scheduler, "file")
     red, blue, green = scheduler.plan(0).batch
     assert (red.first_chunk_frames, blue.first_chunk_frames) == (0, 0)
-    early = file.advance(progress(blue, 20, done=True), 0) + file.advance(progress(red, 5), 0)
+    early = file.advance(progress(blue, 20, done=True), 0) + file.advance(progress(red, 50), 0)
     assert [len(chunk.pcm) for chunk in early] == [0, 0]
     assert colours(scheduler.plan(0)) == ["Red", "Green", "Pink"]
     chunks = file.advance(progress(red, 10, done=True), 0)
-    assert [(len(c.pcm), c.span[1]) for c in chunks] == [(5, 0), (10, 8), (20, 18)]
+    assert [(len(c.pcm), c.span[1]) for c in chunks] == [
+        (50, 0),
+        (10, 8),
+        (270, 8),
+        (20, 18),
+        (270, 18),
+    ]
     assert file.jobs[0] is green
 
 
@@ -70,7 +77,8 @@ def test_a_call_takes_a_seat_from_a_file_whose_piece_starts_over_later():
     scheduler.remove(call)
     _, again = scheduler.plan(0).batch
     file.advance(progress(again, 20, done=True), 0)
-    assert [len(chunk.pcm) for chunk in file.advance(progress(red, 10, done=True), 0)] == [10, 20]
+    chunks = file.advance(progress(red, 10, done=True), 0)
+    assert [len(chunk.pcm) for chunk in chunks if chunk.pcm.any()] == [10, 20]
 
 
 def test_files_fill_the_server_for_all_but_calls():
@@ -91,7 +99,7 @@ def test_a_file_keeps_out_of_a_starting_calls_steps_but_is_not_forgotten():
     call = admit(scheduler, "call", "Hello.")
     assert colours(scheduler.plan(0.1)) == ["Hello."]
     assert colours(scheduler.plan(BACKGROUND_PATIENCE_S)) == ["Hello.", "Red"]
-    call.made_samples = 500
+    call.made_samples = 600
     assert colours(scheduler.plan(0.3)) == ["Hello.", "Red", "Blue", "Green", "Pink"]
 
 
@@ -166,7 +174,7 @@ def test_a_sample_rate_is_learnt_from_the_audio_and_may_not_change():
     scheduler = Scheduler(seats=1, batch_size=1)
     call = admit(scheduler, "call")
     (red,) = scheduler.plan(0).batch
-    (first,) = call.advance(progress(red, 10)._replace(sample_rate=32000), 0)
+    (first,) = call.advance(progress(red, 2000)._replace(sample_rate=32000), 0)
     (second,) = call.advance(progress(red, 10)._replace(sample_rate=16000), 0)
     assert (first.sample_rate, type(second)) == (32000, SpeechError)
 
@@ -181,7 +189,7 @@ async def test_a_call_takes_the_cache_that_a_file_holds():
         await until(lambda: engine._scheduler.active == 2)
         backend.gate.set()
         await call
-        assert sum(len(chunk.pcm) for chunk in await file) == len(FOUR) * 1200
+        assert sum(len(chunk.pcm) for chunk in await file) == FOUR_SAMPLES
     assert [job.piece.text for job in backend.started[:3]] == ["Red one.", "Hello.", "Red one."]
 
 
@@ -215,5 +223,5 @@ async def test_in_any_mix_each_gets_all_its_audio_and_no_seat_is_given_twice(roo
     async with Engine(backend).running() as engine:
         await asyncio.gather(*(client(engine) for _ in range(6)))
         await until(lambda: not backend.held and not engine._scheduler.active)
-    assert set(finished) == {len(FOUR) * 1200}
+    assert set(finished) == {FOUR_SAMPLES}
     assert not backend.overbooked

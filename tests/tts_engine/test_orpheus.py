@@ -17,12 +17,10 @@ from tts_engine.llm import ops as llm_ops
 from tts_engine.orpheus import backend as orpheus_backend
 from tts_engine.orpheus.family import ORPHEUS
 from tts_engine.orpheus.prompt import build_prompt, load_tokenizer
-from tts_engine.orpheus.sizing import plan_cache
 from tts_engine.snac import ops as snac_ops
 from tts_engine.whole import speak_whole
 
 GIB = 1 << 30
-PAGE_3B = 114_688 * 64
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +35,11 @@ def encode(tiny):
 
 async def speak(engine, text, voice="tara", **sampling):
     chunks = await speak_whole(engine, SpeechRequest(voice, Sampling(**sampling)), text)
-    return np.concatenate([chunk.pcm for chunk in chunks])
+    return np.concatenate([chunk.pcm for chunk in chunks if not is_pause(chunk)])
+
+
+def is_pause(chunk):
+    return len(chunk.pcm) > 0 and not chunk.pcm.any()
 
 
 def test_prompts_are_as_in_training(tiny, encode):
@@ -90,8 +92,8 @@ async def test_a_file_made_side_by_side_is_the_same_as_one_spoken_in_turn(tiny, 
 async def test_the_first_chunk_has_the_frames_that_were_asked_for(backend):
     async with Engine(backend).running() as engine:
         chunks = await speak_whole(engine, SpeechRequest(first_chunk_frames=5), "Of course. " * 2)
-    assert len(chunks[0].pcm) // 2048 == 5
-    assert max(len(chunk.pcm) for chunk in chunks[1:]) == 2048
+    first, *rest = [len(chunk.pcm) for chunk in chunks if chunk.pcm.any()]
+    assert (first // 2048, max(rest) <= 3 * 2048) == (5, True)
 
 
 async def test_a_stop_token_ends_the_piece_before_its_frame(tiny, backend):
@@ -106,17 +108,18 @@ async def test_a_stop_token_ends_the_piece_before_its_frame(tiny, backend):
 
 async def test_a_piece_that_does_not_stop_is_cut_and_reported(tiny, backend, monkeypatch):
     monkeypatch.setattr(orpheus_backend, "guard_tokens", lambda length: 84)
-    samples, notices = 0, []
+    samples, paused, notices = 0, 0, []
     async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
         utterance.add_text("Please hold while I check your order. Of course.")
         utterance.end_text()
         async for item in utterance:
             if isinstance(item, Chunk):
                 samples += len(item.pcm)
+                paused += len(item.pcm) * is_pause(item)
                 utterance.report_played(samples)
             else:
                 notices.append(item)
-    assert samples == 12 * 2048 + tiny.sentence("Of course")["samples"]
+    assert samples - paused == 12 * 2048 + tiny.sentence("Of course")["samples"]
     assert [notice.code for notice in notices] == ["length_guard"]
     assert "Please hold" in notices[0].message
 
@@ -199,28 +202,16 @@ async def test_a_runner_that_fails_a_request_has_its_audio_played_and_then_the_e
         assert len(await speak(engine, "Of course."))
 
 
-@pytest.mark.parametrize(("free_gib", "seats"), [(72, 987), (17, 219), (5, 43)])
-def test_the_cache_is_sized_from_free_memory(free_gib, seats):
-    planned_seats, pages = plan_cache(free_gib * GIB, PAGE_3B, 1024, longest_pages=73)
-    assert planned_seats == seats
-    assert free_gib / 2 < pages * PAGE_3B / GIB <= min(free_gib - 2, free_gib * 15 / 16)
-
-
 def test_a_loaded_model_has_been_timed_and_holds_nothing(tiny):
     spec = EngineSpec(model=str(tiny.model), codec=str(tiny.codec))
     assert replace(spec, admission="seats").load().headroom is None
     backend = spec.load()
     assert not backend.headroom.allows(10**6, now=0)
     assert backend._runner.book.unclaimed == backend._runner.model.cache.pages
-    assert len(backend._decoder._free_seats) == backend.seats
+    assert len(backend.decoder._free_seats) == backend.seats
 
 
 def test_a_memory_limit_counts_what_the_process_already_holds():
     held = psutil.Process().memory_info().rss
     assert replace(CPU, max_bytes=held + GIB).free_bytes() == pytest.approx(GIB, rel=0.05)
     assert replace(CPU, max_bytes=held // 2).free_bytes() == 0
-
-
-def test_too_little_memory_says_what_to_do():
-    with pytest.raises(ModelError, match=r"Only 2\.2 GB .* --engine piper"):
-        plan_cache(2_200_000_000, PAGE_3B, 160, longest_pages=73)

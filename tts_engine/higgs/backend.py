@@ -144,15 +144,14 @@ class HiggsBackend(Backend):
 
     def _report(self, work: _Work, pcm: Pcm) -> Progress:
         job, take, text = work.job, work.take, work.job.piece.text
-        # The model does not say which word it has reached, so that is judged by the voice's pace.
-        share = work.audio.given_frames / (_length(text) * _pace(work.speaker))
         progress = Progress(
             job,
             pcm,
-            min(int(share * len(text)), len(text) - 1),
+            0,
             done=work.audio.closed,
             input_tokens=0 if work.reported_rows else len(take.prompt.ids),
             output_tokens=take.rows - work.reported_rows,
+            expected_s=_length(text) * _pace(work.speaker) * FRAME_SAMPLES / SAMPLE_RATE,
         )
         work.reported_rows = take.rows
         if not progress.done:

@@ -18,13 +18,15 @@ from tts_engine.interface import (
     Notice,
     Pcm,
     Reference,
+    Sampling,
     SpeechError,
 )
+from tts_engine.lead_in import NO_AUDIO, find_onset
 from tts_engine.orpheus.cloning import build_example
 from tts_engine.orpheus.family import LAYOUT, Family
 from tts_engine.orpheus.prompt import Encode, build_prompt, build_turn
-from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, StreamingDecoder
-from tts_engine.text import Reading, speech_length
+from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, Decoder
+from tts_engine.text import Piece, Reading, speech_length
 from tts_engine.token_runner import NoFrame, Stepped, TokenRequest, TokenRunner
 
 # Servers that run Orpheus in production keep a request under 280 to 300 characters.
@@ -38,7 +40,11 @@ _GUARD_EXTRA_TOKENS = 168
 _TAG_CHARS = 12
 # How much text a voice's pace is judged by. It is more than any one piece, tags and all.
 _PACE_CHARS = 1000
-_SILENCE = np.empty(0, np.int16)
+_SILENCE_TEXT = "Hello, how can I help you today?"
+_MAX_LEAD_IN_FRAMES = 24
+_FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
+# At the usual context, attention is half of a stream's cost, and it grows with the context.
+_TOKENS_PER_STREAM_COST = 640
 
 _T = TypeVar("_T")
 
@@ -62,23 +68,22 @@ class _Work:
     request: TokenRequest
     audio: CodeStream
     length: int
+    # Whether the decoder has had a step since the last progress.
+    moved: bool = False
     # The frame that is waiting for the decoder.
     frame: list[int] | None = None
     # Why there will be no more frames, once the runner has been freed of the request.
     ending: NoFrame | SpeechError | None = None
     # Audio that has not been given out, and the tokens that have not been reported.
-    pcm: Pcm = field(default_factory=lambda: _SILENCE)
+    pcm: Pcm = field(default_factory=lambda: NO_AUDIO)
     input_tokens: int = 0
     output_tokens: int = 0
-
-    @property
-    def has_chunk(self) -> bool:
-        first_samples = (self.job.first_chunk_frames or 0) * FRAME_SAMPLES
-        return len(self.pcm) > 0 and self.audio.given_samples >= first_samples
 
 
 class OrpheusBackend(Backend):
     piece_limit = PIECE_LIMIT
+    frame_s = _FRAME_S
+    chunk_s = 0.25  # three frames
     # Rounding differs with a batch's size. With this, a piece that has a seed is stepped alone.
     exact_seeds = False
 
@@ -87,7 +92,7 @@ class OrpheusBackend(Backend):
         family: Family,
         encode: Encode,
         runner: TokenRunner,
-        decoder: StreamingDecoder,
+        decoder: Decoder,
         snac: SNAC,
         *,
         seats: int,
@@ -99,11 +104,13 @@ class OrpheusBackend(Backend):
         self._family = family
         self._encode = encode
         self._runner = runner
-        self._decoder = decoder
+        self.decoder = decoder
         self._snac = snac
         self._used_bytes = used_bytes
         self._work: dict[Job, _Work] = {}
-        # The model does not say which word it has reached, so that is judged by each voice's pace.
+        # By voice: frames of its own lead-in to put in the prompt, and its pace with the lead-in,
+        # by which room is set aside in the cache.
+        self._silence: dict[str, list[int]] = {}
         self._frames_per_char = dict.fromkeys(family.voices.names, _USUAL_FRAMES_PER_CHAR)
 
     def sample_rate(self, voice: str) -> int:
@@ -114,6 +121,9 @@ class OrpheusBackend(Backend):
 
     def reading(self, voice: str) -> Reading:
         return Reading(self._family.language_of(voice), self.voices.tags)
+
+    def cost(self, prompt: list[int]) -> float:
+        return 1 + len(prompt) / _TOKENS_PER_STREAM_COST
 
     def clone(self, reference: Reference, pcm: Pcm) -> list[int]:
         if not reference.transcript.strip():
@@ -137,10 +147,11 @@ class OrpheusBackend(Backend):
             seed=_given(sampling.seed, secrets.randbits(63)),
             min_frames=min(family.min_frames, max_frames),
             likely_frames=math.ceil(length * pace),
+            shared_tokens=len(job.prompt or ()),
         )
         if not self._runner.add(request):
             return False
-        audio = self._decoder.open(request.seed)
+        audio = self.decoder.open(request.seed)
         self._work[job] = _Work(job, request, audio, length, input_tokens=len(prompt))
         return True
 
@@ -157,7 +168,7 @@ class OrpheusBackend(Backend):
         for work in works:
             if work.ending and not work.audio.owed_samples:
                 progress.append(self._conclude(work))
-            elif work.has_chunk:
+            elif work.moved:  # even with no audio yet, since the engine times the steps
                 progress.append(self._carry_on(work))
         return progress
 
@@ -165,14 +176,39 @@ class OrpheusBackend(Backend):
         if work := self._work.pop(job, None):
             if not work.ending:
                 self._runner.abort(work.request)
-            self._decoder.close(work.audio)
+            self.decoder.close(work.audio)
 
     def close(self) -> None:
         self._runner.close()
 
+    def learn_silence(self, most_frames: int) -> None:
+        """Have each named voice's prompts end with frames of its own lead-in.
+
+        The model reads those in one pass, where it would have taken a step to make each. Call this
+        before any job has started.
+        """
+        for voice in self.voices.names:
+            job = Job(Piece(_SILENCE_TEXT, 0), voice, Sampling(seed=0))
+            if not self.start(job):
+                continue
+            frames: list[list[int]] = []
+            work, onset = self._work[job], None
+            while onset is None and not work.ending and len(frames) < _MAX_LEAD_IN_FRAMES:
+                self._generate([work])
+                frames += [work.frame] if work.frame else []
+                self._decode([work])
+                onset = find_onset(work.pcm, SAMPLE_RATE)
+            self.release(job)
+            # The frame before the onset is left out, since it has begun to lead into the words.
+            quiet = frames[: min(most_frames, max(0, (onset or 0) // FRAME_SAMPLES - 1))]
+            self._silence[voice] = [
+                LAYOUT.slot_ids(slot)[code] for frame in quiet for slot, code in enumerate(frame)
+            ]
+
     def _prompt(self, job: Job, length: int) -> list[int]:
         if job.prompt is None:
-            return build_prompt(self._encode, self._family, job.voice, job.piece.text)
+            turn = build_prompt(self._encode, self._family, job.voice, job.piece.text)
+            return [*turn, *self._silence.get(job.voice, ())]
         prompt = [*job.prompt, *build_turn(self._encode, job.piece.text)]
         if len(prompt) + length * _USUAL_FRAMES_PER_CHAR * LAYOUT.slots > self._runner.context:
             raise InvalidRequest(
@@ -206,22 +242,21 @@ class OrpheusBackend(Backend):
     def _decode(self, works: list[_Work]) -> None:
         # The end of a piece is flushed by steps with no frame, in the same batch as the rest.
         works = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
-        audio = self._decoder.decode([w.audio for w in works], [w.frame for w in works])
+        audio = self.decoder.decode([w.audio for w in works], [w.frame for w in works])
         for work, pcm in zip(works, audio, strict=True):
-            work.frame = None
+            work.frame, work.moved = None, True
             work.pcm = np.concatenate([work.pcm, pcm]) if len(work.pcm) else pcm
 
     def _carry_on(self, work: _Work) -> Progress:
-        chars = len(work.job.piece.text)
-        spoken = chars * work.audio.given_samples // (work.request.likely_frames * FRAME_SAMPLES)
         progress = Progress(
             work.job,
             work.pcm,
-            min(spoken, chars - 1),
+            0,
             input_tokens=work.input_tokens,
             output_tokens=work.output_tokens,
+            expected_s=work.length * _USUAL_FRAMES_PER_CHAR * _FRAME_S,
         )
-        work.pcm, work.input_tokens, work.output_tokens = _SILENCE, 0, 0
+        work.moved, work.pcm, work.input_tokens, work.output_tokens = False, NO_AUDIO, 0, 0
         return progress
 
     def _conclude(self, work: _Work) -> Progress:

@@ -1,4 +1,7 @@
-"""Orpheus-3B without its files: random weights of its shapes make noise, at its true speed."""
+"""Orpheus-3B without its files: random weights of its shapes make noise, at its true speed.
+
+`simulated_lead_in.add_lead_in` makes that noise begin as the real model's speech does.
+"""
 
 from collections.abc import Sequence
 from typing import Any

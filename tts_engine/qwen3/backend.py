@@ -123,13 +123,14 @@ class Qwen3Backend(Backend):
             return Progress(job, _SILENCE, 0, done=True, error=error)
 
     def _give(self, job: Job, work: _Work) -> Progress:
-        frames, chars = work.made_frames - work.given_frames, len(job.piece.text)
+        frames = work.made_frames - work.given_frames
         progress = Progress(
             job,
             self._model.decode(work.take, frames) if frames else _SILENCE,
-            min(int(chars * work.made_frames / work.likely_frames), chars - 1),
+            0,
             input_tokens=0 if work.given_frames else work.take.prompt_tokens,
             output_tokens=frames,
+            expected_s=work.likely_frames * _FRAME_S,
         )
         work.given_frames = work.made_frames
         work.due_frames += min(work.made_frames, _CHUNK_FRAMES)

@@ -21,8 +21,6 @@ from tts_engine.upstream.server import Server
 # The most that one step gives a piece, and so the most by which a listener's lead is overshot.
 _STEP_S = 0.2
 _USUAL_S_PER_CHAR = 0.065
-# A voice's pace is judged by about this many of its latest characters.
-_PACE_CHARS = 1000
 # A reply is cut off beyond these, which bounds what is held. Speech at a quarter speed still fits.
 _GUARD_S = 10.0
 _GUARD_S_PER_CHAR = 0.3
@@ -81,8 +79,6 @@ class UpstreamBackend(Backend):
         self.headroom = self
         self.setup = server.setup
         self._work: dict[Job, _Work] = {}
-        # No server says which word it has reached, so that is judged by each voice's pace.
-        self._s_per_char = dict.fromkeys(server.voices, _USUAL_S_PER_CHAR)
 
     def sample_rate(self, voice: str) -> int:
         return self._server.rate
@@ -145,15 +141,17 @@ class UpstreamBackend(Backend):
         job, ended = work.job, work.ended  # read first: audio may still arrive until it is set
         pcm, chars = work.take(), len(job.piece.text)
         complete = ended and not (work.error or work.notice)
-        pace = self._s_per_char.get(job.voice, _USUAL_S_PER_CHAR)
-        whole_s = work.received_s if complete else max(work.received_s, pace * work.length)
-        spoken = min(int(chars * work.given_s / whole_s), chars - 1) if whole_s else 0
-        progress = Progress(job, pcm, spoken, sample_rate=work.rate)
+        progress = Progress(
+            job,
+            pcm,
+            0,
+            sample_rate=work.rate,
+            expected_s=_USUAL_S_PER_CHAR * work.length,
+            remaining_s=max(0.0, work.received_s - work.given_s) if complete else None,
+        )
         if not ended or work.audio:
             return progress
         del self._work[job]
         if not complete:
             return progress._replace(done=True, notice=work.notice, error=work.error)
-        if job.voice in self._s_per_char:  # a short reply is mostly pause, and counts for little
-            self._s_per_char[job.voice] += (whole_s - pace * work.length) / _PACE_CHARS
         return progress._replace(done=True, spoken_chars=chars)

@@ -33,6 +33,7 @@ class Conversation:
     def __init__(self, socket: web.WebSocketResponse) -> None:
         self._socket = socket
         self._open = asyncio.Event()
+        self._has_sent = False
         self._reference: asyncio.Future[Pcm] = asyncio.get_running_loop().create_future()
 
     async def run(self, utterance: EngineUtterance, watchdog: Watchdog) -> None:
@@ -60,6 +61,7 @@ class Conversation:
 
     async def _send(self, utterance: EngineUtterance) -> None:
         async for item in utterance.news():
+            self._has_sent = True
             if isinstance(item, Chunk):
                 await self._socket.send_bytes(protocol.dump_chunk(item))
             elif isinstance(item, Notice):
@@ -74,7 +76,9 @@ class Conversation:
             await asyncio.sleep(_REASSURE_EVERY_S)
             if watchdog.stuck and utterance.awaits_engine:
                 raise WorkerLost("the speech engine is stuck")
-            await self._socket.send_json({"type": "waiting"})
+            if not self._has_sent:
+                await self._socket.send_json({"type": "waiting"})
+            self._has_sent = False
 
     def _apply(self, data: str | bytes, utterance: EngineUtterance) -> None:
         try:

@@ -57,7 +57,8 @@ async def outcome(engine, text, request=PLAIN):
 
 
 def audio(items):
-    return b"".join(item.pcm.tobytes() for item in items if isinstance(item, Chunk))
+    """Without the pauses between pieces."""
+    return b"".join(c.pcm.tobytes() for c in items if isinstance(c, Chunk) and c.pcm.any())
 
 
 def answering(*args, **fields):

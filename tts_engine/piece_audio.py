@@ -1,0 +1,95 @@
+"""One piece's audio between the model and the listener. No I/O, no clock."""
+
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from tts_engine.backend import Progress
+from tts_engine.interface import Pcm
+from tts_engine.lead_in import MARGIN_S, NO_AUDIO, LeadInTrimmer, trailing_silence_s
+from tts_engine.text import Piece
+
+# From one piece's last sound to the next one's first. Pieces are made apart, so the model has no
+# say in this. One that leaves more silence at the end of a piece keeps it.
+SENTENCE_PAUSE_S = 0.3
+CLAUSE_PAUSE_S = 0.15
+_SENTENCE_ENDS = (".", "!", "?", "…", "。", "！", "？", "।", "؟")
+_CLOSING_MARKS = " \n\"')]»”’」』）"
+# Enough of Orpheus's frames to cover a pause.
+_TAIL_CHUNKS = 4
+# A voice's pace is judged by about this much of its latest speech.
+_PACE_MEMORY_S = 60.0
+
+
+@dataclass
+class Pace:
+    """How long a voice takes over its text, as a multiple of what its back end expects."""
+
+    factor: float = 1.0
+
+    def learn(self, expected_s: float, actual_s: float) -> None:
+        """A short reply is mostly pause, and so counts for little."""
+        weight = min(1.0, expected_s / _PACE_MEMORY_S)
+        self.factor += weight * (actual_s / expected_s - self.factor)
+
+
+class PieceAudio:
+    """Drops the lead-in, gathers the rest into chunks, and counts the text from the onset."""
+
+    def __init__(self, piece: Piece, pace: Pace) -> None:
+        self._piece = piece
+        self._pace = pace
+        self._trimmer = LeadInTrimmer()
+        self._gathered: list[Pcm] = []
+        self._tail: deque[Pcm] = deque(maxlen=_TAIL_CHUNKS)
+        self._sounded_s = 0.0
+        # What the next chunk will hold.
+        self.gathered_s = 0.0
+        self.input_tokens = self.output_tokens = 0
+
+    @property
+    def has_sound(self) -> bool:
+        return self._trimmer.passed
+
+    def add(self, progress: Progress, sample_rate: int, min_first_s: float) -> None:
+        """No sound is gathered until there is `min_first_s` of it."""
+        self.input_tokens += progress.input_tokens
+        self.output_tokens += progress.output_tokens
+        pcm = self._trimmer.feed(progress.pcm, sample_rate, min_s=min_first_s, last=progress.done)
+        if samples := len(pcm):
+            self._gathered.append(pcm)
+            self._tail.append(pcm)
+            self.gathered_s += samples / sample_rate
+
+    def take(self, latest: Progress) -> tuple[Pcm, int]:
+        """What has been gathered, and how many of the piece's characters are spoken by its end."""
+        gathered, self._gathered = self._gathered, []
+        self._sounded_s += self.gathered_s
+        self.gathered_s, self.input_tokens, self.output_tokens = 0.0, 0, 0
+        pcm = gathered[0] if len(gathered) == 1 else np.concatenate([NO_AUDIO, *gathered])
+        return pcm, self._spoken_chars(latest) if self.has_sound else 0
+
+    def pause_after_s(self, sample_rate: int) -> float:
+        """How much silence must be added after the piece, once it has ended."""
+        if not self._tail:
+            return 0.0
+        ends_sentence = self._piece.text.rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
+        pause_s = SENTENCE_PAUSE_S if ends_sentence else CLAUSE_PAUSE_S
+        silent_s = trailing_silence_s(np.concatenate(self._tail), sample_rate)
+        return max(0.0, pause_s - silent_s - MARGIN_S)
+
+    def _spoken_chars(self, latest: Progress) -> int:
+        chars = len(self._piece.text)
+        if not latest.expected_s:
+            return latest.spoken_chars
+        if latest.spoken_chars == chars:
+            if self._sounded_s:
+                self._pace.learn(latest.expected_s, self._sounded_s)
+            return chars
+        if not self._sounded_s:
+            return 0
+        whole_s = latest.expected_s * self._pace.factor
+        if latest.remaining_s is not None:
+            whole_s = self._sounded_s + latest.remaining_s
+        return min(int(chars * self._sounded_s / whole_s), chars - 1)
