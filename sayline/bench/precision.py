@@ -36,8 +36,8 @@ _SENTENCES = ("Of course.", "Thank you.", "One moment, please.", "Goodbye.", *_O
 class _TextScores:
     """A text model is sampled from its whole vocabulary, at a temperature of 1."""
 
-    def logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
-        return (head @ hidden).to("cpu", torch.float32)
+    def logits(self, hidden: Tensor, head: Tensor, made: Sequence[Sequence[int]]) -> Tensor:
+        return (hidden @ head.T).to("cpu", torch.float32)
 
     def chances(self, logits: Tensor) -> Tensor:
         return logits.softmax(-1)
@@ -108,29 +108,26 @@ def _sample(
     rows = [(token, seat, at) for seat, ids in enumerate(prompts) for at, token in enumerate(ids)]
     while rows:
         hidden = llama(*torch.tensor(rows, device=device).unbind(1))
-        newest = {seat: (at, state) for (_, seat, at), state in zip(rows, hidden, strict=True)}
+        last_rows = {seat: index for index, (_, seat, _) in enumerate(rows)}
+        histories = [samples[seat].made for seat in last_rows]
+        logits = scores.logits(hidden[list(last_rows.values())], weights.head, histories)
+        picks = scores.chances(logits).multinomial(1, generator=generator)[:, 0].tolist()
         rows = []
-        for seat, (at, state) in newest.items():
-            made = samples[seat].made
-            chances = scores.chances(scores.logits(state, weights.head, made))
-            made.append(scores.token(int(chances.multinomial(1, generator=generator)), made))
+        for seat, made, pick in zip(last_rows, histories, picks, strict=True):
+            made.append(scores.token(pick, made))
             if len(made) < tokens and made[-1] != LAYOUT.stop_id:
-                rows.append((made[-1], seat, at + 1))
+                rows.append((made[-1], seat, len(prompts[seat]) + len(made) - 1))
     return samples
 
 
 def _logits(weights: Weights, ops: Ops, scores: _Scores, samples: list[_Sample]) -> list[Tensor]:
     """For each sample, the logits that each of its tokens would have been drawn from."""
     hidden = read_whole(weights, ops, [each.prompt + each.made[:-1] for each in samples])
-    return [
-        torch.stack(
-            [
-                scores.logits(state, weights.head, sample.made[:index])
-                for index, state in enumerate(states[-len(sample.made) :])
-            ]
-        )
-        for sample, states in zip(samples, hidden, strict=True)
-    ]
+    logits = []
+    for sample, states in zip(samples, hidden, strict=True):
+        histories = [sample.made[:count] for count in range(len(sample.made))]
+        logits.append(scores.logits(states[-len(histories) :], weights.head, histories))
+    return logits
 
 
 def _print(path: str, figures: dict[str, Any]) -> None:

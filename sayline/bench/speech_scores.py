@@ -19,8 +19,13 @@ class SpeechScores:
 
     family: Family
 
-    def logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
-        """For the token after `made`, with the penalty and the temperature applied."""
+    def logits(self, hidden: Tensor, head: Tensor, made: Sequence[Sequence[int]]) -> Tensor:
+        """For each row, those of the token that follows what the row has `made`."""
+        rows = zip(hidden, made, strict=True)
+        return torch.stack([self.next_logits(state, head, ids) for state, ids in rows])
+
+    def next_logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
+        """One row's, with the penalty and the temperature applied."""
         frame, slot = divmod(len(made), LAYOUT.slots)
         ids, penalty = LAYOUT.slot_ids(slot), self.family.repetition_penalty
         scores = head[ids.start : ids.stop] @ hidden, head[LAYOUT.stop_id, None] @ hidden

@@ -25,7 +25,7 @@ def test_the_chances_are_those_of_the_servers_sampler(head):
     logits = head[ids.start : ids.stop].T
     best = int(logits.argmax())
     made = [LAYOUT.slot_ids(index % 7)[best if index == 2 else 0] for index in range(9)]
-    chances = SCORES.chances(SCORES.logits(torch.ones(1), head, made))
+    chances = SCORES.chances(SCORES.next_logits(torch.ones(1), head, made))
 
     draws = (torch.arange(400) + 0.5) / 400
     seen = (torch.arange(STOP) == best).expand(400, -1)
@@ -41,7 +41,7 @@ def test_the_chances_are_those_of_the_servers_sampler(head):
 def test_a_stop_may_come_only_between_frames_and_after_the_least_length(head):
     scores = SpeechScores(replace(ORPHEUS, min_frames=1))
     made = [LAYOUT.slot_ids(index % 7)[0] for index in range(15)]
-    logits = [scores.logits(torch.ones(1), head, made[:count]) for count in range(16)]
+    logits = [scores.next_logits(torch.ones(1), head, made[:count]) for count in range(16)]
     assert [count for count, each in enumerate(logits) if each[STOP].isfinite()] == [7, 14]
 
 
