@@ -174,7 +174,7 @@ def test_rows_are_held_until_the_batch_is_full(tiny, pipelined):
     )  # so the first could end before the last began
     assert seats in passes
     assert max(passes) > batch_sizes(seats + PROMPT_TOKENS)[-2]
-    assert self_check.worst_shortfall(spoken, llama.weights, 0) < 1e-4
+    assert self_check.worst_shortfall(spoken, llama.weights) < 1e-4
 
 
 def test_every_row_has_a_prompt_of_its_own():

@@ -31,9 +31,9 @@ Spoken = dict[TokenRequest, Frames]
 LEAD_IN_FRAMES = 8
 # Attention keeps a few pages in flight, and reuses their buffers only in a context this long.
 _LEAST_TOKENS = 5 * PAGE_TOKENS + 1
-_LEAST_FRAMES = 32
-# A row is judged by its worst stretch of this many frames, so that a fault in one row or in one
-# page is not averaged away.
+_LEAST_FRAMES = LEAD_IN_FRAMES + 24
+# A row is judged by its worst stretch of this many frames, so that the lead-in cannot hide a fault
+# in the speech, and a fault in one row or in one page is not averaged away.
 STRETCH_FRAMES = 8
 # The limit for a stretch's mean shortfall. On SmolLM2's weights FP8 reaches 0.04, while a wrong
 # third page or two swapped rows reach 0.46 at least.
@@ -89,7 +89,7 @@ def sample_llm(runner: TorchRunner, encode: Encode, family: Family) -> Spoken:
 
 def check_llm(spoken: Spoken, weights: Weights) -> None:
     """The plain model must find every row's tokens among those that it could have drawn itself."""
-    worst = worst_shortfall(spoken, weights, LEAD_IN_FRAMES)
+    worst = worst_shortfall(spoken, weights)
     finding = f"in the worst row, its tokens fall {worst:.3f} below plain torch's top-p cut-off"
     if not worst <= MOST_SHORTFALL:
         raise CheckFailed(f"{finding}, and the limit is {MOST_SHORTFALL}")
@@ -102,15 +102,14 @@ def check_plain_llm(runner: TorchRunner, family: Family, prompt: Sequence[int]) 
     The sampler makes valid ids of NaN, so only scoring them shows it.
     """
     spoken = generate(runner, [fixed_request(family, prompt, 1, seed=0)])
-    worst_shortfall(spoken, runner.model.weights, 0)
+    worst_shortfall(spoken, runner.model.weights)
 
 
-def worst_shortfall(spoken: Spoken, weights: Weights, skipped_frames: int) -> float:
+def worst_shortfall(spoken: Spoken, weights: Weights) -> float:
     """The highest mean over a stretch of any row. The rows have the same number of frames."""
     by_frame = torch.stack(shortfalls(weights, spoken)).mean(2)
     if not by_frame.isfinite().all():
         raise CheckFailed("the plain model's logits are not finite")
-    by_frame = by_frame[:, skipped_frames:]
     return float(by_frame.unfold(1, min(STRETCH_FRAMES, by_frame.shape[1]), 1).mean(2).max())
 
 

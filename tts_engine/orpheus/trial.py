@@ -23,7 +23,7 @@ FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 CROWD = 128
 # Half-way through an ordinary sentence. On a GPU, attention is then half of a stream's cost.
 USUAL_CONTEXT_FRAMES = 45
-_TIMED_STEPS = 5
+_TIMED_STEPS = 3
 _MOST_STREAMS = 2048
 
 
@@ -112,7 +112,7 @@ def _time_step(
 ) -> tuple[int, float]:
     """How many streams there was room for, and the time of their step."""
     untimed_steps += wanted * len(prompt) // PROMPT_TOKENS + runner.pipelined
-    steps = untimed_steps + _TIMED_STEPS
+    steps = untimed_steps + _TIMED_STEPS * (3 if runner.pipelined else 1)  # a median needs more
     requests = (fixed_request(family, prompt, steps, seed) for seed in range(wanted))
     streams = {each: decoder.open(each.seed) for each in requests if runner.add(each)}
     times = []
