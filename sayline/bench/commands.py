@@ -9,6 +9,7 @@ from typing import Any
 from sayline.bench.barge_in import add_barge_in_benchmark
 from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.fleet import add_fleet_benchmark
+from sayline.bench.gpu import add_gpu_benchmark
 from sayline.bench.options import add_benchmark, count, save
 from sayline.bench.stress import add_stress_benchmarks
 from sayline.bench.turn import add_turn_benchmark
@@ -43,6 +44,7 @@ def add_benchmarks(commands: Any) -> None:
     )
     precision.add_argument("--tokens", default="256", help="in each of 8 texts (default: 256)")
 
+    add_gpu_benchmark(benches)
     add_barge_in_benchmark(benches)
     add_calls_benchmark(benches)
     add_turn_benchmark(benches)

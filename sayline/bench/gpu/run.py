@@ -1,0 +1,94 @@
+"""`sayline bench gpu`: runs each stage in a process of its own, since a CUDA fault is sticky."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from sayline.bench.gpu.report import render
+from sayline.bench.gpu.schedule import MACHINE, TOTAL_S, Stage, allowance_s, plan
+from sayline.bench.gpu.task import Figures, Task
+from sayline.worker import module_command
+
+# A stage's task may hold a key, and any user of the machine can read a command line.
+TASK_VARIABLE = "_SAYLINE_BENCH_TASK"
+# With less than this, a stage could not even import torch and load a model.
+_LEAST_S = 15
+_MACHINE_TIMEOUT_S = 120
+_EXIT_TIMEOUT_S = 10
+
+
+def bench_gpu(task: Task, total_s: float | None, *, quick: bool) -> int:
+    """Gives 1 if any stage has failed, or was not run."""
+    began, results = time.monotonic(), dict[str, Figures]()
+    _forget_earlier_run(task)
+
+    def note(stage: Stage, result: Figures) -> None:
+        results[stage.name] = task.read(stage.name) | result
+        (task.folder / "summary.json").write_text(json.dumps(results, indent=2) + "\n")
+        (task.folder / "summary.txt").write_text(render(results))
+        problem = f": {result['problem']}" if "problem" in result else ""
+        print(f"{time.monotonic() - began:>5.0f} s  {stage.name} {result['status']}{problem}")
+
+    note(MACHINE, _run_stage(MACHINE, task, _MACHINE_TIMEOUT_S))
+    if results[MACHINE.name]["status"] != "passed":
+        return 1
+    real_weights = not task.spec.random_weights
+    stages = plan(results[MACHINE.name]["precisions"], real_weights=real_weights, quick=quick)
+    usual_s = max(TOTAL_S, real_weights * sum(each.share_s for each in [MACHINE, *stages]))
+    ends_at = began + (total_s or usual_s)
+    for index, stage in enumerate(stages):
+        allowed_s = allowance_s(stages[index:], ends_at - time.monotonic())
+        if stage.needs and results[stage.needs]["status"] != "passed":
+            note(stage, {"status": "skipped", "problem": f"{stage.needs} did not pass"})
+        elif allowed_s < _LEAST_S:
+            note(stage, {"status": "skipped", "problem": "no time was left; raise --minutes"})
+        else:
+            note(stage, _run_stage(stage, task, allowed_s))
+    print(f"\n{render(results)}\nAll the figures are in {task.folder}.")
+    return int(any(result["status"] != "passed" for result in results.values()))
+
+
+def _forget_earlier_run(task: Task) -> None:
+    """Figures from an earlier run in this folder must not pass for this run's."""
+    for name in task.read("summary"):
+        (task.folder / f"{name}.json").unlink(missing_ok=True)
+
+
+def _run_stage(stage: Stage, task: Task, allowed_s: float) -> Figures:
+    began, log_path = time.monotonic(), task.folder / f"{stage.name}.log"
+    spec = task.spec
+    if stage.precision:  # the plain paths have precisions that --precision cannot name
+        named = stage.precision in ("bf16", "int8", "fp8")
+        spec = replace(spec, precision=stage.precision if named else "auto")
+    task = replace(task, spec=spec, name=stage.name, deadline=began + allowed_s)
+    log_path.with_suffix(".json").unlink(missing_ok=True)
+    print(f"{'':>9}{stage.name} has {allowed_s:.0f} s", flush=True)
+    with log_path.open("wb") as log:
+        process = subprocess.Popen(
+            [*module_command(spec, "sayline.bench.gpu.stage"), stage.kind],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | {TASK_VARIABLE: task.to_json(), "PYTHONUNBUFFERED": "1"},
+            start_new_session=True,
+        )
+    problem = None
+    try:
+        if status := process.wait(allowed_s):
+            problem = task.read(stage.name).get("problem") or f"it exited with status {status}"
+    except subprocess.TimeoutExpired:
+        problem = f"it had not finished after {allowed_s:.0f} s"
+    finally:
+        # Its worker and listeners go with it, so that the next stage has the card to itself.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_EXIT_TIMEOUT_S)
+    result = {"status": "passed", "took_s": round(time.monotonic() - began, 1)}
+    if problem:
+        result |= {"status": "failed", "problem": f"{problem} (see {log_path.name})"}
+    return result

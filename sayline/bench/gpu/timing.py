@@ -1,0 +1,39 @@
+"""Times one part of a step by itself."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+from torch import Tensor
+
+from tts_engine.orpheus.self_check import distinct_codes
+from tts_engine.placement import Placement
+from tts_engine.snac.decoder import StreamingDecoder
+
+_RUNS = 15
+
+
+def median_ms(run: Callable[[], object]) -> float:
+    times = []
+    for _ in range(_RUNS):
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times) * 1000
+
+
+def graph_ms(placement: Placement, run: Callable[[], Tensor]) -> float:
+    """In a graph, if the device has them, so that launching is not what is timed."""
+    capture = placement.capture()
+    replay = capture(run) if capture else run
+    return median_ms(lambda: replay().flatten()[0].float().item())  # which waits for the device
+
+
+def decode_ms(decoder: StreamingDecoder, rows: int) -> float:
+    """One frame for each row, with the copy of its audio to the host."""
+    streams = [decoder.open(seed) for seed in range(rows)]
+    frames = [each[0] for each in distinct_codes([], rows)]
+    taken_ms = median_ms(lambda: decoder.decode(streams, frames))
+    for stream in streams:
+        decoder.close(stream)
+    return taken_ms
