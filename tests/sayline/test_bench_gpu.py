@@ -78,10 +78,10 @@ def test_a_rehearsal_on_a_bare_machine_writes_every_figure(tiny, tmp_path, monke
 
     samples = results["samples-float32"]
     assert 0 < samples["snac_fp16_error"] < self_check.MOST_CODEC_ERROR
-    assert len(list(out.glob("wav/*-prompt-silence.wav"))) == len(samples["samples"]) / 2 == 8
+    assert len(list(out.glob("wav/*-prompt-silence.wav"))) == len(samples["samples"]) / 2 == 4
     assert all(each["lead_in_ms"] is not None for each in samples["samples"])
-    with wave.open(str(out / "wav/float32-leo-1.wav")) as file:
-        assert file.getnframes() == tiny.sentence("Hello", "leo")["samples"]
+    with wave.open(str(out / "wav/float32-2-leo.wav")) as file:
+        assert file.getnframes() == tiny.sentence("The train", "leo")["samples"]
 
     # Where there is Whisper, it hears the words of the first sample and not those of another text.
     first, second = samples["samples"][:2]

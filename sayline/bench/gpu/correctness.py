@@ -4,6 +4,7 @@ Random weights hardly attend to their context, so their tokens show only gross f
 that compare numbers, or demand the very same tokens, are as strict on them as on real weights.
 """
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
@@ -47,9 +48,10 @@ def run(task: Task) -> None:
     require_fast_path(loaded)
     checks: dict[str, dict[str, float | bool]] = {}
     for name, check in CHECKS.items():
+        began = time.monotonic()
         value, limit = check(loaded)
         checks[name] = {"value": value, "limit": limit, "passed": value <= limit}
-        print(f"{name}: {value:.4g}, of at most {limit:g}")
+        print(f"{name}: {value:.4g}, of at most {limit:g} ({time.monotonic() - began:.0f} s)")
         task.record(checks=checks)
     if failed := [name for name, result in checks.items() if not result["passed"]]:
         raise StageFailed(f"over the limit: {'; '.join(failed)}")
@@ -101,7 +103,8 @@ def long_context_shortfall(loaded: Loaded) -> Finding:
     for request, made in generate(runner, _requests(loaded, others, 2 * frames)).items():
         turns += [*request.prompt, *token_ids(made), LAYOUT.stop_id]
     spoken: self_check.Spoken = {}
-    for context in _CONTEXTS[-2:]:
+    # A CPU is slow to read the longest, and has no kernel that it could show a fault in.
+    for context in _CONTEXTS[-2:] if loaded.backend.on_gpu else _CONTEXTS[-2:-1]:
         before = min(context, runner.context) - len(prompt) - frames * LAYOUT.slots
         long_prompt = [*islice(cycle(turns), before), *prompt]
         spoken |= generate(runner, _requests(loaded, [long_prompt], frames))

@@ -2,6 +2,7 @@
 
 import wave
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tts_engine.backend import Backend, Job
 from tts_engine.interface import Pcm, Sampling
 from tts_engine.lead_in import find_onset
 from tts_engine.orpheus import self_check, sentence_check
+from tts_engine.orpheus.family import Family
 from tts_engine.orpheus.loader import Loaded
 from tts_engine.orpheus.prompt import build_prompt
 from tts_engine.snac.decoder import SAMPLE_RATE, StreamingDecoder
@@ -35,34 +37,38 @@ def run(task: Task) -> None:
         require_fast_path(loaded)
     family, backend = loaded.loader.family, loaded.backend
     task.record(snac_fp16_error=_fp16_error(loaded))
-    # For Orpheus these are a woman and a man.
-    voices = family.voices.names[::3][:2]
     samples: list[Figures] = []
     for silence in (0, SILENT_FRAMES):
         if silence:
             backend.learn_silence(silence)
-        for voice in voices:
-            language = family.language_of(voice)
-            texts = [sentence_check.SENTENCES[language], *_MORE_ENGLISH * (language == "en")]
-            for number, text in enumerate(texts, 1):
-                ending = "-prompt-silence" if silence else ""
-                file = f"wav/{task.precision}-{voice}-{number}{ending}.wav"
-                pcm, notice = _speak(backend, Job(Piece(text, 0), voice, Sampling(seed=number)))
-                _write(task.folder / file, pcm)
-                onset = find_onset(pcm, SAMPLE_RATE)
-                samples.append(
-                    {
-                        "file": file,
-                        "text": text,
-                        "language": language,
-                        "prompt_silence": silence,
-                        "seconds": round(len(pcm) / SAMPLE_RATE, 2),
-                        "lead_in_ms": None if onset is None else round(onset / SAMPLE_RATE * 1000),
-                        "notice": notice,
-                    }
-                )
-                task.record(samples=samples)
+        for number, (voice, text) in enumerate(_script(family), 1):
+            ending = "-prompt-silence" if silence else ""
+            file = f"wav/{task.precision}-{number}-{voice}{ending}.wav"
+            pcm, notice = _speak(backend, Job(Piece(text, 0), voice, Sampling(seed=number)))
+            _write(task.folder / file, pcm)
+            onset = find_onset(pcm, SAMPLE_RATE)
+            samples.append(
+                {
+                    "file": file,
+                    "text": text,
+                    "language": family.language_of(voice),
+                    "prompt_silence": silence,
+                    "seconds": round(len(pcm) / SAMPLE_RATE, 2),
+                    "lead_in_ms": None if onset is None else round(onset / SAMPLE_RATE * 1000),
+                    "notice": notice,
+                }
+            )
+            task.record(samples=samples)
     require_fast_path(loaded)
+
+
+def _script(family: Family) -> list[tuple[str, str]]:
+    """Voices and their texts. In English, a woman and a man take turns."""
+    names = family.voices.names
+    if family.language != "en":
+        return [(voice, sentence_check.SENTENCES[family.language_of(voice)]) for voice in names]
+    voices = cycle([names[0], "leo" if "leo" in names else names[-1]])
+    return list(zip(voices, [sentence_check.SENTENCES["en"], *_MORE_ENGLISH], strict=False))
 
 
 def _speak(backend: Backend, job: Job) -> tuple[Pcm, str | None]:
