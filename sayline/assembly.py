@@ -26,7 +26,7 @@ Addresses = dict[str, dict[str, str]]
 
 # An extra engine's name is never empty.
 _MAIN = ""
-# A worker sends something twice a second, and its listeners have a second of audio in hand.
+# A worker sends something at least once a second, and its listeners have a second of audio in hand.
 _PATIENCE_S = 2.0
 _LOOK_EVERY_S = 0.25
 

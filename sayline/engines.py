@@ -135,6 +135,8 @@ class EngineSpec(EngineSettings):
         fallbacks = fallbacks or Fallbacks()
         if self.named:
             backend = self._load(fallbacks)
+            if not backend.real_time:
+                logger.warning("%s.", backend.fallbacks[-1])
         else:
             backend = orpheus_or_piper(
                 self._obstacle,

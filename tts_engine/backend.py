@@ -4,7 +4,7 @@ import os
 import resource
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -77,8 +77,6 @@ class Backend(ABC):
     pipelined: bool = False
     # If given, the engine sees to `first_chunk_frames`, which it counts from the first sound.
     frame_s: float = 0.0
-    # For a listener with plenty in hand, its steps' audio is gathered into chunks of this length.
-    chunk_s: float = 0.0
     # Whether a job that has been started may have to wait its turn at another server.
     may_queue: bool = False
     # As in `Status`.
@@ -109,6 +107,12 @@ class Backend(ABC):
     @abstractmethod
     def start(self, job: Job) -> bool:
         """Take a job on, or return False while there is no room for it."""
+
+    def relax(self, jobs: Container[Job]) -> None:  # noqa: B027
+        """Before each step: the jobs whose listeners can wait a little for its audio.
+
+        A back end with short steps may give these fewer and longer chunks, which cost less.
+        """
 
     @abstractmethod
     def step(self, jobs: Sequence[Job]) -> list[Progress]:

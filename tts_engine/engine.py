@@ -144,7 +144,6 @@ class Engine:
             prompt,
             cost=1.0 if prompt is None else backend.cost(prompt),
             frame_s=backend.frame_s,
-            chunk_s=backend.chunk_s,
             pace=self._paces.get(request.voice or "") or Pace(),
         )
 
@@ -221,6 +220,7 @@ class Engine:
             begun = [plan.batch[job] for job in new if job in self._started]
             loop.call_soon_threadsafe(self._announce, begun)
         outcome.jobs = [job for job in plan.batch if job in self._started][: plan.size]
+        self._backend.relax(plan.relaxed)
         try:
             outcome.progress = self._backend.step(outcome.jobs) if outcome.jobs else []
         except OutOfMemory:

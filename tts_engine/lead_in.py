@@ -52,7 +52,7 @@ class LeadInTrimmer:
             return pcm
         held = np.concatenate([self._held, pcm])
         if not self._has_onset:
-            onset = find_onset(held, sample_rate)
+            onset = find_onset(held, sample_rate) if _may_be_loud(held, pcm, sample_rate) else None
             if onset is None and (last or len(held) >= _MAX_LEAD_IN_S * sample_rate):
                 onset = _find_quiet_onset(held, sample_rate)
             if onset is not None:
@@ -74,6 +74,13 @@ def find_onset(pcm: Pcm, sample_rate: int) -> int | None:
 def trailing_silence_s(pcm: Pcm, sample_rate: int) -> float:
     sounding = _rms(_windows(pcm[::-1], sample_rate)) > _MAX_SOFT_RMS
     return _WINDOW_S * int(sounding.argmax() if sounding.any() else len(sounding))
+
+
+def _may_be_loud(held: Pcm, new: Pcm, sample_rate: int) -> bool:
+    """Whether the newest audio has the energy for an onset. This spares most of the searches."""
+    needed = _LOUD_WINDOWS * round(_WINDOW_S * sample_rate)
+    latest = held[-len(new) - needed :].astype(np.float32)
+    return bool(latest @ latest > needed * (32768 * _LOUD_RMS) ** 2)
 
 
 def _find_quiet_onset(pcm: Pcm, sample_rate: int) -> int:

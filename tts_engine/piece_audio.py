@@ -7,7 +7,7 @@ import numpy as np
 
 from tts_engine.backend import Progress
 from tts_engine.interface import Pcm
-from tts_engine.lead_in import MARGIN_S, NO_AUDIO, LeadInTrimmer, trailing_silence_s
+from tts_engine.lead_in import MARGIN_S, LeadInTrimmer, trailing_silence_s
 from tts_engine.text import Piece
 
 # From one piece's last sound to the next one's first. Pieces are made apart, so the model has no
@@ -35,40 +35,29 @@ class Pace:
 
 
 class PieceAudio:
-    """Drops the lead-in, gathers the rest into chunks, and counts the text from the onset."""
+    """Drops the lead-in, and counts the text from the onset."""
 
     def __init__(self, piece: Piece, pace: Pace) -> None:
+        self.has_sound = False
         self._piece = piece
         self._pace = pace
         self._trimmer = LeadInTrimmer()
-        self._gathered: list[Pcm] = []
         self._tail: deque[Pcm] = deque(maxlen=_TAIL_CHUNKS)
         self._sounded_s = 0.0
-        # What the next chunk will hold.
-        self.gathered_s = 0.0
-        self.input_tokens = self.output_tokens = 0
 
-    @property
-    def has_sound(self) -> bool:
-        return self._trimmer.passed
+    def feed(
+        self, progress: Progress, sample_rate: int, min_first_s: float = 0.0
+    ) -> tuple[Pcm, int]:
+        """The audio to give out, and how many of the piece's characters are spoken by its end.
 
-    def add(self, progress: Progress, sample_rate: int, min_first_s: float) -> None:
-        """No sound is gathered until there is `min_first_s` of it."""
-        self.input_tokens += progress.input_tokens
-        self.output_tokens += progress.output_tokens
+        There is none until there is `min_first_s` of it.
+        """
         pcm = self._trimmer.feed(progress.pcm, sample_rate, min_s=min_first_s, last=progress.done)
-        if samples := len(pcm):
-            self._gathered.append(pcm)
+        self.has_sound = self._trimmer.passed
+        if len(pcm):
             self._tail.append(pcm)
-            self.gathered_s += samples / sample_rate
-
-    def take(self, latest: Progress) -> tuple[Pcm, int]:
-        """What has been gathered, and how many of the piece's characters are spoken by its end."""
-        gathered, self._gathered = self._gathered, []
-        self._sounded_s += self.gathered_s
-        self.gathered_s, self.input_tokens, self.output_tokens = 0.0, 0, 0
-        pcm = gathered[0] if len(gathered) == 1 else np.concatenate([NO_AUDIO, *gathered])
-        return pcm, self._spoken_chars(latest) if self.has_sound else 0
+            self._sounded_s += len(pcm) / sample_rate
+        return pcm, self._spoken_chars(progress) if self.has_sound else 0
 
     def pause_after_s(self, sample_rate: int) -> float:
         """How much silence must be added after the piece, once it has ended."""
@@ -76,7 +65,8 @@ class PieceAudio:
             return 0.0
         ends_sentence = self._piece.text.rstrip(_CLOSING_MARKS).endswith(_SENTENCE_ENDS)
         pause_s = SENTENCE_PAUSE_S if ends_sentence else CLAUSE_PAUSE_S
-        silent_s = trailing_silence_s(np.concatenate(self._tail), sample_rate)
+        tail = np.concatenate(self._tail)[-round(pause_s * sample_rate) :]
+        silent_s = trailing_silence_s(tail, sample_rate)
         return max(0.0, pause_s - silent_s - MARGIN_S)
 
     def _spoken_chars(self, latest: Progress) -> int:

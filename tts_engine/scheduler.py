@@ -15,6 +15,8 @@ from tts_engine.stream import Stream
 # That goes only for a listener who is playing. One who is not may be waiting to have more in hand,
 # and on a busy engine some utterance is always starting. Nor does a piece sit out in its lead-in.
 WELL_FED_S = 0.6
+# With this much in hand, a listener does not need this step's audio until the next.
+RELAXED_S = 0.3
 # Work in the background sits those steps out too, but for one piece of each stream this often.
 BACKGROUND_PATIENCE_S = 0.25
 # How many pieces of one utterance are made side by side. Their audio waits in memory for its turn.
@@ -36,6 +38,8 @@ class Plan:
     size: int
     # Those that have said all that they had to.
     finished: list[Stream]
+    # The jobs whose listeners can wait for a longer chunk.
+    relaxed: set[Job]
 
 
 class Scheduler:
@@ -127,7 +131,7 @@ class Scheduler:
                 if stream.finished:
                     finished.append(stream)
                 continue
-            if (in_hand_s := stream.in_hand_s(now)) < LEAD_S and stream.has_credit:
+            if stream.has_credit and (in_hand_s := stream.in_hand_s(now)) < LEAD_S:
                 # One that has yet to make a sound goes before even one that has run dry.
                 hungry.append((in_hand_s if stream.made_samples else -1e-6, job, stream))
             if stream.request.delivery != "call":
@@ -136,19 +140,18 @@ class Scheduler:
         # While the neediest wait for room, leaving out those who have it would free none.
         size = len(self._streams) if self.starved else self._batch_size
         all_go = self.starved or not self._shares_time
+        well_fed_s = math.inf if all_go or not hungry else hungry[0][0] + WELL_FED_S
         batch = {
             job: stream
             for in_hand_s, job, stream in hungry[:size]
-            if all_go
-            or in_hand_s < hungry[0][0] + WELL_FED_S
-            or now > stream.playing_until
-            or stream.in_lead_in
+            if in_hand_s < well_fed_s or now > stream.playing_until or stream.in_lead_in
         }
         pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not all_go
         self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
         if not batch:
             self._stuck_since = None
-        return Plan(released, batch, self._batch_size, finished)
+        relaxed = {job for s, job, stream in hungry if s >= RELAXED_S and stream.is_sounding}
+        return Plan(released, batch, self._batch_size, finished, relaxed)
 
     def note_room(self, *, refused: Sequence[Job], freed: bool) -> None:
         """After each step: the jobs that the back end had no room for, and whether any ended."""

@@ -1,7 +1,6 @@
 """One utterance as the scheduler sees it: its pieces, and its listener. No I/O, no clock."""
 
 import math
-from collections import deque
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
@@ -21,13 +20,11 @@ from tts_engine.piece_audio import Pace, PieceAudio
 from tts_engine.text import Splitter
 
 # A listener counts as playing for this long after each report.
-PLAYING_S = 0.4
+PLAYING_S = 0.6
 # Text that ends in a full stop is spoken once nothing has followed it for this long.
 TEXT_STALL_S = 0.2
 # With less than this in hand, a listener would run dry while waiting for a sentence to end.
 _HURRIED_S = 0.2
-# With more than this in hand, it can wait for a longer chunk, which costs both ends less.
-_RELAXED_S = 0.4
 # A first chunk must outlast the next step, which may be a little slower than those before it, and
 # leave a jitter buffer a packet and a fade. A step that took longer than the limit was a stall.
 _STEP_SPREAD, _JITTER_BUFFER_S, _MAX_STEP_S = 1.25, 0.027, 0.1
@@ -35,7 +32,7 @@ _STEP_SPREAD, _JITTER_BUFFER_S, _MAX_STEP_S = 1.25, 0.027, 0.1
 Output = Chunk | Notice | SpeechError
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Part:
     """A piece that has not all been given out, and the audio of it that is waiting its turn."""
 
@@ -49,7 +46,7 @@ class _Part:
     step_s: float = 0.0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Stream:
     # Its voice has been chosen.
     request: SpeechRequest
@@ -60,7 +57,6 @@ class Stream:
     # As its `Backend` has them.
     cost: float = 1.0
     frame_s: float = 0.0
-    chunk_s: float = 0.0
     pace: Pace = field(default_factory=Pace)
     made_samples: int = 0
     played_samples: int = 0
@@ -70,7 +66,7 @@ class Stream:
     stalls_at: float | None = None
     # When it last had a step in the background.
     served_at: float = -math.inf
-    _parts: deque[_Part] = field(default_factory=deque)
+    _parts: list[_Part] = field(default_factory=list)
     _is_first: bool = True
     _spoken_chars: int = 0
     # Whether the text has changed since it last had no piece to give.
@@ -78,6 +74,9 @@ class Stream:
     _hurried: bool = False
     _reported_at: float = 0.0
     _has_chunk: bool = False
+    # Since the last chunk.
+    _input_tokens: int = 0
+    _output_tokens: int = 0
     # The silence that is due before the next piece's sound.
     _pause_s: float = 0.0
 
@@ -104,6 +103,11 @@ class Stream:
         return self.made_samples - self.played_samples < LEAD_S * self.sample_rate
 
     @property
+    def is_sounding(self) -> bool:
+        """Whether the next piece to be heard has got past its lead-in."""
+        return bool(self._parts) and self._parts[0].audio.has_sound
+
+    @property
     def in_lead_in(self) -> bool:
         """Whether the model is at work on the next piece to be heard, which has no sound yet."""
         return bool(self._parts) and self._parts[0].begun and not self._parts[0].audio.has_sound
@@ -122,10 +126,10 @@ class Stream:
     def in_hand_s(self, now: float) -> float:
         """How long until its listener runs dry."""
         if self.request.delivery == "call":
-            reported_s = (self.made_samples - self.played_samples) / self.sample_rate
-            if now > self.playing_until:
-                return reported_s
-            return max(0.0, reported_s - (now - self._reported_at))
+            left_s = (self.made_samples - self.played_samples) / self.sample_rate
+            if now <= self.playing_until:
+                left_s -= now - self._reported_at
+            return left_s if left_s > 0 else 0.0
         return max(0.0, self.playing_until - now) if self.seated else math.inf
 
     def add_text(self, text: str, now: float) -> None:
@@ -152,9 +156,10 @@ class Stream:
         """The job so many pieces after the next to be heard, if there is one and it is not done."""
         if depth == len(self._parts):
             self._take_piece(now)
-        if depth < len(self._parts) and not self._parts[depth].done:
-            return self._parts[depth].job
-        return None
+        if depth >= len(self._parts):
+            return None
+        part = self._parts[depth]
+        return None if part.done else part.job
 
     def borrows_for(self, job: Job) -> bool:
         """Whether a job is unfinished and has no seat of its own. None of it has been given out."""
@@ -175,17 +180,17 @@ class Stream:
     def advance(self, progress: Progress, now: float) -> list[Output]:
         """What can be given out now."""
         part = self._part_of(progress.job)
-        part.held.append(progress)
-        part.begun, part.done = True, progress.done
         if not part.audio.has_sound:
             part.step_s, part.stepped_at = max(part.step_s, now - part.stepped_at), now
+        part.held.append(progress)
+        part.begun, part.done = True, progress.done
         given: list[Output] = []
         while self._parts and (self.seated or self._parts[0].done):
             first = self._parts[0]
             held, first.held = first.held, []
             for each in held:
                 if each.done:
-                    self._parts.popleft()
+                    del self._parts[0]
                     self.job_at(0, now)
                 given += self._give(first, each, now)
             if not first.done:
@@ -241,23 +246,24 @@ class Stream:
             self.sample_rate = progress.sample_rate or self.sample_rate
         audio, in_hand_s = part.audio, self.in_hand_s(now)
         if audio.has_sound:
-            audio.add(progress, self.sample_rate, 0.0)
-            is_due = audio.gathered_s >= self.chunk_s or in_hand_s < _RELAXED_S
+            pcm, spoken_chars = audio.feed(progress, self.sample_rate)
         else:
             to_last_s = _STEP_SPREAD * min(part.step_s, _MAX_STEP_S) + _JITTER_BUFFER_S
             needed_s = max(to_last_s, MIN_FIRST_SOUND_S) - in_hand_s
             asked_s = (part.job.first_chunk_frames or 0) * self.frame_s
-            audio.add(progress, self.sample_rate, max(needed_s, asked_s))
-            is_due = audio.has_sound or (len(progress.pcm) > 0 and not self._has_chunk)
-        if not (is_due or progress.done or progress.notice):
+            pcm, spoken_chars = audio.feed(progress, self.sample_rate, max(needed_s, asked_s))
+        self._input_tokens += progress.input_tokens
+        self._output_tokens += progress.output_tokens
+        is_first_pcm = len(progress.pcm) > 0 and not self._has_chunk
+        if not (audio.has_sound or is_first_pcm or progress.done or progress.notice):
             return []
 
         if self.request.delivery == "call" and not in_hand_s:
             self._pause_s = 0.0  # the caller ran out while the text was awaited, which was a pause
-        given = self._pause(part, now) if audio.gathered_s else []
+        given = self._pause(part, now) if len(pcm) else []
         piece, start = part.job.piece, self._spoken_chars
-        tokens = audio.input_tokens, audio.output_tokens
-        pcm, spoken_chars = audio.take(progress)
+        tokens = self._input_tokens, self._output_tokens
+        self._input_tokens = self._output_tokens = 0
         self._spoken_chars = max(start, piece.locate(spoken_chars))
         ends_piece = progress.done and not progress.error
         span, drained = (start, self._spoken_chars), not self._parts

@@ -40,7 +40,7 @@ def add_benchmarks(commands: Any) -> None:
     engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first sound against load")
 
     precision = add_benchmark(
-        benches, "precision", _precision, ["model"], "what bf16 and FP8 cost in accuracy"
+        benches, "precision", _precision, ["model"], "what each precision costs in accuracy"
     )
     precision.add_argument("--tokens", default="256", help="in each of 8 texts (default: 256)")
 

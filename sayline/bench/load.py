@@ -21,6 +21,7 @@ _RESERVE_S = 0.025
 _REPORT_EVERY_S = 0.08
 _RETRY_S = 1.0
 _TOKENS_PER_S = 82
+_LEAD_IN_S = 0.5
 # With the random weights' tokenizer, these make prompts of 20 to 60 tokens.
 _CHARS_PER_S, _EXTRA_CHARS = 15, 5
 _SHORTEST_S, LONGEST_S = 2, 10
@@ -150,7 +151,7 @@ def utterance_of(length_s: float) -> tuple[str, Sampling]:
     """Random weights never choose to stop, so the length is given in tokens too."""
     words = random.Random(length_s).sample(_WORDS, len(_WORDS))  # which no prefix cache has seen
     text = " ".join(words)[: round(length_s * _CHARS_PER_S) + _EXTRA_CHARS].strip() + "."
-    return text, Sampling(max_tokens=round(length_s * _TOKENS_PER_S))
+    return text, Sampling(max_tokens=round((length_s + _LEAD_IN_S) * _TOKENS_PER_S))
 
 
 async def listen(
@@ -181,7 +182,14 @@ async def listen(
 
 
 async def _play(utterance: Utterance, listener: Listener) -> None:
-    reporting = asyncio.create_task(_keep_reporting(utterance, listener))
+    loop = asyncio.get_running_loop()
+
+    def report() -> None:
+        nonlocal reporting
+        utterance.report_played(listener.played(time.monotonic()))
+        reporting = loop.call_later(_REPORT_EVERY_S, report)
+
+    reporting = loop.call_later(_REPORT_EVERY_S, report)
     try:
         with suppress(SpeechError):
             async for item in utterance:
@@ -190,9 +198,3 @@ async def _play(utterance: Utterance, listener: Listener) -> None:
             listener.whole = True
     finally:
         reporting.cancel()
-
-
-async def _keep_reporting(utterance: Utterance, listener: Listener) -> None:
-    while True:
-        await asyncio.sleep(_REPORT_EVERY_S)
-        utterance.report_played(listener.played(time.monotonic()))

@@ -116,6 +116,19 @@ async def test_a_burst_is_spread_by_seats_and_takes_them_all(stack):
     assert (status.active_requests, status.waiting_requests, status.max_concurrent) == (6, 6, 6)
 
 
+async def test_a_worker_with_another_engine_is_left_out(stack, caplog):
+    other = ToneBackend()
+    other.name = "piper"
+    pool, _ = await pool_of(stack, ToneBackend(), other)
+    await pool.refresh()
+    await asyncio.gather(*(speak_whole(pool, SpeechRequest(), "Hi.") for _ in range(3)))
+    assert (other.started, [each.up for each in (await pool.status()).workers]) == (
+        [],
+        [True, False],
+    )
+    assert "w1 is down: it runs piper, while w0 runs tone" in caplog.text
+
+
 async def test_a_call_goes_on_from_the_piece_that_was_cut_off(stack):
     backends = ToneBackend(), ToneBackend()
     pool, workers = await pool_of(stack, *backends)

@@ -42,10 +42,10 @@ def simulate(arrivals, headroom, slowdown=1.0, lead_in_frames=(0, 3, 6, 8), piec
     """Utterances of 2 to 10 s, whose audio begins with a piece's third frame."""
     scheduler, chance, outcome = Scheduler(1024, 1024, headroom), random.Random(0), Outcome()
     now, arrivals, playing, audio = 0.0, sorted(arrivals, reverse=True), {}, {}
-    pausing = set()
+    pausing, gathered = set(), {}
     while arrivals or playing:
         while arrivals and arrivals[-1] <= now:
-            stream = Stream(SpeechRequest("v"), 24000, Splitter(9), chunk_s=0.25)
+            stream = Stream(SpeechRequest("v"), 24000, Splitter(9))
             listener = Listener(arrivals.pop())
             stream.add_text("Hi you. " * pieces, now)
             stream.end_text()
@@ -58,7 +58,7 @@ def simulate(arrivals, headroom, slowdown=1.0, lead_in_frames=(0, 3, 6, 8), piec
             outcome.heard.append(listener)
         outcome.most_at_once = max(outcome.most_at_once, len(playing))
         for stream, listener in playing.items():
-            if now > stream.playing_until - PLAYING_S + 0.25:  # reports are that far apart
+            if now > stream.playing_until - PLAYING_S + 0.4:  # reports are that far apart
                 stream.note_played(listener.played(now), now)
         plan = scheduler.plan(now)
         took_s = slowdown * (FIXED_S + STREAM_S * len(plan.batch)) if plan.batch else 0.002
@@ -70,7 +70,10 @@ def simulate(arrivals, headroom, slowdown=1.0, lead_in_frames=(0, 3, 6, 8), piec
                 faint = [FAINT] * chance.choice(lead_in_frames)
                 frames = [*faint, *[LOUD] * (chance.randrange(23, 117) // pieces)]
                 audio[job] = [LOUD[:0], LOUD[:0], frames[0][:1387], *frames]
-            pcm = audio[job].pop(0)
+            gathered.setdefault(job, []).append(audio[job].pop(0))
+            if job in plan.relaxed and audio[job] and len(gathered[job]) < 6:
+                continue
+            pcm = np.concatenate(gathered.pop(job))
             for chunk in stream.advance(Progress(job, pcm, 0, done=not audio[job]), now):
                 listener, before = playing[stream], playing[stream].underruns
                 listener.receive(chunk, now)

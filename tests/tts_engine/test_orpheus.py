@@ -12,7 +12,7 @@ from sayline.engines import EngineSpec
 from tests.support.llm import CPU, make_orpheus
 from tts_engine.engine import Engine
 from tts_engine.hub import ModelSource
-from tts_engine.interface import Chunk, ModelError, Sampling, SpeechRequest, Unavailable
+from tts_engine.interface import Chunk, Sampling, SpeechRequest, Unavailable
 from tts_engine.llm import ops as llm_ops
 from tts_engine.orpheus import backend as orpheus_backend
 from tts_engine.orpheus.family import ORPHEUS
@@ -92,8 +92,18 @@ async def test_a_file_made_side_by_side_is_the_same_as_one_spoken_in_turn(tiny, 
 async def test_the_first_chunk_has_the_frames_that_were_asked_for(backend):
     async with Engine(backend).running() as engine:
         chunks = await speak_whole(engine, SpeechRequest(first_chunk_frames=5), "Of course. " * 2)
-    first, *rest = [len(chunk.pcm) for chunk in chunks if chunk.pcm.any()]
-    assert (first // 2048, max(rest) <= 3 * 2048) == (5, True)
+    firsts = {c.piece_start: len(c.pcm) // 2048 for c in reversed(chunks) if c.pcm.any()}
+    assert (firsts[0], firsts[10] < 2) == (5, True)
+
+
+async def test_a_listener_with_plenty_in_hand_gets_longer_chunks(backend):
+    async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
+        utterance.add_text("Please hold while I check your order.")
+        chunks = aiter(utterance)
+        frames = []
+        while sum(frames) < 9:
+            frames.append(len((await anext(chunks)).pcm) / 2048)
+    assert (max(frames[:-1]) < 2, frames[-1]) == (True, 6)
 
 
 async def test_a_stop_token_ends_the_piece_before_its_frame(tiny, backend):

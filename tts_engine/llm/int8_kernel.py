@@ -4,8 +4,6 @@ The weights stay in int8 as far as the registers, where they are widened for the
 is exact, and the scales are applied once, to the float32 sums.
 """
 
-# mypy: allow-untyped-decorators, allow-untyped-defs, allow-incomplete-defs
-
 from typing import NamedTuple
 
 import triton

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -40,6 +40,8 @@ _GUARD_EXTRA_TOKENS = 168
 _TAG_CHARS = 12
 # How much text a voice's pace is judged by. It is more than any one piece, tags and all.
 _PACE_CHARS = 1000
+# How many frames a listener who can wait is given at once.
+_RELAXED_FRAMES = 6
 _SILENCE_TEXT = "Hello, how can I help you today?"
 _MAX_LEAD_IN_FRAMES = 24
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
@@ -62,20 +64,18 @@ def longest_context(family: Family) -> int:
     return guard_tokens(PIECE_LIMIT) + 4 * prompt_chars + example_tokens
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Work:
     job: Job
     request: TokenRequest
     audio: CodeStream
     length: int
-    # Whether the decoder has had a step since the last progress.
-    moved: bool = False
     # The frame that is waiting for the decoder.
     frame: list[int] | None = None
     # Why there will be no more frames, once the runner has been freed of the request.
     ending: NoFrame | SpeechError | None = None
-    # Audio that has not been given out, and the tokens that have not been reported.
-    pcm: Pcm = field(default_factory=lambda: NO_AUDIO)
+    # Each step's audio that has not been given out, and the tokens that have not been reported.
+    pcm: list[Pcm] = field(default_factory=list)
     input_tokens: int = 0
     output_tokens: int = 0
 
@@ -83,7 +83,6 @@ class _Work:
 class OrpheusBackend(Backend):
     piece_limit = PIECE_LIMIT
     frame_s = _FRAME_S
-    chunk_s = 0.25  # three frames
     # Rounding differs with a batch's size. With this, a piece that has a seed is stepped alone.
     exact_seeds = False
 
@@ -108,6 +107,7 @@ class OrpheusBackend(Backend):
         self._snac = snac
         self._used_bytes = used_bytes
         self._work: dict[Job, _Work] = {}
+        self._relaxed: Container[Job] = ()
         # By voice: frames of its own lead-in to put in the prompt, and its pace with the lead-in,
         # by which room is set aside in the cache.
         self._silence: dict[str, list[int]] = {}
@@ -155,6 +155,9 @@ class OrpheusBackend(Backend):
         self._work[job] = _Work(job, request, audio, length, input_tokens=len(prompt))
         return True
 
+    def relax(self, jobs: Container[Job]) -> None:
+        self._relaxed = jobs
+
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
         works = [self._work[job] for job in jobs]
         try:
@@ -168,7 +171,8 @@ class OrpheusBackend(Backend):
         for work in works:
             if work.ending and not work.audio.owed_samples:
                 progress.append(self._conclude(work))
-            elif work.moved:  # even with no audio yet, since the engine times the steps
+            # The first steps have no audio yet, but are reported too, since the engine times them.
+            elif len(work.pcm) >= (_RELAXED_FRAMES if work.job in self._relaxed else 1):
                 progress.append(self._carry_on(work))
         return progress
 
@@ -197,7 +201,7 @@ class OrpheusBackend(Backend):
                 self._generate([work])
                 frames += [work.frame] if work.frame else []
                 self._decode([work])
-                onset = find_onset(work.pcm, SAMPLE_RATE)
+                onset = find_onset(np.concatenate(work.pcm or [NO_AUDIO]), SAMPLE_RATE)
             self.release(job)
             # The frame before the onset is left out, since it has begun to lead into the words.
             quiet = frames[: min(most_frames, max(0, (onset or 0) // FRAME_SAMPLES - 1))]
@@ -227,15 +231,15 @@ class OrpheusBackend(Backend):
     def _generate(self, works: list[_Work]) -> None:
         results: list[Stepped] = self._runner.step([w.request for w in works]) if works else []
         for work, result in zip(works, results, strict=True):
-            if isinstance(result, list) and _holds_any(result, work.job.stop_token_ids):
+            if not isinstance(result, list):
+                work.ending = None if result is NoFrame.NOT_YET else result
+            elif work.job.stop_token_ids and _holds_any(result, work.job.stop_token_ids):
                 work.ending = NoFrame.STOPPED
-            elif isinstance(result, list):
+            else:
                 work.frame = result
                 work.output_tokens += LAYOUT.slots
                 if work.audio.frames + 1 == work.request.max_frames:
                     work.ending = NoFrame.CUT_OFF
-            elif result is not NoFrame.NOT_YET:
-                work.ending = result
             if work.ending:
                 self._runner.abort(work.request)
 
@@ -244,19 +248,19 @@ class OrpheusBackend(Backend):
         works = [w for w in works if w.frame or (w.ending and w.audio.owed_samples)]
         audio = self.decoder.decode([w.audio for w in works], [w.frame for w in works])
         for work, pcm in zip(works, audio, strict=True):
-            work.frame, work.moved = None, True
-            work.pcm = np.concatenate([work.pcm, pcm]) if len(work.pcm) else pcm
+            work.frame = None
+            work.pcm.append(pcm)
 
     def _carry_on(self, work: _Work) -> Progress:
         progress = Progress(
             work.job,
-            work.pcm,
+            np.concatenate(work.pcm or [NO_AUDIO]),
             0,
             input_tokens=work.input_tokens,
             output_tokens=work.output_tokens,
             expected_s=work.length * _USUAL_FRAMES_PER_CHAR * _FRAME_S,
         )
-        work.moved, work.pcm, work.input_tokens, work.output_tokens = False, NO_AUDIO, 0, 0
+        work.pcm, work.input_tokens, work.output_tokens = [], 0, 0
         return progress
 
     def _conclude(self, work: _Work) -> Progress:
@@ -277,7 +281,7 @@ class OrpheusBackend(Backend):
 
 
 def _holds_any(frame: list[int], ids: Sequence[int]) -> bool:
-    return bool(ids) and any(LAYOUT.slot_ids(slot)[code] in ids for slot, code in enumerate(frame))
+    return any(LAYOUT.slot_ids(slot)[code] in ids for slot, code in enumerate(frame))
 
 
 def _given(value: _T | None, default: _T) -> _T:

@@ -156,15 +156,15 @@ class Loader:
 
         backend.headroom, backend.pipelined = pace.headroom(backend.seats), runner.pipelined
         backend.exact_seeds = not backend.on_gpu  # where it would cost the whole card's time
-        if backend.on_gpu and not pace.streams:
+        for warning in warnings:
+            logger.warning("%s.", warning)
+        if backend.on_gpu and not pace.streams:  # the caller logs this, or takes another engine
             backend.real_time = False
             warnings.append(
                 f"{self._placement.device_name} is too slow for {backend.name} in real time: one "
                 f"stream takes {pace.alone_s * 1000:.0f} ms to make {FRAME_S * 1000:.0f} ms of "
                 "speech, so calls will stutter. Use a faster card, or --engine piper"
             )
-        for warning in warnings:
-            logger.warning("%s.", warning)
         backend.fallbacks = self.failures + warnings
         logger.info(
             "%s serves %d at once, with a KV cache of %.1f GB, on %s",

@@ -21,7 +21,7 @@ FRAME_SAMPLES = 2048
 FRAME_CODES = 7
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class CodeStream:
     seat: int
     noise_offset: int
@@ -79,25 +79,25 @@ class StreamingDecoder:
         """Without graphs, all the streams may be fed the same number of frames instead of one."""
         if not streams:
             return []
-        nothing = [0] * max(len(each or ()) or FRAME_CODES for each in codes)
-        count = len(nothing) // FRAME_CODES
-        ends = [s.frames + (count if each else 0) for s, each in zip(streams, codes, strict=True)]
-        rows = [
-            (s.seat, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
-            for s, end, each in zip(streams, ends, codes, strict=True)
-        ]
+        width = len(next(filter(None, codes), ())) or FRAME_CODES
+        count, nothing = width // FRAME_CODES, [0] * width
+        numbers: list[int] = []
+        for s, each in zip(streams, codes, strict=True):
+            end = s.frames + count if each else s.frames
+            numbers += (s.seat, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
+        rows = np.array(numbers).reshape(len(streams), -1)
         with torch.cuda.stream(self._cuda_stream) if self._cuda_stream else nullcontext():
-            audio = Download(self._batched(np.array(rows))).wait()
+            audio = Download(self._batched(rows)).wait()
 
         # Only now do the streams change, so that a step that ran out of memory left no trace.
-        kept = []
-        for stream, end, samples in zip(streams, ends, audio, strict=True):
-            first = stream.fed_frames * FRAME_SAMPLES - self.network.delay
-            kept.append(samples[max(0, -first) : max(0, end * FRAME_SAMPLES - first)])
+        firsts = rows[:, 2] * FRAME_SAMPLES - self.network.delay
+        starts, stops = np.maximum(0, [-firsts, rows[:, 3] * FRAME_SAMPLES - firsts]).tolist()
+        kept = [audio[row, starts[row] : stops[row]] for row in range(len(streams))]
+        for stream, end, samples in zip(streams, rows[:, 3].tolist(), kept, strict=True):
             stream.frames = end
             stream.fed_frames += count
             stream.side ^= 1
-            stream.given_samples += len(kept[-1])
+            stream.given_samples += len(samples)
         return kept
 
     def _step(self, rows: Tensor) -> Tensor:

@@ -32,8 +32,8 @@ _LAST_CHANCE_S = 0.25
 # Well within the time for which a worker bears a silence.
 _REASSURE_EVERY_S = 10.0
 # The engine counts on from the last report of playback. So while a listener has this much in hand,
-# reports are sent no more often than this, which saves both ends a third of their work.
-_PLENTY_S, _REPORT_EVERY_S = 0.3, 0.25
+# reports are sent no more often than this.
+_PLENTY_S, _REPORT_EVERY_S = 0.3, 0.4
 # A refusal may list every voice.
 _LONGEST_HEADER = 32768
 

@@ -25,6 +25,8 @@ from tts_engine.worker.watchdog import Watchdog
 _REFERENCE_TIMEOUT_S = 30.0
 # Well within the time for which a client bears a silence.
 _REASSURE_EVERY_S = 0.5
+# A client that says nothing for this long has hung, or its machine has gone.
+_SILENCE_TIMEOUT_S = 60.0
 # JSON can carry half a character, which no tokenizer can.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -34,6 +36,8 @@ class Conversation:
         self._socket = socket
         self._open = asyncio.Event()
         self._has_sent = False
+        # It is counted in rounds, which costs less than a timer for each message.
+        self._client_silent_s = 0.0
         self._reference: asyncio.Future[Pcm] = asyncio.get_running_loop().create_future()
 
     async def run(self, utterance: EngineUtterance, watchdog: Watchdog) -> None:
@@ -44,6 +48,7 @@ class Conversation:
                 sending = tasks.create_task(self._send(utterance))
                 reassuring = tasks.create_task(self._reassure(utterance, watchdog))
                 async for message in self._socket:
+                    self._client_silent_s = 0.0
                     self._apply(message.data, utterance)
                 sending.cancel()
                 reassuring.cancel()
@@ -74,10 +79,14 @@ class Conversation:
         """A file may wait long for a seat, and a slow model for its first audio."""
         while True:
             await asyncio.sleep(_REASSURE_EVERY_S)
+            self._client_silent_s += _REASSURE_EVERY_S
+            if self._client_silent_s > _SILENCE_TIMEOUT_S:
+                raise TimeoutError
             if watchdog.stuck and utterance.awaits_engine:
                 raise WorkerLost("the speech engine is stuck")
             if not self._has_sent:
-                await self._socket.send_json({"type": "waiting"})
+                async with asyncio.timeout(_SILENCE_TIMEOUT_S):
+                    await self._socket.send_json({"type": "waiting"})
             self._has_sent = False
 
     def _apply(self, data: str | bytes, utterance: EngineUtterance) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
@@ -27,8 +27,11 @@ _FRESH_S = 0.5
 
 
 class _Member:
-    def __init__(self, name: str, worker: Synthesizer) -> None:
+    def __init__(self, name: str, worker: Synthesizer, check: Callable[[Status], None]) -> None:
         self.name = name
+        self._check = check
+        # What it ran when it last answered.
+        self.engine: str | None = None
         self.worker = worker
         # None while it is down.
         self.status: Status | None = None
@@ -62,7 +65,10 @@ class _Member:
 
     async def _probe(self) -> None:
         try:
-            self.status = await self.worker.status()
+            status = await self.worker.status()
+            self.engine = status.engine
+            self._check(status)
+            self.status = status
         except SpeechError as error:
             self.lose(error)
             return
@@ -76,7 +82,7 @@ class Pool:
     """An utterance goes to the emptiest worker that is up, and if that refuses, to the next."""
 
     def __init__(self, workers: Mapping[str, Synthesizer]) -> None:
-        self._members = [_Member(name, worker) for name, worker in workers.items()]
+        self._members = [_Member(name, each, self._check_engine) for name, each in workers.items()]
 
     @property
     def voices(self) -> Voices:
@@ -135,6 +141,12 @@ class Pool:
     @property
     def _up(self) -> list[_Member]:
         return [member for member in self._members if member.status]
+
+    def _check_engine(self, status: Status) -> None:
+        """Under `--engine auto` a worker may have fallen back to Piper, which has other voices."""
+        first = next(member for member in self._members if member.engine)
+        if status.engine != first.engine:
+            raise WorkerLost(f"it runs {status.engine}, while {first.name} runs {first.engine}")
 
     @asynccontextmanager
     async def _on(self, member: _Member, request: SpeechRequest) -> AsyncIterator[Utterance]:

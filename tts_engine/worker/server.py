@@ -15,8 +15,6 @@ from tts_engine.worker.conversation import Conversation
 from tts_engine.worker.watchdog import Watchdog
 
 _CLOSE_TIMEOUT_S = 1.0
-# A client that says nothing for this long has hung, or its machine has gone.
-_SILENCE_TIMEOUT_S = 60.0
 # The longest recording fits, and so does the longest text with every character escaped.
 _LONGEST_MESSAGE = 2**21
 # A description or a transcript, escaped for JSON and for a URL, can take 16 bytes a character.
@@ -126,7 +124,6 @@ class Service:
             compress=False,
             autoclose=False,
             timeout=_CLOSE_TIMEOUT_S,
-            receive_timeout=_SILENCE_TIMEOUT_S,
             max_msg_size=_LONGEST_MESSAGE,
         )
         self._conversations += 1
