@@ -183,6 +183,7 @@ async def listen(
 
 async def _play(utterance: Utterance, listener: Listener) -> None:
     loop = asyncio.get_running_loop()
+    reporting: asyncio.TimerHandle
 
     def report() -> None:
         nonlocal reporting
