@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from tokenizers import Tokenizer
 
-from tts_engine.hub import read_json, reading
-from tts_engine.interface import ModelError
+from sayline_core.errors import ModelError
+from sayline_core.hub import read_json, reading
 
 _Read = Callable[[str], NDArray[np.float32]]
 

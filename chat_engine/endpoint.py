@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import aiohttp
 
-from tts_engine.interface import InvalidRequest, SpeechError
-from tts_engine.runners.endpoint import Endpoint, Json
+from sayline_core.errors import InvalidRequest, SpeechError
+from sayline_core.model_server import Endpoint, Json
 
 _ROUTE = "/chat/completions"
 _LONGEST_LINE = 2**20

@@ -11,7 +11,7 @@ from tokenizers.decoders import DecodeStream
 from chat_engine.checkpoint import find_model
 from chat_engine.interface import ChatError, Finish
 from chat_engine.template import Line, Template
-from tts_engine.hub import first_line, read_json, reading
+from sayline_core.hub import first_line, read_json, reading
 
 # So small a model does not heed "be brief". It is stopped at the first sentence's end after this.
 ENOUGH_TOKENS = 24

@@ -9,8 +9,8 @@ from chat_engine.chunks import ReplyReader
 from chat_engine.dialect import Dialect, Json
 from chat_engine.endpoint import ChatEndpoint
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, ToolCall
-from tts_engine.interface import InvalidRequest, ModelError, SpeechError
-from tts_engine.runners.endpoint import KeyRefused, Lost
+from sayline_core.errors import InvalidRequest, ModelError, SpeechError
+from sayline_core.model_server import KeyRefused, Lost
 
 _TRIAL = Prompt((ChatMessage("user", "Hello."),), max_tokens=16)
 _TRIAL_TIMEOUT_S = 20.0

@@ -10,7 +10,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from chat_engine.checkpoint import Checkpoint
-from tts_engine.hub import read_json, reading
+from sayline_core.hub import read_json, reading
 
 # A role and its text.
 Line = tuple[str, str]

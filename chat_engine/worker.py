@@ -17,7 +17,7 @@ import aiohttp
 from aiohttp import web
 
 from chat_engine.interface import ChatError, Finish, Prompt, ToolCall
-from tts_engine.worker.simple import SimpleClient, SimpleServer, run_simple_worker
+from sayline_core.job_worker import SimpleClient, SimpleServer, run_simple_worker
 
 # They are served one at a time, and a reply from behind more than these is of no use.
 MOST_PENDING = 4

@@ -1,3 +1,3 @@
-from sayline.cli import main
+from sayline.cli.main import main
 
 raise SystemExit(main())

@@ -6,26 +6,26 @@ from pathlib import Path
 
 from aiohttp import web
 
-from media_server.calls import Calls
-from media_server.voices.library import Library
-from media_server.webrtc.leg import WebRtcLeg
-from signaling.access import Access
-from signaling.calls import Dial, call_routes
-from signaling.drain import Workload
-from signaling.errors import error_replies
-from signaling.events import add_event_routes
-from signaling.ice import IceServers, ice_routes
-from signaling.node.routing import Routing
-from signaling.openapi import openapi_route
-from signaling.page import page_routes
+from media_server.call.registry import Calls
+from media_server.transports.webrtc.leg import WebRtcLeg
+from signaling.auth.access import Access
+from signaling.auth.tokens import Holdings, token_routes
+from signaling.calls.events import add_event_routes
+from signaling.calls.ice import IceServers, ice_routes
+from signaling.calls.routes import Dial, call_routes
+from signaling.http.errors import error_replies
+from signaling.http.openapi import openapi_route
+from signaling.http.page import page_routes
+from signaling.ops.drain import Workload
+from signaling.ops.node.routing import Routing
+from signaling.ops.status import Models, status_routes
 from signaling.realtime.routes import add_realtime_routes
 from signaling.speech.routes import add_speech_routes
-from signaling.status import Models, status_routes
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.routes import add_telephony_routes
-from signaling.tokens import Holdings, token_routes
-from signaling.transcriptions import transcription_routes
-from signaling.voices import voice_routes
+from signaling.transcription.routes import transcription_routes
+from signaling.voices.routes import voice_routes
+from tts_engine.voices.registry import Library
 
 MAX_BODY_BYTES = 256 * 1024
 

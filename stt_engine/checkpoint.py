@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tts_engine.converted import converted, either, weight_files
-from tts_engine.hub import MissingFile, ModelSource, read_json, reading
-from tts_engine.interface import ModelError
+from sayline_core.ct2_cache import converted, either, weight_files
+from sayline_core.errors import ModelError
+from sayline_core.hub import MissingFile, ModelSource, read_json, reading
 
 DEFAULT_SIZE = "base"
 

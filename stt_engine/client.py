@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 
 import aiohttp
 
+from sayline_core.audio.pcm import Pcm
 from stt_engine.interface import SAMPLE_RATE, Busy, Reading, TranscriptionError
-from tts_engine.interface import Pcm
 
 # As a WAV file this is within OpenAI's 25 MB.
 LONGEST_AUDIO_S = 600

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from tts_engine.hub import read_json, reading
+from sayline_core.hub import read_json, reading
 
 _TIMESTAMP_STEP_S = 0.02
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 SAMPLE_RATE = 16_000
 

@@ -12,9 +12,10 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 import numpy as np
 
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import ModelError
 from stt_engine.client import HttpTranscriber
 from stt_engine.interface import SAMPLE_RATE, Busy, Reading, Refused, TranscriptionError
-from tts_engine.interface import ModelError, Pcm
 
 DEFAULT_MODEL = "whisper-1"
 

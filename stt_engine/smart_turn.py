@@ -5,9 +5,10 @@ import os
 import numpy as np
 from faster_whisper.feature_extractor import FeatureExtractor
 
+from sayline_core.audio.pcm import Pcm, Samples
+from sayline_core.errors import ModelError
+from stt_engine.end_of_turn import JUDGED_SAMPLES, find_model
 from stt_engine.interface import SAMPLE_RATE
-from stt_engine.judge import JUDGED_SAMPLES, find_model
-from tts_engine.interface import ModelError, Pcm, Samples
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime

@@ -11,14 +11,15 @@ import numpy as np
 from faster_whisper.feature_extractor import FeatureExtractor
 from tokenizers.decoders import ByteLevel
 
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import ModelError
+from sayline_core.fallbacks import Fallbacks
+from sayline_core.hub import first_line, read_json, reading
 from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
 from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
-from tts_engine.fallbacks import Fallbacks
-from tts_engine.hub import first_line, read_json, reading
-from tts_engine.interface import ModelError, Pcm
 
 logger = logging.getLogger(__name__)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from sayline_core.audio.pcm import Pcm
 from stt_engine.interface import SAMPLE_RATE
-from tts_engine.interface import Pcm
 
 WINDOW_S = 30
 _WINDOW = WINDOW_S * SAMPLE_RATE

@@ -16,11 +16,11 @@ import aiohttp
 import numpy as np
 from aiohttp import web
 
+from sayline_core.audio.pcm import Pcm
+from sayline_core.job_worker import SimpleClient, SimpleServer, run_simple_worker
 from stt_engine.client import HttpTranscriber
 from stt_engine.interface import Busy, Reading, Refused, TranscriptionError
 from stt_engine.windows import windows
-from tts_engine.interface import Pcm
-from tts_engine.worker.simple import SimpleClient, SimpleServer, run_simple_worker
 
 
 class Ear(Protocol):

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sayline.engines import PIPER_VOICES
+from sayline.app.engine_spec import PIPER_VOICES
 from sayline.preflight.cards import find_gpu
-from tts_engine.piper.catalog import find_voices
+from tts_engine.models.piper.catalog import find_voices
 
 pytest.register_assert_rewrite("tests.support.contract")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -85,7 +85,7 @@ def steady_voices(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def piper(steady_voices):
-    from tts_engine.piper.backend import PiperBackend
+    from tts_engine.models.piper.backend import PiperBackend
 
     return PiperBackend(find_voices(steady_voices), seats=2)
 
@@ -95,7 +95,7 @@ def caller_speech(piper):
     """A caller's words at 16 kHz, starting with the first sound."""
     import soxr
 
-    from tts_engine.backend import Job
+    from tts_engine.engine.backend import Job
     from tts_engine.interface import Sampling
     from tts_engine.text import Piece
 

@@ -6,11 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
-
-Pcm = NDArray[np.int16]
-Samples = NDArray[np.float32]  # from -1 to 1
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import InvalidRequest, Unavailable
 
 # A synthesizer stops this far ahead of what has been played. More would be thrown away by a
 # barge-in. A listener must start playing before it holds this much, or both wait for ever.
@@ -39,36 +36,6 @@ NOT_READY = "the speech engine is not ready; try again soon"
 #           is `LEAD_S` ahead of that, the rest is made like a file.
 #   file    Nobody. Its pieces are made side by side, with the seats and the time that are left.
 Delivery = Literal["call", "stream", "file"]
-
-
-class ModelError(Exception):
-    """A model cannot be loaded. The message says what to do about it."""
-
-
-class SpeechError(Exception):
-    """An utterance was refused, or failed on the way."""
-
-    code = "synthesis_failed"
-
-
-class InvalidRequest(SpeechError):
-    code = "invalid_request"
-
-    def __init__(self, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.param = param
-
-
-class Overloaded(SpeechError):
-    code = "overloaded"
-
-
-class Unavailable(SpeechError):
-    code = "unavailable"
-
-
-class WorkerLost(Unavailable):
-    """The engine's process died, hung or cannot be reached. Another may take the utterance on."""
 
 
 SAMPLING_RANGES: dict[str, tuple[float, float]] = {
@@ -269,9 +236,3 @@ class Synthesizer(Protocol):
 def check_text_length(chars: int) -> None:
     if chars > MAX_TEXT_CHARS:
         raise InvalidRequest(f"an utterance takes at most {MAX_TEXT_CHARS} characters", "text")
-
-
-def to_pcm(samples: Samples) -> Pcm:
-    # This runs for every packet, and `np.clip` takes longer than all the rest.
-    pcm: Pcm = np.rint(np.minimum(np.maximum(samples, -1.0), 1.0) * 32767).astype(np.int16)
-    return pcm

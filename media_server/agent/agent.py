@@ -9,12 +9,18 @@ from chat_engine.interface import Responder
 from media_server.agent.history import Item
 from media_server.agent.replies import Replies
 from media_server.agent.reply import AgentNews, ItemAdded, Manner, Reply, Trouble
-from media_server.errors import CallError
-from media_server.leg import Event
-from media_server.listener import Listener
-from media_server.scribe import Remark, TurnDrafted, TurnNews, TurnResumed, TurnTranscribed
-from media_server.speaker import Speaker
-from media_server.tasks import Tasks
+from media_server.call.leg import Event
+from media_server.playout.speech_queue import Speaker
+from media_server.turns.listener import Listener
+from media_server.turns.transcriber import (
+    Remark,
+    TurnDrafted,
+    TurnNews,
+    TurnResumed,
+    TurnTranscribed,
+)
+from sayline_core.errors import CallError
+from sayline_core.tasks import Tasks
 
 TOOL_TIMEOUT_S = 15.0
 _MOST_LIVE_REPLIES = 8

@@ -2,8 +2,8 @@
 
 from media_server.agent.history import Item
 from media_server.agent.reply import AgentNews, ItemAdded, Reply, ReplyTimed, ReplyWrote, Trouble
-from media_server.leg import Event
-from media_server.scribe import Remark, TurnDrafted, TurnNews, TurnTranscribed
+from media_server.call.leg import Event
+from media_server.turns.transcriber import Remark, TurnDrafted, TurnNews, TurnTranscribed
 
 News = TurnNews | AgentNews
 

@@ -22,13 +22,12 @@ from media_server.agent.reply import (
     ReplyWrote,
     Trouble,
 )
-from media_server.errors import CallError
-from media_server.leg import Event
-from media_server.messages import Say
-from media_server.scribe import Scribe
-from media_server.speaker import MAX_UTTERANCE_CHARS, Speaker
-from media_server.tasks import Tasks
-from tts_engine.interface import SpeechError
+from media_server.call.leg import Event
+from media_server.call.messages import Say
+from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, Speaker
+from media_server.turns.transcriber import Scribe
+from sayline_core.errors import CallError, SpeechError
+from sayline_core.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from chat_engine.interface import Finish, Prompt, Tool, ToolCall
 from media_server.agent.history import Item, chat_messages, new_id
-from media_server.scribe import Remark
+from media_server.turns.transcriber import Remark
 
 INSTRUCTIONS = (
     "You are a friendly assistant on a voice call. Answer in one or two short spoken sentences."

@@ -8,7 +8,7 @@ from typing import IO, Literal, NamedTuple, Protocol
 import av
 import numpy as np
 
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 

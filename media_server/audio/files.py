@@ -7,7 +7,7 @@ import av
 import numpy as np
 
 from media_server.audio.encoding import Format, open_encoder
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 
 def read_audio(path: Path, sample_rate: int) -> Pcm:

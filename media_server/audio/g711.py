@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 
 class Law:

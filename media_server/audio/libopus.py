@@ -9,7 +9,7 @@ from functools import cache
 
 import av._core
 
-from tts_engine.interface import ModelError
+from sayline_core.errors import ModelError
 
 # From opus_defines.h.
 APPLICATION_AUDIO = 2049

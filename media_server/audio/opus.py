@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from media_server.audio import libopus
-from media_server.leg import CALLER_RATE, PACKET_S
-from tts_engine.interface import Pcm
+from media_server.call.leg import CALLER_RATE, PACKET_S
+from sayline_core.audio.pcm import Pcm
 
 # Opus's clock in RTP, whatever rate is coded.
 OPUS_RATE = 48000

@@ -5,7 +5,7 @@ from fractions import Fraction
 import av
 import numpy as np
 
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 # The filter drops what is left in its window at the end, so this much silence pushes it out.
 _FLUSH_S = 0.4

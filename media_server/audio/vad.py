@@ -11,8 +11,9 @@ import webrtcvad
 from numpy.typing import NDArray
 
 from media_server.audio.silero_graph import for_many_calls
-from media_server.leg import CALLER_RATE
-from tts_engine.interface import ModelError, Pcm
+from media_server.call.leg import CALLER_RATE
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import ModelError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime

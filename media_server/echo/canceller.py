@@ -3,11 +3,11 @@
 import numpy as np
 from pywebrtc_audio import EchoCanceller
 
+from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.path import EchoPath
+from media_server.echo.ring_buffer import Tape
 from media_server.echo.spectra import BINS, FAINT, FRAME
-from media_server.echo.tape import Tape
-from media_server.leg import CALLER_RATE, PACKET_S
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 _BLOCK = CALLER_RATE // 100
 _PACKET = round(CALLER_RATE * PACKET_S)

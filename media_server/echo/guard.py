@@ -8,12 +8,12 @@ AEC3 mutes a caller who has no echo.
 import numpy as np
 import soxr
 
+from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.canceller import Canceller
 from media_server.echo.path import EchoPath
+from media_server.echo.ring_buffer import Tape
 from media_server.echo.search import Sighting, search
-from media_server.echo.tape import Tape
-from media_server.leg import CALLER_RATE, PACKET_S
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 _MS = CALLER_RATE // 1000
 _PACKET = round(CALLER_RATE * PACKET_S)

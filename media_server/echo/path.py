@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from media_server.call.leg import CALLER_RATE
+from media_server.echo.ring_buffer import Tape
 from media_server.echo.search import Sighting
 from media_server.echo.spectra import BINS, FAINT, STEP, heard_power, sent_power
-from media_server.echo.tape import Tape
-from media_server.leg import CALLER_RATE
 
 # How much of what has been learned is kept at each new sighting.
 _MEMORY = 0.85

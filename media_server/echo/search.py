@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from media_server.echo.ring_buffer import Tape
 from media_server.echo.spectra import (
     BINS,
     FAINT,
@@ -20,8 +21,7 @@ from media_server.echo.spectra import (
     sent_power,
     spectra,
 )
-from media_server.echo.tape import Tape
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 # Delays up to 700 ms are tried.
 _DELAY_STEPS = 88

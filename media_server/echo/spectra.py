@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from media_server.echo.tape import Tape
-from tts_engine.interface import Pcm
+from media_server.echo.ring_buffer import Tape
+from sayline_core.audio.pcm import Pcm
 
 # [frames, bins]
 Power = NDArray[np.float32]

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from sayline.bench.load import Listener, Load, run_streams
-from tts_engine.backend import spare_cores
-from tts_engine.worker.client import WorkerClient
+from tts_engine.client.worker_client import WorkerClient
+from tts_engine.engine.backend import spare_cores
 
 _STREAMS_PER_PROCESS = 128
 _POLL_S = 0.05

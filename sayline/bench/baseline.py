@@ -7,15 +7,15 @@ import torch
 import transformers
 from snac import SNAC
 
+from sayline.app.engine_spec import EngineSpec
 from sayline.bench.figures import spread_ms
-from sayline.engines import EngineSpec
-from tts_engine.graphs import batch_sizes
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.shapes import ORPHEUS_3B
-from tts_engine.orpheus.simulated_lead_in import LEAD_IN_FRAMES
-from tts_engine.placement import Placement
-from tts_engine.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE
-from tts_engine.snac.weights import load_snac, random_snac
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
+from tts_engine.models.orpheus.simulated_lead_in import LEAD_IN_FRAMES
+from tts_engine.nn.graphs import batch_sizes
+from tts_engine.nn.placement import Placement
+from tts_engine.nn.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE
+from tts_engine.nn.snac.weights import load_snac, random_snac
 
 _WINDOW_FRAMES = 4
 _PROMPT_TOKENS = 40

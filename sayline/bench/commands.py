@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from sayline.app.engine_spec import EngineSpec, require_orpheus_packages
 from sayline.bench.barge_in import add_barge_in_benchmark
 from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.fleet import add_fleet_benchmark
@@ -13,9 +14,8 @@ from sayline.bench.gpu import add_gpu_benchmark
 from sayline.bench.options import add_benchmark, count, save
 from sayline.bench.stress import add_stress_benchmarks
 from sayline.bench.turn import add_turn_benchmark
-from sayline.engines import EngineSpec, require_orpheus_packages
-from sayline.output import check_writable, writing
-from sayline.settings import ENGINE_OPTIONS, Settings, UsageError
+from sayline.cli.output import check_writable, writing
+from sayline.settings.options import ENGINE_OPTIONS, Settings, UsageError
 
 _PLOT_KINDS = (".png", ".svg", ".pdf")
 

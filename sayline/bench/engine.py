@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Callable
 from importlib.util import find_spec
 from typing import Any
 
+from sayline.app.engine_spec import EngineSpec
+from sayline.app.engine_worker import supervised_worker
 from sayline.bench.audience import Audience
 from sayline.bench.figures import FIRST_PCM_LIMIT_MS, show, spread_ms
 from sayline.bench.load import Listener, time_first_sound
-from sayline.engines import EngineSpec
-from sayline.settings import UsageError
-from sayline.worker import supervised_worker
-from tts_engine.interface import Unavailable
-from tts_engine.worker.client import WorkerClient
+from sayline.settings.options import UsageError
+from sayline_core.errors import Unavailable
+from tts_engine.client.worker_client import WorkerClient
 
 logger = logging.getLogger(__name__)
 

@@ -6,15 +6,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tts_engine.interface import (
-    Chunk,
-    Overloaded,
-    Sampling,
-    SpeechError,
-    SpeechRequest,
-    Synthesizer,
-    Utterance,
-)
+from sayline_core.errors import Overloaded, SpeechError
+from tts_engine.interface import Chunk, Sampling, SpeechRequest, Synthesizer, Utterance
 
 # A call's jitter buffer runs dry with less than a packet and a fade in hand.
 _RESERVE_S = 0.025

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from sayline.command import Command, add_command
-from sayline.output import check_writable, writing
-from sayline.settings import Settings, UsageError
-from sayline.values import whole_number
+from sayline.cli.command import Command, add_command
+from sayline.cli.output import check_writable, writing
+from sayline.settings.options import Settings, UsageError
+from sayline.settings.values import whole_number
 
 
 def add_benchmark(

@@ -8,16 +8,16 @@ from typing import Any, get_args
 import torch
 from torch import Tensor
 
+from sayline.app.engine_spec import EngineSpec
 from sayline.bench.speech_scores import SpeechScores, divergence
-from sayline.engines import EngineSpec
-from tts_engine.hub import ModelSource
-from tts_engine.llm import ops as plain_ops
-from tts_engine.llm.model import Llama, read_whole
-from tts_engine.llm.ops import Ops
-from tts_engine.llm.weights import Quantization, Weights, open_checkpoint, read_config
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.prompt import build_prompt, load_tokenizer
-from tts_engine.placement import Placement
+from sayline_core.hub import ModelSource
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.models.orpheus.prompt import build_prompt, load_tokenizer
+from tts_engine.nn.llm import ops as plain_ops
+from tts_engine.nn.llm.model import Llama, read_whole
+from tts_engine.nn.llm.ops import Ops
+from tts_engine.nn.llm.weights import Quantization, Weights, open_checkpoint, read_config
+from tts_engine.nn.placement import Placement
 
 _OPENINGS = (
     "The people who live along the river say that it used to freeze every winter",

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from sayline.app.engine_spec import EngineSpec
 from sayline.bench.load import LONGEST_S, utterance_of
-from sayline.engines import EngineSpec
-from sayline.settings import UsageError
-from tts_engine.backend import Backend, Job
-from tts_engine.orpheus.trial import USUAL_CONTEXT_FRAMES
+from sayline.settings.options import UsageError
+from tts_engine.engine.backend import Backend, Job
+from tts_engine.models.orpheus.checks.trial import USUAL_CONTEXT_FRAMES
 from tts_engine.text import Piece
 
 _STEPS = 3

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sayline.settings import UsageError
+from sayline.settings.options import UsageError
 
 SAYLINE = (sys.executable, "-m", "sayline")
 _TIMEOUT_S = 120.0

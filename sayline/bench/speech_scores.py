@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tts_engine.orpheus.family import LAYOUT, Family
+from tts_engine.models.orpheus.family import LAYOUT, Family
 
 # A slot's candidates are its codes, and then the stop id.
 _STOP = LAYOUT.codebook_size

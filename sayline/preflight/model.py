@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.preflight import hub
-from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
 
 _INDEX = "model.safetensors.index.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from media_server.agent.history import MAX_ITEMS
-from media_server.errors import CallError
+from sayline_core.errors import CallError
 from signaling.realtime.fields import Json, Part, read
 from signaling.realtime.items import Id, NewItem, Reference
 from signaling.realtime.settings import Format, PcmFormat, RealtimeSession, Replying, Voice

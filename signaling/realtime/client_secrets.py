@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from media_server.errors import CallError
+from sayline_core.errors import CallError
+from signaling.auth.signing import Signer
 from signaling.realtime.fields import Part, parse_json, read
 from signaling.realtime.settings import RealtimeSession
-from signaling.signing import Signer
 
 # OpenAI's SDK for browsers refuses a key that starts otherwise.
 _PREFIX = "ek_"

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
-from media_server.errors import CallError
-from media_server.leg import CallLeg, Event, Line
-from media_server.sockets.dialect import Frame, Meaning, Message
-from media_server.sockets.leg import SocketLeg
-from media_server.sockets.plain import Plain
-from media_server.tasks import Tasks
+from media_server.call.leg import CallLeg, Event, Line
+from media_server.transports.websocket.dialect import Frame, Meaning, Message
+from media_server.transports.websocket.leg import SocketLeg
+from media_server.transports.websocket.plain import Plain
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError
+from sayline_core.tasks import Tasks
 from signaling.realtime.session import Session, server_event
 from signaling.realtime.settings import PCM_RATE
-from tts_engine.interface import Pcm
 
 logger = logging.getLogger(__name__)
 

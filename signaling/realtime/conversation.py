@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from media_server.agent.history import MAX_ITEMS, Item, new_id
 from media_server.agent.replies import Replies
-from media_server.errors import CallError
+from sayline_core.errors import CallError
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import from_json
 
-from media_server.errors import CallError
+from sayline_core.errors import CallError
 
 Json = dict[str, Any]
 

@@ -1,8 +1,8 @@
 """`idle_timeout_ms`: a caller who stays silent is prompted."""
 
 from media_server.agent.history import Item
-from media_server.call import Call
-from media_server.leg import PACKET_S
+from media_server.call.call import Call
+from media_server.call.leg import PACKET_S
 from signaling.realtime.conversation import Emit
 
 # What the chat model is told, in place of the empty audio that OpenAI's would be given.

@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Sequence
 import numpy as np
 
 from media_server.agent.history import Item
-from media_server.audio.wire import Wire
-from media_server.call import Call
-from media_server.errors import CallError
-from media_server.scribe import LONGEST_RECORDING_MS, Remark, TurnStarted, TurnStopped
+from media_server.audio.pcm_codec import Wire
+from media_server.call.call import Call
+from media_server.turns.transcriber import LONGEST_RECORDING_MS, Remark, TurnStarted, TurnStopped
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.settings import AudioInput, ServerVad
-from tts_engine.interface import Pcm
 
 # Audio is taken at most this much faster than it is spoken, so that a file leaves time for calls.
 _FASTEST = 50

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from media_server.agent.history import Item, new_id
-from media_server.errors import CallError
-from media_server.messages import MAX_ITEM_CHARS, TOOL_NAME
+from media_server.call.messages import MAX_ITEM_CHARS, TOOL_NAME
+from sayline_core.errors import CallError
 from signaling.realtime.fields import Json, Part
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]

@@ -3,10 +3,10 @@
 from aiohttp import web
 from pydantic import Field
 
-from media_server.errors import CallError
-from signaling.bodies import read_text, require_type
-from signaling.calls import SDP
-from signaling.forms import arriving, read_parts
+from sayline_core.errors import CallError
+from signaling.calls.routes import SDP
+from signaling.http.bodies import read_text, require_type
+from signaling.http.forms import arriving, read_parts
 from signaling.realtime.fields import Json, Part, parse_json, read
 from signaling.realtime.settings import RealtimeSession
 

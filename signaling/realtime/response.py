@@ -4,13 +4,13 @@ from base64 import b64encode
 
 from media_server.agent.history import Item
 from media_server.agent.reply import Reply
-from media_server.webrtc.resampler import PacketResampler
+from media_server.rtp.packet_resampler import PacketResampler
+from sayline_core.audio.pcm import Pcm
 from signaling.realtime.client_events import ResponseOrder
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
 from signaling.realtime.settings import PCM_RATE
-from tts_engine.interface import Pcm
 
 _CANCELLERS = {"caller": "turn_detected", "client": "client_cancelled"}
 

@@ -18,16 +18,16 @@ from media_server.agent.reply import (
     ReplyWritten,
     ReplyWrote,
 )
-from media_server.call import Call
-from media_server.errors import CallError
-from media_server.leg import Event, QueueingLeg
-from media_server.messages import Interrupt
+from media_server.call.call import Call
+from media_server.call.leg import Event, QueueingLeg
+from media_server.call.messages import Interrupt
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError
 from signaling.realtime.client_events import ResponseOrder
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.fields import Json
 from signaling.realtime.response import Response
 from signaling.realtime.settings import PCM_RATE, RealtimeSession
-from tts_engine.interface import Pcm
 
 ReplyNews = ReplyStarted | ReplyWrote | ReplyWritten | ReplyEnded
 

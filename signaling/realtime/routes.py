@@ -6,13 +6,15 @@ from collections.abc import Callable
 from aiohttp import web
 
 from media_server.agent.history import new_id
-from media_server.calls import Calls
-from media_server.errors import CallError
-from media_server.speed import VariableSpeed
-from media_server.webrtc.leg import WebRtcLeg
-from signaling.access import Access, bearer, own_proof
-from signaling.bodies import read_text
-from signaling.calls import SDP
+from media_server.call.registry import Calls
+from media_server.playout.speed import VariableSpeed
+from media_server.transports.webrtc.leg import WebRtcLeg
+from sayline_core.errors import CallError
+from signaling.auth.access import Access, bearer, own_proof
+from signaling.auth.tokens import KEY
+from signaling.calls.routes import SDP
+from signaling.http.bodies import read_text
+from signaling.http.connections import limit_unsent
 from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
 from signaling.realtime.connections import (
     MAX_MESSAGE_BYTES,
@@ -25,9 +27,7 @@ from signaling.realtime.fields import parse_json, read
 from signaling.realtime.offers import read_offer
 from signaling.realtime.session import Session
 from signaling.realtime.settings import RealtimeSession, default_session
-from signaling.speech.connections import limit_unsent
 from signaling.telephony.streams import drop_if_stuck
-from signaling.tokens import KEY
 
 _CHANNEL_LABEL = "oai-events"
 # A quiet client is pinged after this long, and has half as long again to answer.

@@ -7,13 +7,14 @@ from typing import Any
 from media_server.agent.events import News
 from media_server.agent.history import Item, new_id
 from media_server.agent.reply import ItemAdded, ItemForgotten, ReplyEnded
-from media_server.call import Call
-from media_server.calls import Calls
-from media_server.errors import CallError
-from media_server.leg import Event, QueueingLeg
-from media_server.scribe import TurnStarted, TurnStopped, TurnTranscribed
-from media_server.speed import VariableSpeed
-from signaling.errors import Refusal, describe
+from media_server.call.call import Call
+from media_server.call.leg import Event, QueueingLeg
+from media_server.call.registry import Calls
+from media_server.playout.speed import VariableSpeed
+from media_server.turns.transcriber import TurnStarted, TurnStopped, TurnTranscribed
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError, SpeechError
+from signaling.http.errors import Refusal, describe
 from signaling.realtime import client_events as client
 from signaling.realtime.conversation import Conversation
 from signaling.realtime.fields import parse_json
@@ -22,7 +23,6 @@ from signaling.realtime.input_audio import InputAudio
 from signaling.realtime.items import NewItem, NewMessage, Reference, show
 from signaling.realtime.responses import ReplyNews, Responses
 from signaling.realtime.settings import RealtimeSession, ServerVad, check_voice
-from tts_engine.interface import Pcm, SpeechError
 
 Send = Callable[[Event], None]
 

@@ -7,10 +7,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from chat_engine.interface import Tool
 from media_server.agent.reply import Manner
-from media_server.audio.wire import Wire
-from media_server.calls import Calls
-from media_server.errors import CallError
-from media_server.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
+from media_server.audio.pcm_codec import Wire
+from media_server.call.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
+from media_server.call.registry import Calls
+from sayline_core.errors import CallError
 from signaling.realtime.fields import Json, Part
 from tts_engine.interface import MAX_VOICE_CHARS, Synthesizer
 

@@ -18,26 +18,19 @@ from pydantic import (
 )
 
 from media_server.audio.encoding import Format
-from media_server.errors import CallError
-from media_server.voices.registration import (
-    Integer,
-    Language,
-    Number,
-    not_a_switch,
-    sampling_field,
-)
-from signaling.bodies import parse_object, read_text
-from signaling.speech.order import Order
+from sayline_core.errors import CallError, InvalidRequest
+from signaling.http.bodies import parse_object, read_text
+from signaling.speech.job import Order
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
     MAX_STOP_TOKENS,
     MAX_TEXT_CHARS,
     MAX_VOICE_CHARS,
-    InvalidRequest,
     Sampling,
     SpeechRequest,
     Voices,
 )
+from tts_engine.voices.registration import Integer, Language, Number, not_a_switch, sampling_field
 
 # In JSON, one character may be escaped as twelve.
 MAX_BODY_BYTES = 12 * MAX_TEXT_CHARS + 64 * 1024

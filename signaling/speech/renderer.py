@@ -9,8 +9,8 @@ import soxr
 
 from media_server.audio.encoding import COMPRESSED, Encoder, Pipe, open_encoder
 from media_server.audio.tempo import Tempo
-from signaling.speech.order import Order
-from tts_engine.interface import Pcm, to_pcm
+from sayline_core.audio.pcm import Pcm, to_pcm
+from signaling.speech.job import Order
 
 
 class Renderer:

@@ -12,11 +12,10 @@ from typing import IO, Any
 
 from aiohttp import web
 
-from media_server.errors import CallError
-from signaling.errors import Refusal, describe, error_reply
-from signaling.speech.connections import break_off, is_lost, limit_unsent, on_disconnect
+from sayline_core.errors import CallError, SpeechError
+from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
+from signaling.http.errors import Refusal, describe, error_reply
 from signaling.speech.synthesis import Synthesis
-from tts_engine.interface import SpeechError
 
 logger = logging.getLogger(__name__)
 

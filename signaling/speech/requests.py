@@ -5,11 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
-from media_server.errors import CallError
-from signaling.speech.order import Order, Script
+from sayline_core.errors import CallError, Overloaded, Unavailable
+from signaling.speech.job import Order, Script
 from signaling.speech.record import Record
 from signaling.speech.synthesis import Seated, Synthesis
-from tts_engine.interface import Overloaded, Synthesizer, Unavailable
+from tts_engine.interface import Synthesizer
 
 HISTORY = 256
 # The engine refuses long before this. It bounds those that wait their turn on sockets.

@@ -2,14 +2,14 @@
 
 from aiohttp import web
 
-from signaling.speech.discovery import discovery_routes
-from signaling.speech.maya import maya_routes
-from signaling.speech.openai import openai_routes
+from signaling.speech.dialects.discovery import discovery_routes
+from signaling.speech.dialects.maya import maya_routes
+from signaling.speech.dialects.openai import openai_routes
+from signaling.speech.dialects.sovits import sovits_routes
+from signaling.speech.dialects.stream import stream_routes
+from signaling.speech.dialects.xtts import xtts_routes
 from signaling.speech.requests import Requests, request_routes
 from signaling.speech.sockets import Sockets
-from signaling.speech.sovits import sovits_routes
-from signaling.speech.stream import stream_routes
-from signaling.speech.xtts import xtts_routes
 from tts_engine.interface import Synthesizer
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from signaling.speech.connections import break_off, limit_unsent
+from signaling.http.connections import break_off, limit_unsent
 from signaling.speech.fields import MAX_BODY_BYTES
-from signaling.speech.order import Order, Script
+from signaling.speech.job import Order, Script
 from signaling.speech.requests import Requests
 from signaling.speech.synthesis import Synthesis
 

@@ -11,12 +11,13 @@ from typing import IO, Any
 import numpy as np
 
 from media_server.audio.encoding import Pipe
-from media_server.errors import CallError
-from signaling.errors import Refusal
-from signaling.speech.order import Order, Script
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError, SpeechError
+from signaling.http.errors import Refusal
+from signaling.speech.job import Order, Script
 from signaling.speech.record import Record
 from signaling.speech.renderer import Renderer
-from tts_engine.interface import Notice, Pcm, SpeechError, Synthesizer, Utterance
+from tts_engine.interface import Notice, Synthesizer, Utterance
 
 logger = logging.getLogger(__name__)
 

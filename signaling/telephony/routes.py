@@ -2,10 +2,10 @@
 
 from aiohttp import web
 
-from media_server.calls import Calls
-from media_server.sockets.carriers import Plivo, Telnyx, Twilio
-from signaling.access import Access, own_proof
-from signaling.telephony.plain import serve_plain
+from media_server.call.registry import Calls
+from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio
+from signaling.auth.access import Access, own_proof
+from signaling.calls.websocket import serve_plain
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.streams import Streams
 from signaling.telephony.webhooks import Webhook

@@ -7,13 +7,13 @@ from typing import Any
 
 from aiohttp import WSCloseCode, web
 
-from media_server.calls import Calls
-from media_server.errors import CallError
-from media_server.sockets.carrier_frames import Start
-from media_server.sockets.carriers import TOKEN, read_opening, take_token
-from media_server.sockets.dialect import BadFrame
-from media_server.sockets.leg import SocketLeg, frame_in
-from signaling.speech.connections import break_off, limit_unsent
+from media_server.call.registry import Calls
+from media_server.transports.websocket.carrier_frames import Start
+from media_server.transports.websocket.carriers import TOKEN, read_opening, take_token
+from media_server.transports.websocket.dialect import BadFrame
+from media_server.transports.websocket.leg import SocketLeg, frame_in
+from sayline_core.errors import CallError
+from signaling.http.connections import break_off, limit_unsent
 from signaling.telephony.webhooks import Webhook
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, ValidationError
 
-from media_server.errors import CallError
-from signaling.signing import Signer
+from sayline_core.errors import CallError
+from signaling.auth.signing import Signer
 
 # A carrier opens its stream as soon as it has read the webhook's reply. The rest is for the clocks
 # of two machines to differ by.

@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element, tostring
 
 from aiohttp import web
 
-from media_server.calls import Calls
-from media_server.errors import CallError
-from media_server.sockets.carriers import Carrier, Twilio
-from media_server.sockets.dialect import BadFrame
-from signaling.access import Access, bearer
-from signaling.bodies import read_text, require_type
+from media_server.call.registry import Calls
+from media_server.transports.websocket.carriers import Carrier, Twilio
+from media_server.transports.websocket.dialect import BadFrame
+from sayline_core.errors import CallError
+from signaling.auth.access import Access, bearer
+from signaling.http.bodies import read_text, require_type
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.tickets import Ring, Tickets
 

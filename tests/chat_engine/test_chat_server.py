@@ -10,10 +10,10 @@ from chat_engine.chunks import ReplyReader
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
 from chat_engine.remote import RemoteResponder
 from chat_engine.thoughts import ThoughtFilter
+from sayline_core.errors import ModelError
 from tests.support.agent import STALL
 from tests.support.chat_server import DROP, END, Call, chat_server, chunk
 from tests.support.doubles import until
-from tts_engine.interface import ModelError
 
 HELLO = Prompt((ChatMessage("user", "Hello."),))
 WEATHER = Tool("weather", "Looks outside.", {"type": "object", "properties": {"city": {}}})

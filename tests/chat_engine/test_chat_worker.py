@@ -7,8 +7,8 @@ import pytest
 
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
 from chat_engine.worker import MOST_PENDING, WorkerResponder
+from sayline_core.supervisor import keep_worker
 from tests.support.doubles import until
-from tts_engine.worker.process import keep_worker
 
 # It says back what it is given, unless the last line is an order.
 WORKER = """

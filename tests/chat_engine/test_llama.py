@@ -5,7 +5,7 @@ import pytest
 from chat_engine.checkpoint import find_model
 from chat_engine.llama import Llama, has_said_enough
 from chat_engine.template import HISTORY_TOKENS, INSTRUCTION_TOKENS
-from tts_engine.interface import ModelError
+from sayline_core.errors import ModelError
 
 TALK = [
     ("system", "You are a helpful assistant."),

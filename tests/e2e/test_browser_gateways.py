@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import pytest_asyncio
 
-from media_server.webrtc.leg import WebRtcLeg
-from media_server.webrtc.ports import Network, Ports
+from media_server.transports.webrtc.leg import WebRtcLeg
+from media_server.transports.webrtc.ports import Network, Ports
 from tests.support.audio import strength
 from tests.support.browser_peer import browser_peer, chromium_page
 from tests.support.doubles import until

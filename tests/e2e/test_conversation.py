@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from sayline.companions import Companions
+from sayline.app.agent_models import Companions
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.browser import (
     browse,

@@ -12,8 +12,8 @@ import pytest
 
 from chat_engine.remote import RemoteResponder
 from media_server.audio.files import write_audio
-from media_server.webrtc.caller import dial
-from sayline.companions import Companions
+from sayline.app.agent_models import Companions
+from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.agent import ScriptedEar
 from tests.support.chat_server import Call, chat_server
 from tests.support.doubles import CHAR_S, ToneBackend

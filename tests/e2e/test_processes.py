@@ -8,9 +8,9 @@ import aiohttp
 import psutil
 import pytest
 
-from media_server.webrtc.caller import dial
-from sayline.listening import _share
-from sayline.settings import UsageError
+from sayline.app.http_server import _share
+from sayline.bench.simulators.webrtc_caller import dial
+from sayline.settings.options import UsageError
 from tests.support.doubles import until
 from tests.support.servers import get, served
 from tests.support.socket_calls import bearing, next_event, refusal, socket_call
@@ -27,7 +27,7 @@ def node(piper, tmp_path_factory):
 
 def processes(node):
     first = psutil.Process(node.process.pid)
-    return [first, *(p for p in first.children() if "sayline.media_processes" in p.cmdline())]
+    return [first, *(p for p in first.children() if "sayline.app.media_processes" in p.cmdline())]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from media_server.webrtc.caller import dial
+from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.audio import received, words
 from tests.support.doubles import until
 from tests.support.servers import get, served

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
-from media_server.webrtc.caller import Loss, dial
+from sayline.bench.simulators.webrtc_caller import Loss, dial
+from sayline_core.errors import Unavailable
 from tests.support.browser import browse, in_background, picture
 from tests.support.servers import tone_server
-from tts_engine.engine import Engine
-from tts_engine.interface import Unavailable, WorkerStatus
+from tts_engine.engine.engine import Engine
+from tts_engine.interface import WorkerStatus
 
 
 @asynccontextmanager

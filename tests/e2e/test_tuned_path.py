@@ -7,7 +7,7 @@ import sys
 import aiohttp
 import numpy as np
 
-from media_server.webrtc.caller import dial
+from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.audio import words
 from tests.support.servers import served
 from tts_engine.worker.process import supervise

@@ -6,8 +6,8 @@ from typing import get_type_hints
 import pytest
 
 import sayline
-from media_server.messages import Configure, Say
-from media_server.webrtc.caller import dial
+from media_server.call.messages import Configure, Say
+from sayline.bench.simulators.webrtc_caller import dial
 from sayline.client import call as call_module
 from sayline.client.types import CallSettings, SayOptions
 from tests.support.doubles import until
@@ -191,7 +191,7 @@ async def test_keys_tokens_and_what_cannot_be_reached():
 
 
 async def test_it_dials_another_server_over_sip(caplog):
-    caplog.set_level("INFO", "sayline.phones")
+    caplog.set_level("INFO", "sayline.app.phones")
     sip = {"sip_port": 0}
     async with tone_server(**sip) as far, client_of(far) as far_client:
         port = (await until(lambda: caplog.records))[-1].args[0]

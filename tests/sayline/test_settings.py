@@ -1,8 +1,8 @@
 import pytest
 
-from sayline.config import load_settings
-from sayline.engines import EngineSpec
-from sayline.settings import Settings, UsageError
+from sayline.app.engine_spec import EngineSpec
+from sayline.settings.options import Settings, UsageError
+from sayline.settings.sources import load_settings
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ sys.addaudithook(watch)
 """
 
 
-@pytest.mark.parametrize("module", ["sayline.serve", "tts_engine.piper.backend"])
+@pytest.mark.parametrize("module", ["sayline.cli.serve", "tts_engine.models.piper.backend"])
 def test_onnx_runtimes_telemetry_is_off_before_it_is_imported(module):
     env = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     result = run("-c", f"{WATCH_IMPORTS}import {module}", command=[sys.executable], env=env)

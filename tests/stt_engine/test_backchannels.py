@@ -7,13 +7,13 @@ import pytest
 import soxr
 
 from media_server.audio.vad import SileroModel, packaged_silero
-from media_server.call import Call
-from media_server.listener import Hearing
-from media_server.messages import Say
+from media_server.call.call import Call
+from media_server.call.messages import Say
+from media_server.turns.listener import Hearing
 from tests.support.doubles import BenchLeg, ToneBackend, until
-from tts_engine.engine import Engine
+from tts_engine.client.whole import speak_whole
+from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest
-from tts_engine.whole import speak_whole
 
 
 @pytest.mark.parametrize(

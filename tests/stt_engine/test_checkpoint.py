@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from sayline_core.errors import ModelError
 from stt_engine.checkpoint import find_model
 from stt_engine.whisper import Whisper
 from tests.support.audio import words
-from tts_engine.interface import ModelError
 
 
 @pytest.fixture(scope="module")

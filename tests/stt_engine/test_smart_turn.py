@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from sayline_core.errors import ModelError
 from stt_engine.smart_turn import SmartTurn
 from tests.support.turn_model import write_turn_model
-from tts_engine.interface import ModelError
 
 
 @pytest.mark.parametrize("repeats", [0, 1, 5])

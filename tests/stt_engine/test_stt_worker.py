@@ -8,11 +8,11 @@ import numpy as np
 import psutil
 import pytest
 
+from sayline_core.job_worker import NICENESS
+from sayline_core.supervisor import keep_worker
 from stt_engine.interface import TranscriptionError
 from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
-from tts_engine.worker.process import keep_worker
-from tts_engine.worker.simple import NICENESS
 
 # Its "language" is an order. It notes each in a file, and answers with the window's length.
 WORKER = """
@@ -20,7 +20,7 @@ import sys, time
 from pathlib import Path
 from stt_engine import worker
 from stt_engine.interface import Reading, TranscriptionError
-from tts_engine.worker import simple
+from sayline_core import job_worker as simple
 
 folder = Path(sys.argv[1])
 notes = (folder / "heard").open("a")
@@ -47,9 +47,9 @@ sys.exit(worker.run_transcriber(Ear, Path(sys.argv[2])))
 SERVER = """
 import asyncio, sys
 import numpy as np
-import sayline.serve
-from sayline.companions import running_companions
-from sayline.settings import Settings
+import sayline.cli.serve
+from sayline.app.agent_models import running_companions
+from sayline.settings.options import Settings
 
 async def main():
     settings = Settings(stt_model="base", stt_language="en", llm_model="none")

@@ -10,13 +10,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from sayline.companions import running_companions
-from sayline.doctor_models import listening
-from sayline.settings import Settings
+from sayline.app.agent_models import running_companions
+from sayline.cli.doctor.models import listening
+from sayline.settings.options import Settings
+from sayline_core.errors import ModelError
 from stt_engine.interface import Reading, TranscriptionError
 from stt_engine.remote import RemoteTranscriber
 from tests.support.doubles import until
-from tts_engine.interface import ModelError
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import ctranslate2
 import numpy as np
 import pytest
 
+from sayline_core.errors import ModelError
+from sayline_core.fallbacks import Fallbacks
 from stt_engine.interface import TranscriptionError, describes_noise
 from stt_engine.whisper import without_loop
 from stt_engine.windows import windows
 from tests.support.audio import noise, tone, words
-from tts_engine.fallbacks import Fallbacks
-from tts_engine.interface import ModelError
 
 SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
 

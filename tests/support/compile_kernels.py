@@ -17,17 +17,17 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tts_engine.llm import int8_kernel
-from tts_engine.llm import kernels as llm_kernels
-from tts_engine.llm.config import LlamaConfig
-from tts_engine.llm.model import Llama
-from tts_engine.llm.weights import random_checkpoint
-from tts_engine.orpheus.shapes import ORPHEUS_3B
-from tts_engine.placement import quantizations_for
-from tts_engine.snac import kernels as snac_kernels
-from tts_engine.snac.network import Network
-from tts_engine.snac.ops import Cursor
-from tts_engine.snac.weights import random_snac
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
+from tts_engine.nn.llm import int8_kernel
+from tts_engine.nn.llm import kernels as llm_kernels
+from tts_engine.nn.llm.config import LlamaConfig
+from tts_engine.nn.llm.model import Llama
+from tts_engine.nn.llm.weights import random_checkpoint
+from tts_engine.nn.placement import quantizations_for
+from tts_engine.nn.snac import kernels as snac_kernels
+from tts_engine.nn.snac.network import Network
+from tts_engine.nn.snac.ops import Cursor
+from tts_engine.nn.snac.weights import random_snac
 
 CPU = torch.device("cpu")
 ROW = torch.zeros(1, dtype=torch.int64)

@@ -10,21 +10,14 @@ from itertools import pairwise
 import pytest
 
 from media_server.audio.vad import WebRtcVad
-from media_server.call import Call
-from media_server.listener import Hearing
-from media_server.messages import Say
+from media_server.call.call import Call
+from media_server.call.messages import Say
+from media_server.turns.listener import Hearing
+from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.doubles import BenchLeg, until
-from tts_engine.engine import Engine
-from tts_engine.interface import (
-    LEAD_S,
-    MAX_TEXT_CHARS,
-    InvalidRequest,
-    Overloaded,
-    SpeechRequest,
-    Synthesizer,
-    Voices,
-)
-from tts_engine.whole import speak_whole
+from tts_engine.client.whole import speak_whole
+from tts_engine.engine.engine import Engine
+from tts_engine.interface import LEAD_S, MAX_TEXT_CHARS, SpeechRequest, Synthesizer, Voices
 
 FIRST, SECOND = "Of course.", " Please hold while I check your order."
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 from tests.support.audio import tone
-from tts_engine.backend import Backend, Progress
+from tts_engine.engine.backend import Backend, Progress
 from tts_engine.interface import Voices
 
 CHAR_S = 0.05

@@ -4,10 +4,10 @@ import numpy as np
 import soxr
 
 from media_server.audio.opus import OpusDecoder, OpusEncoder
-from media_server.listener import Hearing, Listener
-from media_server.tasks import Tasks
-from media_server.turns import Cue
-from tts_engine.backend import Job
+from media_server.turns.detector import Cue
+from media_server.turns.listener import Hearing, Listener
+from sayline_core.tasks import Tasks
+from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
 from tts_engine.text import Piece
 

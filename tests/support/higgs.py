@@ -14,11 +14,11 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from tts_engine.higgs.codec import Codec, network_class
-from tts_engine.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, CODES, END
-from tts_engine.higgs.vocoder import FrameStream, vocode
-from tts_engine.hub import ModelSource
-from tts_engine.placement import Placement
+from sayline_core.hub import ModelSource
+from tts_engine.models.higgs.codec import Codec, network_class
+from tts_engine.models.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, CODES, END
+from tts_engine.models.higgs.vocoder import FrameStream, vocode
+from tts_engine.nn.placement import Placement
 
 CPU = Placement(torch.device("cpu"), torch.float32)
 FRAMES = 32

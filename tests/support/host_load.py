@@ -21,13 +21,13 @@ from sayline.bench.audience import Audience
 from sayline.bench.engine import summarise
 from sayline.bench.figures import show
 from tests.support.llm import CPU
-from tts_engine.llm.runner import TorchRunner
-from tts_engine.orpheus.backend import OrpheusBackend
-from tts_engine.orpheus.family import LAYOUT, ORPHEUS
-from tts_engine.orpheus.shapes import encode_roughly
-from tts_engine.orpheus.simulated_lead_in import add_lead_in
-from tts_engine.snac.decoder import StreamingDecoder
-from tts_engine.snac.weights import random_snac
+from tts_engine.models.orpheus.backend import OrpheusBackend
+from tts_engine.models.orpheus.family import LAYOUT, ORPHEUS
+from tts_engine.models.orpheus.shapes import encode_roughly
+from tts_engine.models.orpheus.simulated_lead_in import add_lead_in
+from tts_engine.nn.llm.runner import TorchRunner
+from tts_engine.nn.snac.decoder import StreamingDecoder
+from tts_engine.nn.snac.weights import random_snac
 from tts_engine.worker.process import run_worker, supervise
 
 SEATS, FIXED_S, STREAM_S = 1024, 0.015, 0.00006
@@ -55,7 +55,7 @@ class SleepingDevice:
 def load():
     torch.set_num_threads(1)
     model = SimpleNamespace(cache=SimpleNamespace(context=4096, seats=SEATS, pages=20_000))
-    with patch("tts_engine.llm.runner.FrameStep", SleepingDevice):
+    with patch("tts_engine.nn.llm.runner.FrameStep", SleepingDevice):
         runner = TorchRunner(model, LAYOUT, SEATS, None, pipelined=True)
     decoder = StreamingDecoder(random_snac(), SEATS, SEATS, CPU)
     audio = torch.zeros(SEATS, 2048, dtype=torch.int16)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tts_engine.llm.scaled import FP8, narrow
+from tts_engine.nn.llm.scaled import FP8, narrow
 
 pytest.importorskip("triton", reason="Triton exists for Linux only")
 from triton.runtime import interpreter

@@ -16,9 +16,9 @@ import torch
 from tests.support.audio import noise
 from tests.support.llm import CPU, make_orpheus
 from tests.support.replay import Replay
-from tts_engine.llm import ops as llm_ops
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.snac import ops as snac_ops
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.nn.llm import ops as llm_ops
+from tts_engine.nn.snac import ops as snac_ops
 from tts_engine.worker.process import run_worker
 from tts_engine.worker.server import Door
 

@@ -14,7 +14,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from media_server.leg import QueueingLeg
+from media_server.call.leg import QueueingLeg
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 

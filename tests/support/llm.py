@@ -6,19 +6,19 @@ from types import SimpleNamespace
 
 import torch
 
-from tts_engine.fallbacks import Fallbacks
-from tts_engine.hub import ModelSource
-from tts_engine.llm import ops as llm_ops
-from tts_engine.llm.model import Llama
-from tts_engine.llm.runner import TorchRunner
-from tts_engine.llm.weights import open_checkpoint
-from tts_engine.orpheus.family import LAYOUT, ORPHEUS
-from tts_engine.orpheus.loader import Loader, fetch_weights
-from tts_engine.orpheus.prompt import load_tokenizer
-from tts_engine.placement import Placement
-from tts_engine.snac import ops as snac_ops
-from tts_engine.snac.weights import load_snac
-from tts_engine.token_runner import NoFrame, TokenRequest
+from sayline_core.fallbacks import Fallbacks
+from sayline_core.hub import ModelSource
+from tts_engine.models.orpheus.family import LAYOUT, ORPHEUS
+from tts_engine.models.orpheus.loader import Loader, fetch_weights
+from tts_engine.models.orpheus.prompt import load_tokenizer
+from tts_engine.nn.llm import ops as llm_ops
+from tts_engine.nn.llm.model import Llama
+from tts_engine.nn.llm.runner import TorchRunner
+from tts_engine.nn.llm.weights import open_checkpoint
+from tts_engine.nn.placement import Placement
+from tts_engine.nn.snac import ops as snac_ops
+from tts_engine.nn.snac.weights import load_snac
+from tts_engine.runners.interface import NoFrame, TokenRequest
 
 CPU = Placement(torch.device("cpu"), torch.float32)
 

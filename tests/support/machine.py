@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from tests.support.servers import run
-from tts_engine.orpheus.shapes import ORPHEUS_3B
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
 
 ROOT = Path(__file__).parents[2]
 ORPHEUS = "canopylabs/orpheus-3b-0.1-ft"
@@ -62,7 +62,7 @@ shutil.disk_usage = lambda _: types.SimpleNamespace(free=float(os.environ["FAKE_
 
 def load(spec, fallbacks):
     from tests.support.doubles import ToneBackend
-    from tts_engine.interface import ModelError
+    from sayline_core.errors import ModelError
 
     card, here = os.environ.get("CUDA_VISIBLE_DEVICES"), Path(__file__).parent
     with (here / "loads").open("a") as loads:
@@ -83,7 +83,7 @@ def load(spec, fallbacks):
     backend.name, backend.real_time = "orpheus", "slow" not in order
     return backend
 
-double = sys.modules["sayline.codec_llm"] = types.ModuleType("sayline.codec_llm")
+double = sys.modules["sayline.app.codec_llm"] = types.ModuleType("sayline.app.codec_llm")
 double.load, double.fetch = load, lambda spec, download: spec.sources()
 """
 _TORCH = """

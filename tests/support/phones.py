@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 from media_server.audio.vad import WebRtcVad
-from media_server.calls import Calls
-from media_server.listener import Hearing
+from media_server.call.registry import Calls
+from media_server.turns.listener import Hearing
 from tests.support.doubles import ToneBackend, until
 from tests.support.leg_contract import attach
-from tts_engine.engine import Engine
+from tts_engine.engine.engine import Engine
 
 
 class ContractCalls:

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 
-from media_server.call import Call
-from media_server.listener import Hearing
+from media_server.call.call import Call
+from media_server.turns.listener import Hearing
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import BenchLeg
 from tts_engine.interface import Chunk, Voices

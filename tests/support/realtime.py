@@ -13,7 +13,7 @@ import soxr
 from openai.types.realtime import RealtimeServerEvent, RealtimeSessionCreateResponse
 from pydantic import BaseModel, TypeAdapter
 
-from sayline.companions import Companions
+from sayline.app.agent_models import Companions
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import tone_server

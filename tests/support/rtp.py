@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 import av
 from aiortc.rtp import is_rtcp
 
-from media_server.webrtc.caller import Caller
-from media_server.webrtc.leg import WebRtcLeg
-from media_server.webrtc.ports import Network, Ports
+from media_server.transports.webrtc.leg import WebRtcLeg
+from media_server.transports.webrtc.ports import Network, Ports
+from sayline.bench.simulators.webrtc_caller import Caller
 from tests.support.audio import tone
 
 

@@ -16,11 +16,11 @@ from tempfile import TemporaryDirectory
 import aiohttp
 from aiohttp import web
 
-from sayline.listening import listening
-from sayline.settings import Settings
+from sayline.app.http_server import listening
+from sayline.settings.options import Settings
 from tests.support.doubles import ToneBackend
-from tts_engine.engine import Engine
-from tts_engine.worker.client import WorkerClient
+from tts_engine.client.worker_client import WorkerClient
+from tts_engine.engine.engine import Engine
 from tts_engine.worker.server import worker_app
 
 SAYLINE = [sys.executable, "-m", "sayline"]

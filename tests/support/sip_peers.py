@@ -15,8 +15,8 @@ from subprocess import PIPE, STDOUT
 
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
-from tts_engine.piper.backend import PiperBackend
-from tts_engine.piper.catalog import find_voices
+from tts_engine.models.piper.backend import PiperBackend
+from tts_engine.models.piper.catalog import find_voices
 
 SENTENCE = "The weather is fine today."
 SPEECH = "There is a great deal more to tell you about the weather this week. " * 6

@@ -8,9 +8,9 @@ import torch
 from snac.layers import Snake1d
 
 from tests.support.llm import CPU
-from tts_engine.snac.decoder import StreamingDecoder
-from tts_engine.snac.network import NOISE_SAMPLES, noise_start
-from tts_engine.snac.ops import Tap
+from tts_engine.nn.snac.decoder import StreamingDecoder
+from tts_engine.nn.snac.network import NOISE_SAMPLES, noise_start
+from tts_engine.nn.snac.ops import Tap
 
 
 def exact_decoder(model, seats, placement=CPU):

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import numpy as np
 
 from media_server.audio.g711 import MULAW
-from media_server.sockets.carriers import Plivo, Telnyx, Twilio, read_opening
-from media_server.sockets.plain import Plain
+from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio, read_opening
+from media_server.transports.websocket.plain import Plain
 from sayline.bench.barge_in.exchange import Exchange
 from sayline.bench.barge_in.phone import carry, send_frame
 from sayline.bench.barge_in.scripts import SCRIPTS, Clear

@@ -14,8 +14,8 @@ from aiohttp import web
 
 from tests.support.audio import tone
 from tests.support.doubles import CHAR_S
-from tts_engine.engine import Engine
-from tts_engine.upstream.loader import connect
+from tts_engine.engine.engine import Engine
+from tts_engine.models.upstream.loader import connect
 
 ENDLESS = 0xFFFFFFFF
 

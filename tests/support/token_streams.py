@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from tts_engine.token_runner import FrameLayout, NoFrame, TokenRequest
+from tts_engine.runners.interface import FrameLayout, NoFrame, TokenRequest
 
 LAYOUT = FrameLayout(first_id=128266, slots=7, codebook_size=4096, stop_id=128258)
 PROMPT = [128259, 128000, 1, 2, 3, 128009, 128260, 128261, 128257]

@@ -6,11 +6,12 @@ import threading
 import av
 import numpy as np
 
-from media_server.voices.registration import Registration
+from sayline_core.errors import SpeechError
 from tests.support.audio import pitch, tone
 from tests.support.doubles import ToneBackend
-from tts_engine.backend import Progress
-from tts_engine.interface import SpeechError, Voices
+from tts_engine.engine.backend import Progress
+from tts_engine.interface import Voices
+from tts_engine.voices.registration import Registration
 
 
 class ToneCloner(ToneBackend):

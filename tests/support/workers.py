@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aiohttp.test_utils import TestServer
 
-from tts_engine.engine import Engine
+from tts_engine.engine.engine import Engine
 from tts_engine.worker.server import Service
 
 

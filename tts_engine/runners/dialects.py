@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import ClassVar
 from urllib.parse import quote
 
-from tts_engine.interface import SpeechError
-from tts_engine.runners.endpoint import Endpoint, Json
+from sayline_core.errors import SpeechError
+from sayline_core.model_server import Endpoint, Json
+from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import sampling_of
-from tts_engine.token_runner import FrameLayout, TokenRequest
 
 # Assumed where a server does not tell its own: the length that Orpheus was trained at.
 _USUAL_CONTEXT = 8192

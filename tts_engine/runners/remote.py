@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from tts_engine.interface import ModelError, SpeechError, Unavailable
+from sayline_core.errors import ModelError, SpeechError, Unavailable
+from sayline_core.model_server import Endpoint, Json, once_loaded
 from tts_engine.runners.dialects import DIALECTS, Dialect
-from tts_engine.runners.endpoint import Endpoint, Json, once_loaded
+from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import IdStream, try_out
 from tts_engine.runners.streamed import StreamedRunner
-from tts_engine.token_runner import FrameLayout, TokenRequest
 
 logger = logging.getLogger(__name__)
 

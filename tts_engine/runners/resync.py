@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from tts_engine.token_runner import FrameLayout
+from tts_engine.runners.interface import FrameLayout
 
 
 class Resync:

@@ -7,8 +7,8 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
 
-from tts_engine.interface import SpeechError, Unavailable
-from tts_engine.token_runner import FrameLayout, TokenRequest
+from sayline_core.errors import SpeechError, Unavailable
+from tts_engine.runners.interface import FrameLayout, TokenRequest
 
 logger = logging.getLogger(__name__)
 

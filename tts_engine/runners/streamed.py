@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field
 
-from tts_engine.interface import SpeechError, Unavailable
+from sayline_core.errors import SpeechError, Unavailable
 from tts_engine.runners.background import Background
+from tts_engine.runners.interface import FrameLayout, NoFrame, Stepped, TokenRequest
 from tts_engine.runners.pace import TokenPace
 from tts_engine.runners.resync import Resync
 from tts_engine.runners.source import TokenSource
-from tts_engine.token_runner import FrameLayout, NoFrame, Stepped, TokenRequest
 
 # Requests are timed this often and not at each token, of which there may be 20,000 a second.
 _WATCH_EVERY_S = 0.1

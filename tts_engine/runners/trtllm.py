@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from tts_engine.hub import ModelSource, first_line
-from tts_engine.interface import ModelError, SpeechError, Unavailable
+from sayline_core.errors import ModelError, SpeechError, Unavailable
+from sayline_core.hub import ModelSource, first_line
+from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.reaper import reap_after_exit
 from tts_engine.runners.source import IdStream, sampling_of, try_out
 from tts_engine.runners.streamed import StreamedRunner
 from tts_engine.runners.trtllm_files import BuiltEngine, Checkpoint, find_files
-from tts_engine.token_runner import FrameLayout, TokenRequest
 
 _OLDEST = (1, 2)
 # The cache's share of the memory that the weights leave. SNAC has the rest.

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tts_engine.hub import MissingFile, ModelSource, read_json, reading
+from sayline_core.hub import MissingFile, ModelSource, read_json, reading
 
 _MODELOPT_CONFIG = "hf_quant_config.json"
 
@@ -67,7 +67,7 @@ def _engine(model: ModelSource, config: dict[str, Any]) -> BuiltEngine:
 
 
 def _checkpoint(model: ModelSource, config: dict[str, Any]) -> Checkpoint:
-    from tts_engine.llm.weights import weight_files  # which imports torch
+    from tts_engine.nn.llm.weights import weight_files  # which imports torch
 
     files = weight_files(model)
     tensors = [tensor for file in files for tensor in _tensors(file)]

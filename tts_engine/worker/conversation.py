@@ -8,17 +8,10 @@ from dataclasses import asdict
 import numpy as np
 from aiohttp import web
 
-from tts_engine.interface import (
-    MAX_REFERENCE_S,
-    REFERENCE_RATE,
-    Chunk,
-    InvalidRequest,
-    Notice,
-    Pcm,
-    SpeechError,
-    WorkerLost,
-)
-from tts_engine.utterance import EngineUtterance
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import InvalidRequest, SpeechError, WorkerLost
+from tts_engine.engine.utterance import EngineUtterance
+from tts_engine.interface import MAX_REFERENCE_S, REFERENCE_RATE, Chunk, Notice
 from tts_engine.worker import protocol
 from tts_engine.worker.watchdog import Watchdog
 

@@ -22,6 +22,8 @@ from typing import Any, get_args
 
 import numpy as np
 
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable, WorkerLost
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
     MAX_LANGUAGE_CHARS,
@@ -29,17 +31,11 @@ from tts_engine.interface import (
     MAX_TRANSCRIPT_CHARS,
     Chunk,
     Delivery,
-    InvalidRequest,
-    Overloaded,
-    Pcm,
     Reference,
     Sampling,
-    SpeechError,
     SpeechRequest,
     Status,
-    Unavailable,
     Voices,
-    WorkerLost,
 )
 
 # Raise it with any change that the other end would misread.

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from tts_engine.engine import Engine
-from tts_engine.interface import InvalidRequest, SpeechError, WorkerLost
+from sayline_core.errors import InvalidRequest, SpeechError, WorkerLost
+from tts_engine.engine.engine import Engine
 from tts_engine.worker import protocol
 from tts_engine.worker.conversation import Conversation
 from tts_engine.worker.watchdog import Watchdog

@@ -10,9 +10,9 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tts_engine.backend import Backend
-from tts_engine.engine import Engine
-from tts_engine.interface import ModelError
+from sayline_core.errors import ModelError
+from tts_engine.engine.backend import Backend
+from tts_engine.engine.engine import Engine
 from tts_engine.worker.server import Door, Service
 from tts_engine.worker.watchdog import Watchdog
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from tts_engine.engine import Engine
+from tts_engine.engine.engine import Engine
 
 logger = logging.getLogger(__name__)
 

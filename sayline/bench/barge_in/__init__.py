@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.options import add_benchmark, count, save
-from sayline.settings import Settings, UsageError
+from sayline.settings.options import Settings, UsageError
 
 _PARTS = ("clips", "loss", "echo", "heard")
 

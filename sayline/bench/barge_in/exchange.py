@@ -7,11 +7,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from media_server.audio.wire import Wire
-from media_server.leg import PACKET_S
-from media_server.sockets.dialect import Frame
+from media_server.audio.pcm_codec import Wire
+from media_server.call.leg import PACKET_S
+from media_server.transports.websocket.dialect import Frame
 from sayline.bench.barge_in.scripts import Clear, Order, Script
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from media_server.audio.opus import OPUS_RATE
-from media_server.echo.room import Room
-from media_server.leg import CALLER_RATE, PACKET_S
-from media_server.webrtc.caller import Received
-from tts_engine.interface import Pcm
+from media_server.call.leg import CALLER_RATE, PACKET_S
+from sayline.bench.simulators.room import Room
+from sayline.bench.simulators.webrtc_caller import Received
+from sayline_core.audio.pcm import Pcm
 
 # This much of the delay is a playout buffer, which takes up the packets' jitter. The rest is room.
 _BUFFER_MS = 60

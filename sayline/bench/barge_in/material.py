@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
 from media_server.audio.files import read_audio
-from media_server.leg import CALLER_RATE
-from sayline.settings import UsageError
-from tts_engine.interface import Pcm
+from media_server.call.leg import CALLER_RATE
+from sayline.settings.options import UsageError
+from sayline_core.audio.pcm import Pcm
 
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
 _SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")

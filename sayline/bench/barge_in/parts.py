@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import aiohttp
 
-from media_server.webrtc.caller import Caller, Loss, dial
 from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import SENTENCES, STORY, Clip, deal
@@ -17,7 +16,8 @@ from sayline.bench.barge_in.scores import Figures
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
 from sayline.bench.figures import show, spread_ms
-from tts_engine.interface import Pcm
+from sayline.bench.simulators.webrtc_caller import Caller, Loss, dial
+from sayline_core.audio.pcm import Pcm
 
 T = TypeVar("T")
 

@@ -14,14 +14,14 @@ import aiohttp
 import soxr
 from yarl import URL
 
-from media_server.audio.wire import Wire
-from media_server.leg import CALLER_RATE, Event
-from media_server.sockets.dialect import Frame
-from media_server.webrtc.caller import Received
+from media_server.audio.pcm_codec import Wire
+from media_server.call.leg import CALLER_RATE, Event
+from media_server.transports.websocket.dialect import Frame
 from sayline.bench.barge_in.exchange import Exchange
 from sayline.bench.barge_in.scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
 from sayline.bench.barge_in.timeline import CLEARED
-from tts_engine.interface import Pcm
+from sayline.bench.simulators.webrtc_caller import Received
+from sayline_core.audio.pcm import Pcm
 
 Socket = aiohttp.ClientWebSocketResponse[bool]
 

@@ -10,8 +10,8 @@ import aiohttp
 from sayline.bench.barge_in.material import load_clips, load_lines
 from sayline.bench.barge_in.parts import Bench
 from sayline.bench.barge_in.scores import Figures
-from sayline.settings import UsageError
-from tts_engine.interface import Pcm
+from sayline.settings.options import UsageError
+from sayline_core.audio.pcm import Pcm
 
 _JUDGE = "openai/whisper-base"
 

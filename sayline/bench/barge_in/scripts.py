@@ -8,8 +8,8 @@ from itertools import count
 from typing import Any, Protocol
 from xml.etree.ElementTree import Element
 
-from media_server.audio.wire import Encoding
-from media_server.sockets.dialect import Frame
+from media_server.audio.pcm_codec import Encoding
+from media_server.transports.websocket.dialect import Frame
 
 CALLER_ID, CALLED_ID = "+15550100", "+15550199"
 CALL_ID, STREAM_ID = "simulated-call", "simulated-stream"

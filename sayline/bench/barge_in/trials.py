@@ -9,13 +9,13 @@ from itertools import cycle, takewhile
 import aiohttp
 import numpy as np
 
-from media_server.speaker import MAX_UTTERANCE_CHARS
-from media_server.webrtc.caller import Caller, Received
+from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS
 from sayline.bench.barge_in.material import Clip, audible
 from sayline.bench.barge_in.phone import Phone
 from sayline.bench.barge_in.timeline import Timeline
-from sayline.settings import UsageError
-from tts_engine.interface import Pcm
+from sayline.bench.simulators.webrtc_caller import Caller, Received
+from sayline.settings.options import UsageError
+from sayline_core.audio.pcm import Pcm
 
 # The voice is under way for at least this long before an onset.
 _LEAD_S = 0.8

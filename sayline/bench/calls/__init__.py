@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from sayline.bench.options import add_benchmark, count, save
-from sayline.settings import Settings, UsageError
+from sayline.settings.options import Settings, UsageError
 
 
 def add_calls_benchmark(benches: Any) -> None:

@@ -9,14 +9,15 @@ import numpy as np
 import soxr
 
 from media_server.audio.opus import OPUS_RATE
-from media_server.leg import PACKET_S
-from media_server.webrtc.codecs import Codec
-from media_server.webrtc.track import Send
-from sayline.engines import PIPER_VOICES
-from tts_engine.backend import Job
-from tts_engine.interface import Pcm, Sampling
-from tts_engine.piper.backend import PiperBackend
-from tts_engine.piper.catalog import find_voices
+from media_server.call.leg import PACKET_S
+from media_server.rtp.codecs import Codec
+from media_server.rtp.track import Send
+from sayline.app.engine_spec import PIPER_VOICES
+from sayline_core.audio.pcm import Pcm
+from tts_engine.engine.backend import Job
+from tts_engine.interface import Sampling
+from tts_engine.models.piper.backend import PiperBackend
+from tts_engine.models.piper.catalog import find_voices
 from tts_engine.text import Piece
 
 _SERVER_TEXT = (

@@ -15,10 +15,10 @@ from typing import Any
 
 import aiohttp
 
-from media_server.webrtc.caller import Caller
 from sayline.bench.calls.callers import Replay, make_speech
 from sayline.bench.calls.server import SPEECH_RATE
-from sayline.settings import UsageError
+from sayline.bench.simulators.webrtc_caller import Caller
+from sayline.settings.options import UsageError
 
 _WARM_UP_S = 1.0
 _SETTLE_S = 1.0

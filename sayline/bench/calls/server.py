@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from sayline.app.http_server import listening
 from sayline.bench.calls.probe import start_probe
-from sayline.listening import listening
-from sayline.settings import Settings
-from tts_engine.interface import LEAD_S, Chunk, Pcm, SpeechRequest, Status, Voices
+from sayline.settings.options import Settings
+from sayline_core.audio.pcm import Pcm
+from tts_engine.interface import LEAD_S, Chunk, SpeechRequest, Status, Voices
 
 SPEECH_RATE = 24000
 # As Orpheus gives them.

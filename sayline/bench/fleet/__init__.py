@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.options import add_benchmark, save
-from sayline.settings import Settings, UsageError
+from sayline.settings.options import Settings, UsageError
 
 SHIPPED_CONFIG = Path(__file__).parents[3] / "docker" / "haproxy.cfg"
 

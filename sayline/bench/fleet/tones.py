@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 from aiohttp import web
 
-from tts_engine.interface import Pcm
+from sayline_core.audio.pcm import Pcm
 
 RATE = 24000
 WINDOW_S = 0.02

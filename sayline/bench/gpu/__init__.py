@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from sayline.app.engine_spec import EngineSpec, require_orpheus_packages
 from sayline.bench.options import count
-from sayline.command import add_command
-from sayline.engines import EngineSpec, require_orpheus_packages
-from sayline.output import check_writable, writing
-from sayline.settings import Settings, UsageError
+from sayline.cli.command import add_command
+from sayline.cli.output import check_writable, writing
+from sayline.settings.options import Settings, UsageError
 
 _OPTIONS = (
     *("engine", "model", "codec", "language", "precision"),

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from tts_engine.llm.cache import PAGE_TOKENS, pages_for
-from tts_engine.llm.config import LlamaConfig
-from tts_engine.llm.ops import Places
-from tts_engine.llm.scaled import narrow
-from tts_engine.llm.weights import input_dtype
-from tts_engine.placement import Placement
+from tts_engine.nn.llm.cache import PAGE_TOKENS, pages_for
+from tts_engine.nn.llm.config import LlamaConfig
+from tts_engine.nn.llm.ops import Places
+from tts_engine.nn.llm.scaled import narrow
+from tts_engine.nn.llm.weights import input_dtype
+from tts_engine.nn.placement import Placement
 
 # With these, a few keys decide each result, and an average of values is not too small for FP8.
 _QUERY_GAIN, _VALUE_GAIN = 3, 16

@@ -16,19 +16,19 @@ from torch import Tensor
 from sayline.bench.gpu.attention import attention_inputs
 from sayline.bench.gpu.models import load, require_fast_path
 from sayline.bench.gpu.task import StageFailed, Task
-from tts_engine.graphs import batch_sizes
-from tts_engine.llm import ops as plain_ops
-from tts_engine.llm.cache import pages_for
-from tts_engine.llm.frames import PROMPT_TOKENS
-from tts_engine.llm.model import Llama, read_whole
-from tts_engine.llm.runner import TorchRunner
-from tts_engine.llm.scaled import FP8
-from tts_engine.orpheus import self_check
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.loader import Loaded
-from tts_engine.orpheus.scoring import token_ids
-from tts_engine.orpheus.trial import Frames, fixed_request, generate
-from tts_engine.token_runner import TokenRequest
+from tts_engine.models.orpheus.checks import self_check
+from tts_engine.models.orpheus.checks.scoring import token_ids
+from tts_engine.models.orpheus.checks.trial import Frames, fixed_request, generate
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.models.orpheus.loader import Loaded
+from tts_engine.nn.graphs import batch_sizes
+from tts_engine.nn.llm import ops as plain_ops
+from tts_engine.nn.llm.cache import pages_for
+from tts_engine.nn.llm.frames import PROMPT_TOKENS
+from tts_engine.nn.llm.model import Llama, read_whole
+from tts_engine.nn.llm.runner import TorchRunner
+from tts_engine.nn.llm.scaled import FP8
+from tts_engine.runners.interface import TokenRequest
 
 # Either side of a page's end, a usual sentence, the longest usual one, and the longest there is.
 _CONTEXTS = (1, 64, 65, 320, 1500, 7100)

@@ -10,9 +10,9 @@ import torch
 
 from sayline.bench.gpu.models import config_of
 from sayline.bench.gpu.task import StageFailed, Task
-from tts_engine.llm.config import LlamaConfig
-from tts_engine.placement import Placement
-from tts_engine.precision import needed_bytes
+from tts_engine.nn.llm.config import LlamaConfig
+from tts_engine.nn.placement import Placement
+from tts_engine.nn.precision import needed_bytes
 
 _PACKAGES = ("torch", "triton", "transformers", "snac", "numpy")
 # A model with more weights than this in its layers would take hours on a CPU.

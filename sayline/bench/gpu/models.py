@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import torch
 
+from sayline.app.codec_llm import load_with_own_runner
 from sayline.bench.gpu.task import StageFailed, Task
-from sayline.codec_llm import load_with_own_runner
-from tts_engine.fallbacks import Fallbacks
-from tts_engine.llm.config import LlamaConfig
-from tts_engine.llm.weights import read_config
-from tts_engine.orpheus.loader import Loaded
-from tts_engine.orpheus.shapes import ORPHEUS_3B
+from sayline_core.fallbacks import Fallbacks
+from tts_engine.models.orpheus.loader import Loaded
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
+from tts_engine.nn.llm.config import LlamaConfig
+from tts_engine.nn.llm.weights import read_config
 
 
 def config_of(task: Task) -> LlamaConfig:

@@ -8,10 +8,10 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from sayline.app.engine_worker import module_command
 from sayline.bench.gpu.report import render
 from sayline.bench.gpu.schedule import MACHINE, TOTAL_S, Stage, allowance_s, plan
 from sayline.bench.gpu.task import Figures, Task
-from sayline.worker import module_command
 
 # A stage's task may hold a key, and any user of the machine can read a command line.
 TASK_VARIABLE = "_SAYLINE_BENCH_TASK"

@@ -10,14 +10,15 @@ import torch
 
 from sayline.bench.gpu.models import load, require_fast_path
 from sayline.bench.gpu.task import Figures, Task
-from tts_engine.backend import Backend, Job
-from tts_engine.interface import Pcm, Sampling
-from tts_engine.lead_in import find_onset
-from tts_engine.orpheus import self_check, sentence_check
-from tts_engine.orpheus.family import Family
-from tts_engine.orpheus.loader import Loaded
-from tts_engine.orpheus.prompt import build_prompt
-from tts_engine.snac.decoder import SAMPLE_RATE, StreamingDecoder
+from sayline_core.audio.pcm import Pcm
+from tts_engine.engine.backend import Backend, Job
+from tts_engine.engine.lead_in import find_onset
+from tts_engine.interface import Sampling
+from tts_engine.models.orpheus.checks import self_check, sentence_check
+from tts_engine.models.orpheus.family import Family
+from tts_engine.models.orpheus.loader import Loaded
+from tts_engine.models.orpheus.prompt import build_prompt
+from tts_engine.nn.snac.decoder import SAMPLE_RATE, StreamingDecoder
 from tts_engine.text import Piece
 
 _MORE_ENGLISH = (

@@ -8,9 +8,9 @@ from importlib import import_module
 
 from sayline.bench.gpu.run import TASK_VARIABLE
 from sayline.bench.gpu.task import StageFailed, Task
-from sayline.logs import start_logging
-from tts_engine.hub import first_line
-from tts_engine.interface import ModelError
+from sayline_core.errors import ModelError
+from sayline_core.hub import first_line
+from sayline_core.logs.setup import start_logging
 
 _GRACE_S = 5
 

@@ -11,11 +11,11 @@ from sayline.bench.gpu.task import Figures, Task
 from sayline.bench.gpu.timing import decode_ms
 from sayline.bench.profile import profile_step
 from tts_engine.interface import MAX_REFERENCE_S
-from tts_engine.orpheus.family import LAYOUT
-from tts_engine.orpheus.loader import Loaded
-from tts_engine.orpheus.scoring import token_ids
-from tts_engine.orpheus.self_check import distinct_prompts
-from tts_engine.orpheus.trial import FRAME_S, fixed_request, generate
+from tts_engine.models.orpheus.checks.scoring import token_ids
+from tts_engine.models.orpheus.checks.self_check import distinct_prompts
+from tts_engine.models.orpheus.checks.trial import FRAME_S, fixed_request, generate
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.models.orpheus.loader import Loaded
 
 _STREAMS = (1, 64, 256, 400, 512, 800)
 # What filling and profiling the largest batch may take.

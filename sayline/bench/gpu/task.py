@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sayline.engines import EngineSpec
+from sayline.app.engine_spec import EngineSpec
 
 Figures = dict[str, Any]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from tts_engine.orpheus.self_check import distinct_codes
-from tts_engine.placement import Placement
-from tts_engine.snac.decoder import StreamingDecoder
+from tts_engine.models.orpheus.checks.self_check import distinct_codes
+from tts_engine.nn.placement import Placement
+from tts_engine.nn.snac.decoder import StreamingDecoder
 
 _RUNS = 15
 

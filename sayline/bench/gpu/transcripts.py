@@ -5,10 +5,10 @@ import wave
 import numpy as np
 
 from sayline.bench.gpu.task import Figures, Task
-from sayline.word_errors import word_error_rate
+from sayline_core.errors import ModelError
+from sayline_core.hub import first_line
 from stt_engine.interface import SAMPLE_RATE
-from tts_engine.hub import first_line
-from tts_engine.interface import ModelError
+from stt_engine.word_errors import word_error_rate
 
 
 def run(task: Task) -> None:

@@ -20,14 +20,14 @@ from sayline.bench.gpu.attention import attention_inputs
 from sayline.bench.gpu.models import config_of
 from sayline.bench.gpu.task import Figures, StageFailed, Task
 from sayline.bench.gpu.timing import decode_ms, graph_ms
-from tts_engine.hub import first_line
-from tts_engine.llm.config import LlamaConfig
-from tts_engine.llm.scaled import Scaled
-from tts_engine.llm.weights import random_checkpoint
-from tts_engine.orpheus.attempts import release_memory
-from tts_engine.placement import Placement
-from tts_engine.snac.decoder import StreamingDecoder
-from tts_engine.snac.weights import load_snac, random_snac
+from sayline_core.hub import first_line
+from tts_engine.models.orpheus.checks.attempts import release_memory
+from tts_engine.nn.llm.config import LlamaConfig
+from tts_engine.nn.llm.scaled import Scaled
+from tts_engine.nn.llm.weights import random_checkpoint
+from tts_engine.nn.placement import Placement
+from tts_engine.nn.snac.decoder import StreamingDecoder
+from tts_engine.nn.snac.weights import load_snac, random_snac
 
 _CROWD = 400
 _CONTEXT = 320

@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from sayline.bench.options import add_benchmark, count, save
-from sayline.settings import Settings
+from sayline.settings.options import Settings
 
 
 def add_stress_benchmarks(benches: Any) -> None:

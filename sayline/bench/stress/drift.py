@@ -1,8 +1,8 @@
 """Compares a call's audio clock with the caller's own. No I/O, no clock."""
 
 from media_server.audio.opus import OPUS_RATE
-from media_server.leg import PACKET_S
-from media_server.webrtc.packet import wrapped
+from media_server.call.leg import PACKET_S
+from media_server.rtp.packet import wrapped
 
 _WINDOW_S = 10.0
 

@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from media_server.webrtc.caller import Caller, Received
 from sayline.bench.figures import show, spread_ms
+from sayline.bench.simulators.webrtc_caller import Caller, Received
 from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking
 
 SLOWEST_REFUSAL_MS = 50

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from media_server.webrtc.caller import Caller, Loss
+from sayline.bench.simulators.webrtc_caller import Caller, Loss
 from sayline.bench.stress.drift import Drift
 from sayline.bench.stress.target import CALL_FAILURES, LONG_TEXT, Target, keep_speaking
-from sayline.settings import UsageError
+from sayline.settings.options import UsageError
 
 MOST_GROWTH_MB = 20
 # A quarter of a packet.

@@ -11,11 +11,11 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from media_server.leg import CALLER_RATE
-from media_server.webrtc.caller import Caller, Loss, dial
+from media_server.call.leg import CALLER_RATE
 from sayline.bench.calls.callers import Replay, make_speech
-from sayline.settings import UsageError
-from signaling.access import is_loopback
+from sayline.bench.simulators.webrtc_caller import Caller, Loss, dial
+from sayline.settings.options import UsageError
+from signaling.auth.access import is_loopback
 
 LONG_TEXT = (
     "Your parcel left this morning. It should reach you on Thursday, between nine and noon. "

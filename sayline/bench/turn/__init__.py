@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.options import add_benchmark, count, save
-from sayline.settings import Settings
+from sayline.settings.options import Settings
 
 
 def add_turn_benchmark(benches: Any) -> None:

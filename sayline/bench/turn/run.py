@@ -11,13 +11,13 @@ import aiohttp
 import numpy as np
 import soxr
 
-from media_server.leg import CALLER_RATE
-from media_server.webrtc.caller import Caller, dial
+from media_server.call.leg import CALLER_RATE
 from sayline.bench.barge_in.material import Clip, audible
 from sayline.bench.figures import show, spread_ms
 from sayline.bench.programs import until
+from sayline.bench.simulators.webrtc_caller import Caller, dial
 from sayline.bench.turn.stage import staged
-from sayline.settings import Settings
+from sayline.settings.options import Settings
 
 QUESTIONS = (
     "What time do you open tomorrow?",

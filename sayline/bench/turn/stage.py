@@ -13,7 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from sayline.bench.programs import SAYLINE, Program, until
-from sayline.settings import Settings
+from sayline.settings.options import Settings
 
 REPLY = "Certainly, I can help with that."
 

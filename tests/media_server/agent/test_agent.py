@@ -157,7 +157,7 @@ async def test_a_part_that_fails_gives_an_error_and_the_fallback(script, words, 
 
 
 async def test_a_transcriber_that_hangs_gives_the_fallback(monkeypatch):
-    monkeypatch.setattr("media_server.scribe.PATIENCE_S", -0.4)
+    monkeypatch.setattr("media_server.turns.transcriber.PATIENCE_S", -0.4)
     async with talking(words=STALL) as rig:
         await turn(rig, then=0.6)
         await asyncio.sleep(0.1)

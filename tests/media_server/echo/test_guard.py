@@ -3,8 +3,8 @@ import pytest
 
 from media_server.audio.vad import SileroModel, packaged_silero
 from media_server.echo.guard import EchoGuard
-from media_server.echo.room import Room
-from media_server.turns import Cue
+from media_server.turns.detector import Cue
+from sayline.bench.simulators.room import Room
 from tests.support.audio import noise, tone
 from tests.support.echo import Conversation, packets, spoken
 

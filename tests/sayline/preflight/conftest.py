@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from sayline.engines import PIPER_VOICES
+from sayline.app.engine_spec import PIPER_VOICES
 from tests.support.machine import Machine, build_driver, running_hub
-from tts_engine.piper.catalog import find_voices
+from tts_engine.models.piper.catalog import find_voices
 
 
 @pytest.fixture(scope="session")

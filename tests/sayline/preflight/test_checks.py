@@ -22,8 +22,8 @@ from tests.support.machine import (
     write_script,
     write_torch,
 )
-from tts_engine.orpheus.shapes import ORPHEUS_3B
-from tts_engine.orpheus.trial import Pace
+from tts_engine.models.orpheus.checks.trial import Pace
+from tts_engine.models.orpheus.shapes import ORPHEUS_3B
 
 AUTO, NAMED = Workload(ORPHEUS, optional=True), Workload(ORPHEUS)
 

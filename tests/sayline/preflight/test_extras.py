@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from sayline.cli import _parser
-from sayline.config import load_settings
-from sayline.engines import EngineSpec
+from sayline.app.engine_spec import EngineSpec
+from sayline.cli.main import _parser
 from sayline.preflight.extras import CannotRun, extras_for
 from sayline.preflight.options import Options
-from tts_engine.orpheus.family import ORPHEUS_VOICES
+from sayline.settings.sources import load_settings
+from tts_engine.models.orpheus.family import ORPHEUS_VOICES
 
 
 def assert_read_alike(args, environ):

@@ -5,11 +5,11 @@ import asyncio
 import psutil
 import pytest
 
-from sayline.assembly import running_engines
-from sayline.settings import Settings
+from sayline.app.speech_engines import running_engines
+from sayline.settings.options import Settings
+from sayline_core.errors import ModelError, Unavailable
 from tests.support.doubles import ToneBackend, until
 from tests.support.workers import tcp_worker
-from tts_engine.interface import ModelError, Unavailable
 
 
 async def engine_of(worker):

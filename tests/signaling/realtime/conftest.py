@@ -1,7 +1,7 @@
 import pytest
 
-from media_server.sockets.leg import SocketLeg
-from media_server.webrtc.leg import WebRtcLeg
+from media_server.transports.webrtc.leg import WebRtcLeg
+from media_server.transports.websocket.leg import SocketLeg
 from tests.support.realtime import check_standard, realtime_server
 
 

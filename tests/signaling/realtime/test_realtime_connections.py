@@ -11,7 +11,7 @@ from openai import AsyncOpenAI
 from openai.types.realtime import ClientSecretCreateResponse
 
 from chat_engine.interface import ToolCall
-from media_server.webrtc.caller import Caller
+from sayline.bench.simulators.webrtc_caller import Caller
 from signaling.realtime.client_secrets import MAX_SECRET_CHARS, ClientSecrets
 from signaling.realtime.connections import MAX_MESSAGE_BYTES
 from signaling.realtime.settings import RealtimeSession

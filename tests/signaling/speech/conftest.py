@@ -1,8 +1,9 @@
 import pytest
 
+from sayline_core.errors import SpeechError
 from tests.support.servers import tone_server
 from tests.support.speech import ScriptedBackend
-from tts_engine.interface import Notice, SpeechError
+from tts_engine.interface import Notice
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ import numpy as np
 import openai
 import pytest
 
-from media_server.voices.aliases import ALIASES
 from tests.support.audio import pitch
 from tests.support.servers import get, tone_server
 from tests.support.speech import THREE, decode, pcm_of, samples, speak
 from tts_engine.interface import MAX_TEXT_CHARS, Sampling
+from tts_engine.voices.aliases import ALIASES
 
 
 def sdk_for(http, key="unused"):

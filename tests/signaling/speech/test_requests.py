@@ -10,13 +10,14 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from sayline.listening import listening
-from sayline.settings import Settings
-from signaling.speech import connections, replies, requests, synthesis
+from sayline.app.http_server import listening
+from sayline.settings.options import Settings
+from signaling.http import connections
+from signaling.speech import replies, requests, synthesis
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 from tests.support.speech import ENDLESS, THREE, goes_idle, pcm_of, reaches
-from tts_engine.engine import Engine
+from tts_engine.engine.engine import Engine
 
 KINDS = [{}, {"stream": False}, {"stream_format": "sse"}]
 

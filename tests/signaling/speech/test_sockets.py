@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from aiohttp import WSMsgType
 
-from signaling.speech import sockets, stream
+from signaling.speech import sockets
+from signaling.speech.dialects import stream
 from signaling.speech.synthesis import Synthesis
 from tests.support.audio import pitch
 from tests.support.doubles import until

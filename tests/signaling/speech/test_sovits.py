@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from yarl import URL
 
-from signaling.speech import order
-from signaling.speech.cuts import Method, cut
+from signaling.speech import job as order
+from signaling.speech.dialects.sovits_cuts import Method, cut
 from signaling.speech.fields import voice_for_path
 from tests.support.audio import pitch, sounds
 from tests.support.servers import get

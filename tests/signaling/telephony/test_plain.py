@@ -117,7 +117,7 @@ async def test_a_broken_protocol_ends_the_call(http, caplog, frame, complaint):
 
 
 async def test_a_peer_that_answers_no_ping_is_given_up(http, caplog, monkeypatch):
-    monkeypatch.setattr("signaling.telephony.plain.PING_AFTER_S", 0.05)
+    monkeypatch.setattr("signaling.calls.websocket.PING_AFTER_S", 0.05)
     async with http.ws_connect(PATH, autoping=False):
         await until(lambda: "websocket call whose peer has gone silent" in caplog.text)
         assert not (await get(http, "/v1/calls"))["data"]

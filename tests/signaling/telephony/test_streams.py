@@ -50,8 +50,8 @@ async def test_each_carrier_greets_takes_a_digit_and_says_goodbye():
 
 
 async def test_a_bad_stream_ends_alone_and_the_log_says_why(http, caplog, monkeypatch):
-    monkeypatch.setattr("media_server.sockets.leg._BURST_FRAMES", 50)
-    monkeypatch.setattr("media_server.sockets.leg._FRAMES_PER_S", 1)
+    monkeypatch.setattr("media_server.transports.websocket.leg._BURST_FRAMES", 50)
+    monkeypatch.setattr("media_server.transports.websocket.leg._FRAMES_PER_S", 1)
     bystander = await stream(http, START)
     await bystander.receive()
     for frames, complaint in [

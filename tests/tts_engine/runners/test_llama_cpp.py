@@ -7,16 +7,16 @@ import aiohttp
 import numpy as np
 import pytest
 
-from media_server.webrtc.caller import dial
+from sayline.bench.simulators.webrtc_caller import dial
+from sayline_core.errors import ModelError, Unavailable
 from tests.support.audio import words
 from tests.support.doubles import until
 from tests.support.gguf_export import to_gguf
 from tests.support.llama_server import KEY, SLOT_CONTEXT, SLOTS, llama_server
 from tests.support.servers import served
 from tests.support.token_streams import LAYOUT, follow, ids_of, opened, request, speak
-from tts_engine.interface import ModelError, Unavailable
+from tts_engine.runners.interface import NoFrame
 from tts_engine.runners.remote import connect
-from tts_engine.token_runner import NoFrame
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("llama-server"), reason="needs llama.cpp's llama-server on the PATH"

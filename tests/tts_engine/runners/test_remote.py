@@ -9,13 +9,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from sayline_core import model_server as endpoint
+from sayline_core.errors import ModelError, Overloaded, SpeechError, Unavailable
 from tests.support import inference_servers as doubles
 from tests.support.doubles import until
 from tests.support.token_streams import FRAMES, LAYOUT, follow, ids_of, opened, request, speak
-from tts_engine.interface import ModelError, Overloaded, SpeechError, Unavailable
-from tts_engine.runners import endpoint, pace, streamed
+from tts_engine.runners import pace, streamed
+from tts_engine.runners.interface import NoFrame
 from tts_engine.runners.remote import connect
-from tts_engine.token_runner import NoFrame
 
 KINDS = {
     doubles.Vllm: "vllm",

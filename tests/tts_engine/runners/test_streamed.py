@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.llm import request
-from tts_engine.orpheus.family import LAYOUT
+from tts_engine.models.orpheus.family import LAYOUT
+from tts_engine.runners.interface import NoFrame
 from tts_engine.runners.streamed import StreamedRunner
-from tts_engine.token_runner import NoFrame
 
 
 def test_waiting_in_a_servers_queue_is_no_silence(monkeypatch):

@@ -9,17 +9,18 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from sayline.engines import EngineSpec
-from sayline.settings import EngineSettings
+from sayline.app.engine_spec import EngineSpec
+from sayline.settings.options import EngineSettings
+from sayline_core.errors import ModelError, SpeechError
+from sayline_core.hub import ModelSource
 from tests.support.doubles import until
 from tests.support.tensorrt_llm_double import RequestError, TensorrtLlm
 from tests.support.token_streams import FRAMES, LAYOUT, follow, opened, request, speak
-from tts_engine.engine import Engine
-from tts_engine.hub import ModelSource
-from tts_engine.interface import ModelError, SpeechError, SpeechRequest
+from tts_engine.client.whole import speak_whole
+from tts_engine.engine.engine import Engine
+from tts_engine.interface import SpeechRequest
 from tts_engine.runners import streamed, trtllm
-from tts_engine.token_runner import NoFrame
-from tts_engine.whole import speak_whole
+from tts_engine.runners.interface import NoFrame
 
 WHOLE = [*FRAMES, NoFrame.STOPPED]
 SHAPE = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}

@@ -1,0 +1,1 @@
+"""A call, its messages, its limits, and its interface to a transport."""

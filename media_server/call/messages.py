@@ -1,0 +1,131 @@
+"""What a client may send to a call."""
+
+import json
+from dataclasses import fields, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from chat_engine.interface import Tool
+from media_server.turns.detector import TurnSettings
+from sayline_core.errors import CallError
+from tts_engine.interface import MAX_VOICE_CHARS, Sampling
+
+MAX_INSTRUCTIONS_CHARS = MAX_ITEM_CHARS = 32_000
+MAX_TOOLS = 128
+TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
+
+_Phrase = Annotated[str, Field(min_length=1, max_length=64)]
+_Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=200)]
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+
+class Say(_Message):
+    type: Literal["say"] = "say"
+    # May be left out only by a message that continues an utterance.
+    text: str | None = None
+    id: str | None = Field(default=None, min_length=1, max_length=128)
+    more: bool = False
+    interruptible: bool = True
+    voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    repetition_penalty: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+
+    def sampling(self) -> Sampling:
+        return Sampling(**{field.name: getattr(self, field.name) for field in fields(Sampling)})
+
+
+class Interrupt(_Message):
+    type: Literal["interrupt"] = "interrupt"
+
+
+class ToolSpec(_Message):
+    name: str = Field(pattern=TOOL_NAME)
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+    def tool(self) -> Tool:
+        return Tool(self.name, self.description, self.parameters)
+
+
+class Configure(_Message):
+    type: Literal["configure"] = "configure"
+    voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
+    barge_in: bool | None = None
+    sensitivity: float | None = Field(default=None, ge=0, le=1)
+    end_of_turn_ms: int | None = Field(default=None, ge=100, le=5000)
+    turn_detection: Literal["silence", "semantic_vad"] | None = None
+    longest_pause_ms: int | None = Field(default=None, ge=500, le=10_000)
+    push_to_talk: bool | None = None
+    backchannels: _Phrases | None = None
+    stop_words: _Phrases | None = None
+    word_events: bool | None = None
+    transcripts: bool | None = None
+    agent: bool | None = None
+    instructions: str | None = Field(default=None, max_length=MAX_INSTRUCTIONS_CHARS)
+    tools: tuple[ToolSpec, ...] | None = Field(default=None, max_length=MAX_TOOLS)
+
+    def applied_to(self, settings: TurnSettings) -> TurnSettings:
+        given = {field.name: getattr(self, field.name) for field in fields(TurnSettings)}
+        return replace(settings, **{name: v for name, v in given.items() if v is not None})
+
+
+class Talk(_Message):
+    type: Literal["talk"] = "talk"
+    pressed: bool
+
+
+class Ask(_Message):
+    type: Literal["ask"] = "ask"
+    text: str = Field(pattern=r"\S", max_length=MAX_ITEM_CHARS)
+
+
+class ToolResult(_Message):
+    type: Literal["tool_result"] = "tool_result"
+    id: str
+    output: str = Field(max_length=MAX_ITEM_CHARS)
+
+
+class Hangup(_Message):
+    type: Literal["hangup"] = "hangup"
+
+
+Message = Say | Interrupt | Configure | Talk | Ask | ToolResult | Hangup
+
+_ANY_MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])
+
+
+def parse_message(data: str | bytes) -> Message:
+    try:
+        return _ANY_MESSAGE.validate_json(data)
+    except ValidationError as error:
+        raise _explain(error, skip=1) from None  # a location starts with the message's type
+
+
+def parse_say(data: str | bytes) -> Say:
+    """A `say` whose `type` goes without saying."""
+    try:
+        return Say.model_validate_json(data)
+    except ValidationError as error:
+        raise _explain(error, skip=0) from None
+
+
+def dump_event(event: dict[str, Any]) -> str:
+    return json.dumps(event, ensure_ascii=False)
+
+
+def _explain(error: ValidationError, skip: int) -> CallError:
+    first = error.errors()[0]
+    if first["type"].startswith("union_tag"):
+        message = "type must be say, interrupt, configure, talk, ask, tool_result or hangup"
+        return CallError("invalid_request", message, "type")
+    param = ".".join(map(str, first["loc"][skip:]))[:128] or None
+    problem = "unknown field" if first["type"] == "extra_forbidden" else first["msg"]
+    return CallError("invalid_request", f"{param}: {problem}" if param else problem, param)

@@ -1,0 +1,123 @@
+"""The calls of one process: admits them, finds them, and owns their tasks."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from media_server.agent.agent import Thinking
+from media_server.call.call import CONNECT_TIMEOUT_S, Call
+from media_server.call.leg import CallLeg
+from media_server.call.limits import CallLimits
+from media_server.turns.listener import Hearing
+from sayline_core.errors import CallError
+from sayline_core.shared_counters import CALLS, DRAINING, Tally
+from tts_engine.interface import Synthesizer
+
+
+@dataclass(frozen=True)
+class Home:
+    """Where a process stands. Its calls' ids say so, for requests to find them by."""
+
+    node: str = "local"
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def name(self) -> str:
+        return f"{self.node}_{self.tally.row}"
+
+
+class Calls:
+    def __init__(
+        self,
+        synthesizer: Synthesizer,
+        hearing: Hearing,
+        limit: int,
+        connect_timeout_s: float = CONNECT_TIMEOUT_S,
+        thinking: Thinking | None = None,
+        call_limits: CallLimits | None = None,
+        home: Home | None = None,
+    ) -> None:
+        self.synthesizer = synthesizer
+        # For the whole node.
+        self.limit = limit
+        self.hearing = hearing
+        self.thinking = thinking or Thinking()
+        self.home = home or Home()
+        # Each is given every call as it opens, before that has any event. None may raise.
+        self.on_open: list[Callable[[Call], None]] = []
+        self.refusals: Counter[str] = Counter()
+        self._connect_timeout_s = connect_timeout_s
+        self._call_limits = call_limits or CallLimits()
+        self._live: dict[str, Call] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._closed = False
+
+    @property
+    def live(self) -> list[Call]:
+        """A call leaves this, and frees its slot, the moment it ends."""
+        return list(self._live.values())
+
+    @property
+    def on_node(self) -> int:
+        return self.home.tally.total(CALLS)
+
+    @property
+    def draining(self) -> bool:
+        return self._closed or bool(self.home.tally.total(DRAINING))
+
+    def require_room(self, claimed: int = 0) -> None:
+        """Raises what `open` would."""
+        if self.draining:
+            code, problem = "unavailable", "the server is shutting down; try another"
+        elif not self.synthesizer.voices.known:
+            code, problem = "unavailable", "the server is not ready; try again soon"
+        elif self.on_node - claimed >= self.limit:
+            code, problem = "too_many_calls", f"the server is at its limit of {self.limit} calls"
+        else:
+            return
+        self.refusals[code] += 1
+        raise CallError(code, problem)
+
+    def open(
+        self,
+        leg: CallLeg,
+        synthesizer: Synthesizer | None = None,
+        connect_timeout_s: float | None = None,
+    ) -> Call:
+        # First claim a slot and then look, so that two processes cannot both take the last.
+        self.home.tally.set(CALLS, len(self._live) + 1)
+        try:
+            self.require_room(claimed=1)
+            voice, limits = synthesizer or self.synthesizer, self._call_limits
+            call = Call(leg, voice, self.hearing, self.thinking, self.home.name, limits)
+            self._live[call.id] = call
+        finally:
+            self._count()
+        call.on_end.append(self._forget)
+        running = call.run(connect_timeout_s or self._connect_timeout_s)
+        task = asyncio.create_task(running, name=call.id)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.remove)
+        for notify in self.on_open:
+            notify(call)
+        return call
+
+    def find(self, call_id: str) -> Call:
+        if call := self._live.get(call_id):
+            return call
+        raise CallError("call_not_found", "there is no such call; it may have ended")
+
+    async def close(self) -> None:
+        self._closed = True
+        for call in self.live:
+            call.end("shutdown")
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    def _forget(self, call: Call) -> None:
+        del self._live[call.id]
+        self._count()
+
+    def _count(self) -> None:
+        self.home.tally.set(CALLS, len(self._live))

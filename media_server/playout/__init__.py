@@ -1,0 +1,1 @@
+"""A call's outgoing speech, from `say` to packets of audio."""

@@ -1,0 +1,201 @@
+"""A call's voice: the queue of utterances, from `say` to `speech.ended`."""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from media_server.call.leg import CallLeg, Event, QueueingLeg
+from media_server.call.messages import Say
+from media_server.playout.playout import Playout
+from media_server.playout.queued_playout import QueuedPlayout
+from media_server.playout.speech import Speech
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError
+from tts_engine.interface import SpeechRequest, Synthesizer
+
+MAX_QUEUED = 64
+# A quarter of an hour of speech. Its `heard_text` still fits in one data channel message.
+MAX_UTTERANCE_CHARS = 15_000
+# An utterance whose text stops coming would otherwise hold an engine seat, and the queue, for good.
+TEXT_TIMEOUT_S = 30.0
+
+
+class Speaker:
+    def __init__(
+        self, synthesizer: Synthesizer, leg: CallLeg, emit: Callable[[Event], None]
+    ) -> None:
+        self._synthesizer = synthesizer
+        self._rate = leg.sample_rate
+        self._emit = emit
+        self._playout = (
+            QueuedPlayout(self._rate, leg) if isinstance(leg, QueueingLeg) else Playout(self._rate)
+        )
+        self._queue: deque[Speech] = deque()
+        self._syntheses: dict[Speech, asyncio.Task[None]] = {}
+        # Utterances that were ended while their text was still coming. The rest of it is ignored.
+        self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
+        self._ttfa_ms: int | None = None
+        self.voice: str | None = None
+
+    @property
+    def idle(self) -> bool:
+        return not self._queue
+
+    @property
+    def interruptible(self) -> bool:
+        return bool(self._queue) and self._queue[0].interruptible
+
+    def figures(self) -> dict[str, Any]:
+        head = self._queue[0] if self._queue else None
+        return {
+            "speech": head and {"id": head.id, **_progress(head, head.heard_text)},
+            "paused": bool(head and head.paused),
+            "queued": len(self._queue),
+            "buffer_ms": head.buffer.available * 1000 // self._rate if head else 0,
+            "start_threshold_ms": round(self._playout.threshold_s * 1000),
+            "underruns": self._playout.underruns,
+            "ttfa_ms": self._ttfa_ms,
+        }
+
+    def say(self, message: Say) -> str:
+        """Queue an utterance or add to one, and return its id. A refusal changes nothing."""
+        if message.id is not None and message.id in self._cut_off:
+            if not message.more:
+                self._cut_off.remove(message.id)
+            return message.id
+        speech = next((queued for queued in self._queue if queued.id == message.id), None)
+        if speech and not speech.open:
+            raise CallError("invalid_request", f"the text of {speech.id!r} has ended", "id")
+        text = message.text or ""
+        if len(text) + (len(speech.text) if speech else 0) > MAX_UTTERANCE_CHARS:
+            problem = f"an utterance takes at most {MAX_UTTERANCE_CHARS} characters"
+            raise CallError("invalid_request", problem, "text")
+        speech = speech or self._enqueue(message)
+        speech.add_text(text, time.monotonic())
+        if not message.more:
+            speech.end_text()
+        self._synthesize_next()
+        return speech.id
+
+    def end_all_text(self) -> None:
+        for speech in self._queue:
+            if speech.open:
+                speech.end_text()
+
+    def barge_in(self) -> None:
+        if self.interruptible:
+            self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
+
+    def cancel(self, id: str | None = None) -> None:
+        """That utterance, or else all of them."""
+        self._drop([speech for speech in self._queue if id in (None, speech.id)], "cancelled")
+
+    def pull(self, *, hold: bool) -> Pcm:
+        """With `hold`, an interruptible utterance keeps its place in silence."""
+        if not self._queue:
+            return self._playout.pull(None)
+        speech = self._queue[0]
+        if speech.paused != (hold and speech.interruptible):
+            self._resume(speech) if speech.paused else self._pause(speech)
+        packet = self._playout.pull(None if speech.paused else speech.buffer)
+        speech.report_progress()
+        if speech.buffer.heard.audible and not (speech.announced or speech.paused):
+            speech.announced = True
+            self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
+            self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
+        self._caption(speech, speech.heard_chars)
+        if speech.buffer.exhausted:
+            self._retire(speech, "error" if speech.failed else "completed")
+            self._synthesize_next()
+        elif speech.open and time.monotonic() - speech.text_at > TEXT_TIMEOUT_S:
+            self._warn(speech, "text_timeout", f"no more text came for {TEXT_TIMEOUT_S:g} s")
+            self._cut_off.append(speech.id)
+            speech.end_text()
+        return packet
+
+    async def close(self) -> None:
+        self.cancel()
+        if self._syntheses:
+            await asyncio.wait(self._syntheses.values())
+
+    def _enqueue(self, message: Say) -> Speech:
+        if message.text is None:
+            raise CallError("invalid_request", "text: Field required", "text")
+        if message.more and message.id is None:
+            raise CallError("invalid_request", "more needs an id to continue by", "id")
+        if len(self._queue) >= MAX_QUEUED:
+            raise CallError("queue_full", f"{MAX_QUEUED} utterances are already queued")
+        voice = self._synthesizer.voices.choose(message.voice or self.voice)
+        speech = Speech(
+            message.id or f"say_{secrets.token_hex(6)}",
+            SpeechRequest(voice, message.sampling()),
+            interruptible=message.interruptible,
+            sample_rate=self._rate,
+            now=time.monotonic(),
+        )
+        self._queue.append(speech)
+        return speech
+
+    def _synthesize_next(self) -> None:
+        """A call takes one engine seat at a time, and prepares one utterance ahead."""
+        speech = next((s for s in list(self._queue)[:2] if not s.buffer.closed), None)
+        if speech is None or speech in self._syntheses:
+            return
+
+        def done(_: object) -> None:
+            del self._syntheses[speech]
+            self._synthesize_next()
+
+        work = speech.synthesize(self._synthesizer, lambda *why: self._warn(speech, *why))
+        self._syntheses[speech] = asyncio.create_task(work, name=f"speech {speech.id}")
+        self._syntheses[speech].add_done_callback(done)
+
+    def _pause(self, speech: Speech) -> None:
+        speech.paused, speech.cut_short = True, self._playout.cut(speech.buffer)
+        if speech.announced:
+            self._emit({"type": "speech.paused", "id": speech.id})
+
+    def _resume(self, speech: Speech) -> None:
+        speech.paused = False
+        if speech.cut_short:
+            speech.buffer.rewind(speech.heard_chars)
+        if speech.announced:
+            self._emit({"type": "speech.resumed", "id": speech.id})
+
+    def _caption(self, speech: Speech, chars: int) -> None:
+        if speech.announced and (text := speech.text[speech.captioned_chars : chars]):
+            speech.captioned_chars = chars
+            played_ms = speech.played_ms
+            self._emit(
+                {"type": "speech.word", "id": speech.id, "text": text, "played_ms": played_ms}
+            )
+
+    def _drop(self, speeches: list[Speech], reason: str) -> None:
+        """Silence the line first; the engine hears of it when the tasks next run."""
+        if speeches and speeches[0] is self._queue[0]:
+            self._playout.cut(speeches[0].buffer)
+        for speech in speeches:
+            if task := self._syntheses.get(speech):
+                task.cancel()
+            self._retire(speech, reason)
+        self._synthesize_next()
+
+    def _retire(self, speech: Speech, reason: str) -> None:
+        self._queue.remove(speech)
+        if speech.open:
+            self._cut_off.append(speech.id)
+        whole = reason == "completed" and not speech.flawed
+        heard_text = speech.text if whole else speech.heard_text
+        self._caption(speech, len(heard_text))
+        progress = _progress(speech, heard_text)
+        self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
+
+    def _warn(self, speech: Speech, code: str, message: str) -> None:
+        self._emit({"type": "error", "code": code, "message": message, "id": speech.id})
+
+
+def _progress(speech: Speech, heard_text: str) -> dict[str, Any]:
+    return {"played_ms": speech.played_ms, "heard_text": heard_text}

@@ -1,0 +1,92 @@
+"""The two files of a recording. All of this runs on the recorder's thread."""
+
+import json
+import os
+import wave
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from media_server.call.leg import CALLER_RATE, Event
+from media_server.records.track import Track
+
+# Of the timeline. Fields and types may be added without raising it.
+FORMAT = 1
+# A gap in the caller's packets is filled in up to a second afterwards.
+_HELD_BACK_S = 1.2
+_BLOCK_S = 10
+# A WAV file counts its bytes in 32 bits.
+LONGEST_S = 18 * 3600
+
+
+@dataclass
+class Batch:
+    """Each thing has the time at which it came, in seconds since the recording began."""
+
+    sent: list[tuple[float, bytes]] = field(default_factory=list)
+    heard: list[tuple[float, bytes]] = field(default_factory=list)
+    events: list[tuple[float, Event]] = field(default_factory=list)
+    until_s: float = 0.0
+    is_last: bool = False
+
+
+@dataclass(frozen=True)
+class Heading:
+    call_id: str
+    transport: str
+    started_at: datetime
+    sent_rate: int
+
+
+class Files:
+    """Both are whole after each `write`, so a crash costs only what had not been written."""
+
+    def __init__(self, folder: Path, heading: Heading) -> None:
+        self._sent_rate = heading.sent_rate
+        self._voice, self._caller = Track(heading.sent_rate), Track(CALLER_RATE)
+        self._resampler = soxr.ResampleStream(heading.sent_rate, CALLER_RATE, 1, dtype="float32")
+        stem = folder / f"{heading.started_at:%Y%m%dT%H%M%SZ}-{heading.call_id}"
+        with ExitStack() as stack:
+            self._timeline = stack.enter_context(open(f"{stem}.jsonl", "xb", opener=_private))
+            self._audio = stack.enter_context(open(f"{stem}.wav", "xb", opener=_private))
+            self._wave = stack.enter_context(wave.open(self._audio, "wb"))
+            self._wave.setparams((2, 2, CALLER_RATE, 0, "NONE", ""))
+            self._wave.writeframes(b"")
+            self.close = stack.pop_all().close
+        about = {"call_id": heading.call_id, "transport": heading.transport}
+        about["started_at"] = heading.started_at.isoformat(timespec="milliseconds")
+        self._note(0, {"type": "recording", "format": FORMAT, **about})
+
+    def write(self, batch: Batch) -> None:
+        for at_s, event in batch.events:
+            self._note(at_s, event)
+        self._timeline.flush()
+        if batch.until_s > LONGEST_S:
+            return
+        self._voice.add((at_s, np.frombuffer(data, np.int16)) for at_s, data in batch.sent)
+        self._caller.add(  # it has been spoken by the time that it comes
+            (at_s - len(data) / 2 / CALLER_RATE, np.frombuffer(data, np.int16))
+            for at_s, data in batch.heard
+        )
+        end = round((batch.until_s - _HELD_BACK_S * (not batch.is_last)) * self._sent_rate)
+        while (left := end - self._voice.taken_samples) > 0:
+            samples = min(left, _BLOCK_S * self._sent_rate)
+            self._write_block(samples, is_last=batch.is_last and samples == left)
+        self._audio.flush()
+
+    def _note(self, at_s: float, event: Event) -> None:
+        self._timeline.write(json.dumps({"at_ms": round(at_s * 1000), **event}).encode() + b"\n")
+
+    def _write_block(self, samples: int, *, is_last: bool) -> None:
+        voice = self._voice.take(samples).astype(np.float32)
+        voice = self._resampler.resample_chunk(voice, last=is_last).round().clip(-32768, 32767)
+        frames = np.column_stack([self._caller.take(len(voice)), voice.astype(np.int16)])
+        self._wave.writeframes(frames.tobytes())  # which also brings the header up to date
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

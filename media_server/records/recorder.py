@@ -1,0 +1,145 @@
+"""Collects what calls send and hear, and hands it to the one thread that touches the disk."""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Counter
+
+from media_server.call.call import Call
+from media_server.call.leg import Event
+from media_server.records.files import Batch, Files, Heading
+from sayline_core.audio.pcm import Pcm
+
+logger = logging.getLogger(__name__)
+
+_BATCH_S = 1.0
+# Ten times what a second brings. A batch ends here, should the call's clock have stopped.
+_MOST_IN_A_BATCH = 500
+# A batch is about 80 kB. With 50 calls, the disk may stall for 10 s.
+MOST_WAITING_BATCHES = 512
+_CLOSE_TIMEOUT_S = 5.0
+
+
+class Recorder:
+    """A disk that is slow costs a recording some seconds, and one that fails costs it the rest."""
+
+    def __init__(self, folder: Path, registry: CollectorRegistry) -> None:
+        self._folder = folder
+        self._faults = Counter(
+            "sayline_recording_faults",
+            "Recordings that were not started, were cut short, or got a gap",
+            registry=registry,
+        )
+        self._work: queue.SimpleQueue[tuple[_Take, Batch] | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._write_all, name="recorder", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_behind(self) -> bool:
+        return self._work.qsize() >= MOST_WAITING_BATCHES
+
+    def attach(self, call: Call) -> None:
+        """It is recorded once it connects."""
+        take = None
+
+        def follow(event: Event) -> None:
+            nonlocal take
+            if event["type"] == "call.started":
+                take = self._start(call)
+            if take:
+                take.note(event)
+
+        call.keep_watching(follow)
+
+    def hand_over(self, take: "_Take", batch: Batch) -> None:
+        self._work.put((take, batch))
+
+    def note_fault(self, take: "_Take", message: str, *args: object) -> None:
+        self._faults.inc()
+        logger.error(message, *args, extra={"call_id": take.heading.call_id})
+
+    async def close(self) -> None:
+        self._work.put(None)
+        await asyncio.to_thread(self._thread.join, _CLOSE_TIMEOUT_S)
+        if self._thread.is_alive():
+            logger.error("Some recordings lack their end, as the disk is too slow")
+
+    def _start(self, call: Call) -> "_Take | None":
+        heading = Heading(call.id, call.leg.transport, datetime.now(UTC), call.leg.sample_rate)
+        take = _Take(self, heading)
+        if self.is_behind:  # so the last batches, which are never dropped, are bounded too
+            self.note_fault(take, "A call is not being recorded, as the disk is too slow")
+            return None
+        call.taps.append(take)
+        return take
+
+    def _write_all(self) -> None:
+        opened: dict[_Take, Files] = {}
+        while work := self._work.get():
+            take, batch = work
+            try:
+                if not take.has_failed:
+                    if take not in opened:
+                        opened[take] = Files(self._folder, take.heading)
+                    opened[take].write(batch)
+            except Exception as error:
+                take.has_failed = True
+                self.note_fault(take, "A recording has stopped: %s", error)
+            if (batch.is_last or take.has_failed) and (files := opened.pop(take, None)):
+                with suppress(OSError):  # it has been flushed, or has failed already
+                    files.close()
+
+
+class _Take:
+    """A `Tap` on one call. It only notes each packet and its time."""
+
+    def __init__(self, recorder: Recorder, heading: Heading) -> None:
+        self.heading = heading
+        self.has_failed = False
+        self._recorder = recorder
+        self._began = time.monotonic()
+        self._batch = Batch()
+        self._batch_began_s = 0.0
+        self._lost_since_s: float | None = None
+        self._has_ended = False
+
+    def sent(self, pcm: Pcm) -> None:
+        at_s = time.monotonic() - self._began
+        self._batch.sent.append((at_s, pcm.tobytes()))
+        if at_s - self._batch_began_s >= _BATCH_S:
+            self._end_batch(at_s)
+
+    def heard(self, pcm: Pcm) -> None:
+        at_s = time.monotonic() - self._began
+        self._batch.heard.append((at_s, pcm.tobytes()))
+        if len(self._batch.heard) >= _MOST_IN_A_BATCH:
+            self._end_batch(at_s)
+
+    def note(self, event: Event) -> None:
+        at_s = time.monotonic() - self._began
+        self._batch.events.append((at_s, event))
+        self._batch.is_last = event["type"] == "call.ended"
+        if self._batch.is_last or len(self._batch.events) >= _MOST_IN_A_BATCH:
+            self._end_batch(at_s)
+
+    def _end_batch(self, at_s: float) -> None:
+        batch, began_s = self._batch, self._batch_began_s
+        self._batch, self._batch_began_s, batch.until_s = Batch(), at_s, at_s
+        if self._has_ended or self.has_failed:
+            return
+        if self._recorder.is_behind and not batch.is_last:
+            if self._lost_since_s is None:
+                self._lost_since_s = began_s
+                self._recorder.note_fault(self, "A recording has a gap, as the disk is too slow")
+            return
+        if (since_s := self._lost_since_s) is not None:
+            gap = {"type": "recording.gap", "duration_ms": round((began_s - since_s) * 1000)}
+            batch.events.insert(0, (since_s, gap))
+        self._has_ended, self._lost_since_s = batch.is_last, None
+        self._recorder.hand_over(self, batch)

@@ -1,0 +1,1 @@
+"""RTP, its codecs and its packet clock, for WebRTC and SIP alike."""

@@ -1,0 +1,117 @@
+"""The codecs that a WebRTC call may use: Opus, and the telephone's three for gateways."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import av
+import numpy as np
+
+from media_server.audio.g711 import ALAW, MULAW
+from media_server.audio.opus import OPUS_RATE, OpusDecoder, OpusEncoder
+from media_server.call.leg import CALLER_RATE
+from media_server.rtp.concealment import Concealer
+from media_server.rtp.packet_resampler import PacketResampler
+from sayline_core.audio.pcm import Pcm
+
+# Each of the telephone's codecs makes this many bytes a second, and RTP counts those. That goes
+# for G.722 too, though it has twice as many samples (RFC 3551, section 4.5.2).
+_PHONE_CLOCK_RATE = 8000
+_G711_RATE, _G722_RATE = 8000, 16000
+
+
+class Encoder(Protocol):
+    def encode(self, pcm: Pcm) -> bytes:
+        """Takes `PACKET_S` of audio."""
+
+    def expect_loss(self, percent: int) -> None: ...
+
+
+class Decoder(Protocol):
+    """All its samples are at `CALLER_RATE`."""
+
+    def samples_in(self, payload: bytes) -> int: ...
+
+    def decode(self, payload: bytes) -> Pcm: ...
+
+    def conceal(self, samples: int, following: bytes = b"") -> Pcm: ...
+
+
+@dataclass(frozen=True)
+class Codec:
+    clock_rate: int
+    # Takes the rate of the audio that it will be given.
+    new_encoder: Callable[[int], Encoder]
+    new_decoder: Callable[[], Decoder]
+
+
+class _Coding(Protocol):
+    def encode(self, pcm: Pcm) -> bytes: ...
+
+    def decode(self, data: bytes) -> Pcm: ...
+
+
+class _G722:
+    """FFmpeg's. It has state, so each direction needs its own."""
+
+    def __init__(self) -> None:
+        self._encoder, self._decoder = (av.CodecContext.create("g722", mode) for mode in ("w", "r"))
+        for context in (self._encoder, self._decoder):
+            context.format, context.layout, context.sample_rate = "s16", "mono", _G722_RATE
+
+    def encode(self, pcm: Pcm) -> bytes:
+        frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
+        frame.sample_rate = _G722_RATE
+        return b"".join(map(bytes, self._encoder.encode(frame)))
+
+    def decode(self, data: bytes) -> Pcm:
+        frames = self._decoder.decode(av.Packet(data))
+        return np.concatenate([frame.to_ndarray()[0] for frame in frames], dtype=np.int16)
+
+
+class _PhoneEncoder:
+    """A call's rate is set before its codec is known, so the audio is resampled here."""
+
+    def __init__(self, coding: _Coding, coded_rate: int, given_rate: int) -> None:
+        self._coding = coding
+        self._resampler = PacketResampler(given_rate, coded_rate)
+
+    def encode(self, pcm: Pcm) -> bytes:
+        return self._coding.encode(self._resampler.resample(pcm))
+
+    def expect_loss(self, percent: int) -> None:
+        """These codecs have no FEC."""
+
+
+class _PhoneDecoder:
+    def __init__(self, coding: _Coding, coded_rate: int) -> None:
+        self._coding = coding
+        self._resampler = PacketResampler(coded_rate, CALLER_RATE)
+        self._concealer = Concealer()
+
+    def samples_in(self, payload: bytes) -> int:
+        return len(payload) * CALLER_RATE // _PHONE_CLOCK_RATE
+
+    def decode(self, payload: bytes) -> Pcm:
+        return self._concealer.follow(self._resampler.resample(self._coding.decode(payload)))
+
+    def conceal(self, samples: int, following: bytes = b"") -> Pcm:
+        return self._concealer.make(samples)
+
+
+def _phone_codec(new_coding: Callable[[], _Coding], coded_rate: int) -> Codec:
+    return Codec(
+        _PHONE_CLOCK_RATE,
+        lambda given_rate: _PhoneEncoder(new_coding(), coded_rate, given_rate),
+        lambda: _PhoneDecoder(new_coding(), coded_rate),
+    )
+
+
+OPUS = Codec(OPUS_RATE, OpusEncoder, OpusDecoder)
+# By their names in SDP, in lower case.
+CODECS = {
+    "opus": OPUS,
+    "g722": _phone_codec(_G722, _G722_RATE),
+    "pcmu": _phone_codec(lambda: MULAW, _G711_RATE),
+    "pcma": _phone_codec(lambda: ALAW, _G711_RATE),
+}

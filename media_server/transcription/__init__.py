@@ -1,0 +1,1 @@
+"""Transcribes whole files."""

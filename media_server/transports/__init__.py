@@ -1,0 +1,1 @@
+"""Each way that a caller can connect. Each implements `CallLeg`."""

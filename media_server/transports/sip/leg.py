@@ -1,0 +1,124 @@
+"""The `CallLeg` for SIP: the call's clock, hold, and the wait for a peer that has gone."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from aiosipua import SdpMessage
+
+from media_server.call.leg import Event, Line
+from media_server.rtp.ticker import Beat, choose_beat
+from media_server.transports.sip.rtp import Rtp
+from media_server.transports.sip.sdp import RATE, Descriptions, Terms
+from media_server.transports.sip.udp import Udp
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Timeouts:
+    # Before a message is first sent again.
+    resend_s: float = 0.5
+    ring_s: float = 60.0
+    media_s: float = 30.0
+    # The longest hold, and the longest silence of a peer that only listens.
+    hold_s: float = 600.0
+
+
+class SipLeg:
+    transport = "sip"
+    sample_rate = RATE
+
+    def __init__(
+        self,
+        host: str,
+        ports: tuple[Udp, Udp],
+        read_terms: Callable[[str], Terms],
+        timeouts: Timeouts,
+    ) -> None:
+        self._descriptions = Descriptions(host, ports[0].port)
+        self._ports = ports
+        self._read_terms = read_terms
+        self._timeouts = timeouts
+        self._patience_s = timeouts.media_s
+        self._held_at = 0.0
+        self._now = asyncio.get_running_loop().time
+        self._beat: Beat | None = None
+        self._is_closed = False
+        self.hang_up: Callable[[], None] = lambda: None
+        # Set once it has connected, or has ended without, for the reason in `problem`.
+        self.settled = asyncio.Event()
+        self.problem: str | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._beat is not None
+
+    def attach(self, line: Line) -> None:
+        self._line = line
+        self._rtp = Rtp(self._ports, line.hear, line.dtmf)
+
+    def offer(self) -> SdpMessage:
+        return self._descriptions.offer()
+
+    def answer(self, offer: str) -> SdpMessage:
+        terms = self._read_terms(offer)
+        answer = self._descriptions.answer(offer, terms)
+        self._follow(terms)
+        return answer
+
+    def accept(self, answer: str) -> None:
+        self._follow(self._read_terms(answer))
+
+    def connect(self, about: dict[str, Any]) -> None:
+        if not self.is_connected:
+            self._rtp.start()
+            self._beat = choose_beat()
+            self._beat.add(self._tick)
+            self._line.connected(**about)
+            self.settled.set()
+
+    def end(self, reason: str, problem: str | None = None) -> None:
+        if problem and not self.problem:
+            logger.warning("Ending a SIP call: %s", problem)
+            self.problem = problem
+        self._line.end(reason)
+
+    def figures(self) -> dict[str, int]:
+        received, lost = self._rtp.counts()
+        return {"packets_received": received, "packets_lost": lost}
+
+    def send(self, event: Event) -> None:
+        if event["type"] == "call.ended" and event["reason"] == "connect_timeout":
+            self.problem = "nobody answered"
+
+    async def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            if self._beat is not None:
+                self._beat.discard(self._tick)
+            try:
+                self.hang_up()
+            finally:
+                self.settled.set()
+                await self._rtp.close()
+
+    def _follow(self, terms: Terms) -> None:
+        if terms.is_held != self._rtp.is_held:
+            logger.info("A SIP call is %s hold", "on" if terms.is_held else "off")
+            self._held_at = self._now()
+        self._rtp.follow(terms, self._descriptions.event_type)
+        expects_audio = terms.direction == "sendrecv"
+        self._patience_s = self._timeouts.media_s if expects_audio else self._timeouts.hold_s
+
+    def _tick(self, index: int) -> None:
+        self._rtp.expire()
+        if self._rtp.is_held:  # the call's clock stands, so its speech waits
+            if self._now() - self._held_at > self._timeouts.hold_s:
+                self.end("peer_timeout", f"it has been on hold for {self._timeouts.hold_s:g} s")
+        elif self._now() - self._rtp.heard_at > self._patience_s:
+            self.end("peer_timeout", f"no audio has come for {self._patience_s:g} s")
+        else:
+            self._rtp.send(self._line.pull(), index)

@@ -1,0 +1,92 @@
+"""Decides which UDP addresses and ports a call gets, and which address it advertises."""
+
+import errno
+import socket
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+import ifaddr
+
+from media_server.transports.webrtc.mux import SharedSocket
+from sayline_core.errors import CallError
+from sayline_core.peers import family_of
+
+
+@dataclass(frozen=True)
+class Network:
+    # An address of this machine, or 0.0.0.0 or :: for all of them.
+    host: str = "127.0.0.1"
+    # One port carries every call. Of a longer range each call takes one. None: any free port.
+    ports: range | None = None
+    public_ip: str | None = None
+    stun_server: tuple[str, int] | None = None
+
+
+class Ports:
+    def __init__(self, network: Network, *, timed: bool = False) -> None:
+        self._timed = timed
+        self.network = network
+        self._shared: list[SharedSocket] = []
+
+    async def open(self) -> None:
+        """Raises `OSError` now if no call could ever be given a socket."""
+        ports = self.network.ports
+        if ports is not None and len(ports) == 1:
+            self._shared = self._bind(ports[0], lasting=True)
+        else:
+            for trial in self._bind(0):
+                trial.close()
+
+    def close(self) -> None:
+        for shared in self._shared:
+            shared.close()
+
+    async def take(self) -> list[SharedSocket]:
+        """A socket on each address. One that is not shared closes when its call leaves it."""
+        if self._shared:
+            return self._shared
+        ports = self.network.ports or range(1)
+        for port in ports:
+            try:
+                return self._bind(port)
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise CallError(
+                        "unavailable", f"no UDP socket for the call: {error}"
+                    ) from error
+        raise CallError("no_free_port", f"every UDP port from {ports[0]} to {ports[-1]} is in use")
+
+    def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
+        sockets: list[socket.socket] = []
+        addresses = self._addresses()
+        for address in addresses:
+            try:
+                sockets.append(_bound_socket(address, port))
+            except OSError as error:
+                # One interface of several may be down, or still checking its address.
+                if error.errno == errno.EADDRNOTAVAIL and len(addresses) > 1:
+                    continue
+                for bound in sockets:
+                    bound.close()
+                raise
+        return [SharedSocket(udp, lasting, self._timed) for udp in sockets]
+
+    def _addresses(self) -> list[str]:
+        host = self.network.host
+        if self.network.public_ip or not ip_address(host).is_unspecified:
+            return [host]
+        # A socket for each address, so that replies leave from the address that was called.
+        found = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips]
+        addresses = [ip if isinstance(ip, str) else ip[0] for ip in found]
+        return [a for a in dict.fromkeys(addresses) if not ip_address(a).is_link_local]
+
+
+def _bound_socket(address: str, port: int) -> socket.socket:
+    udp = socket.socket(family_of(address), socket.SOCK_DGRAM)
+    try:
+        udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
+        udp.bind((address, port))
+    except OSError:
+        udp.close()
+        raise
+    return udp

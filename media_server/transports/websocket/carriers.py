@@ -1,0 +1,199 @@
+"""Twilio, Telnyx and Plivo: the XML that starts a stream, and the frames on it."""
+
+import json
+from abc import ABC, abstractmethod
+from base64 import b64decode, b64encode
+from typing import ClassVar
+from xml.etree.ElementTree import Element, SubElement
+
+from media_server.audio.g711 import MULAW
+from media_server.audio.pcm_codec import Encoding, Wire
+from media_server.call.leg import Event
+from media_server.transports.websocket.carrier_frames import CarrierFrame, Media, Start, parse_frame
+from media_server.transports.websocket.dialect import (
+    Audio,
+    BadFrame,
+    Digit,
+    Frame,
+    Ignored,
+    Mark,
+    Meaning,
+    Stop,
+)
+from sayline_core.audio.pcm import Pcm
+
+# The parameter, of the stream or of its URL, by which a stream shows which webhook it follows.
+TOKEN = "sayline_token"
+
+_RATE = 8000
+_DIGITS = frozenset("0123456789ABCD*#")
+# Twilio takes under 500 characters in a parameter, so a long token goes in several.
+_TOKEN_PIECE_CHARS = 400
+_ENCODINGS: dict[str, Encoding] = {"audio/x-mulaw": "mulaw", "pcmu": "mulaw", "pcma": "alaw"}
+# A missing chunk is waited for until this many have overtaken it.
+_MOST_EARLY_CHUNKS = 3
+
+
+def read_opening(frame: Frame) -> Start | None:
+    """One of a stream's first frames. None if the start is yet to come."""
+    parsed = parse_frame(frame)
+    if parsed.event == "media":
+        raise BadFrame("media before its start")
+    if parsed.event != "start":
+        return None
+    start = parsed.start or Start()
+    start.stream_id = start.stream_id or parsed.stream_id
+    if not start.stream_id:
+        raise BadFrame("a start with no stream id")
+    format = start.format
+    if format.encoding.lower() not in _ENCODINGS or (format.rate, format.channels) != (_RATE, 1):
+        raise BadFrame(f"a start for audio that is not mono G.711 at 8 kHz: {format!r:.120}")
+    return start
+
+
+def take_token(parameters: dict[str, str]) -> str:
+    """Removes a token's pieces from a stream's parameters, and joins them."""
+    names = sorted(name for name in parameters if name.startswith(TOKEN))
+    return "".join(parameters.pop(name) for name in names)
+
+
+class Carrier(ABC):
+    """A `Dialect`. Whichever law comes in, mu-law goes out."""
+
+    transport: str
+    sample_rate = _RATE
+    # The verb that turns a call away.
+    refusal: ClassVar[str] = "Reject"
+
+    def __init__(self, start: Start) -> None:
+        self._stream_id = start.stream_id
+        self.wire = Wire(_ENCODINGS[start.format.encoding.lower()], _RATE)
+
+    @staticmethod
+    @abstractmethod
+    def stream_verb(url: str, token: str) -> Element: ...
+
+    def read(self, frame: Frame) -> Meaning | None:
+        match parsed := parse_frame(frame):
+            case CarrierFrame(event="media", media=media) if media:
+                return None if media.track.startswith("outbound") else self._hear(media)
+            case CarrierFrame(event="mark", mark=mark) if mark:
+                return _mark_named(mark.name)
+            case CarrierFrame(event="playedStream", name=name):
+                return _mark_named(str(name))
+            case CarrierFrame(event="dtmf", dtmf=key) if key:
+                digit = key.digit.upper()
+                return Digit(digit) if digit in _DIGITS else Ignored(f"the key {digit!r:.20}")
+            case CarrierFrame(event="media" | "mark" | "dtmf"):
+                raise BadFrame(f"a {parsed.event} event with nothing in it")
+            case CarrierFrame(event="stop"):
+                return Stop()
+            case CarrierFrame(event="clearedAudio"):
+                return None
+            case CarrierFrame(event="error"):
+                return Ignored(f"an error, {parsed.payload!r:.200}")
+        return Ignored(f"the event {parsed.event!r:.80}")
+
+    def audio(self, pcm: Pcm) -> Frame:
+        return self._frame("media", media={"payload": _payload(pcm)})
+
+    def mark(self, number: int) -> Frame:
+        return self._frame("mark", mark={"name": str(number)})
+
+    def clear(self) -> Frame:
+        return self._frame("clear")
+
+    def event(self, event: Event) -> None:
+        return None
+
+    def _frame(self, event: str, **fields: object) -> Frame:
+        return json.dumps({"event": event, **fields})
+
+    def _hear(self, media: Media) -> Audio:
+        try:
+            return Audio(b64decode(media.payload, validate=True))
+        except ValueError:
+            raise BadFrame("media that is not base64") from None
+
+
+class Twilio(Carrier):
+    transport = "twilio"
+
+    @staticmethod
+    def stream_verb(url: str, token: str) -> Element:
+        connect = Element("Connect")
+        stream = SubElement(connect, "Stream", url=url)  # Twilio would drop a query
+        for index, start in enumerate(range(0, len(token), _TOKEN_PIECE_CHARS)):
+            piece = token[start : start + _TOKEN_PIECE_CHARS]
+            SubElement(stream, "Parameter", name=f"{TOKEN}_{index}", value=piece)
+        return connect
+
+    def _frame(self, event: str, **fields: object) -> Frame:
+        return super()._frame(event, streamSid=self._stream_id, **fields)
+
+
+class Telnyx(Carrier):
+    transport = "telnyx"
+
+    def __init__(self, start: Start) -> None:
+        super().__init__(start)
+        self._next_chunk: int | None = None
+        self._early: dict[int, bytes] = {}
+
+    @staticmethod
+    def stream_verb(url: str, token: str) -> Element:
+        connect = Element("Connect")
+        # Left to itself it expects MP3, and sends whatever codec the call has.
+        codecs = {"codec": "PCMU", "bidirectionalMode": "rtp", "bidirectionalCodec": "PCMU"}
+        SubElement(connect, "Stream", {"url": f"{url}?{TOKEN}={token}", **codecs})
+        return connect
+
+    def _hear(self, media: Media) -> Audio:
+        """Its chunks may come out of order."""
+        audio = super()._hear(media)
+        if media.chunk is None:
+            return audio
+        if self._next_chunk is None:
+            self._next_chunk = media.chunk
+        if media.chunk >= self._next_chunk:
+            self._early[media.chunk] = audio.data
+        if len(self._early) >= _MOST_EARLY_CHUNKS:
+            self._next_chunk = min(self._early)
+        data = b""
+        while self._next_chunk in self._early:
+            data += self._early.pop(self._next_chunk)
+            self._next_chunk += 1
+        return Audio(data)
+
+
+class Plivo(Carrier):
+    transport = "plivo"
+    refusal = "Hangup"
+
+    @staticmethod
+    def stream_verb(url: str, token: str) -> Element:
+        stream = Element("Stream", bidirectional="true", keepCallAlive="true")
+        stream.set("contentType", f"audio/x-mulaw;rate={_RATE}")
+        stream.text = f"{url}?{TOKEN}={token}"
+        return stream
+
+    def audio(self, pcm: Pcm) -> Frame:
+        media = {"contentType": "audio/x-mulaw", "sampleRate": _RATE, "payload": _payload(pcm)}
+        return self._frame("playAudio", media=media)
+
+    def mark(self, number: int) -> Frame:
+        return self._frame("checkpoint", name=str(number))
+
+    def clear(self) -> Frame:
+        return self._frame("clearAudio")
+
+    def _frame(self, event: str, **fields: object) -> Frame:
+        return super()._frame(event, streamId=self._stream_id, **fields)
+
+
+def _payload(pcm: Pcm) -> str:
+    return b64encode(MULAW.encode(pcm)).decode()
+
+
+def _mark_named(name: str) -> Mark | None:
+    return Mark(int(name)) if name.isdecimal() and len(name) < 16 else None

@@ -1,0 +1,68 @@
+"""What a socket's frames mean, whoever is at its far end."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from media_server.audio.pcm_codec import Wire
+from media_server.call.leg import Event
+from sayline_core.audio.pcm import Pcm
+
+Frame = str | bytes
+
+
+class BadFrame(Exception):
+    """The peer has broken its protocol. The message completes "the peer sent"."""
+
+
+@dataclass(frozen=True)
+class Audio:
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Mark:
+    number: int
+
+
+@dataclass(frozen=True)
+class Digit:
+    digit: str
+
+
+@dataclass(frozen=True)
+class Message:
+    text: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    pass
+
+
+@dataclass(frozen=True)
+class Ignored:
+    what: str
+
+
+Meaning = Audio | Mark | Digit | Message | Stop | Ignored
+
+
+class Dialect(Protocol):
+    """One for each socket. No I/O, no clock."""
+
+    transport: str
+    # Of the audio that is sent.
+    sample_rate: int
+    # For the caller's audio.
+    wire: Wire
+
+    def read(self, frame: Frame) -> Meaning | None:
+        """Raises `BadFrame`, and nothing else."""
+
+    def audio(self, pcm: Pcm) -> Frame: ...
+
+    def mark(self, number: int) -> Frame: ...
+
+    def clear(self) -> Frame: ...
+
+    def event(self, event: Event) -> Frame | None: ...

@@ -1,0 +1,1 @@
+"""Turn-taking: decides from the caller's audio when to pause, cancel and answer."""

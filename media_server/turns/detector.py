@@ -1,0 +1,311 @@
+"""The rules of turn-taking: pause first, then decide. No I/O, no clock.
+
+Time is the length of the audio that is fed in. A burst is a stretch of what may be speech, up to a
+pause. It holds the voice from its first sign, and then either interrupts it or lets it go on.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+from media_server.turns.noises import spoken_words
+from media_server.turns.phrases import Phrases
+from stt_engine.interface import describes_noise
+
+BACKCHANNELS = (
+    *("yeah", "yeh", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure"),
+    *("I see", "got it", "good", "cool", "wow", "aha", "ah", "oh"),
+    *("mm-hm", "uh-huh", "mm", "hm", "uh", "um"),
+)
+STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "excuse me")
+
+# An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
+# words are shorter.
+_CONFIRM_MS = 224
+# Speech leaps over the detector's threshold, where noise hovers about it. So a run holds the voice
+# once its scores are over by this much in all, be it in one window.
+_TELLING_EXCESS = 0.2
+# Once a run is a sign, the detector may doubt it by this share without breaking it.
+_HYSTERESIS = 0.7
+# Most sentences soon score this much. A cough or a laugh, which may last as long, seldom does; but
+# nor does a lone word, or a poor line, and so the transcriber is asked.
+_SURE_SCORE = 0.97
+# Below this it must find words. From here on it must name the noise, or the sound is speech.
+_LIKELY_SCORE = 0.9
+# Longer than a gap between two words.
+_RESUME_MS = 400
+# A burst with more speech in it than this is no backchannel. If the detector is still not sure of
+# it, the transcriber is asked about it each time that it has grown by as much.
+_BACKCHANNEL_MS = 700
+# How much quiet ends a burst for the transcriber, and how much is allowed for its answer.
+_ASK_MS = 160
+_ANSWER_MS = 1500
+# After what is probably a noise the voice goes on sooner. A late "stop" still ends it.
+_NOISE_HOLD_MS = 750
+# Noise that goes on and on, or keeps coming back, may hold the voice for this long in all. After
+# that only speech stops it, until there has been a calm.
+LONGEST_HOLD_MS = 4000
+_CALM_MS = 2000
+# A release that never comes must not silence the call for good.
+LONGEST_PRESS_MS = 120_000
+# After this, the next gap between two words ends a turn, so that its recording stays bounded.
+_LONGEST_TURN_MS = 240_000
+
+
+@dataclass(frozen=True)
+class TurnSettings:
+    barge_in: bool = True
+    sensitivity: float = 0.5
+    end_of_turn_ms: int = 500
+    turn_detection: Literal["silence", "semantic_vad"] = "silence"
+    # For `semantic_vad`: how long a caller who has not finished may think.
+    longest_pause_ms: int = 4000
+    push_to_talk: bool = False
+    backchannels: tuple[str, ...] = BACKCHANNELS
+    stop_words: tuple[str, ...] = STOP_WORDS
+
+
+class Cue(Enum):
+    STARTED = auto()
+    # Given for as long as the speech goes on, so that a reply which comes meanwhile is ended too.
+    INTERRUPT = auto()
+    STOPPED = auto()
+    # Find the words of `Turns.question`, and give them to `Turns.answer`.
+    TRANSCRIBE = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """What was said in this much of the latest audio?"""
+
+    length_ms: int
+    # Whether the sound had yet to end.
+    early: bool = False
+
+
+@dataclass
+class Turn:
+    """From `STARTED` to `STOPPED`."""
+
+    # Since its first sound, which may have been some time before `STARTED`.
+    age_ms: int = 0
+    speech_ms: int = 0
+    quiet_ms: int = 0
+    # Whether any of it has lasted as only speech does, or the caller has vouched for it.
+    confirmed: bool = False
+
+
+@dataclass
+class _Run:
+    """Windows in a row that the detector took for speech."""
+
+    ms: int = 0
+    # Of their scores over the threshold, summed.
+    excess: float = 0.0
+    is_sign: bool = False
+
+
+@dataclass
+class _Burst:
+    age_ms: int
+    speech_ms: int
+    # Whether it has lasted as only speech does.
+    confirmed: bool = False
+    top_score: float = 0.0
+    # Its `speech_ms` at the last early question.
+    asked_ms: int = 0
+    # Whether it has sounded while there was something to interrupt.
+    overlapped: bool = False
+    interrupts: bool = False
+    question: Question | None = None
+
+
+class Turns:
+    def __init__(
+        self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool, graded: bool = False
+    ) -> None:
+        """`graded`: whether the detector's scores say how sure it is, and not only yes or no."""
+        self.settings = settings
+        self._transcribes = transcribes
+        self._graded = graded
+        # Whether words are also matched against the settings' lists, and not only told from noise.
+        self.heeds_words = transcribes
+        self.in_turn = False
+        # The one under way, or else the last.
+        self.turn = Turn()
+        # How much quiet ends the turn this time, if not `end_of_turn_ms`. A sound resets it.
+        self.pause_ms: int | None = None
+        self._first_sign_ms = first_sign_ms
+        self._burst: _Burst | None = None
+        self._run = _Run()
+        self._quiet_ms = self._held_ms = self._pressed_ms = 0
+
+    @property
+    def holding(self) -> bool:
+        """Whether the voice is to keep still."""
+        if self.settings.push_to_talk:
+            return self.settings.barge_in and self.in_turn
+        if not (self.settings.barge_in and self._burst) or self._held_ms >= LONGEST_HOLD_MS:
+            return False
+        return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
+
+    @property
+    def question(self) -> Question | None:
+        return self._burst.question if self._burst else None
+
+    @property
+    def quiet_ms(self) -> int:
+        """Since the caller's last sound."""
+        return self._quiet_ms
+
+    @property
+    def sound_age_ms(self) -> int:
+        """Since the caller's present sound began, or 0."""
+        return self._burst.age_ms if self._burst else 0
+
+    @property
+    def least_score(self) -> float:
+        """What the detector must give its next window, for that to count as speech."""
+        threshold = 0.8 - 0.6 * self.settings.sensitivity
+        return threshold * (_HYSTERESIS if self._run.is_sign else 1)
+
+    def configure(self, settings: TurnSettings) -> list[Cue]:
+        changes_mode = settings.push_to_talk != self.settings.push_to_talk
+        self.settings = settings
+        if not changes_mode:
+            return []
+        self._burst, self._run = None, _Run()
+        return self._stop()
+
+    def feed(
+        self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
+    ) -> list[Cue]:
+        """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
+        is_speech = score >= self.least_score
+        if self.settings.push_to_talk:
+            self._pressed_ms += ms
+            held_down = self.in_turn and self._pressed_ms < LONGEST_PRESS_MS
+            return self._interrupt() if held_down else self._stop()
+        over_voice = interruptible and self.settings.barge_in
+        self._held_ms += ms * (over_voice and self.holding)
+        if is_speech:
+            self._lengthen_run(score, ms, over_voice, may_echo)
+        elif self._run.ms:
+            self._run = _Run()
+        if self._burst:
+            self._burst.age_ms += ms
+        self.turn.age_ms += ms * self.in_turn
+        if self._run.is_sign:
+            return self._follow_sound(score, ms, over_voice)
+        self._quiet_ms += ms
+        self.turn.quiet_ms += ms * self.in_turn
+        return [] if is_speech else self._follow_quiet()
+
+    def answer(self, question: Question, words: str | None) -> list[Cue]:
+        """None for a failure. An answer to what is no longer the question changes nothing."""
+        burst = self._burst
+        if burst is None or question is not burst.question:
+            return []
+        burst.question = None
+        # Words alone prove nothing, as a transcriber finds some in many a cough.
+        interrupts = burst.confirmed and (words is None or _is_speech(words, burst.top_score))
+        if words and self.heeds_words:
+            interrupts &= not Phrases(self.settings.backchannels).make_up(words)
+            interrupts |= Phrases(self.settings.stop_words).occur_in(words)
+        if not question.early:
+            return self._settle(interrupts=interrupts)
+        burst.interrupts = interrupts
+        return self._interrupt() if interrupts else []
+
+    def press(self, pressed: bool) -> list[Cue]:
+        """For push-to-talk."""
+        self._pressed_ms = 0
+        return self._interrupt() if pressed else self._stop()
+
+    def _lengthen_run(self, score: float, ms: int, over_voice: bool, may_echo: bool) -> None:
+        run = self._run
+        run.ms += ms
+        run.excess += score - self.least_score
+        if not (over_voice and self._graded):
+            run.is_sign |= run.ms >= self._first_sign_ms
+        elif run.excess < _TELLING_EXCESS:
+            run.is_sign |= run.ms >= 2 * self._first_sign_ms
+        else:  # one window of an echo is often too little to know it by
+            run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
+
+    def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[Cue]:
+        self._quiet_ms, self.pause_ms = 0, None
+        burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
+        burst.speech_ms += ms
+        burst.overlapped |= over_voice
+        burst.top_score = max(burst.top_score, score)
+        burst.confirmed |= self._run.ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
+        if self.in_turn:
+            self.turn.speech_ms += ms
+            self.turn.quiet_ms = 0
+            self.turn.confirmed |= burst.confirmed
+        if burst.question and not burst.question.early:
+            burst.question = None
+        is_due = burst.overlapped and burst.speech_ms - burst.asked_ms > _BACKCHANNEL_MS
+        is_overdue = is_due and burst.question is not None
+        if burst.interrupts or (burst.confirmed and (is_overdue or not self._wants_words(burst))):
+            burst.interrupts, burst.question = True, None
+            return self._interrupt()
+        if burst.confirmed and is_due:
+            burst.question, burst.asked_ms = Question(burst.age_ms, early=True), burst.speech_ms
+            return [Cue.TRANSCRIBE]
+        # In silence nothing is at stake, and the shortest "yes" is a turn.
+        return [] if over_voice else self._start()
+
+    def _wants_words(self, burst: _Burst) -> bool:
+        if not burst.confirmed:
+            return self.heeds_words
+        if burst.top_score < _SURE_SCORE:
+            return self._transcribes
+        return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
+
+    def _follow_quiet(self) -> list[Cue]:
+        cues, burst, quiet_ms = [], self._burst, self._quiet_ms
+        pause_ms = self.settings.end_of_turn_ms if self.pause_ms is None else self.pause_ms
+        if quiet_ms >= _CALM_MS:
+            self._held_ms = 0
+        if burst:
+            in_doubt = burst.overlapped and not burst.interrupts
+            asks = in_doubt and self._wants_words(burst)
+            has_asked = burst.question and not burst.question.early
+            if not in_doubt:  # a reply to the turn that has ended must not be held up
+                patience_ms = min(_RESUME_MS, pause_ms)
+            else:
+                patience_ms = _ANSWER_MS if asks else _RESUME_MS
+            if quiet_ms >= patience_ms:
+                cues = self._settle(interrupts=in_doubt and burst.confirmed)
+            elif asks and quiet_ms >= _ASK_MS and not has_asked:
+                burst.question = Question(burst.age_ms)
+                cues = [Cue.TRANSCRIBE]
+        is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _LONGEST_TURN_MS
+        return cues + (self._stop() if is_over else [])
+
+    def _settle(self, *, interrupts: bool) -> list[Cue]:
+        cues = self._interrupt() if interrupts else []
+        self._burst = None
+        return cues
+
+    def _interrupt(self) -> list[Cue]:
+        self._held_ms = 0
+        return self._start() + [Cue.INTERRUPT] * self.settings.barge_in
+
+    def _start(self) -> list[Cue]:
+        if self.in_turn:
+            return []
+        self.in_turn, self.turn = True, Turn(confirmed=True)
+        if burst := self._burst:
+            self.turn = Turn(burst.age_ms, burst.speech_ms, self._quiet_ms, burst.confirmed)
+        return [Cue.STARTED]
+
+    def _stop(self) -> list[Cue]:
+        was_in_turn, self.in_turn, self.pause_ms = self.in_turn, False, None
+        return [Cue.STOPPED] if was_in_turn else []
+
+
+def _is_speech(words: str, top_score: float) -> bool:
+    return not describes_noise(words) if top_score >= _LIKELY_SCORE else bool(spoken_words(words))

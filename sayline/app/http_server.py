@@ -1,0 +1,154 @@
+"""Puts one media process together, from the settings and the models that it is given."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from media_server.agent.agent import Thinking
+from media_server.agent.reply import Manner
+from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
+from media_server.call.limits import CallLimits
+from media_server.call.registry import Calls, Home
+from media_server.transports.webrtc.leg import WebRtcLeg
+from media_server.transports.webrtc.ports import Network, Ports
+from media_server.turns.detector import BACKCHANNELS, STOP_WORDS, TurnSettings
+from media_server.turns.listener import Hearing
+from sayline.app.agent_models import Companions
+from sayline.app.monitors import running_monitors
+from sayline.app.phones import running_phones
+from sayline.app.process_context import BACKLOG, Place, cannot_listen, first_place, load_tls, url_of
+from sayline.settings.options import Settings, UsageError
+from signaling.app import Lines, create_app
+from signaling.auth.access import Access, is_loopback
+from signaling.auth.rate_limits import Rates
+from signaling.calls.ice import IceServers
+from signaling.ops.node.routing import Routing
+from signaling.telephony.proof import CarrierProof
+from tts_engine.interface import Synthesizer
+from tts_engine.voices.registry import open_library
+
+# Also the time that a client has to send a request's headers.
+_IDLE_CONNECTION_S = 120
+
+
+@asynccontextmanager
+async def listening(
+    settings: Settings,
+    synthesizer: Synthesizer,
+    companions: Companions | None = None,
+    place: Place | None = None,
+) -> AsyncIterator[str]:
+    """Take calls in this process, and give the server's URL."""
+    companions = companions or Companions()
+    async with AsyncExitStack() as stack:
+        place = place or stack.enter_context(first_place(settings))
+        shared = settings.processes > 1 or settings.node_name != Settings.node_name
+        voices = open_library(synthesizer, settings.data_folder, shared=shared)
+        library = await stack.enter_async_context(voices)
+        calls = Calls(
+            library,
+            _hearing(settings, companions),
+            settings.max_calls,
+            thinking=_thinking(settings, companions),
+            call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
+            home=Home(settings.node_name, place.tally),
+        )
+        ports = Ports(_network(settings, place.index))
+        carriers = CarrierProof(
+            settings.public_url, settings.twilio_auth_token, settings.carrier_secret
+        )
+        dial = None
+        if place.index == 0:
+            dial = await stack.enter_async_context(running_phones(settings, calls))
+        lines = Lines(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
+        routing = Routing(calls.home, place.sockets) if settings.processes > 1 else None
+        access = _access(settings, place)
+        app = create_app(calls, library, lines, access, page_folder(), companions, routing)
+        await stack.enter_async_context(running_monitors(settings, calls, app))
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stack.callback(ports.close)
+        stack.push_async_callback(calls.close)
+        try:
+            await ports.open()
+        except OSError as error:
+            raise cannot_listen(error) from error
+        tls = load_tls(settings)
+        await web.SockSite(runner, place.listener, ssl_context=tls, backlog=BACKLOG).start()
+        if routing:
+            await web.UnixSite(runner, place.sockets[place.index], backlog=BACKLOG).start()
+        yield url_of(settings, place)
+
+
+def _access(settings: Settings, place: Place) -> Access:
+    rates = Rates(settings.max_requests, place.tally)
+    return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
+
+
+def _ice(settings: Settings) -> IceServers:
+    if bool(settings.turn_url) != bool(settings.turn_secret):
+        raise UsageError("--turn-url and --turn-secret must be given together.")
+    return IceServers(settings.turn_url, settings.turn_secret)
+
+
+def _hearing(settings: Settings, companions: Companions) -> Hearing:
+    turns = TurnSettings(
+        turn_detection="semantic_vad" if settings.turn_detection == "semantic_vad" else "silence",
+        backchannels=settings.backchannels or BACKCHANNELS,
+        stop_words=settings.stop_words or STOP_WORDS,
+    )
+    return Hearing(
+        load_vad(settings),
+        companions.transcriber,
+        settings.stt_language,
+        turns,
+        transcribes_backchannels=bool(settings.stt_model or settings.stt_url),
+        judge=companions.judge,
+    )
+
+
+def _thinking(settings: Settings, companions: Companions) -> Thinking:
+    if settings.agent and not (companions.transcriber and companions.responder):
+        raise UsageError("--agent needs a transcriber and a chat model, and one of them is none.")
+    manner = Manner(
+        settings.instructions or Manner.instructions,
+        fallback=settings.fallback_text or Manner.fallback,
+        patience_s=settings.llm_timeout,
+    )
+    return Thinking(companions.responder, settings.agent, manner, settings.greeting)
+
+
+def load_vad(settings: Settings) -> Callable[[], Vad]:
+    if settings.vad == "webrtc":
+        return WebRtcVad
+    return SileroModel(Path(settings.vad_model) if settings.vad_model else packaged_silero())
+
+
+def page_folder() -> Path:
+    """In a wheel the page is package data. In a checkout it lies beside the packages."""
+    package = Path(__file__).parents[1]
+    return package / "web" if (package / "web").is_dir() else package.parent / "web"
+
+
+def _network(settings: Settings, index: int) -> Network:
+    host, public_ip = settings.host, settings.public_ip
+    if public_ip and is_loopback(host) and not is_loopback(public_ip):
+        # HTTP comes through a proxy on this machine, but audio comes straight from outside.
+        host = "::" if ":" in public_ip else "0.0.0.0"
+    ports = settings.rtc_port and _share(settings.rtc_port, index, settings.processes)
+    return Network(settings.rtc_host or host, ports, public_ip, settings.stun_server)
+
+
+def _share(ports: range, index: int, processes: int) -> range:
+    """A process's part of a range, or for one port the next after the previous process's."""
+    if len(ports) == 1:
+        ports = range(ports.start, min(ports.start + processes, 65536))
+    if len(ports) < processes:
+        raise UsageError(f"--rtc-port leaves fewer than {processes} ports, one for each process.")
+    each = len(ports) // processes
+    return ports[index * each : (index + 1) * each]

@@ -1,0 +1,143 @@
+"""Starts the workers that are configured, or reaches running ones, and gives them as one."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from sayline.app.engine_spec import EngineSpec
+from sayline.app.engine_worker import supervised_worker
+from sayline.app.gpus import Environments, card_environments, fit_for
+from sayline.settings.options import Settings, UsageError
+from sayline_core.errors import InvalidRequest, ModelError, Unavailable
+from tts_engine.client.failover import Failover
+from tts_engine.client.pool import Pool
+from tts_engine.client.router import Router
+from tts_engine.client.worker_client import WorkerClient
+from tts_engine.interface import Synthesizer
+from tts_engine.worker.process import Supervisor
+
+logger = logging.getLogger(__name__)
+
+# For each engine, its workers by name: a Unix socket's path, or a URL. It can be sent as JSON.
+Addresses = dict[str, dict[str, str]]
+
+# An extra engine's name is never empty.
+_MAIN = ""
+# A worker sends something at least once a second, and its listeners have a second of audio in hand.
+_PATIENCE_S = 2.0
+_LOOK_EVERY_S = 0.25
+
+
+@dataclass(frozen=True)
+class Engines:
+    synthesizer: Synthesizer
+    _addresses: Addresses
+    _pools: list[Pool]
+    _fallback_voice: str | None
+    workers: list[Supervisor] = field(default_factory=list)
+    # Those of them that the server can start without, with their names.
+    _optional: dict[Supervisor, str] = field(default_factory=dict)
+
+    def addresses(self) -> Addresses:
+        """They hold while a worker loads, and when it is started again."""
+        return self._addresses
+
+    async def ready(self) -> None:
+        """Wait until every engine has answered, for however long its workers are down.
+
+        Raises `ModelError` as soon as a local worker has failed to load.
+        """
+        await asyncio.gather(*map(self._loaded, self.workers))
+        while not await self._have_answered():  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_EVERY_S)
+        try:
+            if self._fallback_voice:
+                self.synthesizer.voices.choose(self._fallback_voice)
+        except InvalidRequest as error:
+            raise UsageError(f"--fallback-voice must be an engine's own: {error}.") from None
+
+    async def _loaded(self, worker: Supervisor) -> None:
+        try:
+            await worker.ready()
+        except ModelError as error:
+            if worker not in self._optional:
+                raise
+            if self.workers[0].first_status:  # or else the first worker's error stops the server
+                logger.warning("The card %s is left out. %s", self._optional[worker], str(error))
+
+    async def _have_answered(self) -> bool:
+        await asyncio.gather(*(pool.refresh() for pool in self._pools))
+        with suppress(Unavailable):
+            return bool(await self.synthesizer.status())
+        return False
+
+
+def main_engine(settings: Settings) -> EngineSpec:
+    """Beside workers elsewhere, `auto` means Orpheus: Piper here would mix two sets of voices."""
+    spec = EngineSpec.of(settings)
+    return replace(spec, engine="orpheus") if settings.worker and not spec.named else spec
+
+
+@asynccontextmanager
+async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
+    main, extras = main_engine(settings), EngineSpec.extras(settings)
+    cards: Environments = {} if settings.worker else {"local": {}}
+    if settings.gpus:
+        cards = await asyncio.to_thread(card_environments, settings.gpus)
+    if len(cards) > 1 and not main.named:
+        cards = await asyncio.to_thread(fit_for, main.workload, cards)
+    wanted = [(_MAIN, name, main, environ) for name, environ in cards.items()]
+    wanted += [(name, name, spec, {}) for name, spec in extras.items()]
+    addresses: Addresses = {_MAIN: {worker_name(url): url for url in settings.worker}}
+    if settings.worker:
+        logger.info("Speech comes from the workers at %s", ", ".join(addresses[_MAIN]))
+    async with AsyncExitStack() as stack:
+        workers: list[Supervisor] = []
+        optional = {}
+        for engine, name, spec, environ in wanted:
+            # A pool's workers must have the same voices, so under `auto` they follow the first.
+            leader = workers[0] if workers and not spec.named else None
+            worker = supervised_worker(spec, environ, leader=leader)
+            workers.append(await stack.enter_async_context(worker))
+            if leader:
+                optional[workers[-1]] = name
+            addresses.setdefault(engine, {})[name] = str(workers[-1].client.address)
+        engines = await stack.enter_async_context(connected_engines(addresses, settings))
+        engines.workers.extend(workers)
+        engines._optional.update(optional)
+        yield engines
+
+
+@asynccontextmanager
+async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIterator[Engines]:
+    """The engines that are at those addresses, whichever process looks after them."""
+    async with AsyncExitStack() as stack:
+
+        async def pool_of(workers: Mapping[str, str]) -> Pool:
+            secret = settings.worker_secret
+            clients = {name: worker_client(at, secret) for name, at in workers.items()}
+            for client in clients.values():
+                stack.push_async_callback(client.close)
+            return await stack.enter_async_context(Pool(clients).running())
+
+        extras = {engine: await pool_of(workers) for engine, workers in addresses.items()}
+        main = extras.pop(_MAIN)
+        synthesizer = Failover(Router(main, extras) if extras else main, settings.fallback_voice)
+        yield Engines(synthesizer, addresses, [main, *extras.values()], settings.fallback_voice)
+
+
+def worker_client(address: str, secret: str | None) -> WorkerClient:
+    if "://" in address:
+        return WorkerClient(address, secret, patience_s=_PATIENCE_S)
+    return WorkerClient(Path(address), patience_s=_PATIENCE_S)
+
+
+def worker_name(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username is not None:
+        raise UsageError("--worker takes no user or password in its URL. Give --worker-secret.")
+    return parts.netloc + parts.path.rstrip("/")

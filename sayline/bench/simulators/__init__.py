@@ -1,0 +1,1 @@
+"""Simulated callers, rooms and carriers, which benchmarks and tests share."""

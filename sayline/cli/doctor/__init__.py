@@ -1,0 +1,1 @@
+"""`sayline doctor`."""

@@ -1,0 +1,69 @@
+"""What `sayline doctor` says of the models that listen and answer.
+
+Each check gives its line, or raises `ModelError` or `UsageError`.
+"""
+
+import asyncio
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from chat_engine.interface import ChatError
+from sayline.app.agent_models import remote_responder, remote_transcriber, wanted_at_once
+from sayline.app.local_models import Berth, LocalModel, local_models, running_model
+from sayline.settings.options import Settings
+from sayline_core.errors import ModelError
+from stt_engine.end_of_turn import REPOSITORY
+
+
+async def listening(settings: Settings, download: bool) -> str:
+    if remote := remote_transcriber(settings):
+        try:
+            await remote.try_out(settings.stt_language)
+        finally:
+            await remote.close()
+        finding = f"{remote.model} answers on the server"
+    elif model := local_models(settings).get("transcriber"):
+        finding = await _local(model, download)
+    else:
+        return "none, so there is no agent and no transcript"
+    language = settings.stt_language or "detected, which is slower than with --stt-language"
+    return f"{finding}; the language is {language}"
+
+
+async def chat(settings: Settings, download: bool) -> str:
+    if remote := remote_responder(settings):
+        try:
+            async with remote:
+                await remote.try_out(thoroughly=True)
+        except ChatError as error:
+            raise ModelError(f"Cannot chat: {error}. Check --llm-url.") from None
+        return f"{remote.model} answers on the server"
+    if model := local_models(settings).get("chat model"):
+        return f"{await _local(model, download)}; a demonstration, until you give --llm-url"
+    return "none, so there is no agent"
+
+
+async def turns(settings: Settings, download: bool) -> str:
+    model = local_models(settings)["turn model"]
+    if wanted_at_once(model, settings):
+        return await _local(model, download)
+    return "silence ends a turn; Smart Turn is loaded when a call asks for semantic_vad"
+
+
+async def _local(model: LocalModel, download: bool) -> str:
+    """A default that has not been fetched is no problem, as the server starts without it."""
+    name, tries = model.name or REPOSITORY, model.required or download
+    try:
+        await asyncio.to_thread(model.fetch, download=download)
+    except ModelError:
+        if tries:
+            raise
+        return f"{name} is not here yet (`sayline serve` fetches it, as does --download)"
+    if not (tries or model.role == "transcriber"):  # only loading Whisper shows its device
+        return f"{name} is here"
+    with TemporaryDirectory(prefix="sayline-") as folder:
+        async with running_model(model, Berth(Path(folder), model.role)) as setup:
+            return f"{name} loads on {setup}" if setup else f"{name} loads"
+
+
+CHECKS = {"Listening": listening, "Chat": chat, "Turns": turns}

@@ -1,0 +1,1 @@
+"""What every other package needs: audio types, errors, tasks, logs, the hub, child processes."""

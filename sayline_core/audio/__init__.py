@@ -1,0 +1,1 @@
+"""PCM, and the ways to resample and decode it."""

@@ -1,0 +1,13 @@
+"""Mono audio, as integers and as floats."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pcm = NDArray[np.int16]
+Samples = NDArray[np.float32]  # from -1 to 1
+
+
+def to_pcm(samples: Samples) -> Pcm:
+    # This runs for every packet, and `np.clip` takes longer than all the rest.
+    pcm: Pcm = np.rint(np.minimum(np.maximum(samples, -1.0), 1.0) * 32767).astype(np.int16)
+    return pcm

@@ -1,0 +1,40 @@
+"""The errors that cross from one package to another."""
+
+
+class CallError(Exception):
+    """A message or a request was refused. The call, if there is one, goes on."""
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.param = param
+
+
+class ModelError(Exception):
+    """A model cannot be loaded. The message says what to do about it."""
+
+
+class SpeechError(Exception):
+    """An utterance was refused, or failed on the way."""
+
+    code = "synthesis_failed"
+
+
+class InvalidRequest(SpeechError):
+    code = "invalid_request"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+
+
+class Overloaded(SpeechError):
+    code = "overloaded"
+
+
+class Unavailable(SpeechError):
+    code = "unavailable"
+
+
+class WorkerLost(Unavailable):
+    """The engine's process died, hung or cannot be reached. Another may take the utterance on."""

@@ -1,0 +1,123 @@
+"""A worker whose model does one blocking job at a time: both ends of its socket."""
+
+import asyncio
+import faulthandler
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from sayline_core.errors import Unavailable
+from sayline_core.supervisor import be_worker
+
+logger = logging.getLogger(__name__)
+
+# Calls and their voice come first, but a much higher value would starve it on a busy machine.
+NICENESS = 5
+_STUCK_AFTER_S = 120.0
+_ANSWER_TIMEOUT_S = 5.0
+_LONGEST_REQUEST = 2**25
+
+
+class _Model(Protocol):
+    def close(self) -> None: ...
+
+
+_M = TypeVar("_M", bound=_Model)
+_T = TypeVar("_T")
+
+
+class SimpleClient:
+    def __init__(self, socket_path: Path) -> None:
+        connector = aiohttp.UnixConnector(str(socket_path))
+        unlimited = aiohttp.ClientTimeout()
+        self.http = aiohttp.ClientSession("http://worker", connector=connector, timeout=unlimited)
+        self._socket_path = socket_path
+
+    async def status(self) -> str:
+        """What the model runs on, if its worker tells."""
+        try:
+            async with asyncio.timeout(_ANSWER_TIMEOUT_S), self.http.get("/") as response:
+                return await response.text()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Unavailable("A model's worker does not answer.") from error
+
+    async def close(self) -> None:
+        await self.http.close()
+
+    def absence(self) -> str:
+        """What to say of the model when nothing listens on its socket."""
+        if failure_mark(self._socket_path).exists():
+            return "could not be loaded; the server's log has the cause"
+        return "is not ready; try again soon"
+
+
+def failure_mark(socket_path: Path) -> Path:
+    """Whoever gives a worker up makes this file, which tells its clients in every process."""
+    return socket_path.with_suffix(".failed")
+
+
+class SimpleServer:
+    """A job that fails ends the worker: its state is then unknown, and a new one's is not."""
+
+    def __init__(self, setup: str) -> None:
+        self._setup = setup
+        self._failed = asyncio.Event()
+        self._thread = ThreadPoolExecutor(1)
+
+    async def serve(
+        self, handler: Handler, socket_path: Path, report_ready: Callable[[], None]
+    ) -> None:
+        app = web.Application(client_max_size=_LONGEST_REQUEST)
+        app.router.add_get("/", self._status)
+        app.router.add_post("/", handler)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
+        await runner.setup()
+        await web.UnixSite(runner, socket_path).start()
+        report_ready()
+        await self._failed.wait()
+        await runner.cleanup()
+
+    def start(self, job: Callable[[], _T]) -> asyncio.Future[_T | None]:
+        """Gives None if it fails. Cancelling drops a job that has not begun."""
+        loop = asyncio.get_running_loop()
+
+        def run() -> _T | None:
+            # Native code cannot be interrupted, so a worker that is stuck in it exits.
+            faulthandler.dump_traceback_later(_STUCK_AFTER_S, exit=True)
+            try:
+                return job()
+            except Exception:
+                logger.exception("A model failed")
+                loop.call_soon_threadsafe(self._failed.set)
+                return None
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+
+        return asyncio.wrap_future(self._thread.submit(run))
+
+    async def _status(self, _: web.Request) -> web.Response:
+        return web.Response(text=self._setup)
+
+
+def run_simple_worker(
+    load: Callable[[], _M],
+    answer: Callable[[SimpleServer, _M, web.Request], Awaitable[web.StreamResponse]],
+    socket_path: Path,
+    setup: Callable[[_M], str] = lambda _: "",
+) -> int:
+    """`answer` takes `POST /`, and is cancelled if its client hangs up. `setup` answers `GET /`."""
+    os.nice(NICENESS)  # before any thread starts, since on Linux each has its own
+
+    async def serve(model: _M, report_ready: Callable[[], None]) -> None:
+        server = SimpleServer(setup(model))
+        await server.serve(partial(answer, server, model), socket_path, report_ready)
+
+    return be_worker(load, serve)

@@ -1,0 +1,1 @@
+"""Logging: its set-up, the ids on each line, and redaction."""

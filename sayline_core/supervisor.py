@@ -1,0 +1,255 @@
+"""Both ends of a worker's life: `keep_worker` in the parent, and `be_worker` in the child.
+
+The child writes one line of JSON when it is ready, or has failed to load. It exits when its
+standard input closes, so it cannot outlive its parent, however that ends. The parent kills one that
+has stopped answering.
+"""
+
+import asyncio
+import ctypes
+import json
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from asyncio.subprocess import PIPE
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
+
+from sayline_core.errors import ModelError, Unavailable
+from sayline_core.fallbacks import Fallbacks
+
+logger = logging.getLogger(__name__)
+
+# Long enough to download Orpheus on a slow line.
+_START_TIMEOUT_S = 6 * 3600
+_REPORT_MARK = b"\0sayline-worker "
+_EXIT_TIMEOUT_S = 3.0
+_FIRST_PAUSE_S = 0.25
+_LONGEST_PAUSE_S = 30.0
+_PROBE_EVERY_S = 1.0
+# A model is slow to load, so a worker is given far longer than its listeners wait for it. It must
+# also miss several probes, since one may have timed out while this process was stalled.
+_HUNG_AFTER_S = 10.0
+_HUNG_AFTER_PROBES = 3
+_PROBE_TIMEOUT_S = 3.0
+_CLOSE_TIMEOUT_S = 10
+_PR_SET_PDEATHSIG = 1
+
+# A worker's variables. A function is asked for them before each start, and so may also delay it.
+Environ = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]] | None
+
+
+class _Client(Protocol):
+    async def status(self) -> object:
+        """Raises `Unavailable` unless the worker answers."""
+
+    async def close(self) -> None: ...
+
+
+class _Model(Protocol):
+    def close(self) -> None: ...
+
+
+_C = TypeVar("_C", bound=_Client)
+_M = TypeVar("_M", bound=_Model)
+
+
+class Keeper(Generic[_C]):
+    """Keeps one worker running. `name` is what errors call it, at the start of a sentence."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str],
+        environ: Environ,
+        client: _C,
+        *,
+        pass_fds: Sequence[int] = (),
+        read_fallbacks: Callable[[], Fallbacks] = Fallbacks,
+    ) -> None:
+        self._name = name
+        self._environ = environ
+        self._command = command
+        self._pass_fds = pass_fds
+        self._read_fallbacks = read_fallbacks
+        self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.client = client
+        self.pid: int | None = None
+        # What `client.status` gave when the worker was first ready.
+        self.first_status: object = None
+        # Once set, the worker is left to finish, and no other is started.
+        self.retiring = False
+
+    async def ready(self) -> None:
+        """Wait for the first start. Raises `ModelError` if it fails with no fallback left."""
+        await asyncio.shield(self._started)
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        pause, failures = _FIRST_PAUSE_S, 0
+        while not self.retiring:
+            began = loop.time()
+            try:
+                problem = await self._run_once()
+            except (ModelError, Unavailable, OSError) as error:
+                problem = str(error)
+            fallbacks = await asyncio.to_thread(self._read_fallbacks)
+            if len(fallbacks.failed) > failures:  # a fresh worker will try the next way to run
+                failures = len(fallbacks.failed)
+                continue
+            if not self._started.done():
+                self._started.set_exception(ModelError(problem))
+                return
+            if loop.time() - began > 10 * _LONGEST_PAUSE_S:
+                pause = _FIRST_PAUSE_S
+            if self.retiring:
+                return
+            logger.error("%s Starting it again in %g s.", problem, pause)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE_S)
+
+    async def _run_once(self) -> str:
+        environ = await self._environ() if callable(self._environ) else self._environ
+        process = await asyncio.create_subprocess_exec(
+            *self._command, env=environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
+        )
+        assert process.stdin and process.stdout
+        self.pid = process.pid
+        try:
+            try:
+                report = await asyncio.wait_for(_read_report(process.stdout), _START_TIMEOUT_S)
+            except TimeoutError:
+                return f"{self._name} did not finish loading."
+            if report is not None:
+                if problem := report.get("error"):
+                    raise ModelError(problem)
+                status = await self.client.status()
+                if not self._started.done():
+                    self.first_status = status
+                    self._started.set_result(None)
+                await self._watch(process)
+                if process.returncode is None:
+                    process.kill()
+                    return f"{self._name} has hung."
+            return f"{self._name} {_describe_exit(await process.wait())}."
+        finally:
+            process.stdin.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _EXIT_TIMEOUT_S)
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+
+    async def _until_hung(self) -> None:
+        loop = asyncio.get_running_loop()
+        answered_at, missed = loop.time(), 0
+        while missed < _HUNG_AFTER_PROBES or loop.time() - answered_at < _HUNG_AFTER_S:
+            await asyncio.sleep(_PROBE_EVERY_S)
+            try:
+                if not self.retiring:
+                    await asyncio.wait_for(self.client.status(), _PROBE_TIMEOUT_S)
+                answered_at, missed = loop.time(), 0
+            except (Unavailable, TimeoutError):
+                missed += 1
+
+    async def _watch(self, process: asyncio.subprocess.Process) -> None:
+        """Until it has exited, or has hung."""
+        waits = [asyncio.create_task(self._until_hung()), asyncio.create_task(process.wait())]
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+
+
+async def _read_report(output: asyncio.StreamReader) -> dict[str, str] | None:
+    """A wrapper script or a site hook may print before the worker has taken its output over."""
+    with suppress(asyncio.IncompleteReadError):
+        while True:
+            try:
+                await output.readuntil(_REPORT_MARK)
+                return dict(json.loads(await output.readline()))
+            except asyncio.LimitOverrunError as chatter:
+                await output.readexactly(chatter.consumed)
+    return None
+
+
+def _describe_exit(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "was killed; the system may have run out of memory"
+    return f"exited with status {code}"
+
+
+@asynccontextmanager
+async def keep_worker(
+    name: str,
+    command: Sequence[str],
+    environ: Environ,
+    connect: Callable[[Path], _C],
+) -> AsyncIterator[Keeper[_C]]:
+    """The command is given its socket's path as a last argument."""
+    # The folder is private to this user, and so the socket is.
+    with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
+        socket_path = Path(folder) / "worker"
+        keeper = Keeper(
+            name,
+            [*command, str(socket_path)],
+            environ,
+            connect(socket_path),
+            read_fallbacks=partial(Fallbacks.of_worker, socket_path),
+        )
+        task = asyncio.create_task(keeper.run(), name="supervisor")
+        try:
+            yield keeper
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            await keeper.client.close()
+
+
+def be_worker(
+    load: Callable[[], _M], serve: Callable[[_M, Callable[[], None]], Coroutine[None, None, None]]
+) -> int:
+    """`serve` calls its second argument once it listens, and returns if the model has failed."""
+    # Whatever a library prints must not be taken for the report.
+    report_to = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    # Ctrl-C and systemd signal the whole group. It is for the parent to say when the work is done.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # unlike SIG_IGN, not passed on to children
+    if sys.platform == "linux":  # a stopped process must be woken to see that its parent has gone
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
+    loaded: list[_M] = []
+    threading.Thread(target=_exit_with_parent, args=[loaded], daemon=True).start()
+
+    def report(**fields: str) -> None:
+        os.write(report_to, _REPORT_MARK + json.dumps(fields).encode() + b"\n")
+
+    try:
+        loaded.append(load())
+        asyncio.run(serve(loaded[0], report))
+    except ModelError as error:
+        report(error=str(error))
+    finally:
+        _close(loaded)
+    return 1
+
+
+def _exit_with_parent(loaded: list[_M]) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    signal.alarm(_CLOSE_TIMEOUT_S)  # a model that is stuck may never close
+    try:
+        _close(loaded)
+    finally:
+        os._exit(0)
+
+
+def _close(loaded: list[_M]) -> None:
+    while loaded:
+        loaded.pop().close()

@@ -1,0 +1,1 @@
+"""The routes that open, control and follow calls."""

@@ -1,0 +1,1 @@
+"""HTTP plumbing that all routes share: bodies, errors, OpenAPI and the static page."""

@@ -1,0 +1,73 @@
+"""Reads what a client sent, and says what is wrong with it."""
+
+import asyncio
+import json
+from typing import Any, TypeVar
+
+from aiohttp import web
+from pydantic import BaseModel, ValidationError
+
+from sayline_core.errors import CallError
+
+_BODY_TIMEOUT_S = 10.0
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+def require_type(request: web.Request, *allowed: str) -> None:
+    if request.content_type not in allowed:
+        raise CallError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
+
+
+async def read_bytes(request: web.Request) -> bytes:
+    """For a body over the application's limit, give it `request.clone(client_max_size=…)`."""
+    try:
+        async with asyncio.timeout(_BODY_TIMEOUT_S):
+            return await request.read()
+    except TimeoutError:
+        raise CallError("request_timeout", "the body did not arrive in time") from None
+    except web.RequestPayloadError:
+        raise CallError("invalid_request", "the body could not be decoded") from None
+
+
+async def read_text(request: web.Request) -> str:
+    try:
+        return (await read_bytes(request)).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise CallError("invalid_request", "the body must be UTF-8 text") from None
+
+
+def parse_object(text: str | bytes) -> dict[str, Any]:
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CallError("invalid_request", f"this is not valid JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise CallError("invalid_request", "this must be a JSON object")
+    return fields
+
+
+def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
+    """Names the first bad field, with its range if `model` declares one."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+    param = str(first["loc"][0])[:128] if first["loc"] else None
+    problem = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "extra_forbidden":
+        problem = "unknown field"
+    elif first["type"] != "missing" and (span := _range_of(model, param)):
+        problem = f"must be {span}"
+    elif first["type"] == "string_unicode":
+        problem = "is not valid Unicode"
+    raise CallError("invalid_request", f"{param}: {problem}" if param else problem, param)
+
+
+def _range_of(model: type[BaseModel], param: str | None) -> str | None:
+    schema = model.model_json_schema()["properties"].get(param, {})
+    for option in schema.get("anyOf", [schema]):
+        if "minimum" in option and "maximum" in option:
+            kind = "an integer" if option["type"] == "integer" else "a number"
+            return f"{kind} from {option['minimum']} to {option['maximum']}"
+    return None

@@ -1,0 +1,164 @@
+"""Which process of the node is to answer each request."""
+
+import asyncio
+import json
+import re
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from media_server.call.registry import Home
+from sayline_core.errors import CallError
+from sayline_core.shared_counters import CALLS, SEEN_AT_MS
+from signaling.auth.access import is_relayed
+from signaling.auth.tokens import TOKEN
+from signaling.calls.openings import dials, opens_call
+from signaling.http.bodies import read_bytes
+from signaling.ops.metrics import merge_metrics
+from signaling.ops.node.siblings import REFUSAL, Siblings, Unreachable
+from signaling.realtime.connections import MAX_MESSAGE_BYTES
+
+_CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
+_BEAT_S = 0.25
+# A process that has not been seen for this long is given no new calls, and left out of lists.
+_GONE_MS = 3000
+# A dial is answered only when the call is.
+_DIAL_TIMEOUT_S = 75.0
+
+Merge = Callable[[Sequence[str]], str]
+
+
+class Routing:
+    def __init__(self, home: Home, sockets: Sequence[Path]) -> None:
+        self._node = home.node
+        self._tally = home.tally
+        self._siblings = Siblings(sockets)
+        self._all = range(home.tally.rows)
+        # What every process has a part of, and how the parts are put together.
+        self._gathered: dict[tuple[str, str], Merge] = {
+            ("GET", "/v1/calls"): _merge_lists,
+            ("GET", "/v1/requests"): _merge_lists,
+            ("GET", "/metrics"): merge_metrics,
+            ("POST", "/set_tts_settings"): max,
+        }
+
+    def add_to(self, app: web.Application) -> None:
+        app.middlewares.append(self._route)
+        app.on_response_prepare.append(_repeat_refusal)
+        app.cleanup_ctx.append(self._running)
+
+    @web.middleware
+    async def _route(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if is_relayed(request):
+            return await handler(request)
+        if (owner := await self._owner(request)) is not None:
+            return await self._send(owner, request, handler)
+        if TOKEN in request:
+            return await handler(request)
+        if request.method == "POST" and request.path in ("/v1/calls", "/v1/realtime/calls"):
+            with suppress(Unreachable):
+                return await self._send(self._least_busy(), request, handler)
+        elif request.path == "/v1/events" and _is_socket(request):
+            return await self._siblings.join(self._all, request, request.client_max_size)
+        elif merge := self._gathered.get((request.method, request.path)):
+            return await self._gather(merge, request, handler)
+        elif request.path.startswith("/v1/requests/"):
+            return await self._search(request, handler)
+        return await handler(request)
+
+    async def _owner(self, request: web.Request) -> int | None:
+        """The one process that can answer, if it matters."""
+        for part in (*request.path.split("/"), request.query.get("call_id", "")):
+            if (named := _CALL_ID.fullmatch(part)) and named[1] == self._node:
+                return int(named[2]) if int(named[2]) in self._all else None
+        if TOKEN in request and opens_call(request):  # so that it cannot have a call in each
+            return int(request[TOKEN].id, 16) % len(self._all)
+        return 0 if await dials(request) else None
+
+    def _is_alive(self, index: int) -> bool:
+        return _now_ms() - self._tally.column(SEEN_AT_MS)[index] < _GONE_MS
+
+    def _least_busy(self) -> int:
+        calls, mine = self._tally.column(CALLS), self._tally.row
+        alive = [index for index in self._all if index == mine or self._is_alive(index)]
+        return min(alive, key=lambda index: (calls[index], index != mine))
+
+    async def _send(self, index: int, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if index == self._tally.row:
+            return await handler(request)
+        if not _is_socket(request):
+            ask = partial(self._siblings.ask, index, request, await read_bytes(request))
+            return await (ask(_DIAL_TIMEOUT_S) if await dials(request) else ask())
+        is_realtime = request.path == "/v1/realtime"
+        most_bytes = MAX_MESSAGE_BYTES if is_realtime else request.client_max_size
+        return await self._siblings.join([index], request, most_bytes)
+
+    async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
+        """In their order, with None for this process and for any that is down or refuses."""
+        body = await read_bytes(request)
+
+        async def ask(index: int) -> web.Response | None:
+            if index != self._tally.row and self._is_alive(index):
+                with suppress(CallError):
+                    reply = await self._siblings.ask(index, request, body)
+                    return reply if reply.status == 200 else None
+            return None
+
+        return await asyncio.gather(*map(ask, self._all))
+
+    async def _gather(self, merge: Merge, request: web.Request, handler: Handler) -> web.Response:
+        own = await handler(request)
+        assert isinstance(own, web.Response)
+        replies = await self._ask_others(request)
+        replies[self._tally.row] = own
+        texts = ["" if reply is None else reply.text or "" for reply in replies]
+        own.body = (await asyncio.to_thread(merge, texts)).encode()
+        return own
+
+    async def _search(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """A client may choose a request's id, so that cannot name its process."""
+        try:
+            return await handler(request)
+        except CallError as error:
+            if error.code == "request_not_found":
+                for reply in await self._ask_others(request):
+                    if reply is not None:
+                        return reply
+            raise
+
+    async def _running(self, _: web.Application) -> AsyncIterator[None]:
+        async def beat() -> None:
+            while True:
+                self._tally.set(SEEN_AT_MS, _now_ms())
+                await asyncio.sleep(_BEAT_S)
+
+        beating = asyncio.create_task(beat(), name="heartbeat")
+        yield
+        beating.cancel()
+        await asyncio.wait([beating])
+        await self._siblings.close()
+
+
+async def _repeat_refusal(request: web.Request, response: web.StreamResponse) -> None:
+    is_refusal = isinstance(response, web.Response) and response.content_type == "application/json"
+    if is_refusal and is_relayed(request) and _is_socket(request):
+        assert isinstance(response, web.Response)
+        response.headers[REFUSAL] = (response.text or "")[:4096]
+
+
+def _is_socket(request: web.Request) -> bool:
+    return request.method == "GET" and web.WebSocketResponse().can_prepare(request).ok
+
+
+def _merge_lists(replies: Sequence[str]) -> str:
+    lists = [json.loads(reply)["data"] for reply in replies if reply]
+    return json.dumps({"data": [item for items in lists for item in items]})
+
+
+def _now_ms() -> int:
+    return round(time.monotonic() * 1000)

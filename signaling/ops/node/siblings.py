@@ -1,0 +1,149 @@
+"""Passes a request on to another process of the node, through its private socket."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import aiohttp
+from aiohttp import WSCloseCode, WSMsgType, web
+from multidict import CIMultiDict
+from yarl import URL
+
+from sayline_core.errors import CallError
+from sayline_core.logs.ids import LOG_IDS
+
+_TIMEOUT_S = 10.0
+# These are about one connection, or are added by whichever process answers the client.
+_OWN_HEADERS = (
+    *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade", "Expect", "Date", "Server"),
+    *("Content-Length", "Content-Encoding", "Accept-Encoding", "Vary"),
+    *("Sec-WebSocket-Key", "Sec-WebSocket-Version", "Sec-WebSocket-Extensions"),
+)
+# aiohttp does not give the body of a refused handshake, so that travels in this header too.
+REFUSAL = "Sayline-Refusal"
+
+_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+class Unreachable(CallError):
+    """It was not sent, so another may be tried."""
+
+    def __init__(self) -> None:
+        super().__init__("unavailable", "a process of this server is restarting; try again soon")
+
+
+class Siblings:
+    def __init__(self, sockets: Sequence[Path]) -> None:
+        self._sessions = [
+            aiohttp.ClientSession(
+                connector=aiohttp.UnixConnector(str(path), limit=0),
+                timeout=aiohttp.ClientTimeout(total=_TIMEOUT_S),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                skip_auto_headers=["Content-Type"],
+            )
+            for path in sockets
+        ]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self._sessions))
+
+    async def ask(
+        self, index: int, request: web.Request, body: bytes, timeout_s: float = _TIMEOUT_S
+    ) -> web.Response:
+        send = partial(self._sessions[index].request, timeout=aiohttp.ClientTimeout(timeout_s))
+        headers, url = _headers(request), _url(request)
+        try:
+            async with send(request.method, url, headers=headers, data=body or None) as reply:
+                content = await reply.read()
+        except aiohttp.ClientConnectorError:
+            raise Unreachable from None
+        except (aiohttp.ClientError, TimeoutError):
+            raise CallError("unavailable", "a process of this server did not answer") from None
+        headers = _passed_on(reply.headers.items())
+        headers.popall(REFUSAL, None)
+        return web.Response(status=reply.status, body=content, headers=headers)
+
+    async def join(
+        self, indexes: Sequence[int], request: web.Request, most_bytes: int
+    ) -> web.StreamResponse:
+        """A WebSocket that gives all that those give. It closes when any of them does."""
+        async with AsyncExitStack() as stack:
+            try:
+                inner = [
+                    await stack.enter_async_context(await self._connect(index, request))
+                    for index in indexes
+                ]
+            except aiohttp.WSServerHandshakeError as refusal:
+                return _refused(refusal)
+            except (aiohttp.ClientError, TimeoutError):
+                raise Unreachable from None
+            outer = web.WebSocketResponse(
+                timeout=2,
+                heartbeat=20,
+                protocols=[inner[0].protocol] if inner[0].protocol else [],
+                compress=False,
+                max_msg_size=most_bytes,
+            )
+            await outer.prepare(request)
+            pairs: list[tuple[_Socket, _Socket]] = [(outer, inner[0])]
+            pairs += [(each, outer) for each in inner]
+            pumps = [asyncio.create_task(_pump(*pair)) for pair in pairs]
+            try:
+                done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for pump in pumps:
+                    pump.cancel()
+                await asyncio.wait(pumps)
+            code, reason = done.pop().result()
+            await asyncio.gather(
+                outer.close(code=code, message=reason, drain=False),
+                *(each.close(code=code, message=reason) for each in inner),
+            )
+            return outer
+
+    async def _connect(self, index: int, request: web.Request) -> aiohttp.ClientWebSocketResponse:
+        headers = _headers(request)
+        offered = ",".join(headers.popall("Sec-WebSocket-Protocol", [])).replace(",", " ").split()
+        return await self._sessions[index].ws_connect(
+            _url(request), headers=headers, protocols=offered, max_msg_size=0
+        )
+
+
+async def _pump(source: _Socket, sink: _Socket) -> tuple[int, bytes]:
+    """Returns how to close them all."""
+    with suppress(ConnectionError, TimeoutError):
+        while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
+            async with asyncio.timeout(_TIMEOUT_S):
+                send = sink.send_str if message.type is WSMsgType.TEXT else sink.send_bytes
+                await send(message.data)
+            await asyncio.sleep(0)  # a burst must not hold up this process's own calls
+        if message.type is WSMsgType.CLOSE:
+            return message.data or WSCloseCode.OK, (message.extra or "").encode()
+    return WSCloseCode.GOING_AWAY, b"the other end was lost"
+
+
+def _url(request: web.Request) -> URL:
+    return URL(f"http://sibling{request.rel_url.raw_path_qs}", encoded=True)
+
+
+def _headers(request: web.Request) -> CIMultiDict[str]:
+    headers = _passed_on(request.headers.items())
+    if id := LOG_IDS.get().get("request_id"):
+        headers["X-Request-ID"] = id
+    return headers
+
+
+def _passed_on(given: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
+    headers = CIMultiDict(given)
+    for name in _OWN_HEADERS:
+        headers.popall(name, None)
+    return headers
+
+
+def _refused(refusal: aiohttp.WSServerHandshakeError) -> web.Response:
+    headers = _passed_on((refusal.headers or {}).items())
+    return web.Response(
+        status=refusal.status, body=headers.pop(REFUSAL, "").encode(), headers=headers
+    )

@@ -1,0 +1,1 @@
+"""A module for each speech API that the server imitates."""

@@ -1,0 +1,48 @@
+"""The lists of models and voices that OpenAI's clients, and Open WebUI, ask for."""
+
+import time
+
+from aiohttp import web
+
+from sayline_core.errors import Unavailable
+from tts_engine.interface import Synthesizer, Voices
+
+# Any model is accepted. Some clients offer, or allow, only those that they know.
+_MODELS = ("sayline", "tts-1", "tts-1-hd", "gpt-4o-mini-tts")
+
+
+async def listed_voices(synthesizer: Synthesizer) -> Voices:
+    """While one engine is down the others speak, and clients must still find their voices."""
+    try:
+        return (await synthesizer.status()).voices
+    except Unavailable:
+        if not synthesizer.voices.known:
+            raise
+        return synthesizer.voices
+
+
+def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+    started = int(time.time())
+    models = [
+        {"id": name, "object": "model", "created": started, "owned_by": "sayline"}
+        for name in _MODELS
+    ]
+
+    @routes.get("/v1/models")
+    async def openai_models(_: web.Request) -> web.Response:
+        """List model names, as OpenAI does."""
+        return web.json_response({"object": "list", "data": models})
+
+    @routes.get("/v1/audio/models")
+    async def audio_models(_: web.Request) -> web.Response:
+        """List model names, as Open WebUI reads them."""
+        return web.json_response({"models": [{"id": name, "name": name} for name in _MODELS]})
+
+    @routes.get("/v1/audio/voices")
+    async def audio_voices(_: web.Request) -> web.Response:
+        """List the voices, as Open WebUI reads them."""
+        names = (await listed_voices(synthesizer)).names
+        return web.json_response({"voices": [{"id": name, "name": name} for name in names]})
+
+    return routes

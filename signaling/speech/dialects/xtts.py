@@ -1,0 +1,73 @@
+"""What SillyTavern's XTTS provider calls."""
+
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from aiohttp import web
+from pydantic import Field
+
+from signaling.http.bodies import validate
+from signaling.speech.dialects.discovery import listed_voices
+from signaling.speech.fields import Lenient, SpeechOptions, Speed, Text, read_fields, voice_for_path
+from signaling.speech.job import Script
+from signaling.speech.replies import reply
+from signaling.speech.requests import Requests
+
+_PREVIEW = "This is how I sound."
+
+
+class XttsSpeech(SpeechOptions):
+    text: Text
+    speaker_wav: str = Field(
+        "", description="A voice's name, or a path whose stem is one. Never a file."
+    )
+
+
+class XttsSettings(Lenient):
+    # The rest are on XTTS's own scales: its usual repetition penalty of 5 would ruin other models.
+    speed: Speed = 1
+
+
+def xtts_routes(requests: Requests) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+    settings = XttsSettings()
+
+    @routes.get("/speakers")
+    async def speakers(request: web.Request) -> web.Response:
+        """List the voices, as SillyTavern reads them."""
+        names = (await listed_voices(requests.synthesizer)).names
+        preview = f"{request.scheme}://{request.host}/tts_stream/?"
+        return web.json_response(
+            [
+                {
+                    "name": name,
+                    "voice_id": name,
+                    "preview_url": preview + urlencode({"text": _PREVIEW, "speaker_wav": name}),
+                }
+                for name in names
+            ]
+        )
+
+    @routes.post("/set_tts_settings")
+    async def set_settings(request: web.Request) -> web.Response:
+        """Set the speed of /tts_to_audio/ and /tts_stream/, until the server restarts."""
+        nonlocal settings
+        settings = validate(XttsSettings, await read_fields(request))
+        return web.json_response({"message": "Settings successfully applied"})
+
+    @routes.post("/tts_to_audio/")
+    @routes.post("/tts_to_audio")
+    @routes.get("/tts_stream/", allow_head=False)
+    @routes.get("/tts_stream", allow_head=False)
+    async def speak(request: web.Request) -> web.StreamResponse:
+        """Speak a text as WAV, as an XTTS server does."""
+        body = validate(XttsSpeech, await read_fields(request))
+        order = body.order("wav", streamed=request.method == "GET")
+        if body.speaker_wav:
+            voices = requests.synthesizer.voices
+            order = order.in_voice(voice_for_path(body.speaker_wav, voices, "speaker_wav"))
+        if "speed" not in body.model_fields_set:
+            order = replace(order, speed=settings.speed)
+        return await reply(request, requests.open(order, Script(body.text)))
+
+    return routes

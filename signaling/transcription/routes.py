@@ -1,0 +1,163 @@
+"""OpenAI's `POST /v1/audio/transcriptions`."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Any, Literal
+
+from aiohttp import web
+from pydantic import BaseModel, Field
+
+from media_server.call.leg import CALLER_RATE
+from media_server.transcription.file_transcriber import Dictation, Segment
+from media_server.turns.listener import Hearing
+from sayline_core.audio.decoding import BadAudio
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import CallError
+from signaling.http.bodies import require_type, validate
+from signaling.http.connections import break_off, is_lost
+from signaling.http.errors import describe
+from signaling.http.forms import MAX_TEXT_BYTES, arriving, read_parts
+from signaling.speech.replies import EVENTS
+from signaling.transcription.formats import Transcript
+from stt_engine.interface import Busy, Refused, TranscriptionError
+
+FORM = "multipart/form-data"
+MAX_FILE_BYTES = 25 * 2**20
+MOST_AT_ONCE = 8
+
+_MOST_PARTS = 256
+_UPLOAD_TIMEOUT_S = 120.0
+_WRITE_TIMEOUT_S = 30.0
+_LISTS = ("keywords", "languages", "include", "timestamp_granularities")
+
+
+class Transcription(BaseModel):
+    """OpenAI's other fields are taken and ignored."""
+
+    file: bytes = Field(json_schema_extra={"format": "binary"})
+    model: str | None = Field(None, description="Ignored: the server has one transcriber.")
+    language: str | None = Field(None, max_length=35)
+    languages: list[str] = Field([], description="One alone is taken as `language`.")
+    prompt: str = ""
+    keywords: list[str] = Field([], description="They are added to the prompt.")
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
+    timestamp_granularities: list[Literal["segment"]] = []
+    stream: bool = False
+
+    @property
+    def given_language(self) -> str | None:
+        return self.language or (self.languages[0] if len(self.languages) == 1 else None)
+
+    @property
+    def whole_prompt(self) -> str:
+        """Whisper reads only the end of a long one."""
+        return f"{self.prompt} {', '.join(self.keywords)}".strip()[-4096:]
+
+
+def transcription_routes(hearing: Hearing) -> web.RouteTableDef:
+    routes, dictation = web.RouteTableDef(), Dictation(hearing)
+    seats = asyncio.Semaphore(MOST_AT_ONCE)
+
+    @routes.post("/v1/audio/transcriptions")
+    async def transcribe(request: web.Request) -> web.StreamResponse:
+        """Transcribe an audio file, as OpenAI's API does."""
+        require_type(request, FORM)
+        if not hearing.transcriber:
+            raise CallError("invalid_request", "the server was started with no transcriber")
+        if seats.locked():
+            raise CallError("overloaded", f"{MOST_AT_ONCE} files are being transcribed already")
+        async with seats:
+            order = await _read_order(request)
+            try:
+                pcm = await dictation.decode(order.file)
+            except BadAudio as error:
+                raise CallError("invalid_request", f"file {error}", "file") from None
+            language = order.given_language or hearing.language
+            async with aclosing(_heard(request, dictation, pcm, language, order)) as heard:
+                if order.stream:
+                    return await _stream(request, heard)
+                segments = [segment async for segment in heard]
+        return _whole(Transcript(segments, len(pcm) / CALLER_RATE, language), order.response_format)
+
+    return routes
+
+
+async def _read_order(request: web.Request) -> Transcription:
+    too_large = CallError(
+        "request_entity_too_large", f"file is over {MAX_FILE_BYTES >> 20} MiB", "file"
+    )
+    async with arriving(_UPLOAD_TIMEOUT_S):
+        parts = await read_parts(request, _MOST_PARTS, MAX_FILE_BYTES + MAX_TEXT_BYTES, too_large)
+    fields: dict[str, Any] = {}
+    for part in parts:
+        name = part.name.partition("[")[0]
+        if name in _LISTS:
+            fields.setdefault(name, []).append(part.text("file"))
+        elif name in fields:
+            raise CallError("invalid_request", f"{name}: is given twice", name)
+        elif name == "file":
+            fields[name] = bytes(part.data)
+        elif name in Transcription.model_fields:
+            fields[name] = part.text("file")
+    return validate(Transcription, fields)
+
+
+async def _heard(
+    request: web.Request, dictation: Dictation, pcm: Pcm, language: str | None, order: Transcription
+) -> AsyncGenerator[Segment, None]:
+    """The segments that have words, for as long as the client waits for them."""
+    try:
+        async with aclosing(dictation.segments(pcm, language, order.whole_prompt)) as segments:
+            async for segment in segments:
+                if is_lost(request):
+                    raise ConnectionResetError
+                if segment.reading.text.strip():
+                    yield segment
+    except Refused as error:
+        raise CallError("invalid_request", str(error)) from None
+    except Busy as error:
+        raise CallError("unavailable", str(error)) from None
+    except TranscriptionError as error:
+        raise CallError("transcription_failed", str(error)) from None
+
+
+def _whole(transcript: Transcript, format: str) -> web.Response:
+    match format:
+        case "text":
+            return web.Response(text=transcript.text + "\n")
+        case "srt":
+            return web.Response(text=transcript.srt())
+        case "vtt":
+            return web.Response(text=transcript.vtt(), content_type="text/vtt")
+    return web.json_response(transcript.json() if format == "json" else transcript.verbose_json())
+
+
+async def _stream(request: web.Request, heard: AsyncGenerator[Segment, None]) -> web.StreamResponse:
+    """The 200 waits for the first words, so that what fails before then gets a true status."""
+    response = web.StreamResponse(
+        headers={"Content-Type": EVENTS, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    )
+
+    async def send(kind: str, **fields: object) -> None:
+        async with asyncio.timeout(_WRITE_TIMEOUT_S):
+            await response.prepare(request)
+            await response.write(f"data: {json.dumps({'type': kind, **fields})}\n\n".encode())
+
+    text = ""
+    try:
+        async for segment in heard:
+            delta = segment.reading.text if text else segment.reading.text.lstrip()
+            text += delta
+            await send("transcript.text.delta", delta=delta)
+        await send("transcript.text.done", text=text)
+    except CallError as error:
+        if not response.prepared:
+            raise
+        with suppress(OSError):
+            await send("error", error=describe(error))
+        break_off(request)
+    except OSError:  # which includes a timeout
+        break_off(request)
+    return response

@@ -1,0 +1,101 @@
+"""`/v1/voices` and `/voice-seed`."""
+
+import asyncio
+import time
+from typing import Any
+from urllib.parse import quote
+
+from aiohttp import web
+from pydantic import BaseModel, ConfigDict, Field
+
+from sayline_core.errors import CallError
+from signaling.http.bodies import parse_object, read_text, validate
+from signaling.speech.dialects.discovery import listed_voices
+from signaling.voices.uploads import read_upload
+from tts_engine.interface import MAX_VOICE_CHARS
+from tts_engine.voices.recording import read_recording
+from tts_engine.voices.registration import Integer, Registration, sampling_field
+from tts_engine.voices.registry import Library
+
+# Each holds a whole file in memory, and keeps a core busy while that is decoded.
+_UPLOADS_AT_ONCE = 4
+_UPLOAD_WAIT_S = 30.0
+
+
+class NewVoice(Registration):
+    """A voice to register: from `ref_audio`, from a `description`, or as a preset of a `base`."""
+
+    # For the API's description. `read_upload` has taken the audio out before the rest is checked.
+    ref_audio: str | None = Field(
+        None, description="The recording: a form's file, or in JSON base64 or a data URL."
+    )
+
+
+class VoiceSeed(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    voice: str = Field(max_length=MAX_VOICE_CHARS, description="Any voice that a request may give.")
+    seed: Integer = sampling_field("seed", "The seed to pin, or null to clear it.", default=...)
+
+
+def voice_routes(library: Library) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+    uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
+
+    @routes.get("/v1/voices")
+    async def index(_: web.Request) -> web.Response:
+        """List the voices' names, and the tags that a text may hold."""
+        known = await listed_voices(library)
+        return web.json_response(
+            {
+                "voices": known.names,
+                "default": next(iter(known.names), None),
+                "described": known.described,
+                "tags": known.tags,
+            }
+        )
+
+    @routes.post("/v1/voices")
+    async def create(request: web.Request) -> web.Response:
+        """Register a voice."""
+        try:
+            await asyncio.wait_for(uploads.acquire(), _UPLOAD_WAIT_S)
+        except TimeoutError:
+            raise CallError("overloaded", "too many voices are on their way; try again") from None
+        try:
+            about = await _register(library, *await read_upload(request))
+        finally:
+            uploads.release()
+        headers = {"Location": f"/v1/voices/{quote(about['name'])}"}
+        return web.json_response(about, status=201, headers=headers)
+
+    @routes.get("/v1/voices/{name:[^/]+}")
+    async def show(request: web.Request) -> web.Response:
+        """Show a voice, and the state of its cloning prompt."""
+        return web.json_response(library.describe(request.match_info["name"]))
+
+    @routes.delete("/v1/voices/{name:[^/]+}")
+    async def remove(request: web.Request) -> web.Response:
+        """Remove a registered voice, with its recording and its seed."""
+        await library.remove(name := request.match_info["name"])
+        return web.json_response({"id": name, "deleted": True})
+
+    @routes.post("/voice-seed")
+    async def pin(request: web.Request) -> web.Response:
+        """Pin a voice's seed, or clear it."""
+        wanted = validate(VoiceSeed, parse_object(await read_text(request)))
+        name = await library.pin(wanted.voice, wanted.seed)
+        return web.json_response({"voice": name, "seed": wanted.seed})
+
+    return routes
+
+
+async def _register(library: Library, fields: dict[str, Any], file: bytes | None) -> dict[str, Any]:
+    began = time.monotonic()
+    new = validate(NewVoice, fields)
+    recording = None if file is None else await asyncio.to_thread(read_recording, file)
+    voice = new.voice(recording)
+    await library.register(voice, recording, seed=new.seed, replace=new.replace)
+    # What Maya3's clients read.
+    maya = {"id": voice.name, "mode": new.mode, "ref_lang": voice.language}
+    return library.describe(voice.name) | maya | {"register_s": round(time.monotonic() - began, 3)}

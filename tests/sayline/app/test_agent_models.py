@@ -1,0 +1,158 @@
+import asyncio
+import json
+import os
+
+import numpy as np
+import psutil
+import pytest
+
+from chat_engine.interface import ChatError, ChatMessage, Prompt
+from sayline.app.agent_models import connected_companions, running_companions
+from sayline.app.local_models import local_models
+from sayline.cli.doctor import models as doctor_models
+from sayline.settings.options import Settings, UsageError
+from sayline_core.errors import ModelError
+from stt_engine.end_of_turn import FILE
+from stt_engine.interface import TranscriptionError
+from tests.support.audio import noise
+from tests.support.chat_server import chat_server
+from tests.support.doubles import until
+from tests.support.servers import get, tone_server
+from tests.support.turn_model import write_turn_model
+
+NEITHER = {"stt_model": "none", "llm_model": "none"}
+TALKING = noise(2, -20, 16000)
+PAUSED = np.concatenate([TALKING, np.zeros(3200, np.int16)])
+QUESTION = Prompt((ChatMessage("user", "What is the capital of France?"),), max_tokens=8)
+
+
+@pytest.fixture
+def empty_hub(tmp_path, monkeypatch):
+    """The cache of a machine that has no network."""
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    return tmp_path
+
+
+def workers():
+    found = []
+    for child in psutil.Process().children():
+        if child.status() != psutil.STATUS_ZOMBIE and "sayline.app.local_models" in child.cmdline():
+            found.append(child)
+    return found
+
+
+def test_only_what_was_asked_for_is_required():
+    def required(**options):
+        return {m.name: m.required for m in local_models(Settings(**options)).values() if m.name}
+
+    whisper, chat = "openai/whisper-base", "HuggingFaceTB/SmolLM2-360M-Instruct"
+    assert required() == {whisper: False, chat: False}
+    assert required(agent=True) == {whisper: True, chat: True}
+    assert required(stt_model="tiny", llm_url="http://x") == {"openai/whisper-tiny": True}
+    assert required(**NEITHER, turn_model="turn.onnx") == {"turn.onnx": True}
+
+
+async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, caplog):
+    async with running_companions(Settings()) as companions, tone_server(None, companions) as http:
+        await companions.ready()
+        assert companions.agent_state() == "loading"
+        await get(http, "/health")
+        assert await companions.judge.finished(PAUSED) is None
+        await until(lambda: len(caplog.messages) == 3, timeout=120)
+
+        assert companions.agent_state() == "failed"
+        await get(http, "/health")
+        assert await companions.judge.finished(PAUSED) is None
+        with pytest.raises(TranscriptionError, match="could not be loaded"):
+            await companions.transcriber.transcribe(PAUSED)
+        with pytest.raises(ChatError, match="could not be loaded"):
+            await anext(companions.responder.respond(QUESTION))
+    assert [line.split(",")[0] for line in sorted(caplog.messages)] == [
+        f"Going on without {what}" for what in ("Smart Turn", "a chat model", "a transcriber")
+    ]
+    assert all("Could not download" in line and "\n" not in line for line in caplog.messages)
+
+
+async def test_a_model_that_was_asked_for_and_cannot_start_is_fatal():
+    async with running_companions(Settings(stt_model="none", llm_model="gpt-4o")) as companions:
+        with pytest.raises(ModelError, match="gpt-4o needs --llm-url"):
+            await companions.ready()
+        assert not companions.has_loaded()
+
+
+async def test_another_process_shares_the_workers_and_can_summon_smart_turn(empty_hub):
+    repository = empty_hub / "models--pipecat-ai--smart-turn-v3"
+    (snapshot := repository / "snapshots" / ("0" * 40)).mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(snapshot.name)
+    write_turn_model(snapshot / FILE)
+    async with running_companions(settings := Settings(**NEITHER)) as first:
+        addresses = json.loads(json.dumps(first.addresses()))
+        async with connected_companions(addresses, settings) as second:
+            await first.ready()
+            await asyncio.sleep(0)
+            assert not workers()
+            assert await until(lambda: second.judge.finished(PAUSED), timeout=120) > 0.5
+            assert await until(lambda: first.judge.finished(TALKING)) < 0.5
+            [worker] = workers()
+    assert not worker.is_running()
+
+
+async def test_the_local_model_answers_from_its_worker():
+    async with (
+        running_companions(settings := Settings(stt_model="none", llm_model="135M")) as first,
+        connected_companions(first.addresses(), settings) as second,
+    ):
+        assert not second.has_loaded()
+        await first.ready()
+        assert second.has_loaded() and second.responder.is_demo
+        *text, finish = [part async for part in second.responder.respond(QUESTION)]
+        assert "Paris" in "".join(text)
+        assert finish.output_tokens == len(text)
+        [worker] = workers()
+        assert worker.nice() > os.nice(0) or worker.nice() == 19
+        assert not any("libtorch" in each.path for each in worker.memory_maps())
+
+
+async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(caplog):
+    async with chat_server(key="sesame") as server:
+        settings = Settings(**NEITHER, llm_url=server.url, llm_key="sesame")
+        assert await doctor_models.chat(settings, False) == "scripted answers on the server"
+        assert len(server.requests) == 1
+        async with running_companions(Settings(**NEITHER, llm_url=server.url)) as companions:
+            with pytest.raises(ModelError, match=r"refused access.*--llm-key"):
+                await companions.ready()
+    async with running_companions(settings) as companions:
+        await companions.ready()
+    assert "cannot be reached. Check --llm-url" in caplog.text
+    with pytest.raises(ModelError, match="cannot be reached"):
+        await doctor_models.chat(settings, False)
+
+
+@pytest.mark.parametrize("kind", ["stt", "llm"])
+async def test_a_key_needs_its_url(kind):
+    with pytest.raises(UsageError, match=f"--{kind}-key needs --{kind}-url"):
+        async with running_companions(Settings(**{f"{kind}_key": "sesame"})):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("check", "default", "asked"),
+    [
+        ("Listening", {}, {"stt_model": "base"}),
+        ("Chat", {}, {"agent": True}),
+        ("Turns", {"turn_detection": "semantic_vad"}, {"turn_model": "/no/file"}),
+    ],
+)
+async def test_doctor_minds_a_missing_model_if_it_was_asked_for(empty_hub, check, default, asked):
+    check = doctor_models.CHECKS[check]
+    assert "is not here yet" in await check(Settings(**default), False)
+    with pytest.raises(ModelError):
+        await check(Settings(**asked), False)
+
+
+async def test_doctor_hears_of_a_language_that_the_model_lacks():
+    with pytest.raises(ModelError, match=r"no language 'xx'.*--stt-language"):
+        await doctor_models.listening(Settings(stt_model="base", stt_language="xx"), download=True)

@@ -1,0 +1,107 @@
+import time
+
+import aiohttp
+import pytest
+
+from signaling.auth.signing import Signed, Signer, _encode, _mac
+from tests.support.servers import tone_server
+from tests.support.socket_calls import bearing, next_event, refusal, socket_call
+
+KEY = bearing("first")
+
+
+@pytest.fixture
+async def http():
+    async with tone_server(api_key=("first", "second")) as http:
+        yield http
+
+
+async def new_token(http, key=KEY, **order):
+    response = await http.post("/v1/tokens", headers=key, json=order or None)
+    assert response.status == 201
+    return (await response.json())["token"]
+
+
+async def test_a_token_opens_a_call_and_controls_only_that(http):
+    mine, theirs = await new_token(http), await new_token(http)
+    socket, id = await socket_call(http, protocols=["sayline", f"sayline-key.{mine}"])
+    _, other_id = await socket_call(http, headers=bearing(theirs))
+    for method, tail in [("GET", ""), ("POST", "/interrupt"), ("GET", "/events"), ("DELETE", "")]:
+        response = await http.request(method, f"/v1/calls/{other_id}{tail}", headers=bearing(mine))
+        assert await refusal(response) == (404, "call_not_found")
+    said = await http.post(f"/v1/calls/{id}/say", json={"text": "Hi."}, headers=bearing(mine))
+    assert said.status == 202
+    assert (await http.delete(f"/v1/calls/{id}", headers=bearing(mine))).status == 200
+    assert (await next_event(socket, "call.ended"))["reason"] == "hangup"
+    assert (await http.get(f"/v1/calls/{other_id}", headers=KEY)).status == 200
+
+
+async def test_a_token_can_do_nothing_else(http):
+    token = bearing(await new_token(http))
+    described = await (await http.get("/openapi.json")).json()
+    allowed = set()
+    for path, methods in described["paths"].items():
+        for method, operation in methods.items():
+            response = await http.request(method, path, headers=token)
+            if operation["security"] and response.status not in (401, 403, 404):
+                allowed.add(f"{method.upper()} {path}")
+    openings = {"POST /v1/calls", "GET /v1/calls/socket"}
+    assert allowed == {*openings, "GET /v1/agent", "GET /v1/voices", "GET /v1/ice"}
+    dialled = await http.post("/v1/calls", json={"to": "sip:a@127.0.0.1"}, headers=token)
+    assert await refusal(dialled) == (403, "forbidden_for_token")
+
+
+async def test_a_second_call_ends_the_first(http):
+    token = bearing(await new_token(http))
+    first, _ = await socket_call(http, headers=token)
+    second, id = await socket_call(http, headers=token)
+    assert (await next_event(first, "call.ended"))["reason"] == "replaced"
+    listed = await (await http.get("/v1/calls", headers=KEY)).json()
+    assert ([call["id"] for call in listed["data"]], second.closed) == ([id], False)
+
+
+async def test_an_expired_token_keeps_its_call_but_opens_no_other(http, monkeypatch):
+    token = bearing(await new_token(http, expires_in=5))
+    socket, id = await socket_call(http, headers=token)
+    later = time.time() + 7
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert await refusal(await http.post("/v1/calls", headers=token)) == (401, "token_expired")
+    assert (await http.get(f"/v1/calls/{id}", headers=token)).status == 200
+    assert not socket.closed
+
+
+async def test_a_token_works_wherever_its_key_does(http):
+    tokens = [await new_token(http, bearing(key)) for key in ("first", "second")]
+    async with tone_server(api_key=("second",)) as other:
+        statuses = [(await other.get("/v1/agent", headers=bearing(t))).status for t in tokens]
+    assert statuses == [401, 200]
+
+
+@pytest.mark.parametrize("order", [{"expires_in": 0}, {"expires_in": "60"}, {"calls": 2}])
+async def test_a_bad_order_is_refused(http, order):
+    response = await http.post("/v1/tokens", headers=KEY, json=order)
+    assert await refusal(response) == (400, "invalid_request")
+
+
+def test_a_signature_covers_every_character_and_its_purpose():
+    signer = Signer(["first"], "one")
+    text = signer.sign(b"payload", 99)
+    assert signer.open(text) == Signed(b"payload", 99)
+    assert Signer(["first"], "another").open(text) is None
+    changed = [text[:i] + "AB"[text[i] == "A"] + text[i + 1 :] for i in range(len(text))]
+    assert {signer.open(each) for each in [*changed, "", "é", text[:-1], f"{text}="]} == {None}
+
+
+def test_with_no_secret_anyone_can_sign_but_too_short_a_body_is_still_no_proof():
+    signer = Signer([], "one")
+    assert signer.open(_encode(_mac(signer._keys[""], b"abc") + b"abc")) is None
+
+
+async def test_without_keys_another_site_gets_no_token_and_no_socket():
+    elsewhere = {"Origin": "https://elsewhere.example"}
+    async with tone_server() as http:
+        assert (await http.post("/v1/tokens", headers=elsewhere)).status == 403
+        for path in ("/v1/calls/socket", "/v1/events", "/v1/realtime", "/v1/telephony/twilio"):
+            for headers in (elsewhere, {"Host": "rebound.example"}):
+                with pytest.raises(aiohttp.WSServerHandshakeError, match="403"):
+                    await http.ws_connect(path, headers=headers)

@@ -1,0 +1,1 @@
+"""Schedules a loaded model's work, and turns its audio into chunks."""

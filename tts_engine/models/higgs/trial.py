@@ -1,0 +1,82 @@
+"""Runs the model at start-up, before any caller does: to check it, time it and warm it up."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from tts_engine.engine.admission import StepPace
+from tts_engine.engine.backend import Backend, Job
+from tts_engine.interface import Sampling
+from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, Codec
+from tts_engine.models.higgs.delay import CODEBOOKS, CODES
+from tts_engine.models.higgs.llm import Llm
+from tts_engine.models.higgs.prompt import Prompt
+from tts_engine.models.higgs.vocoder import REACH_FRAMES, STRIDE_FRAMES
+from tts_engine.models.higgs.writer import Settings, Take, write_rows
+from tts_engine.text import Piece
+
+logger = logging.getLogger(__name__)
+
+_FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
+# A stream's cost is plain to see at this many, and more would only lengthen the start.
+_CROWD = 32
+_REPEATS = 3
+
+
+def trial_scores(llm: Llm, prompt: Prompt) -> Tensor:
+    """The scores after a prompt and a few fixed rows, for comparing two ways to run the model."""
+    rows = np.random.default_rng(0).integers(CODES, size=(_REPEATS, CODEBOOKS))
+    seat = llm.open(len(prompt.ids) + len(rows))
+    assert seat is not None
+    scores = llm.read_prompts({seat: prompt})
+    for position, row in enumerate(rows, len(prompt.ids)):
+        scores = llm.read_rows([seat], [position], [row])
+    llm.close(seat)
+    return scores.float().clone()
+
+
+def measure_pace(llm: Llm, codec: Codec, prompt: Prompt) -> StepPace:
+    """Time a step for one stream, and for a crowd."""
+    _, alone_s = _time_step(llm, codec, prompt, 1)
+    stream_s = 0.0
+    if llm.batch_size > 1 and alone_s < _FRAME_S:
+        crowd, crowd_s = _time_step(llm, codec, prompt, min(llm.batch_size, _CROWD))
+        stream_s = min(alone_s, max(0.0, crowd_s - alone_s) / max(1, crowd - 1))
+    logger.info("A step takes %.1f ms, and %.2f more a stream", alone_s * 1000, stream_s * 1000)
+    return StepPace(alone_s - stream_s, stream_s, _FRAME_S, llm.batch_size)
+
+
+def warm_up(backend: Backend) -> None:
+    """Have each named voice say something, which also gets its audition over with."""
+    for voice in backend.voices.names:
+        job = Job(Piece("Hello.", 0), voice, Sampling(seed=0))
+        backend.start(job)
+        while not backend.step([job]):
+            pass
+        backend.release(job)
+
+
+def _time_step(llm: Llm, codec: Codec, prompt: Prompt, wanted: int) -> tuple[int, float]:
+    """How many streams there was room for, and their step with its share of the vocoder."""
+    seats = (llm.open(len(prompt.ids) + _REPEATS) for _ in range(wanted))
+    takes = [Take(seat, prompt, Settings(), 0, _REPEATS) for seat in seats if seat is not None]
+    for take in takes:
+        write_rows(llm, [take])
+    windows = np.zeros((len(takes), STRIDE_FRAMES + 2 * REACH_FRAMES, CODEBOOKS), np.int64)
+    llm_s = _quickest(lambda: write_rows(llm, takes))
+    codec_s = _quickest(lambda: codec.decode(windows))
+    for take in takes:
+        llm.close(take.seat)
+    return len(takes), llm_s + codec_s / STRIDE_FRAMES
+
+
+def _quickest(run: Callable[[], object]) -> float:
+    times = []
+    for _ in range(_REPEATS):
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return min(times)

@@ -1,0 +1,161 @@
+"""A Piper voice's ONNX graph, cut in three so that audio can come before a sentence is finished.
+
+The encoder attends to the whole sentence. The flow and the vocoder, where most of the time goes,
+are convolutions: given enough frames on each side, a part of their output is exact.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx.utils import Extractor
+
+from tts_engine.models.piper import noise
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
+import onnxruntime
+
+Floats = NDArray[np.float32]
+# The encoder's prior [1, channels, frames], and the frame at which each phoneme id ends.
+Encoded = tuple[Floats, NDArray[np.int64]]
+
+_DURATIONS = "/Ceil_output_0"  # frames for each phoneme id
+_PRIOR, _MASK = "/Add_output_0", "/Cast_2_output_0"  # the flow's inputs
+_LATENT = "/Mul_7_output_0"  # the vocoder's input
+# How far the flow and the vocoder look to each side.
+_FLOW_REACH = 32
+_VOCODER_REACH = 12
+# A frame is 11.6 ms. A small first chunk is quick; larger ones waste less on their margins, but
+# keep other callers waiting while they are made.
+_FIRST_CHUNKS = (12, 24, 48)
+_LATER_CHUNKS = 80
+# The encoder's time grows with the sentence. So a long one's first four or five words are encoded
+# from a short stand-in, its head and its very end, and the whole only once they are on their way.
+# That moves their sounds and lengths less than the voice's own randomness does.
+_LONG_IDS = 128
+_HEAD_IDS, _TAIL_IDS, _OPENING_IDS = 76, 9, 56
+
+
+@dataclass(frozen=True)
+class Stretch:
+    audio: Floats
+    # For each phoneme id encoded so far, the sample at which it ends, counted from this stretch.
+    id_ends: NDArray[np.int64]
+    last: bool
+
+
+@dataclass(frozen=True)
+class Manner:
+    """How one piece is spoken."""
+
+    # Of the noise in its sound, of its length, and of the noise in its phonemes' lengths.
+    scales: Floats
+    chance: np.random.Generator
+
+
+def load_network(path: Path) -> "SplitNetwork | WholeNetwork":
+    model = onnx.load(path)
+    produced = {name for node in model.graph.node for name in node.output}
+    can_split = {_DURATIONS, _PRIOR, _MASK, _LATENT} <= produced and len(model.graph.input) == 3
+    noise.expose_noise(model)
+    return SplitNetwork(model) if can_split else WholeNetwork(model)
+
+
+class SplitNetwork:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        model.graph.value_info.extend(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+            for name in (_DURATIONS, _PRIOR, _MASK, _LATENT)
+        )
+        cut = Extractor(model).extract_model
+        inputs = [tensor.name for tensor in model.graph.input]
+        self._encoder = _session(cut(inputs, [_PRIOR, _DURATIONS]))
+        self._flow = _session(cut([_PRIOR, _MASK], [_LATENT]))
+        self._vocoder = _session(cut([_LATENT], ["output"]))
+
+    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+        prior, ends = self._encode_opening(ids, manner)
+        latent = prior[:, :, :0]
+        start = 0
+        for size in chain(_FIRST_CHUNKS, repeat(_LATER_CHUNKS)):
+            if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
+                prior, ends = self._encode_rest(ids, manner, prior, ends)
+            stop = min(start + size, ends[-1])
+            more = _part(self._run_flow, prior, latent.shape[2], stop + _VOCODER_REACH, _FLOW_REACH)
+            latent = np.concatenate([latent, more], axis=2)
+            audio = _part(self._run_vocoder, latent, start, stop, _VOCODER_REACH).ravel()
+            yield Stretch(audio, (ends - start) * (len(audio) // (stop - start)), stop == ends[-1])
+            if stop == ends[-1]:
+                return
+            start = stop
+
+    def _encode(self, ids: list[int], manner: Manner) -> Encoded:
+        prior, durations = self._encoder.run(None, _inputs(ids, manner))
+        return prior, durations.cumsum().astype(np.int64)
+
+    def _encode_opening(self, ids: list[int], manner: Manner) -> Encoded:
+        if len(ids) <= _LONG_IDS:
+            return self._encode(ids, manner)
+        prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], manner)
+        return prior[:, :, : ends[_OPENING_IDS - 1]], ends[:_OPENING_IDS]
+
+    def _encode_rest(
+        self, ids: list[int], manner: Manner, opening: Floats, opening_ends: NDArray[np.int64]
+    ) -> Encoded:
+        # The prior is each phoneme's mean plus fresh noise, so a join between two leaves no seam.
+        prior, ends = self._encode(ids, manner)
+        join = ends[_OPENING_IDS - 1]
+        return (
+            np.concatenate([opening, prior[:, :, join:]], axis=2),
+            np.concatenate([opening_ends, ends[_OPENING_IDS:] - join + opening_ends[-1]]),
+        )
+
+    def _run_flow(self, prior: Floats) -> Floats:
+        latent: Floats = self._flow.run(None, {_PRIOR: prior, _MASK: np.ones_like(prior[:, :1])})[0]
+        return latent
+
+    def _run_vocoder(self, latent: Floats) -> Floats:
+        audio: Floats = self._vocoder.run(None, {_LATENT: latent})[0]
+        return audio.reshape(1, 1, latent.shape[2], -1)  # samples by frame
+
+
+def _part(run: Callable[[Floats], Floats], x: Floats, start: int, stop: int, reach: int) -> Floats:
+    """Frames `start` to `stop` of `run(x)`, from only the frames that they depend on."""
+    left = max(0, start - reach)
+    return run(x[:, :, left : stop + reach])[:, :, start - left : stop - left]
+
+
+class WholeNetwork:
+    """For voices with several speakers, or exported another way: a sentence is one chunk."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._session = _session(model)
+        several = any(tensor.name == "sid" for tensor in model.graph.input)
+        self._speaker = {"sid": np.zeros(1, np.int64)} if several else {}
+
+    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+        audio = self._session.run(None, _inputs(ids, manner) | self._speaker)[0].ravel()
+        yield Stretch(audio, np.arange(1, len(ids) + 1) * len(audio) // len(ids), last=True)
+
+
+def _inputs(ids: list[int], manner: Manner) -> dict[str, NDArray[Any]]:
+    return {
+        "input": np.array([ids], np.int64),
+        "input_lengths": np.array([len(ids)], np.int64),
+        "scales": manner.scales,
+        **noise.draw(manner.chance),
+    }
+
+
+def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )

@@ -1,0 +1,86 @@
+"""What each name means, given what the engines can do and what is stored."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sayline_core.errors import CallError, InvalidRequest, SpeechError
+from tts_engine.interface import Voices
+from tts_engine.voices.aliases import ALIASES, stand_in
+from tts_engine.voices.voice import Shelf, Voice
+
+
+@dataclass(frozen=True)
+class Meaning:
+    # A clone, or what the engines are asked for: one of their names, or a description.
+    source: Voice | str
+    sampling: dict[str, Any]
+    language: str | None
+
+
+class Catalog:
+    """A name is first an engine's listed voice, then a registered one, and last an alias."""
+
+    def __init__(self, own: Voices, shelf: Shelf) -> None:
+        self.own, self.shelf = own, shelf
+        self._registered = Shelf({n: v for n, v in shelf.voices.items() if n not in own.names})
+        registered = self._registered.voices
+        # What an alias may stand for. The first is the default voice.
+        self._defaults = own.names
+        # Those that can be spoken.
+        self.clones = [v for v in registered.values() if v.kind == "clone" and self._can(v.name)]
+        if not own.names:
+            self._defaults = [voice.name for voice in self.clones[:1]]
+        names = dict.fromkeys([*self._defaults, *filter(self._can, registered)])
+        # The other registered voices pass as unlisted, so that asking for one tells what is amiss.
+        unlisted = dict.fromkeys([*own.unlisted, *registered, *ALIASES])
+        self.voices = replace(
+            own, names=tuple(names), unlisted=tuple(name for name in unlisted if name not in names)
+        )
+
+    def is_alias(self, name: str) -> bool:
+        taken = (self.own.names, self.own.unlisted, self._registered.voices)
+        return name in ALIASES and not any(name in names for names in taken)
+
+    def resolve(self, name: str) -> Meaning:
+        """Raises `InvalidRequest` for a voice that the engines cannot speak."""
+        try:
+            return self._resolve(name)
+        except (InvalidRequest, CallError) as error:
+            raise InvalidRequest(f"the voice {name!r} cannot be spoken: {error}", "voice") from None
+
+    def _resolve(self, name: str) -> Meaning:
+        names = self._registered.lineage(name)
+        if self.is_alias(names[-1]) and self._defaults:
+            names.append(stand_in(names[-1], self._defaults))
+        sampling: dict[str, Any] = {}
+        language = None
+        for each in reversed(names):
+            if voice := self._registered.voices.get(each):
+                sampling |= voice.sampling
+                language = voice.language or language
+            if each in self.shelf.seeds:
+                sampling["seed"] = self.shelf.seeds[each]
+        return Meaning(self._source(names[-1]), sampling, language)
+
+    def _source(self, name: str) -> Voice | str:
+        voice = self._registered.voices.get(name)
+        if voice is None:
+            return self.own.choose(name)
+        if voice.kind == "clone":
+            self.own.choose_cloner(voice.engine)
+            return voice
+        check_described(self.own)
+        return voice.text
+
+    def _can(self, name: str) -> bool:
+        try:
+            self.resolve(name)
+        except SpeechError:
+            return False
+        return True
+
+
+def check_described(own: Voices) -> None:
+    if not own.described:
+        problem = "this server has no engine that takes the description of a voice"
+        raise InvalidRequest(problem, "description")

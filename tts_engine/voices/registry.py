@@ -1,0 +1,235 @@
+"""The `Synthesizer` that knows more voices than its engines do."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sayline_core.audio.pcm import Pcm
+from sayline_core.errors import (
+    CallError,
+    InvalidRequest,
+    ModelError,
+    Overloaded,
+    SpeechError,
+    Unavailable,
+)
+from tts_engine.interface import (
+    NOT_READY,
+    Reference,
+    Sampling,
+    SpeechRequest,
+    Status,
+    Synthesizer,
+    Utterance,
+    Voices,
+)
+from tts_engine.voices.catalog import Catalog, check_described
+from tts_engine.voices.prompts import Prompts
+from tts_engine.voices.store import Store
+from tts_engine.voices.voice import Shelf, Voice, spelling
+
+logger = logging.getLogger(__name__)
+
+# How soon another process's change is noticed.
+_POLL_S = 0.5
+_SHARED_POLL_S = 0.1
+_TURN_TIMEOUT_S = 30.0
+# A worker may need a moment to notice that a seat was given up.
+_SEAT_PAUSES_S = (0, 0.02, 0.1)
+
+
+class Library:
+    def __init__(
+        self, engines: Synthesizer, store: Store, shelf: Shelf, *, shared: bool = False
+    ) -> None:
+        self._shared = shared
+        self._engines = engines
+        self._store = store
+        self._shelf = shelf
+        self._last = Catalog(Voices(), shelf)
+        self._prompts = Prompts(engines)
+        # Held from a change until it has been read back, so that the shelf never goes back in time.
+        self._turn = asyncio.Lock()
+
+    @property
+    def voices(self) -> Voices:
+        return self._catalog.voices
+
+    async def status(self) -> Status:
+        return replace(await self._engines.status(), voices=self.voices)
+
+    @asynccontextmanager
+    async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
+        async with AsyncExitStack() as stack:
+            yield await self._admit(self._resolve(request), stack)
+
+    def describe(self, name: str) -> dict[str, Any]:
+        catalog, name = self._warm_catalog(), spelling(name)
+        voice = catalog.shelf.voices.get(name)
+        if name not in catalog.voices.names and name not in catalog.voices.unlisted:
+            raise CallError("voice_not_found", f"there is no voice {name!r}", "name")
+        about: dict[str, Any] = {
+            "name": name,
+            "kind": "alias" if catalog.is_alias(name) else "built_in",
+            **(voice.describe() if voice else {}),
+            "seed": catalog.shelf.seeds.get(name),
+            "prompt": None,
+            "problem": None,
+        }
+        if voice and name in catalog.own.names:
+            return about | {"problem": "an engine's own voice has this name, and is spoken instead"}
+        try:
+            source = catalog.resolve(name).source
+        except InvalidRequest as error:
+            return about | {"problem": str(error)}
+        if about["kind"] == "alias":
+            about["base"] = source if isinstance(source, str) else source.name
+        if isinstance(source, Voice):
+            about["prompt"], about["problem"] = self._prompts.of(self._reference(source))
+        return about
+
+    async def register(
+        self, voice: Voice, recording: Pcm | None, *, seed: int | None, replace: bool
+    ) -> None:
+        catalog = self._warm_catalog()
+        if voice.name in catalog.own.names:
+            problem = f"{voice.name!r} is one of the engine's own voices; choose another name"
+            raise CallError("voice_exists", problem, "name")
+        if voice.kind == "clone":
+            catalog.own.choose_cloner(voice.engine)
+        elif voice.kind == "described":
+            check_described(catalog.own)
+        else:
+            try:
+                await self._refresh()
+                self._catalog.resolve(self.voices.choose(voice.text))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"base: {error}", "base") from None
+        await self._refresh(lambda: self._store.add(voice, recording, seed=seed, replace=replace))
+
+    async def remove(self, name: str) -> None:
+        name = spelling(name)
+        if name not in self._shelf.voices and name in (*self.voices.names, *self.voices.unlisted):
+            raise InvalidRequest(f"{name!r} is built in, and cannot be removed", "name")
+        await self._refresh(lambda: self._store.remove(name))
+
+    async def pin(self, voice: str, seed: int | None) -> str:
+        """Pin a voice's seed, or clear it. Returns the voice's name as it is stored."""
+        # A seed may be cleared though its voice's engine is gone.
+        name = voice if voice in self._shelf.seeds else self.voices.choose(voice)
+        await self._refresh(lambda: self._store.pin(name, seed))
+        return name
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        tasks = [
+            asyncio.create_task(self._watch(), name="voices"),
+            asyncio.create_task(self._prompts.run(), name="prompts"),
+        ]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    @property
+    def _catalog(self) -> Catalog:
+        own = self._engines.voices
+        if self._last.shelf is not self._shelf or self._last.own != own:
+            self._last = Catalog(own, self._shelf)
+            self._prompts.want([self._reference(voice) for voice in self._last.clones])
+        return self._last
+
+    def _warm_catalog(self) -> Catalog:
+        if not self.voices.known:
+            raise Unavailable(NOT_READY)
+        return self._catalog
+
+    def _resolve(self, request: SpeechRequest) -> SpeechRequest:
+        if request.reference:
+            return request
+        catalog = self._catalog
+        meaning = catalog.resolve(catalog.voices.choose(request.voice))
+        given = {key: value for key, value in vars(request.sampling).items() if value is not None}
+        request = replace(
+            request,
+            sampling=Sampling(**meaning.sampling | given),
+            language=request.language or meaning.language,
+        )
+        if isinstance(meaning.source, str):
+            return replace(request, voice=meaning.source)
+        return replace(request, voice=None, reference=self._reference(meaning.source))
+
+    async def _admit(self, request: SpeechRequest, stack: AsyncExitStack) -> Utterance:
+        """Nobody is refused for the sake of a prompt that nobody is waiting for."""
+        gave_way = False
+        for pause_s in _SEAT_PAUSES_S:
+            try:
+                return await stack.enter_async_context(self._engines.speak(request))
+            except Overloaded:
+                gave_way |= await self._prompts.give_way()
+                if not gave_way:
+                    raise
+            await asyncio.sleep(pause_s)
+        return await stack.enter_async_context(self._engines.speak(request))
+
+    def _reference(self, clone: Voice) -> Reference:
+        digest = clone.digest or ""
+
+        async def load() -> Pcm:
+            try:
+                return await asyncio.to_thread(self._store.recording, digest)
+            except CallError as error:
+                raise SpeechError(str(error)) from error
+
+        return Reference(digest, clone.text, load, clone.language, clone.engine)
+
+    async def _refresh(self, change: Callable[[], None] | None = None) -> None:
+        """Make a change to the store, if any, and read what it holds."""
+        try:
+            async with asyncio.timeout(_TURN_TIMEOUT_S), self._turn:
+                if change:
+                    await asyncio.to_thread(change)
+                self._shelf = await asyncio.to_thread(self._store.read, self._shelf)
+        except TimeoutError:
+            raise CallError("overloaded", "the store of voices is busy; try again soon") from None
+        if change and self._shared:
+            # The client's next request may reach another process, which must know by then.
+            await asyncio.sleep(3 * _SHARED_POLL_S)
+
+    async def _watch(self) -> None:
+        """Follow the store and the engines. While the store is unreadable, its voices live on."""
+        problem = None
+        while True:
+            _ = self._catalog  # which starts on new prompts
+            await asyncio.sleep(_SHARED_POLL_S if self._shared else _POLL_S)
+            try:
+                await self._refresh()
+                problem = None
+            except CallError as error:
+                if str(error) != problem:
+                    logger.warning("%s", problem := str(error))
+
+
+@asynccontextmanager
+async def open_library(
+    synthesizer: Synthesizer, folder: Path, *, once: bool = False, shared: bool = False
+) -> AsyncIterator[Library]:
+    """Raises `ModelError` if the folder has a store that cannot be read.
+
+    A library that is to speak only `once` neither follows the store nor prepares other voices.
+    One that is `shared` serves the same clients as other processes do.
+    """
+    store = Store(folder)
+    try:
+        shelf = await asyncio.to_thread(store.read)
+    except CallError as error:
+        raise ModelError(f"{error}.") from error
+    library = Library(synthesizer, store, shelf, shared=shared)
+    async with nullcontext() if once else library.running():
+        yield library
