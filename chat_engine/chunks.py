@@ -11,8 +11,8 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from chat_engine.interface import ChatError, Finish, ToolCall
 from chat_engine.thoughts import ThoughtFilter
 
-_MOST_TOOL_CALLS = 128
-_LONGEST_ARGUMENTS = 2**17
+_MAX_TOOL_CALLS = 128
+_MAX_ARGUMENTS = 2**17
 _CUT_SHORT = ("length", "model_length", "content_filter")
 _FAILED = ("error", "abort")
 
@@ -124,7 +124,7 @@ class ReplyReader:
         call.id, call.name = call.id or fragment.id, call.name or name
         call.arguments += more
         call.extra_content = fragment.extra_content or call.extra_content
-        if len(self._calls) > _MOST_TOOL_CALLS or len(call.arguments) > _LONGEST_ARGUMENTS:
+        if len(self._calls) > _MAX_TOOL_CALLS or len(call.arguments) > _MAX_ARGUMENTS:
             raise ChatError("the chat model's tool calls are too many or too long")
 
     def _latest_like(self, fragment: _Fragment) -> _Call | None:

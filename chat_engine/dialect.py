@@ -7,7 +7,7 @@ from chat_engine.interface import ChatMessage, Prompt, Tool, ToolCall
 
 Json = dict[str, Any]
 
-_MOST_REMEMBERED = 1024
+_MAX_REMEMBERED = 1024
 
 
 class Dialect:
@@ -51,7 +51,7 @@ class Dialect:
 
     def remember(self, extra_content: Mapping[str, Any]) -> None:
         self._extra_content |= extra_content
-        while len(self._extra_content) > _MOST_REMEMBERED:
+        while len(self._extra_content) > _MAX_REMEMBERED:
             del self._extra_content[next(iter(self._extra_content))]
 
     def _message(self, message: ChatMessage) -> Json:

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import aiohttp
 
-from sayline_core.errors import InvalidRequest, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest
 from sayline_core.model_server import Endpoint, Json
 
 _ROUTE = "/chat/completions"
-_LONGEST_LINE = 2**20
+_MAX_LINE = 2**20
 # Longer than most turns, so that a reply seldom waits for a handshake.
 _KEEP_ALIVE_S = 60.0
 _LAST_BYTES_S = 0.1
@@ -31,8 +31,8 @@ class ChatEndpoint(Endpoint):
             async for data in response.content.iter_any():
                 rest += data
                 *lines, rest = re.split(rb"[\r\n]", rest) if streams else [rest]
-                if len(rest) > _LONGEST_LINE:
-                    raise SpeechError(f"{self.peer} sent an over-long line")
+                if len(rest) > _MAX_LINE:
+                    raise EngineError(f"{self.peer} sent an over-long line")
                 for line in lines:
                     field, _, value = line.partition(b":")
                     if field == b"data" and value.strip() == b"[DONE]":
@@ -64,7 +64,7 @@ class ChatEndpoint(Endpoint):
     def _connector(self) -> aiohttp.TCPConnector:
         return aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
 
-    def _refusal(self, status: object, body: bytes) -> SpeechError:
+    def _refusal(self, status: object, body: bytes) -> EngineError:
         error = super()._refusal(status, body)
         return InvalidRequest(str(error)) if status in (400, 404, 422) else error
 

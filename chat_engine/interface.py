@@ -53,7 +53,7 @@ class Finish:
     cut_short: bool = False
 
 
-class Responder(Protocol):
+class ChatModel(Protocol):
     @property
     def model(self) -> str: ...
 

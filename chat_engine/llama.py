@@ -15,12 +15,12 @@ from sayline_core.hub import first_line, read_json, reading
 
 # So small a model does not heed "be brief". It is stopped at the first sentence's end after this.
 ENOUGH_TOKENS = 24
-MOST_TOKENS = 80
+MAX_TOKENS = 80
 _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b\d)(?<!\b[DMS][rst])(?<!\bMrs)[.!?][\"”)]*$")
 _REPETITION_PENALTY = 1.1
-_LONGEST_REPEAT = 4
+_MAX_REPEAT = 4
 # CTranslate2 never forgets the state that it keeps for a set of instructions.
-_MOST_KEPT_OPENINGS = 4
+_MAX_KEPT_OPENINGS = 4
 
 
 class Llama:
@@ -43,7 +43,7 @@ class Llama:
     ) -> Finish:
         """`write` gets each token's text, which may be empty, and says whether to go on."""
         opening, rest = self._prompt(self._template.trim(lines))
-        most = min(max_tokens or MOST_TOKENS, MOST_TOKENS)
+        most = min(max_tokens or MAX_TOKENS, MAX_TOKENS)
         decoder = DecodeStream(skip_special_tokens=True)
         text, count, ended = "", 0, False
 
@@ -62,7 +62,7 @@ class Llama:
             max_length=most,
             end_token=self._ends,
             repetition_penalty=_REPETITION_PENALTY,
-            no_repeat_ngram_size=_LONGEST_REPEAT + 1,
+            no_repeat_ngram_size=_MAX_REPEAT + 1,
             callback=take,
         )
         return Finish(len(opening) + len(rest), count, cut_short=not ended)
@@ -80,7 +80,7 @@ class Llama:
             raise ChatError(f"the chat model's template failed: {first_line(error)}") from None
         pairs = zip(tokens[:-1], unasked, strict=False)
         opening = [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
-        if instructions and len(self._kept_openings) < _MOST_KEPT_OPENINGS:
+        if instructions and len(self._kept_openings) < _MAX_KEPT_OPENINGS:
             self._kept_openings.add(tuple(opening))
         if tuple(opening) not in self._kept_openings:
             return [], tokens

@@ -9,14 +9,14 @@ from chat_engine.chunks import ReplyReader
 from chat_engine.dialect import Dialect, Json
 from chat_engine.endpoint import ChatEndpoint
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, ToolCall
-from sayline_core.errors import InvalidRequest, ModelError, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest, ModelError
 from sayline_core.model_server import KeyRefused, Lost
 
 _TRIAL = Prompt((ChatMessage("user", "Hello."),), max_tokens=16)
 _TRIAL_TIMEOUT_S = 20.0
 
 
-class RemoteResponder:
+class RemoteChatModel:
     """Enter it on the event loop that will use it."""
 
     is_demo = False
@@ -55,7 +55,7 @@ class RemoteResponder:
             raise ModelError(f"Cannot chat: {error}. {advice}") from None
         except TimeoutError:
             raise ChatError("the chat server did not answer in time") from None
-        except SpeechError as error:
+        except EngineError as error:
             raise ChatError(str(error)) from None
 
     async def respond(self, prompt: Prompt) -> AsyncGenerator[str | ToolCall | Finish, None]:
@@ -70,7 +70,7 @@ class RemoteResponder:
                         done = True
                     elif text := reader.feed(chunk):
                         yield text
-        except SpeechError as error:
+        except EngineError as error:
             if not (isinstance(error, Lost) and reader.finish_reason):
                 raise ChatError(str(error)) from None  # its cause names the address
         if not (done or reader.finish_reason):
@@ -101,7 +101,7 @@ class RemoteResponder:
 
     async def _lists(self, model: str) -> bool:
         # The list may be missing or closed to this key, and may leave out other names for a model.
-        with suppress(SpeechError):
+        with suppress(EngineError):
             return model in await self._listed_models()
         return False
 
@@ -109,7 +109,7 @@ class RemoteResponder:
         # Ollama and LM Studio list all that has been downloaded.
         names = [name for name in await self._listed_models() if "embed" not in name.lower()]
         if not names:
-            raise SpeechError("the chat server lists no models; give --llm-model")
+            raise EngineError("the chat server lists no models; give --llm-model")
         self.model = names[0]
 
     async def _listed_models(self) -> list[str]:

@@ -19,7 +19,7 @@ Line = tuple[str, str]
 INSTRUCTION_TOKENS = 256
 HISTORY_TOKENS = 192
 _TOKENS_AROUND_A_LINE = 5
-_MOST_CHARS_PER_TOKEN = 16
+_MAX_CHARS_PER_TOKEN = 16
 
 
 class Template:
@@ -66,7 +66,7 @@ class Template:
 
     def _cut(self, text: str, most: int, *, keep_end: bool) -> tuple[str, int]:
         part = slice(-most, None) if keep_end else slice(most)
-        chars = most * _MOST_CHARS_PER_TOKEN
+        chars = most * _MAX_CHARS_PER_TOKEN
         # What a caller types must not pass for the end of their turn.
         text = self._special.sub(" ", text[-chars:] if keep_end else text[:chars])
         ids = self.tokenizer.encode(text, add_special_tokens=False).ids

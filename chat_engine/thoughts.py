@@ -6,7 +6,7 @@ _PAIRS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought")
 _PAIRS["[THINK]"] = "[/THINK]"
 _TAGS = (*_PAIRS, *_PAIRS.values())
 _TAG = re.compile("|".join(map(re.escape, _TAGS)))
-_LONGEST_TAG = max(map(len, _TAGS))
+_MAX_TAG = max(map(len, _TAGS))
 
 
 class ThoughtFilter:
@@ -25,7 +25,7 @@ class ThoughtFilter:
             elif tag[0] == self._awaited_tag:
                 self._awaited_tag = None
             start = tag.end()
-        end = max(start, len(text) - _LONGEST_TAG)
+        end = max(start, len(text) - _MAX_TAG)
         while not any(tag.startswith(text[end:]) for tag in _TAGS):
             end += 1
         self._held = text[end:]

@@ -17,14 +17,14 @@ import aiohttp
 from aiohttp import web
 
 from chat_engine.interface import ChatError, Finish, Prompt, ToolCall
-from sayline_core.job_worker import SimpleClient, SimpleServer, run_simple_worker
+from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
 # They are served one at a time, and a reply from behind more than these is of no use.
-MOST_PENDING = 4
-_PATIENCE_S = 120.0
+MAX_PENDING = 4
+_TIMEOUT_S = 120.0
 
 
-class Writer(Protocol):
+class LocalChatModel(Protocol):
     def reply(
         self, lines: Sequence[tuple[str, str]], max_tokens: int | None, write: Callable[[str], bool]
     ) -> Finish: ...
@@ -32,7 +32,7 @@ class Writer(Protocol):
     def close(self) -> None: ...
 
 
-class WorkerResponder(SimpleClient):
+class WorkerChatModel(JobClient):
     """Tools, their calls and their results are left out."""
 
     is_demo = True
@@ -45,7 +45,7 @@ class WorkerResponder(SimpleClient):
     async def respond(self, prompt: Prompt) -> AsyncGenerator[str | ToolCall | Finish, None]:
         if prompt.tool_choice not in ("auto", "none"):
             raise ChatError("the demonstration model cannot call tools; give the server --llm-url")
-        if self._pending >= MOST_PENDING:
+        if self._pending >= MAX_PENDING:
             raise ChatError("the chat model is too busy")
         lines = [
             (message.role, message.text.encode(errors="replace").decode())
@@ -53,7 +53,7 @@ class WorkerResponder(SimpleClient):
             if message.text and message.role != "tool"
         ]
         body = {"lines": lines, "max_tokens": prompt.max_tokens}
-        timeout = aiohttp.ClientTimeout(sock_read=_PATIENCE_S)
+        timeout = aiohttp.ClientTimeout(sock_read=_TIMEOUT_S)
         self._pending += 1
         try:
             async with self.http.post("/", json=body, timeout=timeout) as response:
@@ -72,11 +72,13 @@ class WorkerResponder(SimpleClient):
             self._pending -= 1
 
 
-def run_responder(load: Callable[[], Writer], socket_path: Path) -> int:
-    return run_simple_worker(load, _answer, socket_path)
+def run_chat_model(load: Callable[[], LocalChatModel], socket_path: Path) -> int:
+    return run_job_worker(load, _answer, socket_path)
 
 
-async def _answer(server: SimpleServer, writer: Writer, request: web.Request) -> web.StreamResponse:
+async def _answer(
+    server: JobServer, writer: LocalChatModel, request: web.Request
+) -> web.StreamResponse:
     fields = await request.json()
     loop, left = asyncio.get_running_loop(), threading.Event()
     # No longer than a reply, which is short.

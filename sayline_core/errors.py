@@ -1,7 +1,7 @@
 """The errors that cross from one package to another."""
 
 
-class CallError(Exception):
+class ApiError(Exception):
     """A message or a request was refused. The call, if there is one, goes on."""
 
     def __init__(self, code: str, message: str, param: str | None = None) -> None:
@@ -14,13 +14,13 @@ class ModelError(Exception):
     """A model cannot be loaded. The message says what to do about it."""
 
 
-class SpeechError(Exception):
+class EngineError(Exception):
     """An utterance was refused, or failed on the way."""
 
     code = "synthesis_failed"
 
 
-class InvalidRequest(SpeechError):
+class InvalidRequest(EngineError):
     code = "invalid_request"
 
     def __init__(self, message: str, param: str | None = None) -> None:
@@ -28,11 +28,11 @@ class InvalidRequest(SpeechError):
         self.param = param
 
 
-class Overloaded(SpeechError):
+class Overloaded(EngineError):
     code = "overloaded"
 
 
-class Unavailable(SpeechError):
+class Unavailable(EngineError):
     code = "unavailable"
 
 

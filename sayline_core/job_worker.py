@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sayline_core.errors import Unavailable
-from sayline_core.supervisor import be_worker
+from sayline_core.supervisor import worker_main
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 NICENESS = 5
 _STUCK_AFTER_S = 120.0
 _ANSWER_TIMEOUT_S = 5.0
-_LONGEST_REQUEST = 2**25
+_MAX_REQUEST = 2**25
 
 
 class _Model(Protocol):
@@ -34,7 +34,7 @@ _M = TypeVar("_M", bound=_Model)
 _T = TypeVar("_T")
 
 
-class SimpleClient:
+class JobClient:
     def __init__(self, socket_path: Path) -> None:
         connector = aiohttp.UnixConnector(str(socket_path))
         unlimited = aiohttp.ClientTimeout()
@@ -64,7 +64,7 @@ def failure_mark(socket_path: Path) -> Path:
     return socket_path.with_suffix(".failed")
 
 
-class SimpleServer:
+class JobServer:
     """A job that fails ends the worker: its state is then unknown, and a new one's is not."""
 
     def __init__(self, setup: str) -> None:
@@ -75,7 +75,7 @@ class SimpleServer:
     async def serve(
         self, handler: Handler, socket_path: Path, report_ready: Callable[[], None]
     ) -> None:
-        app = web.Application(client_max_size=_LONGEST_REQUEST)
+        app = web.Application(client_max_size=_MAX_REQUEST)
         app.router.add_get("/", self._status)
         app.router.add_post("/", handler)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
@@ -107,9 +107,9 @@ class SimpleServer:
         return web.Response(text=self._setup)
 
 
-def run_simple_worker(
+def run_job_worker(
     load: Callable[[], _M],
-    answer: Callable[[SimpleServer, _M, web.Request], Awaitable[web.StreamResponse]],
+    answer: Callable[[JobServer, _M, web.Request], Awaitable[web.StreamResponse]],
     socket_path: Path,
     setup: Callable[[_M], str] = lambda _: "",
 ) -> int:
@@ -117,7 +117,7 @@ def run_simple_worker(
     os.nice(NICENESS)  # before any thread starts, since on Linux each has its own
 
     async def serve(model: _M, report_ready: Callable[[], None]) -> None:
-        server = SimpleServer(setup(model))
+        server = JobServer(setup(model))
         await server.serve(partial(answer, server, model), socket_path, report_ready)
 
-    return be_worker(load, serve)
+    return worker_main(load, serve)

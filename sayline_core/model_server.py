@@ -14,14 +14,14 @@ from urllib.parse import unquote
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from sayline_core.errors import ModelError, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, ModelError, Overloaded, Unavailable
 from sayline_core.urls import split_http_url
 
 Json = dict[str, Any]
 _T = TypeVar("_T")
 
 # SGLang repeats the whole output in each event, at about 30 bytes a token.
-_LONGEST_MESSAGE = 2**20
+_MAX_MESSAGE = 2**20
 _CONNECT_TIMEOUT_S = 5.0
 _REPLY_TIMEOUT_S = 10.0
 _LOADING_TIMEOUT_S = 120.0
@@ -123,7 +123,7 @@ class Endpoint:
             raise ModelError(f"{problem}: {error}. Give its key as {self.option}-key.") from error
         except NotReady as error:
             raise ModelError(f"{problem}: {error}. Try again once it has loaded.") from error
-        except SpeechError as error:
+        except EngineError as error:
             raise ModelError(f"{problem}: {error}. {advice}") from error
 
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
@@ -140,8 +140,8 @@ class Endpoint:
                     status = error.get("code") if isinstance(error, dict) else None
                     raise self._refusal(status, line[5:])
                 yield event
-            if len(unfinished) > _LONGEST_MESSAGE:
-                raise SpeechError(f"{self.peer} sent an over-long line")
+            if len(unfinished) > _MAX_MESSAGE:
+                raise EngineError(f"{self.peer} sent an over-long line")
 
     def _root(self, path: str) -> str:
         """What routes are added to, from the path that was given."""
@@ -153,10 +153,10 @@ class Endpoint:
 
     def _parse(self, data: bytes) -> Json:
         if (parsed := _as_object(data)) is None:
-            raise SpeechError(f"{self.peer} sent malformed JSON")
+            raise EngineError(f"{self.peer} sent malformed JSON")
         return parsed
 
-    def _refusal(self, status: object, body: bytes) -> SpeechError:
+    def _refusal(self, status: object, body: bytes) -> EngineError:
         if status in (401, 403):
             return KeyRefused(f"{self.peer} refused access")
         complaint = _complaint(body)
@@ -167,7 +167,7 @@ class Endpoint:
             return Overloaded(said)
         if status == 503:
             return NotReady(said)
-        return Unavailable(said) if status in (502, 504) else SpeechError(said)
+        return Unavailable(said) if status in (502, 504) else EngineError(said)
 
 
 async def once_loaded(ask: Callable[[], Awaitable[_T]]) -> _T:
@@ -185,7 +185,7 @@ async def once_loaded(ask: Callable[[], Awaitable[_T]]) -> _T:
 
 async def _body(response: aiohttp.ClientResponse) -> bytes:
     body = b""
-    while len(body) < _LONGEST_MESSAGE and (chunk := await response.content.readany()):
+    while len(body) < _MAX_MESSAGE and (chunk := await response.content.readany()):
         body += chunk
     return body
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from ipaddress import ip_address, ip_network
 
-from sayline_core.token_bucket import Allowance
+from sayline_core.token_bucket import TokenBucket
 
 _LOOPBACK = ("127.0.0.0/8", "::1")
 
@@ -15,7 +15,7 @@ def family_of(host: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
-class Peers:
+class IpAllowlist:
     def __init__(self, networks: Sequence[str] = ()) -> None:
         self._networks = [ip_network(network) for network in networks or _LOOPBACK]
 
@@ -25,13 +25,13 @@ class Peers:
         return is_one_host and any(address in network for network in self._networks)
 
 
-class Complaints:
+class ThrottledLogger:
     """Warnings whose number a peer decides. After the first ten, one a second is logged."""
 
     def __init__(self, logger: logging.Logger) -> None:
         self._logger = logger
-        self._allowance = Allowance(1, 10)
+        self._bucket = TokenBucket(1, 10)
 
     def warn(self, message: str, *values: object) -> None:
-        if self._allowance.spend(1, time.monotonic()):
+        if self._bucket.spend(1, time.monotonic()):
             self._logger.warning(message, *values)

@@ -8,7 +8,7 @@ import numpy as np
 CALLS, WORKING, SEEN_AT_MS, DRAINING, FIRST_KEY = range(5)
 
 
-class Tally:
+class SharedCounters:
     def __init__(
         self, keys: int = 0, rows: int = 1, row: int = 0, file: Path | None = None
     ) -> None:

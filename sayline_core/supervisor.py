@@ -1,4 +1,4 @@
-"""Both ends of a worker's life: `keep_worker` in the parent, and `be_worker` in the child.
+"""Both ends of a worker's life: `supervise_process` in the parent, and `worker_main` in the child.
 
 The child writes one line of JSON when it is ready, or has failed to load. It exits when its
 standard input closes, so it cannot outlive its parent, however that ends. The parent kills one that
@@ -31,7 +31,7 @@ _START_TIMEOUT_S = 6 * 3600
 _REPORT_MARK = b"\0sayline-worker "
 _EXIT_TIMEOUT_S = 3.0
 _FIRST_PAUSE_S = 0.25
-_LONGEST_PAUSE_S = 30.0
+_MAX_PAUSE_S = 30.0
 _PROBE_EVERY_S = 1.0
 # A model is slow to load, so a worker is given far longer than its listeners wait for it. It must
 # also miss several probes, since one may have timed out while this process was stalled.
@@ -60,7 +60,7 @@ _C = TypeVar("_C", bound=_Client)
 _M = TypeVar("_M", bound=_Model)
 
 
-class Keeper(Generic[_C]):
+class Supervisor(Generic[_C]):
     """Keeps one worker running. `name` is what errors call it, at the start of a sentence."""
 
     def __init__(
@@ -106,13 +106,13 @@ class Keeper(Generic[_C]):
             if not self._started.done():
                 self._started.set_exception(ModelError(problem))
                 return
-            if loop.time() - began > 10 * _LONGEST_PAUSE_S:
+            if loop.time() - began > 10 * _MAX_PAUSE_S:
                 pause = _FIRST_PAUSE_S
             if self.retiring:
                 return
             logger.error("%s Starting it again in %g s.", problem, pause)
             await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE_S)
+            pause = min(2 * pause, _MAX_PAUSE_S)
 
     async def _run_once(self) -> str:
         environ = await self._environ() if callable(self._environ) else self._environ
@@ -187,33 +187,33 @@ def _describe_exit(code: int) -> str:
 
 
 @asynccontextmanager
-async def keep_worker(
+async def supervise_process(
     name: str,
     command: Sequence[str],
     environ: Environ,
     connect: Callable[[Path], _C],
-) -> AsyncIterator[Keeper[_C]]:
+) -> AsyncIterator[Supervisor[_C]]:
     """The command is given its socket's path as a last argument."""
     # The folder is private to this user, and so the socket is.
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
         socket_path = Path(folder) / "worker"
-        keeper = Keeper(
+        supervisor = Supervisor(
             name,
             [*command, str(socket_path)],
             environ,
             connect(socket_path),
             read_fallbacks=partial(Fallbacks.of_worker, socket_path),
         )
-        task = asyncio.create_task(keeper.run(), name="supervisor")
+        task = asyncio.create_task(supervisor.run(), name="supervisor")
         try:
-            yield keeper
+            yield supervisor
         finally:
             task.cancel()
             await asyncio.wait([task])
-            await keeper.client.close()
+            await supervisor.client.close()
 
 
-def be_worker(
+def worker_main(
     load: Callable[[], _M], serve: Callable[[_M, Callable[[], None]], Coroutine[None, None, None]]
 ) -> int:
     """`serve` calls its second argument once it listens, and returns if the model has failed."""

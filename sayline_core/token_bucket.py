@@ -1,7 +1,7 @@
 """A token bucket."""
 
 
-class Allowance:
+class TokenBucket:
     """Grows by `rate` a second, up to `most`, which is also what it starts with."""
 
     def __init__(self, rate: float, most: float) -> None:

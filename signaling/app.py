@@ -9,7 +9,7 @@ from aiohttp import web
 from media_server.call.registry import Calls
 from media_server.transports.webrtc.leg import WebRtcLeg
 from signaling.auth.access import Access
-from signaling.auth.tokens import Holdings, token_routes
+from signaling.auth.tokens import TokenScope, token_routes
 from signaling.calls.events import add_event_routes
 from signaling.calls.ice import IceServers, ice_routes
 from signaling.calls.routes import Dial, call_routes
@@ -25,13 +25,13 @@ from signaling.telephony.proof import CarrierProof
 from signaling.telephony.routes import add_telephony_routes
 from signaling.transcription.routes import transcription_routes
 from signaling.voices.routes import voice_routes
-from tts_engine.voices.registry import Library
+from tts_engine.voices.registry import VoiceRegistry
 
 MAX_BODY_BYTES = 256 * 1024
 
 
 @dataclass(frozen=True)
-class Lines:
+class Transports:
     """The ways in which a call can be made."""
 
     new_webrtc_leg: Callable[[], WebRtcLeg]
@@ -42,8 +42,8 @@ class Lines:
 
 def create_app(
     calls: Calls,
-    library: Library,
-    lines: Lines,
+    library: VoiceRegistry,
+    lines: Transports,
     access: Access,
     page: Path,
     models: Models,
@@ -53,12 +53,12 @@ def create_app(
     app.middlewares.extend([error_replies, access.middleware])
     if routing:
         routing.add_to(app)
-    app.middlewares.extend([Holdings(calls).middleware, Workload(calls.home.tally).middleware])
+    app.middlewares.extend([TokenScope(calls).middleware, Workload(calls.home.counters).middleware])
     add_telephony_routes(app, calls, lines.carriers, access)
     app.add_routes(call_routes(calls, lines.new_webrtc_leg, lines.dial))
     app.add_routes([*token_routes(access.tokens, lines.ice), *ice_routes(lines.ice)])
     add_realtime_routes(app, calls, lines.new_webrtc_leg, access)
-    app.add_routes(transcription_routes(calls.hearing))
+    app.add_routes(transcription_routes(calls.listener_config))
     add_event_routes(app, calls, MAX_BODY_BYTES)
     app.add_routes(status_routes(calls, models))
     app.add_routes(voice_routes(library))

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 import aiohttp
 
 from sayline_core.audio.pcm import Pcm
-from stt_engine.interface import SAMPLE_RATE, Busy, Reading, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
 
 # As a WAV file this is within OpenAI's 25 MB.
-LONGEST_AUDIO_S = 600
+MAX_AUDIO_S = 600
 # An answer may take this long, and twice the audio's length: enough for a large model on a CPU.
-_PATIENCE_S = 60.0
+_TIMEOUT_S = 60.0
 
 
 class HttpTranscriber(ABC):
@@ -19,24 +19,24 @@ class HttpTranscriber(ABC):
 
     # What errors call it.
     peer: str
-    most_pending: int
+    max_pending: int
     # Passages of files that are sent at once. A call's turn may have to wait for these.
-    most_passages: int
+    max_passages: int
 
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
         self._pending = 0
-        self._passages = asyncio.Semaphore(self.most_passages)
+        self._passages = asyncio.Semaphore(self.max_passages)
 
     async def close(self) -> None:
         await self._http.close()
 
     async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        if len(pcm) / SAMPLE_RATE > LONGEST_AUDIO_S:
-            raise TranscriptionError(f"at most {LONGEST_AUDIO_S} s can be transcribed at once")
+        if len(pcm) / SAMPLE_RATE > MAX_AUDIO_S:
+            raise TranscriptionError(f"at most {MAX_AUDIO_S} s can be transcribed at once")
         if not len(pcm):
             return ""
-        if self._pending >= self.most_pending:
+        if self._pending >= self.max_pending:
             raise Busy(f"{self.peer} is too busy")
         self._pending += 1
         try:
@@ -44,13 +44,13 @@ class HttpTranscriber(ABC):
         finally:
             self._pending -= 1
 
-    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Reading:
+    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
         async with self._passages:
             return await self._patiently(pcm, language, prompt)
 
-    async def _patiently(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+    async def _patiently(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         try:
-            async with asyncio.timeout(_PATIENCE_S + 2 * len(pcm) / SAMPLE_RATE):
+            async with asyncio.timeout(_TIMEOUT_S + 2 * len(pcm) / SAMPLE_RATE):
                 return await self._ask(pcm, language and base_language(language), prompt)
         # Their own messages may hold the address, and with it a password.
         except TimeoutError:
@@ -63,7 +63,7 @@ class HttpTranscriber(ABC):
             raise TranscriptionError(f"the connection to {self.peer} was lost") from None
 
     @abstractmethod
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         """A call's turn has no prompt, and a file's passage at least an empty one."""
 
 

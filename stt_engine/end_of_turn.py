@@ -15,7 +15,7 @@ from aiohttp import web
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource
-from sayline_core.job_worker import SimpleClient, SimpleServer, run_simple_worker
+from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 from stt_engine.interface import SAMPLE_RATE
 
 REPOSITORY = "pipecat-ai/smart-turn-v3"
@@ -23,8 +23,8 @@ FILE = "smart-turn-v3.2-cpu.onnx"
 JUDGED_SAMPLES = 8 * SAMPLE_RATE
 
 # Silence will have ended the turn before a verdict that comes later, or from behind more.
-_PATIENCE_S = 2.0
-_MOST_PENDING = 8
+_TIMEOUT_S = 2.0
+_MAX_PENDING = 8
 
 
 class TurnModel(Protocol):
@@ -41,8 +41,8 @@ def find_model(file: str | None, *, download: bool = True) -> Path:
     return path
 
 
-class WorkerJudge(SimpleClient):
-    """A `TurnJudge`. It calls `summon`, which must not raise, when it finds no worker."""
+class WorkerEndOfTurnDetector(JobClient):
+    """A `EndOfTurnDetector`. It calls `summon`, which must not raise, when it finds no worker."""
 
     def __init__(self, socket_path: Path, summon: Callable[[], Awaitable[None]]) -> None:
         super().__init__(socket_path)
@@ -50,11 +50,11 @@ class WorkerJudge(SimpleClient):
         self._pending = 0
 
     async def finished(self, pcm: Pcm) -> float | None:
-        if self._pending >= _MOST_PENDING:
+        if self._pending >= _MAX_PENDING:
             return None
         self._pending += 1
         try:
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(_TIMEOUT_S):
                 return await self._ask(pcm[-JUDGED_SAMPLES:].tobytes())
         except (aiohttp.ClientError, OSError):  # which includes a timeout
             return None
@@ -71,10 +71,10 @@ class WorkerJudge(SimpleClient):
             return None
 
 
-def run_judge(load: Callable[[], TurnModel], socket_path: Path) -> int:
-    return run_simple_worker(load, _answer, socket_path)
+def run_end_of_turn_detector(load: Callable[[], TurnModel], socket_path: Path) -> int:
+    return run_job_worker(load, _answer, socket_path)
 
 
-async def _answer(server: SimpleServer, model: TurnModel, request: web.Request) -> web.Response:
+async def _answer(server: JobServer, model: TurnModel, request: web.Request) -> web.Response:
     pcm = np.frombuffer(await request.read(), np.int16)
     return web.json_response(await server.start(lambda: model.finished(pcm)))

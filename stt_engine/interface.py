@@ -30,7 +30,7 @@ class Refused(TranscriptionError):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Transcription:
     """A transcript, with whatever else the model tells of it."""
 
     # It starts with a space where its script has them.
@@ -48,7 +48,7 @@ class Transcriber(Protocol):
         For a noise it may give a description, such as "[coughs]".
         """
 
-    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Reading:
+    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
         """The same for up to 30 s of a file. Such work waits its turn, and leaves room for calls.
 
         `prompt` is taken as what was said before, and so guides spelling and style.
@@ -66,7 +66,7 @@ def describes_noise(transcript: str) -> bool:
     return not any(map(str.isalnum, without_descriptions(transcript)))
 
 
-class TurnJudge(Protocol):
+class EndOfTurnDetector(Protocol):
     async def finished(self, pcm: Pcm) -> float | None:
         """How likely it is that whoever paused at the end of this audio has finished, from 0 to 1.
 

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 from stt_engine.interface import TranscriptionError
 
 # Whisper has 448 positions, and half of them are for what it writes.
-_MOST_TOKENS = 216
+_MAX_TOKENS = 216
 
 
 class Prompter:
@@ -22,7 +22,7 @@ class Prompter:
         # Whisper's own marks, such as "<|translate|>", would be obeyed.
         plain = " " + text.strip().replace("<|", "< |")
         tokens = self._tokenizer.encode(plain, add_special_tokens=False).tokens
-        return ["<|startofprev|>", *tokens[-_MOST_TOKENS:]]
+        return ["<|startofprev|>", *tokens[-_MAX_TOKENS:]]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -15,12 +15,12 @@ import numpy as np
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ModelError
 from stt_engine.client import HttpTranscriber
-from stt_engine.interface import SAMPLE_RATE, Busy, Reading, Refused, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
 
 DEFAULT_MODEL = "whisper-1"
 
 _ROUTE = "/audio/transcriptions"
-_LONGEST_REPLY = 2**20
+_MAX_REPLY = 2**20
 _CONNECT_TIMEOUT_S = 5.0
 # Longer than most pauses in a call, so that a word seldom waits for a handshake.
 _KEEP_ALIVE_S = 60.0
@@ -32,8 +32,8 @@ class RemoteTranscriber(HttpTranscriber):
     """The URL may stop at the host or at the API's version, or go on to the route."""
 
     peer = "the transcription server"
-    most_pending = 64
-    most_passages = 4
+    max_pending = 64
+    max_passages = 4
 
     def __init__(self, url: str, key: str | None, model: str | None) -> None:
         parts = urlsplit(url)
@@ -70,7 +70,7 @@ class RemoteTranscriber(HttpTranscriber):
                     ) from error
             await asyncio.sleep(_ASK_AGAIN_S)
 
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         try:
             status, body = await self._post(pcm, language, prompt)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
@@ -81,7 +81,7 @@ class RemoteTranscriber(HttpTranscriber):
         text = _fields(body).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")
-        return Reading(f" {text.strip()}".rstrip(), language)
+        return Transcription(f" {text.strip()}".rstrip(), language)
 
     async def _post(self, pcm: Pcm, language: str | None, prompt: str | None) -> tuple[int, bytes]:
         form = aiohttp.FormData({"model": self.model, "response_format": "json"})
@@ -92,7 +92,7 @@ class RemoteTranscriber(HttpTranscriber):
         form.add_field("file", _wav(pcm), filename="audio.wav", content_type="audio/wav")
         async with self._http.post(self._url, data=form, allow_redirects=False) as response:
             body = b""
-            while len(body) < _LONGEST_REPLY and (chunk := await response.content.readany()):
+            while len(body) < _MAX_REPLY and (chunk := await response.content.readany()):
                 body += chunk
             return response.status, body
 

@@ -17,7 +17,7 @@ from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import first_line, read_json, reading
 from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
-from stt_engine.interface import SAMPLE_RATE, Reading, TranscriptionError, describes_noise
+from stt_engine.interface import SAMPLE_RATE, Transcription, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
 from stt_engine.windows import WINDOW_S, windows
 
@@ -32,18 +32,18 @@ _FRAMES_PER_S = 100
 _WINDOWS_S = (15,)
 _BASE_WINDOWS_S = (10, 15)
 _BASE_WIDTH = 512
-_LEAST_PADDING_S = 8
+_MIN_PADDING_S = 8
 # Twice what a fast speaker needs. Some scripts take a token for each byte.
 _ENGLISH_TOKENS_PER_S = 10
 _OTHER_TOKENS_PER_S = 40
-_MOST_TOKENS = 224
+_MAX_TOKENS = 224
 # A word or two says little of its language: Whisper has taken "yeah" for Korean. Where it is in
 # doubt about so short a clip, English is the better guess.
 _DOUBTFUL_S = 3.0
 _SURE_OF_LANGUAGE = 0.5
 # Whisper finds words in any noise, but seldom believes them. Its own decoder gives up at -1, which
 # some lone words fall just short of.
-_LEAST_LOG_PROBABILITY = -1.5
+_MIN_LOG_PROBABILITY = -1.5
 # Left to itself it writes "[coughs]" for a cough. Its usual settings forbid brackets, and then it
 # makes up words. So for a call's sound of up to this length, it is first left to itself.
 _DESCRIBED_S = 5.0
@@ -93,13 +93,13 @@ class Whisper:
         """At most `WINDOW_S` of it. The text starts with a space where its script has them."""
         return self.read(window, language, None).text
 
-    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Reading:
+    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Transcription:
         """With a prompt, even an empty one, it also works out the chance that nobody spoke."""
         language = language and self._known(language)
         if not window.any():
-            return Reading("")
+            return Transcription("")
         seconds = len(window) / SAMPLE_RATE
-        fitting = [length for length in self._windows_s if seconds + _LEAST_PADDING_S <= length]
+        fitting = [length for length in self._windows_s if seconds + _MIN_PADDING_S <= length]
         heard = self._read(self._encode(window, [*fitting, WINDOW_S][0]), seconds, language, prompt)
         if len(fitting) > 1 and _SAID_TWICE.fullmatch(heard.text):  # as "9 9", for a lone "nine"
             heard = self._read(self._encode(window, fitting[1]), seconds, language, prompt)
@@ -114,7 +114,7 @@ class Whisper:
         seconds: float,
         language: str | None,
         before: str | None,
-    ) -> Reading:
+    ) -> Transcription:
         language = language or self._detect_language(encoded, seconds)
         describes = before is None and seconds <= _DESCRIBED_S
         heard = self._decode(encoded, seconds, language, before, describes=describes)
@@ -122,8 +122,8 @@ class Whisper:
             return heard
         if describes and not self._symbol_ids.isdisjoint(heard.tokens):
             heard = self._decode(encoded, seconds, language, before, describes=False)
-        is_doubted = (heard.mean_log_probability or 0) < _LEAST_LOG_PROBABILITY
-        return Reading("") if seconds < _DOUBTFUL_S and is_doubted else heard
+        is_doubted = (heard.mean_log_probability or 0) < _MIN_LOG_PROBABILITY
+        return Transcription("") if seconds < _DOUBTFUL_S and is_doubted else heard
 
     def _decode(
         self,
@@ -133,7 +133,7 @@ class Whisper:
         before: str | None,
         *,
         describes: bool,
-    ) -> Reading:
+    ) -> Transcription:
         task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
         prompt = [
             *self._prompter.tokens(before),
@@ -142,7 +142,7 @@ class Whisper:
             "<|notimestamps|>",
         ]
         rate = _ENGLISH_TOKENS_PER_S if language == "en" else _OTHER_TOKENS_PER_S
-        most = min(_MOST_TOKENS, round(rate * (seconds + 0.5)))
+        most = min(_MAX_TOKENS, round(rate * (seconds + 0.5)))
         # CTranslate2 keeps half of the length for a prompt, and counts ours against the rest.
         length = most + max(most, len(prompt))
         [result] = self._model.generate(
@@ -160,7 +160,9 @@ class Whisper:
         tokens = without_loop(tokens) if len(tokens) >= most else tokens
         text = ByteLevel().decode(tokens).replace("\N{REPLACEMENT CHARACTER}", "")
         ids = [self._ids[token] for token in tokens]
-        return Reading(text, language, ids, mean, None if before is None else result.no_speech_prob)
+        return Transcription(
+            text, language, ids, mean, None if before is None else result.no_speech_prob
+        )
 
     def _load_on_gpu(self, folder: Path, fallbacks: Fallbacks) -> bool:
         """A supervised worker exits if the GPU fails, which gives the card's memory back."""

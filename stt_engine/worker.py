@@ -1,7 +1,8 @@
 """Whisper in a process of its own: both ends of the socket.
 
-A request is a line of JSON with `language` and `prompt`, and then PCM. Its reply is a `Reading` as
-JSON, or with a status other than 200 an error's message. Closing the connection cancels.
+A request is a line of JSON with `language` and `prompt`, and then PCM. Its reply is a
+`Transcription` as JSON, or with a status other than 200 an error's message. Closing the connection
+cancels.
 """
 
 import io
@@ -17,17 +18,17 @@ import numpy as np
 from aiohttp import web
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.job_worker import SimpleClient, SimpleServer, run_simple_worker
+from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 from stt_engine.client import HttpTranscriber
-from stt_engine.interface import Busy, Reading, Refused, TranscriptionError
+from stt_engine.interface import Busy, Refused, Transcription, TranscriptionError
 from stt_engine.windows import windows
 
 
-class Ear(Protocol):
+class SttModel(Protocol):
     # Where it runs, for people to read.
     setup: str
 
-    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Reading: ...
+    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Transcription: ...
 
     def close(self) -> None: ...
 
@@ -35,17 +36,17 @@ class Ear(Protocol):
 class WorkerTranscriber(HttpTranscriber):
     peer = "the transcriber"
     # They are served one at a time, and an answer from behind more than these is of no use.
-    most_pending = 8
-    most_passages = 1
+    max_pending = 8
+    max_passages = 1
 
     def __init__(self, socket_path: Path) -> None:
-        self._worker = SimpleClient(socket_path)
+        self._worker = JobClient(socket_path)
         super().__init__(self._worker.http)
 
     async def status(self) -> None:
         await self._worker.status()
 
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Reading:
+    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         head = json.dumps({"language": language or None, "prompt": prompt}).encode()
         body = io.BytesIO(head + b"\n" + pcm.tobytes())
         try:
@@ -53,20 +54,20 @@ class WorkerTranscriber(HttpTranscriber):
                 if response.status != 200:
                     kind = Refused if response.status == 400 else TranscriptionError
                     raise kind(await response.text())
-                return Reading(**await response.json())
+                return Transcription(**await response.json())
         except aiohttp.ClientConnectorError as error:
             raise Busy(f"{self.peer} {self._worker.absence()}") from error
 
 
-def run_transcriber(load: Callable[[], Ear], socket_path: Path) -> int:
-    return run_simple_worker(load, _answer, socket_path, lambda ear: ear.setup)
+def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
+    return run_job_worker(load, _answer, socket_path, lambda ear: ear.setup)
 
 
-async def _answer(server: SimpleServer, ear: Ear, request: web.Request) -> web.Response:
+async def _answer(server: JobServer, ear: SttModel, request: web.Request) -> web.Response:
     head, _, audio = (await request.read()).partition(b"\n")
     fields = json.loads(head)
 
-    def read(window: Pcm) -> Reading | TranscriptionError:
+    def read(window: Pcm) -> Transcription | TranscriptionError:
         try:
             return ear.read(window, fields["language"], fields["prompt"])
         except TranscriptionError as error:
@@ -81,5 +82,5 @@ async def _answer(server: SimpleServer, ear: Ear, request: web.Request) -> web.R
         if isinstance(outcome, TranscriptionError):
             return web.Response(status=400, text=str(outcome))
         readings.append(outcome)
-    joined = Reading("".join(reading.text for reading in readings))
+    joined = Transcription("".join(reading.text for reading in readings))
     return web.json_response(asdict(readings[0] if len(readings) == 1 else joined))

@@ -87,7 +87,7 @@ def steady_voices(tmp_path_factory):
 def piper(steady_voices):
     from tts_engine.models.piper.backend import PiperBackend
 
-    return PiperBackend(find_voices(steady_voices), seats=2)
+    return PiperBackend(find_voices(steady_voices), slots=2)
 
 
 @pytest.fixture(scope="session")

@@ -34,7 +34,7 @@ NOT_READY = "the speech engine is not ready; try again soon"
 #   call    A listener who reports what has been played.
 #   stream  A client that reports what it has taken, and is assumed to play it as it comes. Once it
 #           is `LEAD_S` ahead of that, the rest is made like a file.
-#   file    Nobody. Its pieces are made side by side, with the seats and the time that are left.
+#   file    Nobody. Its pieces are made side by side, with the slots and the time that are left.
 Delivery = Literal["call", "stream", "file"]
 
 
@@ -74,7 +74,7 @@ class Reference:
     # The same for the same audio, transcript and language. Cloning prompts are cached under it.
     digest: str
     transcript: str
-    # Gives mono audio at `REFERENCE_RATE`, or raises `SpeechError`. Not called on a cache hit.
+    # Gives mono audio at `REFERENCE_RATE`, or raises `EngineError`. Not called on a cache hit.
     load: Callable[[], Awaitable[Pcm]] = field(compare=False, repr=False)
     language: str | None = None
     # One of `Voices.cloners`, if not the first.
@@ -230,7 +230,7 @@ class Synthesizer(Protocol):
         """Raises `Unavailable` unless an engine is warm."""
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
-        """Entering admits the request or raises `SpeechError`; leaving cancels what is left."""
+        """Entering admits the request or raises `EngineError`; leaving cancels what is left."""
 
 
 def check_text_length(chars: int) -> None:

@@ -1,9 +1,9 @@
 """The events by which a call's own clients follow its transcripts and its agent."""
 
 from media_server.agent.history import Item
-from media_server.agent.reply import AgentNews, ItemAdded, Reply, ReplyTimed, ReplyWrote, Trouble
+from media_server.agent.reply import AgentError, AgentNews, ItemAdded, Reply, ReplyTimed, ReplyWrote
 from media_server.call.leg import Event
-from media_server.turns.transcriber import Remark, TurnDrafted, TurnNews, TurnTranscribed
+from media_server.turns.transcriber import TurnDrafted, TurnNews, TurnTranscribed, UserTurn
 
 News = TurnNews | AgentNews
 
@@ -12,9 +12,9 @@ def event_for(news: News) -> Event | None:
     match news:
         case TurnDrafted(_, text):
             return {"type": "caller.partial", "text": text}
-        case TurnTranscribed(Remark(problem=str(problem))):
+        case TurnTranscribed(UserTurn(problem=str(problem))):
             return {"type": "error", "code": "transcription_failed", "message": problem}
-        case TurnTranscribed(Remark(text=text)) if text:
+        case TurnTranscribed(UserTurn(text=text)) if text:
             return {"type": "caller.transcript", "text": text}
         case ReplyWrote(reply, text):
             return {"type": "agent.text", "id": reply.id, "text": text}
@@ -24,6 +24,6 @@ def event_for(news: News) -> Event | None:
         case ReplyTimed(reply):
             stages = {name: ms for name, ms in vars(news).items() if name.endswith("_ms")}
             return {"type": "agent.timing", "id": reply.id, **stages}
-        case Trouble(code, message) if code != "transcription_failed":  # that has been reported
+        case AgentError(code, message) if code != "transcription_failed":  # that has been reported
             return {"type": "error", "code": code, "message": message}
     return None

@@ -8,9 +8,10 @@ from contextlib import aclosing, suppress
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from chat_engine.interface import ChatError, Finish, Responder, ToolCall
+from chat_engine.interface import ChatError, ChatModel, Finish, ToolCall
 from media_server.agent.history import History, Item
 from media_server.agent.reply import (
+    AgentError,
     AgentNews,
     ItemAdded,
     ItemForgotten,
@@ -20,35 +21,34 @@ from media_server.agent.reply import (
     ReplyTimed,
     ReplyWritten,
     ReplyWrote,
-    Trouble,
 )
 from media_server.call.leg import Event
 from media_server.call.messages import Say
-from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, Speaker
-from media_server.turns.transcriber import Scribe
-from sayline_core.errors import CallError, SpeechError
+from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, SpeechQueue
+from media_server.turns.transcriber import TurnTranscriber
+from sayline_core.errors import ApiError, EngineError
 from sayline_core.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
-_MOST_TOOL_CALLS = 16
+_MAX_TOOL_CALLS = 16
 
 
 class Replies:
     def __init__(
         self,
-        responder: Responder | None,
-        speaker: Speaker,
-        scribe: Scribe,
+        chat_model: ChatModel | None,
+        speaker: SpeechQueue,
+        turn_transcriber: TurnTranscriber,
         tasks: Tasks,
         tell: Callable[[AgentNews], None],
     ) -> None:
         self.history = History()
         # Those that have not ended, oldest first.
         self.live: list[Reply] = []
-        self._responder = responder
+        self._chat_model = chat_model
         self._speaker = speaker
-        self._scribe = scribe
+        self._turn_transcriber = turn_transcriber
         self._tasks = tasks
         self._tell = tell
 
@@ -102,7 +102,7 @@ class Replies:
             if event["reason"] != "completed":
                 reply.cut_by = reply.cut_by or CUTTERS.get(event["reason"])
                 if not reply.cut_by:
-                    reply.trouble = Trouble("reply_failed", "the reply could not be spoken")
+                    reply.trouble = AgentError("reply_failed", "the reply could not be spoken")
             self._stop_writing(reply)
             if message:
                 message.text = message.text[: len(event["heard_text"])]
@@ -113,10 +113,10 @@ class Replies:
             if not reply.trouble:
                 await self._ask_model(reply)
         except TimeoutError:
-            problem = f"the chat model was silent for {reply.manner.patience_s:g} s"
-            reply.trouble = Trouble("reply_failed", problem)
+            problem = f"the chat model was silent for {reply.manner.timeout_s:g} s"
+            reply.trouble = AgentError("reply_failed", problem)
         except ChatError as error:
-            reply.trouble = Trouble("reply_failed", str(error))
+            reply.trouble = AgentError("reply_failed", str(error))
         if reply.trouble:
             reply.tool_calls.clear()
             self._add_text(reply, f" {reply.manner.fallback}")
@@ -124,20 +124,20 @@ class Replies:
         self.wind_up(reply)
 
     async def _ask_model(self, reply: Reply) -> None:
-        assert self._responder
+        assert self._chat_model
         if not reply.prompt:
-            await self._scribe.catch_up()
+            await self._turn_transcriber.catch_up()
             items = self.history.items if reply.context is None else reply.context
             reply.prompt = reply.manner.prompt(items)
-        loop, patience_s = asyncio.get_running_loop(), reply.manner.patience_s
-        parts = self._responder.respond(reply.prompt)
-        async with asyncio.timeout(patience_s) as deadline, aclosing(parts):
+        loop, timeout_s = asyncio.get_running_loop(), reply.manner.timeout_s
+        parts = self._chat_model.respond(reply.prompt)
+        async with asyncio.timeout(timeout_s) as deadline, aclosing(parts):
             async for part in parts:
-                deadline.reschedule(loop.time() + patience_s)
+                deadline.reschedule(loop.time() + timeout_s)
                 if isinstance(part, Finish):
                     reply.finish = part
                 elif isinstance(part, ToolCall):
-                    reply.tool_calls += [part][: _MOST_TOOL_CALLS - len(reply.tool_calls)]
+                    reply.tool_calls += [part][: _MAX_TOOL_CALLS - len(reply.tool_calls)]
                 elif not self._add_text(reply, part):
                     reply.finish = Finish(cut_short=True)
                     return
@@ -152,9 +152,9 @@ class Replies:
         if text and reply.manner.speaks:
             try:
                 self._speaker.say(Say(id=reply.id, text=text, more=True, voice=reply.manner.voice))
-            except (CallError, SpeechError) as error:
+            except (ApiError, EngineError) as error:
                 if not reply.speaking:
-                    reply.trouble = Trouble("reply_failed", f"it could not be spoken: {error}")
+                    reply.trouble = AgentError("reply_failed", f"it could not be spoken: {error}")
                 return False
             reply.speaking = True
         if text:
@@ -171,7 +171,7 @@ class Replies:
             reply.task.cancel()
             reply.tool_calls.clear()
         if reply.text and reply.manner.speaks:
-            with suppress(CallError):  # a hang-up has ended its text already
+            with suppress(ApiError):  # a hang-up has ended its text already
                 self._speaker.say(Say(id=reply.id))
         if not reply.draft:
             self._tell_written(reply)
@@ -212,8 +212,8 @@ class Replies:
             self._tell(ReplyEnded(reply))
 
     def _time(self, reply: Reply) -> None:
-        if (remark := reply.remark) and reply.first_token_at:
-            moments = [remark.last_sound_at, remark.ended_at, remark.transcribed_at]
+        if (user_turn := reply.user_turn) and reply.first_token_at:
+            moments = [user_turn.last_sound_at, user_turn.ended_at, user_turn.transcribed_at]
             moments += [reply.first_token_at, time.monotonic()]
             stages = pairwise(accumulate(moments, max))
             self._tell(ReplyTimed(reply, *(round((end - start) * 1000) for start, end in stages)))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from chat_engine.interface import Finish, Prompt, Tool, ToolCall
 from media_server.agent.history import Item, chat_messages, new_id
-from media_server.turns.transcriber import Remark
+from media_server.turns.transcriber import UserTurn
 
 INSTRUCTIONS = (
     "You are a friendly assistant on a voice call. Answer in one or two short spoken sentences."
@@ -16,7 +16,7 @@ FALLBACK = "Sorry, something went wrong on my side. Could you say that again?"
 
 
 @dataclass(frozen=True)
-class Manner:
+class ReplyOptions:
     """How replies are made."""
 
     instructions: str = INSTRUCTIONS
@@ -30,7 +30,7 @@ class Manner:
     # What is said when a part has failed.
     fallback: str = FALLBACK
     # How long the model may take over its first token, and over each after that.
-    patience_s: float = 8.0
+    timeout_s: float = 8.0
 
     def prompt(self, items: Sequence[Item]) -> Prompt:
         messages = chat_messages(self.instructions, items)
@@ -38,7 +38,7 @@ class Manner:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class AgentError:
     code: Literal["transcription_failed", "reply_failed", "tool_timeout"]
     message: str
 
@@ -47,7 +47,7 @@ class Trouble:
 class Reply:
     """It is being written, then only spoken, and then has ended. Its speech has the same id."""
 
-    manner: Manner
+    manner: ReplyOptions
     id: str = field(default_factory=lambda: new_id("resp"))
     # What it answers, if not the history.
     context: Sequence[Item] | None = None
@@ -55,14 +55,14 @@ class Reply:
     aside: bool = False
     # Whether it answers a turn that may yet go on. Until that has ended, nobody is told of it.
     draft: bool = False
-    remark: Remark | None = None
+    user_turn: UserTurn | None = None
     prompt: Prompt | None = None
     task: asyncio.Task[None] | None = None
     writing: bool = True
     speaking: bool = False
     # Who stopped it, if anyone did.
     cut_by: Literal["caller", "client"] | None = None
-    trouble: Trouble | None = None
+    trouble: AgentError | None = None
     finish: Finish = field(default_factory=Finish)
     first_token_at: float | None = None
     # All that has been written, heard or not.
@@ -133,5 +133,5 @@ AgentNews = (
     | ReplyWritten
     | ReplyEnded
     | ReplyTimed
-    | Trouble
+    | AgentError
 )

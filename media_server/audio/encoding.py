@@ -15,7 +15,7 @@ Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 # What a WAV header gives for a length that is not known, or does not fit.
 _UNKNOWN_BYTES = 0xFFFFFFFF
 # Players refuse a compressed file with no audio in it, so it gets this much silence.
-_SHORTEST_S = 0.1
+_MIN_S = 0.1
 
 
 class _Recipe(NamedTuple):
@@ -125,7 +125,7 @@ class _Compressed:
 
     def finish(self) -> None:
         if not self._samples:
-            self.write(np.zeros(round(_SHORTEST_S * self._rate), np.int16))
+            self.write(np.zeros(round(_MIN_S * self._rate), np.int16))
         self._container.mux(self._stream.encode(None))
         self._container.close()
         self._file.flush()

@@ -14,8 +14,8 @@ OPUS_RATE = 48000
 _BIT_RATE = 32000
 _COMPLEXITY = 5
 # Limits of the format (RFC 6716, section 3).
-_MOST_FRAME_BYTES = 1275
-_LONGEST_PACKET_S = 0.12
+_MAX_FRAME_BYTES = 1275
+_MAX_PACKET_S = 0.12
 # By then the last sound has died away in the decoder.
 _SETTLED_SILENT_PACKETS = 10
 
@@ -30,7 +30,7 @@ class OpusEncoder:
         self._samples = round(sample_rate * PACKET_S)
         self._silence = bytes(2 * self._samples)
         self._silent_packets = 0
-        self._output = create_string_buffer(_MOST_FRAME_BYTES)
+        self._output = create_string_buffer(_MAX_FRAME_BYTES)
         self._written = memoryview(self._output)
         self._payload = b""
         self._loss_percent: int | None = None
@@ -60,7 +60,7 @@ class OpusEncoder:
             _checked(self._opus.opus_encoder_ctl(self._state, libopus.RESET_STATE))
         if self._silent_packets <= _SETTLED_SILENT_PACKETS:
             size = self._opus.opus_encode(
-                self._state, data, self._samples, self._output, _MOST_FRAME_BYTES
+                self._state, data, self._samples, self._output, _MAX_FRAME_BYTES
             )
             self._payload = self._written[: _checked(size)].tobytes()
         return self._payload
@@ -76,7 +76,7 @@ class OpusDecoder:
         opus = self._opus = libopus.load()
         self._state = create_string_buffer(opus.opus_decoder_get_size(1))
         _checked(opus.opus_decoder_init(self._state, CALLER_RATE, 1))
-        self._output = np.zeros(round(_LONGEST_PACKET_S * CALLER_RATE), np.int16)
+        self._output = np.zeros(round(_MAX_PACKET_S * CALLER_RATE), np.int16)
         self._address = self._output.ctypes.data
 
     def samples_in(self, payload: bytes) -> int:

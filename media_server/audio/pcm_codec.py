@@ -14,7 +14,7 @@ Encoding = Literal["pcm", "mulaw", "alaw"]
 _LAWS = {"pcm": None, "mulaw": MULAW, "alaw": ALAW}
 
 
-class Wire:
+class PcmCodec:
     """Mono, with `pcm` as 16 bits, little-endian. It has state, so each call needs its own."""
 
     def __init__(self, encoding: Encoding, rate: int) -> None:

@@ -19,13 +19,13 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime
 
 _PER_STEP = np.float32(1 / 32768)
-_MOST_AT_ONCE = 32
+_MAX_AT_ONCE = 32
 
 
 class Vad(Protocol):
     window_samples: int
     # How long it must hear speech without a break before that is a sign of anything.
-    least_speech_ms: int
+    min_speech_ms: int
     # Whether its scores say how sure it is, and not only yes or no.
     graded: bool
 
@@ -40,7 +40,7 @@ class WebRtcVad:
     """Nearly free, but takes most loud noises for speech."""
 
     window_samples = 320
-    least_speech_ms = 120
+    min_speech_ms = 120
     graded = False
 
     def __init__(self) -> None:
@@ -97,7 +97,7 @@ class SileroModel:
 
     def enqueue(self, vad: "SileroVad") -> None:
         self._waiting.append(vad)
-        if len(self._waiting) == _MOST_AT_ONCE:
+        if len(self._waiting) == _MAX_AT_ONCE:
             self.run_waiting()
 
     def run_waiting(self) -> None:
@@ -116,7 +116,7 @@ class SileroModel:
 
 class SileroVad:
     window_samples = 512
-    least_speech_ms = 64
+    min_speech_ms = 64
     graded = True
     _CONTEXT_SAMPLES = 64
     # With earlier turns in its state, the model is up to 200 ms later to notice the next one. So

@@ -12,11 +12,11 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
-from media_server.agent.agent import Agent, Thinking
+from media_server.agent.agent import Agent, AgentConfig
 from media_server.agent.events import News, event_for
-from media_server.call.error_boundary import Guard
+from media_server.call.error_boundary import ErrorBoundary
 from media_server.call.leg import PACKET_S, CallLeg, Event
-from media_server.call.limits import MESSAGES_PER_S, CallLimits, Meter
+from media_server.call.limits import MESSAGES_PER_S, CallLimits, UsageLimiter
 from media_server.call.messages import (
     Ask,
     Configure,
@@ -28,12 +28,12 @@ from media_server.call.messages import (
     ToolResult,
     parse_message,
 )
-from media_server.playout.speech_queue import Speaker
-from media_server.turns.detector import Cue
-from media_server.turns.listener import Hearing, Listener
+from media_server.playout.speech_queue import SpeechQueue
+from media_server.turns.detector import TurnAction
+from media_server.turns.listener import Listener, ListenerConfig
 from media_server.turns.transcriber import TurnNews
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError, InvalidRequest
+from sayline_core.errors import ApiError, InvalidRequest
 from sayline_core.tasks import Tasks
 from tts_engine.interface import Synthesizer
 
@@ -61,30 +61,30 @@ class Call:
         self,
         leg: CallLeg,
         synthesizer: Synthesizer,
-        hearing: Hearing,
-        thinking: Thinking | None = None,
+        listener_config: ListenerConfig,
+        agent_config: AgentConfig | None = None,
         owner: str = "local_0",
         limits: CallLimits | None = None,
     ) -> None:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
         self._log_ids = {"call_id": self.id}
-        self._guard = partial(Guard, self._log_ids, self._fail)
+        self._guard = partial(ErrorBoundary, self._log_ids, self._fail)
         self.leg = leg
         self._leg_figures = getattr(leg, "figures", dict)  # if it counts packets
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
-        self._thinking = thinking = thinking or Thinking()
+        self._agent_config = agent_config = agent_config or AgentConfig()
         self._tasks = Tasks(self._fail)
-        self._speaker = Speaker(synthesizer, leg, self._follow_speech)
-        self.listener = Listener(hearing, leg.sample_rate, self, self._tasks)
-        self.agent = Agent(thinking, self._speaker, self.listener, self._tasks, self._announce)
-        self.greeting = thinking.greeting
+        self._speaker = SpeechQueue(synthesizer, leg, self._follow_speech)
+        self.listener = Listener(listener_config, leg.sample_rate, self, self._tasks)
+        self.agent = Agent(agent_config, self._speaker, self.listener, self._tasks, self._announce)
+        self.greeting = agent_config.greeting
         # For dialects that tell more than the events do. They are called at once, in order.
         self.observers: list[Callable[[News], None]] = []
         self.taps: list[Tap] = []
         self.on_end: list[Callable[[Call], object]] = []
-        self._meter = Meter(limits or CallLimits())
+        self._meter = UsageLimiter(limits or CallLimits())
         self._watchers: list[Callable[[Event], None]] = [leg.send]
         self._word_events = self._transcripts = False
         self._about: dict[str, Any] = {}
@@ -92,7 +92,7 @@ class Call:
         self._is_connected = False
         self._linger_packets = _LINGER_PACKETS
         self._ended = asyncio.Event()
-        self._configure(Configure(agent=thinking.enabled))
+        self._configure(Configure(agent=agent_config.enabled))
         leg.attach(self)
 
     async def run(self, connect_timeout_s: float) -> None:
@@ -153,11 +153,11 @@ class Call:
                 self._configure(message)
             case Talk():
                 if not self.listener.turns.settings.push_to_talk:
-                    raise CallError("invalid_request", "configure push_to_talk first", "type")
+                    raise ApiError("invalid_request", "configure push_to_talk first", "type")
                 self.listener.press(message.pressed)
             case Ask() | ToolResult() if not self.agent.enabled:
                 self._refuse_if_ending()
-                raise CallError("invalid_request", "configure agent first", "type")
+                raise ApiError("invalid_request", "configure agent first", "type")
             case Ask():
                 self.agent.ask(message.text)
             case ToolResult():
@@ -217,7 +217,7 @@ class Call:
             try:
                 if self.count_message():
                     self.handle(parsed := parse_message(message))
-            except CallError as error:
+            except ApiError as error:
                 about = {"id": parsed.id} if isinstance(parsed, Say) and parsed.id else {}
                 self._emit({"type": "error", "code": error.code, "message": str(error), **about})
 
@@ -240,13 +240,15 @@ class Call:
     def interruptible(self) -> bool:
         return not self.agent.draft and (self._speaker.interruptible or bool(self.agent.writing))
 
-    def follow(self, cue: Cue) -> None:
+    def follow(self, cue: TurnAction) -> None:
         with self._guard():
-            if cue is Cue.INTERRUPT:
+            if cue is TurnAction.INTERRUPT:
                 self.agent.stop("caller")
                 self._speaker.barge_in()
             else:
-                self._emit({"type": "caller.started" if cue is Cue.STARTED else "caller.stopped"})
+                self._emit(
+                    {"type": "caller.started" if cue is TurnAction.STARTED else "caller.stopped"}
+                )
 
     def tell(self, news: TurnNews) -> None:
         self._announce(news)
@@ -255,9 +257,9 @@ class Call:
     def _configure(self, message: Configure) -> None:
         """A refusal changes nothing."""
         if (message.agent or message.transcripts) and not self.listener.can_transcribe:
-            raise CallError("invalid_request", "the server was started with no transcriber")
-        if message.agent and not self._thinking.responder:
-            raise CallError("invalid_request", "the server was started with no chat model", "agent")
+            raise ApiError("invalid_request", "the server was started with no transcriber")
+        if message.agent and not self._agent_config.chat_model:
+            raise ApiError("invalid_request", "the server was started with no chat model", "agent")
         if message.voice is not None:
             with _as_call_error():
                 self._speaker.voice = self._synthesizer.voices.choose(message.voice)
@@ -277,7 +279,7 @@ class Call:
 
     def _refuse_if_ending(self) -> None:
         if self.state in ("ending", "ended"):
-            raise CallError("call_ending", "the call is ending")
+            raise ApiError("call_ending", "the call is ending")
 
     def _started_event(self) -> Event:
         return {"type": "call.started", "call_id": self.id, **self._about}
@@ -317,4 +319,4 @@ def _as_call_error() -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:
-        raise CallError(error.code, str(error), error.param) from None
+        raise ApiError(error.code, str(error), error.param) from None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from sayline_core.logs.ids import LOG_IDS
 
 
-class Guard:
+class ErrorBoundary:
     """Left to the transport, a bug would leave the line dead, and nobody told.
 
     It is entered for every packet, and a generator would take three times as long.

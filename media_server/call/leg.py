@@ -10,7 +10,7 @@ CALLER_RATE = 16000
 Event = dict[str, Any]
 
 
-class Line(Protocol):
+class CallHandler(Protocol):
     """The call, as its transport sees it. Nothing here blocks or raises."""
 
     def connected(self, **about: Any) -> None:
@@ -36,7 +36,7 @@ class CallLeg(Protocol):
     # The rate at which it wants to pull.
     sample_rate: int
 
-    def attach(self, line: Line) -> None: ...
+    def attach(self, line: CallHandler) -> None: ...
 
     def send(self, event: Event) -> None:
         """Pass an event to the caller, if the transport has a way to."""

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from media_server.call.leg import PACKET_S
-from sayline_core.token_bucket import Allowance
+from sayline_core.token_bucket import TokenBucket
 
 # The longest utterance, sent a character at a time, fits in one burst.
-MESSAGES_PER_S, MOST_MESSAGES_AT_ONCE = 1000, 20_000
+MESSAGES_PER_S, MAX_MESSAGES_AT_ONCE = 1000, 20_000
 
 
 @dataclass(frozen=True)
@@ -17,12 +17,12 @@ class CallLimits:
     idle_s: float = 0
 
 
-class Meter:
+class UsageLimiter:
     """Its time is the count of packets."""
 
     def __init__(self, limits: CallLimits) -> None:
         self._limits = limits
-        self._messages = Allowance(MESSAGES_PER_S, MOST_MESSAGES_AT_ONCE)
+        self._messages = TokenBucket(MESSAGES_PER_S, MAX_MESSAGES_AT_ONCE)
         self._packets = self._idle_packets = 0
 
     def count_message(self, now: float) -> bool:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from chat_engine.interface import Tool
 from media_server.turns.detector import TurnSettings
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tts_engine.interface import MAX_VOICE_CHARS, Sampling
 
 MAX_INSTRUCTIONS_CHARS = MAX_ITEM_CHARS = 32_000
@@ -121,11 +121,11 @@ def dump_event(event: dict[str, Any]) -> str:
     return json.dumps(event, ensure_ascii=False)
 
 
-def _explain(error: ValidationError, skip: int) -> CallError:
+def _explain(error: ValidationError, skip: int) -> ApiError:
     first = error.errors()[0]
     if first["type"].startswith("union_tag"):
         message = "type must be say, interrupt, configure, talk, ask, tool_result or hangup"
-        return CallError("invalid_request", message, "type")
+        return ApiError("invalid_request", message, "type")
     param = ".".join(map(str, first["loc"][skip:]))[:128] or None
     problem = "unknown field" if first["type"] == "extra_forbidden" else first["msg"]
-    return CallError("invalid_request", f"{param}: {problem}" if param else problem, param)
+    return ApiError("invalid_request", f"{param}: {problem}" if param else problem, param)

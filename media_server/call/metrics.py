@@ -37,7 +37,7 @@ class _Follower:
         self.paused_after_ms: int | None = None
 
 
-class CallMeters(Collector):
+class CallMetrics(Collector):
     """No label's value is a client's choice, so the number of series is bounded."""
 
     def __init__(self, calls: Calls, registry: CollectorRegistry) -> None:

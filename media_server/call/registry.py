@@ -5,45 +5,45 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from media_server.agent.agent import Thinking
+from media_server.agent.agent import AgentConfig
 from media_server.call.call import CONNECT_TIMEOUT_S, Call
 from media_server.call.leg import CallLeg
 from media_server.call.limits import CallLimits
-from media_server.turns.listener import Hearing
-from sayline_core.errors import CallError
-from sayline_core.shared_counters import CALLS, DRAINING, Tally
+from media_server.turns.listener import ListenerConfig
+from sayline_core.errors import ApiError
+from sayline_core.shared_counters import CALLS, DRAINING, SharedCounters
 from tts_engine.interface import Synthesizer
 
 
 @dataclass(frozen=True)
-class Home:
+class NodeId:
     """Where a process stands. Its calls' ids say so, for requests to find them by."""
 
     node: str = "local"
-    tally: Tally = field(default_factory=Tally)
+    counters: SharedCounters = field(default_factory=SharedCounters)
 
     @property
     def name(self) -> str:
-        return f"{self.node}_{self.tally.row}"
+        return f"{self.node}_{self.counters.row}"
 
 
 class Calls:
     def __init__(
         self,
         synthesizer: Synthesizer,
-        hearing: Hearing,
+        listener_config: ListenerConfig,
         limit: int,
         connect_timeout_s: float = CONNECT_TIMEOUT_S,
-        thinking: Thinking | None = None,
+        agent_config: AgentConfig | None = None,
         call_limits: CallLimits | None = None,
-        home: Home | None = None,
+        home: NodeId | None = None,
     ) -> None:
         self.synthesizer = synthesizer
         # For the whole node.
         self.limit = limit
-        self.hearing = hearing
-        self.thinking = thinking or Thinking()
-        self.home = home or Home()
+        self.listener_config = listener_config
+        self.agent_config = agent_config or AgentConfig()
+        self.home = home or NodeId()
         # Each is given every call as it opens, before that has any event. None may raise.
         self.on_open: list[Callable[[Call], None]] = []
         self.refusals: Counter[str] = Counter()
@@ -60,11 +60,11 @@ class Calls:
 
     @property
     def on_node(self) -> int:
-        return self.home.tally.total(CALLS)
+        return self.home.counters.total(CALLS)
 
     @property
     def draining(self) -> bool:
-        return self._closed or bool(self.home.tally.total(DRAINING))
+        return self._closed or bool(self.home.counters.total(DRAINING))
 
     def require_room(self, claimed: int = 0) -> None:
         """Raises what `open` would."""
@@ -77,7 +77,7 @@ class Calls:
         else:
             return
         self.refusals[code] += 1
-        raise CallError(code, problem)
+        raise ApiError(code, problem)
 
     def open(
         self,
@@ -86,11 +86,11 @@ class Calls:
         connect_timeout_s: float | None = None,
     ) -> Call:
         # First claim a slot and then look, so that two processes cannot both take the last.
-        self.home.tally.set(CALLS, len(self._live) + 1)
+        self.home.counters.set(CALLS, len(self._live) + 1)
         try:
             self.require_room(claimed=1)
             voice, limits = synthesizer or self.synthesizer, self._call_limits
-            call = Call(leg, voice, self.hearing, self.thinking, self.home.name, limits)
+            call = Call(leg, voice, self.listener_config, self.agent_config, self.home.name, limits)
             self._live[call.id] = call
         finally:
             self._count()
@@ -106,7 +106,7 @@ class Calls:
     def find(self, call_id: str) -> Call:
         if call := self._live.get(call_id):
             return call
-        raise CallError("call_not_found", "there is no such call; it may have ended")
+        raise ApiError("call_not_found", "there is no such call; it may have ended")
 
     async def close(self) -> None:
         self._closed = True
@@ -120,4 +120,4 @@ class Calls:
         self._count()
 
     def _count(self) -> None:
-        self.home.tally.set(CALLS, len(self._live))
+        self.home.counters.set(CALLS, len(self._live))

@@ -5,7 +5,7 @@ from pywebrtc_audio import EchoCanceller
 
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.path import EchoPath
-from media_server.echo.ring_buffer import Tape
+from media_server.echo.ring_buffer import RingBuffer
 from media_server.echo.spectra import BINS, FAINT, FRAME
 from sayline_core.audio.pcm import Pcm
 
@@ -18,7 +18,7 @@ _LATE = _BLOCK + 128
 
 
 class Canceller:
-    def __init__(self, sent: Tape, heard: Tape, lag: int) -> None:
+    def __init__(self, sent: RingBuffer, heard: RingBuffer, lag: int) -> None:
         self._sent, self._heard = sent, heard
         self._aec = EchoCanceller(CALLER_RATE)
         self._lag = lag

@@ -11,14 +11,14 @@ import soxr
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.canceller import Canceller
 from media_server.echo.path import EchoPath
-from media_server.echo.ring_buffer import Tape
-from media_server.echo.search import Sighting, search
+from media_server.echo.ring_buffer import RingBuffer
+from media_server.echo.search import DelayEstimate, search
 from sayline_core.audio.pcm import Pcm
 
 _MS = CALLER_RATE // 1000
 _PACKET = round(CALLER_RATE * PACKET_S)
 # On a line with no echo, what was sent is seldom needed, and costs less to put on tape in bulk.
-_MOST_UNTAPED_PACKETS = 25
+_MAX_UNTAPED_PACKETS = 25
 # A packet with no sample above this gives no echo to speak of.
 _AUDIBLE = 200
 # How long after our voice its echo may still be ringing.
@@ -47,7 +47,7 @@ class EchoGuard:
     def __init__(self, sent_rate: int) -> None:
         # The better qualities hold back as much as 120 ms, by when the echo may be here.
         self._resampler = soxr.ResampleStream(sent_rate, CALLER_RATE, 1, "int16", "QQ")
-        self._sent, self._heard = Tape(1300 * _MS), Tape(500 * _MS)
+        self._sent, self._heard = RingBuffer(1300 * _MS), RingBuffer(500 * _MS)
         self._path: EchoPath | None = None
         self._canceller: Canceller | None = None
         self._untaped: list[Pcm] = []
@@ -71,7 +71,7 @@ class EchoGuard:
         """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is not copied."""
         self._since_voice = 0 if packet[packet.argmax()] > _AUDIBLE else self._since_voice + _PACKET
         self._untaped.append(packet)
-        if self._path or len(self._untaped) >= _MOST_UNTAPED_PACKETS:
+        if self._path or len(self._untaped) >= _MAX_UNTAPED_PACKETS:
             self._tape_sent()
 
     def clean(self, pcm: Pcm) -> Pcm:
@@ -112,9 +112,9 @@ class EchoGuard:
         if self.found and self._path and self._path.callers_share() is None:
             return True
         for frames, least in self._searches():
-            sighting = self._search(frames, least)
-            if sighting and EchoPath(self._sent, self._heard, sighting).callers_share() is None:
-                self._believe(sighting)
+            estimate = self._search(frames, least)
+            if estimate and EchoPath(self._sent, self._heard, estimate).callers_share() is None:
+                self._believe(estimate)
                 return True
         return False
 
@@ -130,22 +130,22 @@ class EchoGuard:
             return [(_FEW_FRAMES, _LIKELY)]
         return [(_FRAMES, _LIKELY)] if self._questions % 32 == 7 else []
 
-    def _search(self, frames: int, least: float) -> Sighting | None:
+    def _search(self, frames: int, least: float) -> DelayEstimate | None:
         self._tape_sent()
-        sighting = search(self._sent, self._heard, frames)
-        if sighting and self._path and self._path.agrees(sighting):
+        estimate = search(self._sent, self._heard, frames)
+        if estimate and self._path and self._path.agrees(estimate):
             least = _FAMILIAR
-        return sighting if sighting and sighting.likeness >= least else None
+        return estimate if estimate and estimate.similarity >= least else None
 
-    def _believe(self, sighting: Sighting) -> None:
-        if self._path and self._path.agrees(sighting):
-            self._path.learn(sighting)
+    def _believe(self, estimate: DelayEstimate) -> None:
+        if self._path and self._path.agrees(estimate):
+            self._path.learn(estimate)
             self._doubt = 0
-            proved = self._path.age_samples >= _PROOF and sighting.likeness >= _LIKELY
+            proved = self._path.age_samples >= _PROOF and estimate.similarity >= _LIKELY
             if proved and not self.found:
                 self._canceller = Canceller(self._sent, self._heard, self._path.lag)
-        elif not self.found or sighting.likeness >= _CLEAR:
-            self._path = EchoPath(self._sent, self._heard, sighting)
+        elif not self.found or estimate.similarity >= _CLEAR:
+            self._path = EchoPath(self._sent, self._heard, estimate)
 
     def _watch(self) -> None:
         """Unasked, since a faint echo may go on for some time before it is taken for speech."""
@@ -153,8 +153,8 @@ class EchoGuard:
         if self._spoke_within(_WATCH_EVERY):
             # Time counts for less while the caller's voice may be hiding an echo.
             self._trial_left -= _WATCH_EVERY // (2 if self._is_sounding else 1)
-        if sighting := self._search(_FRAMES, _LIKELY):
-            self._believe(sighting)
+        if estimate := self._search(_FRAMES, _LIKELY):
+            self._believe(estimate)
         elif self._path and not self.found:
             self._path, self._trial_left = None, max(self._trial_left, _PROOF)
         elif self._path and (fullness := self._path.fullness()) is not None:

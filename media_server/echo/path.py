@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from media_server.call.leg import CALLER_RATE
-from media_server.echo.ring_buffer import Tape
-from media_server.echo.search import Sighting
+from media_server.echo.ring_buffer import RingBuffer
+from media_server.echo.search import DelayEstimate
 from media_server.echo.spectra import BINS, FAINT, STEP, heard_power, sent_power
 
 # How much of what has been learned is kept at each new sighting.
@@ -22,11 +22,11 @@ _SLIP = CALLER_RATE // 10
 
 
 class EchoPath:
-    def __init__(self, sent: Tape, heard: Tape, sighting: Sighting) -> None:
+    def __init__(self, sent: RingBuffer, heard: RingBuffer, estimate: DelayEstimate) -> None:
         self._sent, self._heard = sent, heard
         self._first_seen_at = heard.end
         self._weights = self._log_gains = np.zeros(len(BINS))
-        self.learn(sighting)
+        self.learn(estimate)
 
     @property
     def age_samples(self) -> int:
@@ -38,14 +38,14 @@ class EchoPath:
         slip = self._sent.end - self._heard.end - self._skew
         return self._lag - slip if abs(slip) > _SLIP else self._lag
 
-    def agrees(self, sighting: Sighting) -> bool:
-        return abs(sighting.lag - self.lag) <= (_SLACK + 1) * STEP
+    def agrees(self, estimate: DelayEstimate) -> bool:
+        return abs(estimate.lag - self.lag) <= (_SLACK + 1) * STEP
 
-    def learn(self, sighting: Sighting) -> None:
+    def learn(self, estimate: DelayEstimate) -> None:
         """Averages logarithms where our voice is strong, so that the caller's sways it little."""
-        self._lag, self._skew = sighting.lag, self._sent.end - self._heard.end
-        weights = np.sqrt(sighting.sent)
-        log_gains = weights * np.log((sighting.heard + 1) / (sighting.sent + 1))
+        self._lag, self._skew = estimate.lag, self._sent.end - self._heard.end
+        weights = np.sqrt(estimate.sent)
+        log_gains = weights * np.log((estimate.heard + 1) / (estimate.sent + 1))
         self._weights = _MEMORY * self._weights + _blur(weights.sum(0))
         self._log_gains = _MEMORY * self._log_gains + _blur(log_gains.sum(0))
         self._gain = np.exp(self._log_gains / (self._weights + 1))

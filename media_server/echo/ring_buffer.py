@@ -5,7 +5,7 @@ import numpy as np
 from sayline_core.audio.pcm import Pcm
 
 
-class Tape:
+class RingBuffer:
     """Positions count samples from the start of the call. What is not on the tape is silence."""
 
     def __init__(self, kept_samples: int) -> None:

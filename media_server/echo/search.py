@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from media_server.echo.ring_buffer import Tape
+from media_server.echo.ring_buffer import RingBuffer
 from media_server.echo.spectra import (
     BINS,
     FAINT,
@@ -37,9 +37,9 @@ _GRAIN = 128
 _GRAIN_WINDOW = np.sin(np.pi * (np.arange(_GRAIN) + 0.5) / _GRAIN).astype(np.float32)
 
 
-class Sighting(NamedTuple):
+class DelayEstimate(NamedTuple):
     # About 0.6 for unrelated speech at its best delay, and 1.5 for an echo.
-    likeness: float
+    similarity: float
     # Heard position `n` echoes sent position `n - lag`. Jitter does not change that.
     lag: int
     # The frames that line up.
@@ -47,7 +47,7 @@ class Sighting(NamedTuple):
     sent: Power
 
 
-def search(sent: Tape, heard: Tape, frames: int) -> Sighting | None:
+def search(sent: RingBuffer, heard: RingBuffer, frames: int) -> DelayEstimate | None:
     """The delay that best accounts for the latest `frames`, if any comes near."""
     theirs = heard_power(heard, frames)
     peak = theirs.max()
@@ -66,8 +66,8 @@ def search(sent: Tape, heard: Tape, frames: int) -> Sighting | None:
     agreement = _agreement(
         sent.before(position + slack + STEP, samples + 2 * slack), heard.before(heard.end, samples)
     )
-    likeness = float(correlations[best]) + _WAVEFORM_WEIGHT * agreement
-    return Sighting(likeness, heard.end - position, theirs, ours[best::2][:frames])
+    similarity = float(correlations[best]) + _WAVEFORM_WEIGHT * agreement
+    return DelayEstimate(similarity, heard.end - position, theirs, ours[best::2][:frames])
 
 
 def _pattern(power: Power, floor: float) -> Power:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from media_server.echo.ring_buffer import Tape
+from media_server.echo.ring_buffer import RingBuffer
 from sayline_core.audio.pcm import Pcm
 
 # [frames, bins]
@@ -23,11 +23,11 @@ _LINGER = 0.69
 _TAIL_STEPS = 32
 
 
-def heard_power(tape: Tape, frames: int) -> Power:
+def heard_power(tape: RingBuffer, frames: int) -> Power:
     return _power(tape, tape.end, frames, 2 * STEP)
 
 
-def sent_power(tape: Tape, position: int, frames: int) -> Power:
+def sent_power(tape: RingBuffer, position: int, frames: int) -> Power:
     """Up to `position`, as a room would give it back: each sound with a tail."""
     power = _power(tape, position, frames + _TAIL_STEPS, STEP)
     tail = power * (1 - _LINGER)
@@ -45,7 +45,7 @@ def spectra(pcm: Pcm, window: NDArray[np.float32], hop: int) -> NDArray[np.compl
     return np.fft.rfft(frames * window, norm="ortho").astype(np.complex64, copy=False)
 
 
-def _power(tape: Tape, position: int, frames: int, hop: int) -> Power:
+def _power(tape: RingBuffer, position: int, frames: int, hop: int) -> Power:
     pcm = tape.before(position, FRAME + (frames - 1) * hop)
     power: Power = np.abs(spectra(pcm, _WINDOW, hop)[:, BINS.start : BINS.stop]) ** 2
     return power

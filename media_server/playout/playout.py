@@ -11,8 +11,8 @@ from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S
 # gives a few pauses and no stutter, and shrinks after each utterance that had none. It must stay
 # below the engine's lead, or neither would move. At its least, it is what the resampler leaves of
 # the engine's first chunk with sound, which the engine makes long enough to outlast its next step.
-_LEAST_THRESHOLD_S = MIN_FIRST_SOUND_S - 0.005
-_MOST_THRESHOLD_S = 0.8 * LEAD_S
+_MIN_THRESHOLD_S = MIN_FIRST_SOUND_S - 0.005
+_MAX_THRESHOLD_S = 0.8 * LEAD_S
 _THRESHOLD_GROWTH = 3.0
 _FADE_S = 0.005
 # Lead-ins are trimmed, so queued utterances would otherwise run into each other.
@@ -20,7 +20,7 @@ _GAP_PACKETS = 5
 
 
 class Playout:
-    def __init__(self, sample_rate: int, least_threshold_s: float = _LEAST_THRESHOLD_S) -> None:
+    def __init__(self, sample_rate: int, min_threshold_s: float = _MIN_THRESHOLD_S) -> None:
         self._rate = sample_rate
         self._packet = round(PACKET_S * sample_rate)
         self._fade = round(_FADE_S * sample_rate)
@@ -28,7 +28,7 @@ class Playout:
         self._had_underrun = False
         self._gap_packets = 0
         self._last_words: Samples | None = None
-        self.threshold_s = self._least_threshold_s = least_threshold_s
+        self.threshold_s = self._min_threshold_s = min_threshold_s
         self.underruns = 0
 
     def pull(self, speech: SpeechBuffer | None) -> Pcm:
@@ -81,11 +81,11 @@ class Playout:
         if not speech.at_rest:
             self.underruns += 1
             self._had_underrun = True
-            self.threshold_s = min(self.threshold_s * _THRESHOLD_GROWTH, _MOST_THRESHOLD_S)
+            self.threshold_s = min(self.threshold_s * _THRESHOLD_GROWTH, _MAX_THRESHOLD_S)
             return
         speech.read(self._fade)  # the few samples that lay beyond the fade
         if not self._had_underrun:
-            self.threshold_s = max(self.threshold_s / 2, self._least_threshold_s)
+            self.threshold_s = max(self.threshold_s / 2, self._min_threshold_s)
         self._had_underrun = False
         self._gap_packets = _GAP_PACKETS
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from media_server.call.leg import QueueingLeg
 from media_server.playout.playout import Playout
-from media_server.playout.speech_buffer import Place, SpeechBuffer
+from media_server.playout.speech_buffer import ReadPosition, SpeechBuffer
 from sayline_core.audio.pcm import Pcm, Samples
 
 # How far ahead of its time a packet is sent, which is the jitter that leaves no gap.
@@ -19,18 +19,18 @@ LEAD_PACKETS = 10
 _PACKETS_PER_MARK = 5
 # The far end starts on the first piece as it arrives, so that piece must outlast the jitter of the
 # next. This much in hand makes it all the packets up to a mark.
-_LEAST_THRESHOLD_S = 0.11
+_MIN_THRESHOLD_S = 0.11
 # Sending waits here for marks. It leaves 0.7 s for their round trip, and must stay well within the
 # reads that a `SpeechBuffer` can take back.
-MOST_UNPLAYED_PACKETS = 50
+MAX_UNPLAYED_PACKETS = 50
 # A far end that owes a mark for this long is taken to play in real time, until it returns another.
-PATIENCE_PACKETS = 150
+TIMEOUT_PACKETS = 150
 # The first mark has the line to itself. Later frames also wait for any slower one before them.
 _JITTER_PACKETS = 3
 
 
 class _Sent(NamedTuple):
-    place: Place
+    place: ReadPosition
     # The next mark after it, and whether that follows at once.
     mark: int
     is_marked: bool
@@ -38,7 +38,7 @@ class _Sent(NamedTuple):
 
 class QueuedPlayout(Playout):
     def __init__(self, sample_rate: int, leg: QueueingLeg) -> None:
-        super().__init__(sample_rate, _LEAST_THRESHOLD_S)
+        super().__init__(sample_rate, _MIN_THRESHOLD_S)
         self._leg = leg
         self._unplayed: deque[_Sent] = deque()
         # The audio of the latest of those, which are not yet due.
@@ -84,7 +84,7 @@ class QueuedPlayout(Playout):
         return was_sounding
 
     def _wants_more(self, speech: SpeechBuffer) -> bool:
-        if speech.unplayed_reads >= MOST_UNPLAYED_PACKETS or len(self._ahead) >= LEAD_PACKETS:
+        if speech.unplayed_reads >= MAX_UNPLAYED_PACKETS or len(self._ahead) >= LEAD_PACKETS:
             return False
         # To run dry for the sake of the lead would make an underrun where there need be none.
         can_spare = speech.at_rest or speech.available >= self._packet + self._fade
@@ -121,6 +121,6 @@ class QueuedPlayout(Playout):
             in_doubt = self._returns_marks and sent.mark > self._returned_mark
             if in_doubt and (has_moved or sent.is_marked):
                 self._waited_packets += 1
-                self._returns_marks = self._waited_packets < PATIENCE_PACKETS
+                self._returns_marks = self._waited_packets < TIMEOUT_PACKETS
                 return
             speech.far_place, has_moved = self._unplayed.popleft().place, True

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from media_server.playout.speech_buffer import SpeechBuffer
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tts_engine.interface import LEAD_S, Chunk, SpeechRequest, Synthesizer, Utterance
 
 logger = logging.getLogger(__name__)
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 # The engine schedules by these reports, so they must be frequent beside its lead.
 _REPORT_EVERY_S = 0.08
 # Reading stops here, in case a synthesizer pays no heed to the reports.
-_MOST_BUFFERED_S = 4 * LEAD_S
+_MAX_BUFFERED_S = 4 * LEAD_S
 # A character of a word. Chinese and Japanese have no spaces, and each character stands alone.
 _WORD_CHAR = r"[^\s\u2e80-\u9fff]"
 _UNFINISHED_WORD = re.compile(rf"(?<!{_WORD_CHAR}){_WORD_CHAR}+\Z")
@@ -105,20 +105,20 @@ class Speech:
                     else:
                         self.flawed = True
                         warn(item.code, item.message)
-        except SpeechError as error:
+        except EngineError as error:
             self.failed = True
             warn(error.code, str(error))
         except Exception:
             logger.exception("Synthesis failed")
             self.failed = True
-            warn(SpeechError.code, "synthesis failed; the server's log has the cause")
+            warn(EngineError.code, "synthesis failed; the server's log has the cause")
         finally:
             self._utterance = None
             self.buffer.close()
 
     async def _take(self, chunk: Chunk) -> None:
         self.buffer.write(chunk)
-        while self.buffer.available > _MOST_BUFFERED_S * self._rate:
+        while self.buffer.available > _MAX_BUFFERED_S * self._rate:
             self._room.clear()
             await self._room.wait()
 

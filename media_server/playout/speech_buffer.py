@@ -24,7 +24,7 @@ _WORD_SLACK_S = 0.04
 _Span = tuple[int, int, tuple[int, int]]
 
 
-class Place(NamedTuple):
+class ReadPosition(NamedTuple):
     """Where a buffer's reader once was."""
 
     played_samples: int
@@ -63,14 +63,14 @@ class SpeechBuffer:
         self.at_rest = False
         self.closed = False
         # How far a far end with a queue has played. On other lines, what is read is played.
-        self.far_place: Place | None = None
+        self.far_place: ReadPosition | None = None
 
     @property
-    def place(self) -> Place:
-        return Place(self.played_samples, self.heard_chars, self.audible, self._read_count)
+    def place(self) -> ReadPosition:
+        return ReadPosition(self.played_samples, self.heard_chars, self.audible, self._read_count)
 
     @property
-    def heard(self) -> "Place | SpeechBuffer":
+    def heard(self) -> "ReadPosition | SpeechBuffer":
         """How far the caller has come, who may be behind the reader."""
         return self.far_place or self
 
@@ -134,7 +134,7 @@ class SpeechBuffer:
         self._read_count += 1
         return samples.copy()
 
-    def return_to(self, place: Place) -> None:
+    def return_to(self, place: ReadPosition) -> None:
         """Undo the reads since then, which must be recent, as if they had never been made."""
         undone = [self._reads.pop() for _ in range(self._read_count - place.reads)]
         for read in undone:

@@ -13,17 +13,17 @@ from media_server.playout.playout import Playout
 from media_server.playout.queued_playout import QueuedPlayout
 from media_server.playout.speech import Speech
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tts_engine.interface import SpeechRequest, Synthesizer
 
 MAX_QUEUED = 64
 # A quarter of an hour of speech. Its `heard_text` still fits in one data channel message.
 MAX_UTTERANCE_CHARS = 15_000
-# An utterance whose text stops coming would otherwise hold an engine seat, and the queue, for good.
+# An utterance whose text stops coming would otherwise hold an engine slot, and the queue, for good.
 TEXT_TIMEOUT_S = 30.0
 
 
-class Speaker:
+class SpeechQueue:
     def __init__(
         self, synthesizer: Synthesizer, leg: CallLeg, emit: Callable[[Event], None]
     ) -> None:
@@ -68,11 +68,11 @@ class Speaker:
             return message.id
         speech = next((queued for queued in self._queue if queued.id == message.id), None)
         if speech and not speech.open:
-            raise CallError("invalid_request", f"the text of {speech.id!r} has ended", "id")
+            raise ApiError("invalid_request", f"the text of {speech.id!r} has ended", "id")
         text = message.text or ""
         if len(text) + (len(speech.text) if speech else 0) > MAX_UTTERANCE_CHARS:
             problem = f"an utterance takes at most {MAX_UTTERANCE_CHARS} characters"
-            raise CallError("invalid_request", problem, "text")
+            raise ApiError("invalid_request", problem, "text")
         speech = speech or self._enqueue(message)
         speech.add_text(text, time.monotonic())
         if not message.more:
@@ -123,11 +123,11 @@ class Speaker:
 
     def _enqueue(self, message: Say) -> Speech:
         if message.text is None:
-            raise CallError("invalid_request", "text: Field required", "text")
+            raise ApiError("invalid_request", "text: Field required", "text")
         if message.more and message.id is None:
-            raise CallError("invalid_request", "more needs an id to continue by", "id")
+            raise ApiError("invalid_request", "more needs an id to continue by", "id")
         if len(self._queue) >= MAX_QUEUED:
-            raise CallError("queue_full", f"{MAX_QUEUED} utterances are already queued")
+            raise ApiError("queue_full", f"{MAX_QUEUED} utterances are already queued")
         voice = self._synthesizer.voices.choose(message.voice or self.voice)
         speech = Speech(
             message.id or f"say_{secrets.token_hex(6)}",
@@ -140,7 +140,7 @@ class Speaker:
         return speech
 
     def _synthesize_next(self) -> None:
-        """A call takes one engine seat at a time, and prepares one utterance ahead."""
+        """A call takes one engine slot at a time, and prepares one utterance ahead."""
         speech = next((s for s in list(self._queue)[:2] if not s.buffer.closed), None)
         if speech is None or speech in self._syntheses:
             return

@@ -20,7 +20,7 @@ FORMAT = 1
 _HELD_BACK_S = 1.2
 _BLOCK_S = 10
 # A WAV file counts its bytes in 32 bits.
-LONGEST_S = 18 * 3600
+MAX_S = 18 * 3600
 
 
 @dataclass
@@ -65,7 +65,7 @@ class Files:
         for at_s, event in batch.events:
             self._note(at_s, event)
         self._timeline.flush()
-        if batch.until_s > LONGEST_S:
+        if batch.until_s > MAX_S:
             return
         self._voice.add((at_s, np.frombuffer(data, np.int16)) for at_s, data in batch.sent)
         self._caller.add(  # it has been spoken by the time that it comes

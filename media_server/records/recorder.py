@@ -20,9 +20,9 @@ logger = logging.getLogger(__name__)
 
 _BATCH_S = 1.0
 # Ten times what a second brings. A batch ends here, should the call's clock have stopped.
-_MOST_IN_A_BATCH = 500
+_MAX_IN_A_BATCH = 500
 # A batch is about 80 kB. With 50 calls, the disk may stall for 10 s.
-MOST_WAITING_BATCHES = 512
+MAX_WAITING_BATCHES = 512
 _CLOSE_TIMEOUT_S = 5.0
 
 
@@ -42,7 +42,7 @@ class Recorder:
 
     @property
     def is_behind(self) -> bool:
-        return self._work.qsize() >= MOST_WAITING_BATCHES
+        return self._work.qsize() >= MAX_WAITING_BATCHES
 
     def attach(self, call: Call) -> None:
         """It is recorded once it connects."""
@@ -118,14 +118,14 @@ class _Take:
     def heard(self, pcm: Pcm) -> None:
         at_s = time.monotonic() - self._began
         self._batch.heard.append((at_s, pcm.tobytes()))
-        if len(self._batch.heard) >= _MOST_IN_A_BATCH:
+        if len(self._batch.heard) >= _MAX_IN_A_BATCH:
             self._end_batch(at_s)
 
     def note(self, event: Event) -> None:
         at_s = time.monotonic() - self._began
         self._batch.events.append((at_s, event))
         self._batch.is_last = event["type"] == "call.ended"
-        if self._batch.is_last or len(self._batch.events) >= _MOST_IN_A_BATCH:
+        if self._batch.is_last or len(self._batch.events) >= _MAX_IN_A_BATCH:
             self._end_batch(at_s)
 
     def _end_batch(self, at_s: float) -> None:

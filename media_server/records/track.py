@@ -11,7 +11,7 @@ from sayline_core.audio.pcm import Pcm
 # Audio stays unbroken while it is this near its time. Jitter is no reason to cut it.
 _SLACK_S = 0.04
 # Audio that has run ahead gives up its pauses, and past this whatever it has.
-_MOST_AHEAD_S = 3.0
+_MAX_AHEAD_S = 3.0
 _QUIET = 300
 
 
@@ -41,7 +41,7 @@ class Track:
             if begins >= self.taken_samples:
                 break
             _, pcm = self._waiting.popleft()
-            if late_s < -_MOST_AHEAD_S or (late_s < -_SLACK_S and _is_quiet(pcm)):
+            if late_s < -_MAX_AHEAD_S or (late_s < -_SLACK_S and _is_quiet(pcm)):
                 continue
             parts += [np.zeros(begins - end, np.int16), pcm]
             end = begins + len(pcm)

@@ -8,7 +8,7 @@ from sayline_core.audio.pcm import Pcm
 
 _MS = CALLER_RATE // 1000
 # Pitches from 66 to 200 Hz. A higher voice has a multiple of its period among them.
-_SHORTEST_PERIOD, _LONGEST_PERIOD = 5 * _MS, 15 * _MS
+_MIN_PERIOD, _MAX_PERIOD = 5 * _MS, 15 * _MS
 _COMPARED = 20 * _MS
 # A period repeated for long is a buzz, so it is held this long, and has faded out by then.
 _HELD, _FADED = 10 * _MS, 60 * _MS
@@ -19,7 +19,7 @@ class Concealer:
     """Repeats the last period of the voice's pitch, much as in Appendix I of G.711."""
 
     def __init__(self) -> None:
-        self._past = np.zeros(_LONGEST_PERIOD + _COMPARED, np.int16)
+        self._past = np.zeros(_MAX_PERIOD + _COMPARED, np.int16)
         self._period = np.zeros(1)
         self._made_samples = 0
 
@@ -43,7 +43,7 @@ class Concealer:
 
     def _last_period(self) -> NDArray[np.float64]:
         past = self._past.astype(np.float64)
-        earlier = past[:-_SHORTEST_PERIOD]
+        earlier = past[:-_MIN_PERIOD]
         energies = np.correlate(earlier**2, np.ones(_COMPARED))
-        likeness = np.correlate(earlier, past[-_COMPARED:]) / np.sqrt(energies + 1)
-        return past[-(_LONGEST_PERIOD - int(likeness.argmax())) :]
+        similarity = np.correlate(earlier, past[-_COMPARED:]) / np.sqrt(energies + 1)
+        return past[-(_MAX_PERIOD - int(similarity.argmax())) :]

@@ -12,7 +12,7 @@ _NEARLY_FULL_TICKS = 0xE000
 _REMEMBERED_EVENTS = 16
 
 
-class Keypad:
+class DtmfDecoder:
     """A press is told in many packets with one timestamp, and the first to come gives its digit."""
 
     def __init__(self) -> None:

@@ -8,30 +8,30 @@ from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.rtp.codecs import OPUS, Codec
 from media_server.rtp.packet import Packet, wrapped
 from sayline_core.audio.pcm import Pcm
-from sayline_core.token_bucket import Allowance
+from sayline_core.token_bucket import TokenBucket
 
 # How long a packet waits for one that it overtook. A loss can delay a barge-in by as much.
 REORDER_S = 0.025
 # Most paths that lose packets never reorder them. So after this many waits in vain there are no
 # more, until a packet does come late. That earns the line the second number.
 _FIRST_WAITS, _EARNED_WAITS = 5, 100
-_MOST_HELD = 16
+_MAX_HELD = 16
 # A packet further behind than this is no latecomer: the sender has started counting afresh.
-_MOST_PACKETS_LATE = 100
+_MAX_PACKETS_LATE = 100
 
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
 # Opus conceals in steps of 2.5 ms. A shorter gap is only a sender's uneven clock.
 _STEP_SAMPLES = CALLER_RATE // 400
 # Concealment prolongs the last sound, so more of it could make a word out of a click.
-_MOST_CONCEALED_SAMPLES = 4 * _PACKET_SAMPLES
+_MAX_CONCEALED_SAMPLES = 4 * _PACKET_SAMPLES
 # Twice the longest gap that DTX leaves. Filling an outage would only hold up what follows it.
-_LONGEST_GAP_SAMPLES = CALLER_RATE
+_MAX_GAP_SAMPLES = CALLER_RATE
 # Audio is taken at up to this many times real time, after a burst of this length.
 _FASTEST_PACE = 1.5
-_LONGEST_BURST_S = 3.0
+_MAX_BURST_S = 3.0
 
 
-class Inbound:
+class JitterBuffer:
     """Gives a sample for each that the sender's clock counted, whether it arrived or not.
 
     A packet that comes in its turn is decoded at once. Audio that stands in for a gap is given
@@ -42,7 +42,7 @@ class Inbound:
         self._on_audio = on_audio
         self._codec = codec
         self._decoder = codec.new_decoder()
-        self._allowance = Allowance(_FASTEST_PACE * CALLER_RATE, _LONGEST_BURST_S * CALLER_RATE)
+        self._bucket = TokenBucket(_FASTEST_PACE * CALLER_RATE, _MAX_BURST_S * CALLER_RATE)
         self._ssrc: int | None = None
         self._next_number = 0
         # Where the last packet began, and where the audio given so far ends, in RTP time.
@@ -62,7 +62,7 @@ class Inbound:
 
     def push(self, packet: Packet, now: float) -> None:
         ahead = wrapped(packet.sequence_number - self._next_number, 16)
-        if packet.ssrc != self._ssrc or ahead < -_MOST_PACKETS_LATE:
+        if packet.ssrc != self._ssrc or ahead < -_MAX_PACKETS_LATE:
             if packet.payload:  # some gateways send digits as a source of their own
                 self._meet(packet, now)
             return
@@ -73,7 +73,7 @@ class Inbound:
             self._advance(packet, now)
         elif ahead > 0:
             self._held.setdefault(packet.sequence_number, (packet, now + REORDER_S))
-            if len(self._held) > _MOST_HELD or not self._waits_left:
+            if len(self._held) > _MAX_HELD or not self._waits_left:
                 self._skip_gap(now)
 
     def expire(self, now: float) -> None:
@@ -125,10 +125,10 @@ class Inbound:
             self._end_timestamp if packet.timestamp == self._last_timestamp else packet.timestamp
         )
         gap = wrapped(start - self._end_timestamp, 32) * CALLER_RATE // self._codec.clock_rate
-        if self._last_timestamp is None or not _STEP_SAMPLES <= gap <= _LONGEST_GAP_SAMPLES:
+        if self._last_timestamp is None or not _STEP_SAMPLES <= gap <= _MAX_GAP_SAMPLES:
             gap = 0
         self._last_timestamp = packet.timestamp
-        if not self._allowance.spend(gap + samples, now):
+        if not self._bucket.spend(gap + samples, now):
             self._end_timestamp = start + self._ticks(samples)
             return
         if gap:
@@ -143,7 +143,7 @@ class Inbound:
         """Concealment that fades into silence, then whatever FEC has of the end of the gap."""
         pcm = np.zeros(gap, np.int16)
         recovered = following_samples if self._has_lost and gap >= following_samples else 0
-        concealed = min(gap - recovered, _MOST_CONCEALED_SAMPLES) // _STEP_SAMPLES * _STEP_SAMPLES
+        concealed = min(gap - recovered, _MAX_CONCEALED_SAMPLES) // _STEP_SAMPLES * _STEP_SAMPLES
         if concealed:
             pcm[:concealed] = self._decoder.conceal(concealed)
         if recovered:

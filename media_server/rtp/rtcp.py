@@ -9,8 +9,8 @@ from media_server.rtp.packet import Packet, wrapped
 # Browsers report on audio about every 5 s, and light loss leaves some reports clean.
 FEC_HOLD_S = 15.0
 # Told of less, Opus protects too few packets. Told of more, it starves the speech itself of bits.
-_LEAST_LOSS_PERCENT = 10
-_MOST_LOSS_PERCENT = 25
+_MIN_LOSS_PERCENT = 10
+_MAX_LOSS_PERCENT = 25
 
 
 class PacketCounts(NamedTuple):
@@ -82,7 +82,7 @@ class LossForecast:
     def note(self, report: RtcpReceiverInfo, now: float) -> None:
         if report.fraction_lost:
             percent = report.fraction_lost * 100 // 256
-            self._percent = min(max(percent, _LEAST_LOSS_PERCENT), _MOST_LOSS_PERCENT)
+            self._percent = min(max(percent, _MIN_LOSS_PERCENT), _MAX_LOSS_PERCENT)
             self._until = now + FEC_HOLD_S
 
     def percent(self, now: float) -> int:

@@ -15,8 +15,8 @@ from aiortc.rtcrtpparameters import RTCRtpSendParameters
 
 from media_server.call.leg import PACKET_S
 from media_server.rtp.codecs import CODECS
-from media_server.rtp.dtmf import Keypad
-from media_server.rtp.jitter_buffer import Inbound
+from media_server.rtp.dtmf import DtmfDecoder
+from media_server.rtp.jitter_buffer import JitterBuffer
 from media_server.rtp.packet import MARKER, Packet, parse_packet
 from media_server.rtp.rtcp import LossForecast, PacketCounts, Reception
 from media_server.rtp.track import Track
@@ -24,7 +24,7 @@ from sayline_core.audio.pcm import Pcm
 
 _HEADER = struct.Struct("!BBHL")
 # libsrtp keeps state for each source that it has met, so later ones are not let in.
-_MOST_SOURCES = 30
+_MAX_SOURCES = 30
 _REPORT_INTERVAL_S = 1.0
 
 
@@ -68,8 +68,8 @@ class RtpSession:
         self._origin_ticks = secrets.randbits(32)
         self._sent_packets = self._sent_bytes = self._sent_ticks = 0
         self._sent_at = 0.0
-        self._inbound = Inbound(on_audio, codec)
-        self._keypad = Keypad()
+        self._inbound = JitterBuffer(on_audio, codec)
+        self._dtmf_decoder = DtmfDecoder()
         self._sources: dict[int, Reception | None] = {}
         self._forecast = LossForecast()
         self._reorder_timer: asyncio.TimerHandle | None = None
@@ -92,7 +92,7 @@ class RtpSession:
         """SRTP or SRTCP. False if it is dropped, as forged, repeated or malformed."""
         is_report = rtp.is_rtcp(datagram)
         ssrc = int.from_bytes(datagram[4:8] if is_report else datagram[8:12])
-        if ssrc not in self._sources and len(self._sources) >= _MOST_SOURCES:
+        if ssrc not in self._sources and len(self._sources) >= _MAX_SOURCES:
             return False
         srtp = self._link.incoming
         try:
@@ -109,7 +109,9 @@ class RtpSession:
 
     def _take_packet(self, packet: Packet, now: float) -> None:
         if packet.payload_type != self._payload_type:
-            if packet.payload_type in self._event_types and (key := self._keypad.digit_in(packet)):
+            if packet.payload_type in self._event_types and (
+                key := self._dtmf_decoder.digit_in(packet)
+            ):
                 self._on_digit(key)
             packet.payload = b""  # it still takes its turn, so nothing waits for it
         reception = self._sources[packet.ssrc]

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 _ROUNDS = 3
 
 
-class Inbox:
+class SocketPoller:
     """Takes readers as the event loop does."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from contextvars import Context
 from weakref import WeakKeyDictionary
 
 from media_server.call.leg import PACKET_S
-from media_server.rtp.socket_poller import Inbox
+from media_server.rtp.socket_poller import SocketPoller
 
 logger = logging.getLogger(__name__)
 
@@ -21,14 +21,14 @@ _CALLS_PER_BEAT = 10
 _PHASES_S = (0, 0.005, 0.01, 0.0025, 0.0075, 0.0125)
 # With more calls than this, sockets too are read on a beat. It comes shortly before the first of
 # the others, so that a caller who speaks up stops the very next packet.
-_MOST_CALLS_READ_AT_ONCE = 5
+_MAX_CALLS_READ_AT_ONCE = 5
 _READING_PHASE_S = 0.015
 # A short stall is caught up with. After a longer one the far end has given up on those packets,
 # and a burst would only add delay there, so the clock skips ahead and the speech goes on.
-_LONGEST_CATCH_UP_S = 0.2
+_MAX_CATCH_UP_S = 0.2
 
 
-class Beat:
+class Ticker:
     """Packet n is due at n packet times after its phase, so that error never builds up."""
 
     def __init__(self, phase_s: float, on_change: Callable[[], None] = lambda: None) -> None:
@@ -70,7 +70,7 @@ class Beat:
 
     def _strike(self, loop: asyncio.AbstractEventLoop) -> None:
         late_s = loop.time() - self._phase_s - self._index * PACKET_S
-        if late_s > _LONGEST_CATCH_UP_S:
+        if late_s > _MAX_CATCH_UP_S:
             self._index += int(late_s / PACKET_S)
         index = self._index
         self._wait(loop)
@@ -86,21 +86,21 @@ class _Clock:
     """An event loop's beats, and the sockets that one of them reads when there are many calls."""
 
     def __init__(self) -> None:
-        self.inbox = Inbox()
-        self.beats = [Beat(phase_s, self._count_calls) for phase_s in _PHASES_S]
-        self.busy_beats: list[Beat] = []
-        self._reading = Beat(_READING_PHASE_S)
+        self.poller = SocketPoller()
+        self.beats = [Ticker(phase_s, self._count_calls) for phase_s in _PHASES_S]
+        self.busy_beats: list[Ticker] = []
+        self._reading = Ticker(_READING_PHASE_S)
 
     def _count_calls(self) -> None:
         self.busy_beats = [beat for beat in self.beats if len(beat)]
-        if sum(map(len, self.beats)) <= _MOST_CALLS_READ_AT_ONCE:
+        if sum(map(len, self.beats)) <= _MAX_CALLS_READ_AT_ONCE:
             self._reading.discard(self._read)
-            self.inbox.stay_awake()
+            self.poller.stay_awake()
         elif not len(self._reading):
             self._reading.add(self._read)
 
     def _read(self, index: int) -> None:
-        self.inbox.poll()
+        self.poller.poll()
 
 
 _clocks: WeakKeyDictionary[asyncio.AbstractEventLoop, _Clock] = WeakKeyDictionary()
@@ -110,8 +110,8 @@ def _clock_of(loop: asyncio.AbstractEventLoop) -> _Clock:
     return _clocks.get(loop) or _clocks.setdefault(loop, _Clock())
 
 
-def inbox_of(loop: asyncio.AbstractEventLoop) -> Inbox:
-    return _clock_of(loop).inbox
+def poller_of(loop: asyncio.AbstractEventLoop) -> SocketPoller:
+    return _clock_of(loop).poller
 
 
 def send_what_is_due(loop: asyncio.AbstractEventLoop) -> None:
@@ -121,7 +121,7 @@ def send_what_is_due(loop: asyncio.AbstractEventLoop) -> None:
         beat.strike_if_due(loop, now)
 
 
-def choose_beat() -> Beat:
+def choose_ticker() -> Ticker:
     """The first with room, or else the least busy."""
     beats = _clock_of(asyncio.get_running_loop()).beats
     return min(beats, key=lambda beat: max(len(beat), _CALLS_PER_BEAT - 1))

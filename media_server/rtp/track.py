@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from media_server.rtp.codecs import OPUS, Codec
-from media_server.rtp.ticker import Beat, choose_beat
+from media_server.rtp.ticker import Ticker, choose_ticker
 from sayline_core.audio.pcm import Pcm
 
 # Takes a payload, and its time in packets from any origin.
@@ -26,12 +26,12 @@ class PacedTrack:
     def __init__(self, pull: Callable[[], Pcm], sample_rate: int) -> None:
         self._pull = pull
         self._sample_rate = sample_rate
-        self._beat: Beat | None = None
+        self._beat: Ticker | None = None
 
     def start(self, send: Send | None, codec: Codec = OPUS) -> None:
         self._send = send
         self._encoder = codec.new_encoder(self._sample_rate)
-        self._beat = choose_beat()
+        self._beat = choose_ticker()
         self._beat.add(self._tick)
 
     def expect_loss(self, percent: int) -> None:

@@ -10,17 +10,17 @@ import numpy as np
 from media_server.audio.vad import Vad
 from media_server.call.leg import CALLER_RATE
 from media_server.transcription.passages import Passage, find_passages
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.decoding import decode_upload
 from sayline_core.audio.pcm import Pcm, to_pcm
-from stt_engine.interface import Reading
+from stt_engine.interface import Transcription
 
-LONGEST_FILE_S = 1800
+MAX_FILE_S = 1800
 
 # The detector is given this many windows at a time, so that a short file can get in between.
 _WINDOWS_AT_ONCE = 500
 # A quiet file is made louder, but not so much that the hiss of an empty one is.
-_MOST_GAIN = 30
+_MAX_GAIN = 30
 # Less than this says too little of its language for the rest of the file to go by.
 _SURE_OF_LANGUAGE_S = 3.0
 
@@ -29,14 +29,14 @@ _SURE_OF_LANGUAGE_S = 3.0
 class Segment:
     start_s: float
     end_s: float
-    reading: Reading
+    reading: Transcription
 
 
-class Dictation:
-    def __init__(self, hearing: Hearing) -> None:
-        self._hearing = hearing
+class FileTranscriber:
+    def __init__(self, listener_config: ListenerConfig) -> None:
+        self._listener_config = listener_config
         # One, since each busy thread takes the interpreter from the calls now and then.
-        self._thread = ThreadPoolExecutor(1, "dictation")
+        self._thread = ThreadPoolExecutor(1, "file transcriber")
 
     async def decode(self, file: bytes) -> Pcm:
         """At `CALLER_RATE`. Raises `BadAudio`."""
@@ -46,18 +46,20 @@ class Dictation:
         self, pcm: Pcm, language: str | None, prompt: str
     ) -> AsyncGenerator[Segment, None]:
         """One for each passage, with or without words. Raises `TranscriptionError`."""
-        assert self._hearing.transcriber
+        assert self._listener_config.transcriber
         for passage in await self._passages(pcm):
-            reading = await self._hearing.transcriber.read(pcm[passage.heard], language, prompt)
+            reading = await self._listener_config.transcriber.read(
+                pcm[passage.heard], language, prompt
+            )
             if _is_noise(reading):
-                reading = Reading("")
+                reading = Transcription("")
             segment = Segment(passage.start / CALLER_RATE, passage.end / CALLER_RATE, reading)
             if segment.end_s - segment.start_s >= _SURE_OF_LANGUAGE_S:
                 language = language or reading.language
             yield segment
 
     async def _passages(self, pcm: Pcm) -> list[Passage]:
-        vad = self._hearing.new_vad()
+        vad = self._listener_config.new_vad()
         size = vad.window_samples
         windows = pcm[: len(pcm) - len(pcm) % size].reshape(-1, size)
         scores: list[float] = []
@@ -69,12 +71,12 @@ class Dictation:
 
 
 def _decode(file: bytes) -> Pcm:
-    samples = decode_upload(file, CALLER_RATE, LONGEST_FILE_S)
-    samples /= max(samples.max(initial=0), -samples.min(initial=0), 1 / _MOST_GAIN)
+    samples = decode_upload(file, CALLER_RATE, MAX_FILE_S)
+    samples /= max(samples.max(initial=0), -samples.min(initial=0), 1 / _MAX_GAIN)
     return to_pcm(samples)
 
 
-def _is_noise(reading: Reading) -> bool:
+def _is_noise(reading: Transcription) -> bool:
     """Whisper's own rule: it doubts both that anybody spoke, and what it wrote."""
     return (reading.no_speech_probability or 0) > 0.6 and (reading.mean_log_probability or 0) < -1
 

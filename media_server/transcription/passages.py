@@ -11,9 +11,9 @@ from sayline_core.audio.pcm import Pcm, Samples
 
 # Well under what a call goes by: a word that is left out here is lost without a trace.
 _SPEECH_SCORE = 0.2
-_SHORTEST_PAUSE = CALLER_RATE // 8
+_MIN_PAUSE = CALLER_RATE // 8
 # Whisper makes words up for a long silence, and a subtitle should not stand through one.
-_LONGEST_PAUSE = 2 * CALLER_RATE
+_MAX_PAUSE = 2 * CALLER_RATE
 # About as much as a subtitle holds, and as Whisper takes in its shorter window.
 _WANTED = 6 * CALLER_RATE
 _LONGEST = 20 * CALLER_RATE
@@ -52,7 +52,7 @@ def _phrases(runs: np.ndarray) -> Iterator[tuple[int, int]]:
         runs = waiting.pop()
         start, end = int(runs[0, 0]), int(runs[-1, 1])
         pauses = runs[1:, 0] - runs[:-1, 1]
-        if pauses.max(initial=0) < (_SHORTEST_PAUSE if end - start > _WANTED else _LONGEST_PAUSE):
+        if pauses.max(initial=0) < (_MIN_PAUSE if end - start > _WANTED else _MAX_PAUSE):
             yield start, end
         else:
             waiting += reversed(np.split(runs, [pauses.argmax() + 1]))

@@ -7,15 +7,15 @@ import struct
 from contextlib import suppress
 from uuid import UUID
 
-from media_server.audio.pcm_codec import Wire
-from media_server.call.leg import Event, Line
+from media_server.audio.pcm_codec import PcmCodec
+from media_server.call.leg import CallHandler, Event
 from media_server.call.registry import Calls
-from media_server.rtp.ticker import choose_beat
+from media_server.rtp.ticker import choose_ticker
 from media_server.transports.websocket.dialect import BadFrame
 from media_server.transports.websocket.intake import Intake
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from sayline_core.logs.ids import add_log_ids
-from sayline_core.peers import Complaints, Peers
+from sayline_core.peers import IpAllowlist, ThrottledLogger
 from sayline_core.tasks import Tasks
 
 logger = logging.getLogger(__name__)
@@ -31,10 +31,10 @@ FRAME_TIMEOUT_S = 5.0
 # which is noticed much sooner.
 SILENCE_TIMEOUT_S = 600.0
 # Two seconds of audio, beyond a few that the kernel is asked to hold.
-_MOST_UNSENT_BYTES = 1 << 15
+_MAX_UNSENT_BYTES = 1 << 15
 _FRAMES_PER_S, _BURST_FRAMES = 500, 3000
 _PIECE_BYTES = 1600
-_MOST_CONNECTIONS_WITHOUT_CALLS = 64
+_MAX_CONNECTIONS_WITHOUT_CALLS = 64
 _CLOSE_TIMEOUT_S = 1.0
 
 
@@ -60,13 +60,13 @@ class AudioSocketLeg:
 
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
-        self._wires = {_AUDIO: Wire("pcm", self.sample_rate)}
+        self._wires = {_AUDIO: PcmCodec("pcm", self.sample_rate)}
         self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
-        self._beat = choose_beat()
+        self._beat = choose_ticker()
         self._has_ignored = False
         self.closed = asyncio.Event()
 
-    def attach(self, line: Line) -> None:
+    def attach(self, line: CallHandler) -> None:
         self.line = line
 
     def start(self, uuid: UUID) -> None:
@@ -92,13 +92,13 @@ class AudioSocketLeg:
 
     async def _hear(self, kind: int, payload: bytes) -> None:
         if kind not in self._wires:
-            self._wires[kind] = Wire("pcm", _RATES[kind])
+            self._wires[kind] = PcmCodec("pcm", _RATES[kind])
         # Half a sample, if it were kept, would turn all that follows into noise.
         payload = payload[: len(payload) // 2 * 2]
         await self._intake.pass_on(payload, self._wires[kind], _PIECE_BYTES, self.line.hear)
 
     def _tick(self, _: int) -> None:
-        if self._writer.transport.get_write_buffer_size() > _MOST_UNSENT_BYTES:
+        if self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
             self.line.end("slow_reader")
         elif not self._writer.is_closing():
             # Silence too, and in one write: Asterisk gives up on a frame that stalls for 5 ms.
@@ -110,13 +110,13 @@ class AudioSocketServer:
     def __init__(
         self,
         calls: Calls,
-        peers: Peers,
+        peers: IpAllowlist,
         silence_timeout_s: float = SILENCE_TIMEOUT_S,
         frame_timeout_s: float = FRAME_TIMEOUT_S,
     ) -> None:
         self._calls, self._peers = calls, peers
         self._silence_timeout_s, self._frame_timeout_s = silence_timeout_s, frame_timeout_s
-        self._complaints = Complaints(logger)
+        self._throttled_log = ThrottledLogger(logger)
         self._tasks = Tasks(lambda bug: logger.error("AudioSocket failed", exc_info=bug))
         self._writers: set[asyncio.StreamWriter] = set()
 
@@ -139,14 +139,14 @@ class AudioSocketServer:
         if not address:  # it has gone already
             writer.close()
         elif address[0] not in self._peers:
-            self._complaints.warn("Refused %s, which is no --audiosocket-peer", address[0])
+            self._throttled_log.warn("Refused %s, which is no --audiosocket-peer", address[0])
             writer.close()
-        elif len(self._writers) >= self._calls.limit + _MOST_CONNECTIONS_WITHOUT_CALLS:
-            self._complaints.warn("Refused %s: too many AudioSocket connections", address[0])
+        elif len(self._writers) >= self._calls.limit + _MAX_CONNECTIONS_WITHOUT_CALLS:
+            self._throttled_log.warn("Refused %s: too many AudioSocket connections", address[0])
             writer.close()
         else:
             tcp = writer.get_extra_info("socket")
-            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MOST_UNSENT_BYTES)
+            tcp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _MAX_UNSENT_BYTES)
             self._writers.add(writer)
             task = self._tasks.start(self._serve(reader, writer, address[0]), "audiosocket")
             task.add_done_callback(lambda _: self._forget(writer))
@@ -165,11 +165,11 @@ class AudioSocketServer:
             elif kind != _HANG_UP:  # a health check connects, and leaves
                 raise BadFrame("something other than a UUID first")
         except BadFrame as problem:
-            self._complaints.warn("Refused an AudioSocket call: %s sent %s", host, problem)
+            self._throttled_log.warn("Refused an AudioSocket call: %s sent %s", host, problem)
         except TimeoutError:
-            self._complaints.warn("Refused an AudioSocket call: %s sent nothing", host)
-        except CallError as refusal:
-            self._complaints.warn("Refused an AudioSocket call: %s", refusal)
+            self._throttled_log.warn("Refused an AudioSocket call: %s sent nothing", host)
+        except ApiError as refusal:
+            self._throttled_log.warn("Refused an AudioSocket call: %s", refusal)
         except OSError:
             return
         await _hang_up(reader, writer)

@@ -10,7 +10,7 @@ from sayline_core.audio.pcm import Pcm
 _SAMPLES_PER_MS = CALLER_RATE // 1000
 
 
-class Recording:
+class AudioHistory:
     """Keeps at least `limit_ms`, and less than one addition more."""
 
     def __init__(self, limit_ms: int) -> None:

@@ -44,12 +44,12 @@ _ANSWER_MS = 1500
 _NOISE_HOLD_MS = 750
 # Noise that goes on and on, or keeps coming back, may hold the voice for this long in all. After
 # that only speech stops it, until there has been a calm.
-LONGEST_HOLD_MS = 4000
+MAX_HOLD_MS = 4000
 _CALM_MS = 2000
 # A release that never comes must not silence the call for good.
-LONGEST_PRESS_MS = 120_000
+MAX_PRESS_MS = 120_000
 # After this, the next gap between two words ends a turn, so that its recording stays bounded.
-_LONGEST_TURN_MS = 240_000
+_MAX_TURN_MS = 240_000
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,17 @@ class TurnSettings:
     stop_words: tuple[str, ...] = STOP_WORDS
 
 
-class Cue(Enum):
+class TurnAction(Enum):
     STARTED = auto()
     # Given for as long as the speech goes on, so that a reply which comes meanwhile is ended too.
     INTERRUPT = auto()
     STOPPED = auto()
-    # Find the words of `Turns.question`, and give them to `Turns.answer`.
+    # Find the words of `TurnDetector.question`, and give them to `TurnDetector.answer`.
     TRANSCRIBE = auto()
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class TranscriptRequest:
     """What was said in this much of the latest audio?"""
 
     length_ms: int
@@ -117,10 +117,10 @@ class _Burst:
     # Whether it has sounded while there was something to interrupt.
     overlapped: bool = False
     interrupts: bool = False
-    question: Question | None = None
+    question: TranscriptRequest | None = None
 
 
-class Turns:
+class TurnDetector:
     def __init__(
         self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool, graded: bool = False
     ) -> None:
@@ -145,12 +145,12 @@ class Turns:
         """Whether the voice is to keep still."""
         if self.settings.push_to_talk:
             return self.settings.barge_in and self.in_turn
-        if not (self.settings.barge_in and self._burst) or self._held_ms >= LONGEST_HOLD_MS:
+        if not (self.settings.barge_in and self._burst) or self._held_ms >= MAX_HOLD_MS:
             return False
         return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
 
     @property
-    def question(self) -> Question | None:
+    def question(self) -> TranscriptRequest | None:
         return self._burst.question if self._burst else None
 
     @property
@@ -164,12 +164,12 @@ class Turns:
         return self._burst.age_ms if self._burst else 0
 
     @property
-    def least_score(self) -> float:
+    def min_score(self) -> float:
         """What the detector must give its next window, for that to count as speech."""
         threshold = 0.8 - 0.6 * self.settings.sensitivity
         return threshold * (_HYSTERESIS if self._run.is_sign else 1)
 
-    def configure(self, settings: TurnSettings) -> list[Cue]:
+    def configure(self, settings: TurnSettings) -> list[TurnAction]:
         changes_mode = settings.push_to_talk != self.settings.push_to_talk
         self.settings = settings
         if not changes_mode:
@@ -179,12 +179,12 @@ class Turns:
 
     def feed(
         self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
-    ) -> list[Cue]:
+    ) -> list[TurnAction]:
         """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
-        is_speech = score >= self.least_score
+        is_speech = score >= self.min_score
         if self.settings.push_to_talk:
             self._pressed_ms += ms
-            held_down = self.in_turn and self._pressed_ms < LONGEST_PRESS_MS
+            held_down = self.in_turn and self._pressed_ms < MAX_PRESS_MS
             return self._interrupt() if held_down else self._stop()
         over_voice = interruptible and self.settings.barge_in
         self._held_ms += ms * (over_voice and self.holding)
@@ -201,7 +201,7 @@ class Turns:
         self.turn.quiet_ms += ms * self.in_turn
         return [] if is_speech else self._follow_quiet()
 
-    def answer(self, question: Question, words: str | None) -> list[Cue]:
+    def answer(self, question: TranscriptRequest, words: str | None) -> list[TurnAction]:
         """None for a failure. An answer to what is no longer the question changes nothing."""
         burst = self._burst
         if burst is None or question is not burst.question:
@@ -217,7 +217,7 @@ class Turns:
         burst.interrupts = interrupts
         return self._interrupt() if interrupts else []
 
-    def press(self, pressed: bool) -> list[Cue]:
+    def press(self, pressed: bool) -> list[TurnAction]:
         """For push-to-talk."""
         self._pressed_ms = 0
         return self._interrupt() if pressed else self._stop()
@@ -225,7 +225,7 @@ class Turns:
     def _lengthen_run(self, score: float, ms: int, over_voice: bool, may_echo: bool) -> None:
         run = self._run
         run.ms += ms
-        run.excess += score - self.least_score
+        run.excess += score - self.min_score
         if not (over_voice and self._graded):
             run.is_sign |= run.ms >= self._first_sign_ms
         elif run.excess < _TELLING_EXCESS:
@@ -233,7 +233,7 @@ class Turns:
         else:  # one window of an echo is often too little to know it by
             run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
 
-    def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[Cue]:
+    def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[TurnAction]:
         self._quiet_ms, self.pause_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
         burst.speech_ms += ms
@@ -252,8 +252,11 @@ class Turns:
             burst.interrupts, burst.question = True, None
             return self._interrupt()
         if burst.confirmed and is_due:
-            burst.question, burst.asked_ms = Question(burst.age_ms, early=True), burst.speech_ms
-            return [Cue.TRANSCRIBE]
+            burst.question, burst.asked_ms = (
+                TranscriptRequest(burst.age_ms, early=True),
+                burst.speech_ms,
+            )
+            return [TurnAction.TRANSCRIBE]
         # In silence nothing is at stake, and the shortest "yes" is a turn.
         return [] if over_voice else self._start()
 
@@ -264,7 +267,7 @@ class Turns:
             return self._transcribes
         return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
 
-    def _follow_quiet(self) -> list[Cue]:
+    def _follow_quiet(self) -> list[TurnAction]:
         cues, burst, quiet_ms = [], self._burst, self._quiet_ms
         pause_ms = self.settings.end_of_turn_ms if self.pause_ms is None else self.pause_ms
         if quiet_ms >= _CALM_MS:
@@ -274,37 +277,37 @@ class Turns:
             asks = in_doubt and self._wants_words(burst)
             has_asked = burst.question and not burst.question.early
             if not in_doubt:  # a reply to the turn that has ended must not be held up
-                patience_ms = min(_RESUME_MS, pause_ms)
+                timeout_ms = min(_RESUME_MS, pause_ms)
             else:
-                patience_ms = _ANSWER_MS if asks else _RESUME_MS
-            if quiet_ms >= patience_ms:
+                timeout_ms = _ANSWER_MS if asks else _RESUME_MS
+            if quiet_ms >= timeout_ms:
                 cues = self._settle(interrupts=in_doubt and burst.confirmed)
             elif asks and quiet_ms >= _ASK_MS and not has_asked:
-                burst.question = Question(burst.age_ms)
-                cues = [Cue.TRANSCRIBE]
-        is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _LONGEST_TURN_MS
+                burst.question = TranscriptRequest(burst.age_ms)
+                cues = [TurnAction.TRANSCRIBE]
+        is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _MAX_TURN_MS
         return cues + (self._stop() if is_over else [])
 
-    def _settle(self, *, interrupts: bool) -> list[Cue]:
+    def _settle(self, *, interrupts: bool) -> list[TurnAction]:
         cues = self._interrupt() if interrupts else []
         self._burst = None
         return cues
 
-    def _interrupt(self) -> list[Cue]:
+    def _interrupt(self) -> list[TurnAction]:
         self._held_ms = 0
-        return self._start() + [Cue.INTERRUPT] * self.settings.barge_in
+        return self._start() + [TurnAction.INTERRUPT] * self.settings.barge_in
 
-    def _start(self) -> list[Cue]:
+    def _start(self) -> list[TurnAction]:
         if self.in_turn:
             return []
         self.in_turn, self.turn = True, Turn(confirmed=True)
         if burst := self._burst:
             self.turn = Turn(burst.age_ms, burst.speech_ms, self._quiet_ms, burst.confirmed)
-        return [Cue.STARTED]
+        return [TurnAction.STARTED]
 
-    def _stop(self) -> list[Cue]:
+    def _stop(self) -> list[TurnAction]:
         was_in_turn, self.in_turn, self.pause_ms = self.in_turn, False, None
-        return [Cue.STOPPED] if was_in_turn else []
+        return [TurnAction.STOPPED] if was_in_turn else []
 
 
 def _is_speech(words: str, top_score: float) -> bool:

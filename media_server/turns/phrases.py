@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\s\u2e80-\u9fff]+")
 _DRAWN_OUT = re.compile(r"(.)\1+")
 # A transcript of a second's speech that has more is a model repeating itself.
-_MOST_WORDS = 24
+_MAX_WORDS = 24
 
 
 class Phrases:
@@ -35,6 +35,6 @@ class Phrases:
 
 
 def _words(text: str) -> list[str]:
-    folded = unicodedata.normalize("NFKC", text[: 20 * _MOST_WORDS]).casefold()
+    folded = unicodedata.normalize("NFKC", text[: 20 * _MAX_WORDS]).casefold()
     spaced = "".join(char if unicodedata.category(char)[0] in "LMN" else " " for char in folded)
-    return [_DRAWN_OUT.sub(r"\1", word) for word in _WORD.findall(spaced)[:_MOST_WORDS]]
+    return [_DRAWN_OUT.sub(r"\1", word) for word in _WORD.findall(spaced)[:_MAX_WORDS]]

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from media_server.call.leg import CALLER_RATE
-from media_server.turns.audio_history import Recording
+from media_server.turns.audio_history import AudioHistory
 from media_server.turns.detector import Turn
 from media_server.turns.noises import fits, spoken_words
 from sayline_core.audio.pcm import Pcm
@@ -19,16 +19,16 @@ BEFORE_ONSET_MS = 300
 # Enough for the sounds that are judged by their words.
 _KEPT_MS = 3000
 # A little more than the Realtime API lets one message hold.
-LONGEST_RECORDING_MS = 330_000
+MAX_RECORDING_MS = 330_000
 # Transcription starts after this much quiet. Any sooner, and it would be started between words.
 _LULL_MS = 64
-_MOST_PENDING = 8
+_MAX_PENDING = 8
 # An answer may take this long, and half of the audio's length.
-PATIENCE_S = 8.0
+TIMEOUT_S = 8.0
 
 
 @dataclass(eq=False)
-class Remark:
+class UserTurn:
     """One turn's audio. Times ending in `_ms` are of the caller's audio, and `_at` monotonic."""
 
     id: str = field(default_factory=lambda: f"item_{secrets.token_hex(12)}")
@@ -46,14 +46,14 @@ class Remark:
 
 @dataclass(frozen=True)
 class TurnStarted:
-    remark: Remark
+    user_turn: UserTurn
 
 
 @dataclass(frozen=True)
 class TurnDrafted:
     """The caller has paused, and these are the words so far."""
 
-    remark: Remark
+    user_turn: UserTurn
     text: str
 
 
@@ -61,19 +61,19 @@ class TurnDrafted:
 class TurnResumed:
     """The caller has gone on, so a draft no longer holds."""
 
-    remark: Remark
+    user_turn: UserTurn
 
 
 @dataclass(frozen=True)
 class TurnStopped:
-    remark: Remark
+    user_turn: UserTurn
 
 
 @dataclass(frozen=True)
 class TurnTranscribed:
     """Once for each remark, in their order, with its `text` or its `problem`."""
 
-    remark: Remark
+    user_turn: UserTurn
 
 
 TurnNews = TurnStarted | TurnDrafted | TurnResumed | TurnStopped | TurnTranscribed
@@ -86,7 +86,7 @@ class _Transcript:
     at: float = field(default_factory=lambda: time.monotonic())
 
 
-class Scribe:
+class TurnTranscriber:
     def __init__(
         self,
         transcriber: Transcriber | None,
@@ -94,7 +94,7 @@ class Scribe:
         tasks: Tasks,
         tell: Callable[[TurnNews], None],
     ) -> None:
-        self.recording = Recording(_KEPT_MS)
+        self.recording = AudioHistory(_KEPT_MS)
         self.language = language
         self.before_onset_ms = BEFORE_ONSET_MS
         # A turn that has begun is finished even so.
@@ -104,7 +104,7 @@ class Scribe:
         self._transcriber = transcriber
         self._tasks = tasks
         self._tell = tell
-        self._remark: Remark | None = None
+        self._user_turn: UserTurn | None = None
         self._draft: asyncio.Task[_Transcript] | None = None
         self._pending: list[asyncio.Task[None]] = []
 
@@ -118,90 +118,95 @@ class Scribe:
             await asyncio.wait(self._pending)
 
     def hear(self, pcm: Pcm) -> None:
-        keeps_all = self.by_hand or self._remark
-        self.recording.limit_ms = LONGEST_RECORDING_MS if keeps_all else _KEPT_MS
+        keeps_all = self.by_hand or self._user_turn
+        self.recording.limit_ms = MAX_RECORDING_MS if keeps_all else _KEPT_MS
         self.recording.add(pcm)
 
     def begin(self, turn: Turn) -> None:
-        if self.enabled and not self._remark:
+        if self.enabled and not self._user_turn:
             reach_ms = min(turn.age_ms + self.before_onset_ms, self.recording.kept_ms)
-            self._remark = Remark(start_ms=self.recording.end_ms - reach_ms)
-            self._tell(TurnStarted(self._remark))
+            self._user_turn = UserTurn(start_ms=self.recording.end_ms - reach_ms)
+            self._tell(TurnStarted(self._user_turn))
 
     def follow(self, turn: Turn) -> None:
         """After each stretch of the turn has been judged."""
-        if (remark := self._remark) is None:
+        if (user_turn := self._user_turn) is None:
             return
-        if not turn.quiet_ms or not remark.last_sound_at:
-            remark.last_sound_at = time.monotonic() - turn.quiet_ms / 1000
+        if not turn.quiet_ms or not user_turn.last_sound_at:
+            user_turn.last_sound_at = time.monotonic() - turn.quiet_ms / 1000
         if not turn.quiet_ms and self._draft:
             self._draft.cancel()
             self._draft = None
-            self._tell(TurnResumed(remark))
+            self._tell(TurnResumed(user_turn))
         elif turn.quiet_ms >= _LULL_MS and not self._draft:
-            self._draft = self._start(self._audio_of(remark), turn)
-            self._tasks.start(self._announce(remark, self._draft), "draft")
+            self._draft = self._start(self._audio_of(user_turn), turn)
+            self._tasks.start(self._announce(user_turn, self._draft), "draft")
 
     def end(self, turn: Turn) -> None:
-        if remark := self._remark:
-            work = self._draft or self._start(self._audio_of(remark), turn)
-            self._remark = self._draft = None
-            remark.end_ms, remark.ended_at = self.recording.end_ms, time.monotonic()
-            remark.last_sound_at = remark.last_sound_at or remark.ended_at
+        if user_turn := self._user_turn:
+            work = self._draft or self._start(self._audio_of(user_turn), turn)
+            self._user_turn = self._draft = None
+            user_turn.end_ms, user_turn.ended_at = self.recording.end_ms, time.monotonic()
+            user_turn.last_sound_at = user_turn.last_sound_at or user_turn.ended_at
             self.recording.clear()
-            self._queue(remark, work)
-            self._tell(TurnStopped(remark))
+            self._queue(user_turn, work)
+            self._tell(TurnStopped(user_turn))
 
-    def commit(self) -> Remark:
+    def commit(self) -> UserTurn:
         """Make a remark of the turn so far, or with none under way of all that has been kept."""
-        remark = self._remark or Remark(start_ms=self.recording.end_ms - self.recording.kept_ms)
-        pcm = self._audio_of(remark)
+        user_turn = self._user_turn or UserTurn(
+            start_ms=self.recording.end_ms - self.recording.kept_ms
+        )
+        pcm = self._audio_of(user_turn)
         self.clear()
-        return self.submit(pcm, remark)
+        return self.submit(pcm, user_turn)
 
-    def submit(self, pcm: Pcm, remark: Remark) -> Remark:
-        remark.by_hand, remark.end_ms = True, remark.start_ms + len(pcm) * 1000 // CALLER_RATE
-        remark.last_sound_at = remark.ended_at = time.monotonic()
-        self._queue(remark, self._start(pcm, None))
-        return remark
+    def submit(self, pcm: Pcm, user_turn: UserTurn) -> UserTurn:
+        user_turn.by_hand, user_turn.end_ms = (
+            True,
+            user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE,
+        )
+        user_turn.last_sound_at = user_turn.ended_at = time.monotonic()
+        self._queue(user_turn, self._start(pcm, None))
+        return user_turn
 
     def clear(self) -> None:
-        if self._draft and self._remark:
+        if self._draft and self._user_turn:
             self._draft.cancel()
-            self._tell(TurnResumed(self._remark))
-        self._remark = self._draft = None
+            self._tell(TurnResumed(self._user_turn))
+        self._user_turn = self._draft = None
         self.recording.clear()
 
-    def _audio_of(self, remark: Remark) -> Pcm:
-        return self.recording.last(self.recording.end_ms - remark.start_ms)
+    def _audio_of(self, user_turn: UserTurn) -> Pcm:
+        return self.recording.last(self.recording.end_ms - user_turn.start_ms)
 
     def _start(self, pcm: Pcm, turn: Turn | None) -> asyncio.Task[_Transcript]:
         return self._tasks.start(self._transcribe(pcm, turn), "transcribe")
 
-    async def _announce(self, remark: Remark, draft: asyncio.Task[_Transcript]) -> None:
+    async def _announce(self, user_turn: UserTurn, draft: asyncio.Task[_Transcript]) -> None:
         if (text := (await draft).text) and draft is self._draft:
-            self._tell(TurnDrafted(remark, text))
+            self._tell(TurnDrafted(user_turn, text))
 
-    def _queue(self, remark: Remark, work: asyncio.Task[_Transcript]) -> None:
+    def _queue(self, user_turn: UserTurn, work: asyncio.Task[_Transcript]) -> None:
         earlier = self._pending[-1:]
 
         async def deliver() -> None:
             transcript = await work
             if earlier:
                 await asyncio.wait(earlier)
-            remark.text, remark.problem = transcript.text, transcript.problem
-            remark.transcribed_at = transcript.at
+            user_turn.text, user_turn.problem = transcript.text, transcript.problem
+            user_turn.transcribed_at = transcript.at
             self._pending.pop(0)
-            self._tell(TurnTranscribed(remark))
+            self._tell(TurnTranscribed(user_turn))
 
         self._pending.append(self._tasks.start(deliver(), "deliver"))
 
     async def _transcribe(self, pcm: Pcm, turn: Turn | None) -> _Transcript:
         assert self._transcriber
-        if len(self._pending) > _MOST_PENDING:
+        if len(self._pending) > _MAX_PENDING:
             return _Transcript("", "too many turns are waiting to be transcribed")
         try:
-            async with asyncio.timeout(PATIENCE_S + len(pcm) / CALLER_RATE / 2):
+            async with asyncio.timeout(TIMEOUT_S + len(pcm) / CALLER_RATE / 2):
                 text = await self._transcriber.transcribe(pcm, self.language)
         except TimeoutError:
             return _Transcript("", "the transcriber did not answer in time")

@@ -8,14 +8,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from chat_engine.interface import ChatError, Responder
-from chat_engine.remote import RemoteResponder
-from chat_engine.worker import WorkerResponder
-from sayline.app.local_models import Berth, LocalModel, Role, State, local_models, running_model
+from chat_engine.interface import ChatError, ChatModel
+from chat_engine.remote import RemoteChatModel
+from chat_engine.worker import WorkerChatModel
+from sayline.app.local_models import (
+    LocalModel,
+    Role,
+    State,
+    WorkerAddress,
+    local_models,
+    running_model,
+)
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError
-from stt_engine.end_of_turn import WorkerJudge
-from stt_engine.interface import Transcriber, TurnJudge
+from stt_engine.end_of_turn import WorkerEndOfTurnDetector
+from stt_engine.interface import EndOfTurnDetector, Transcriber
 from stt_engine.remote import RemoteTranscriber
 from stt_engine.worker import WorkerTranscriber
 
@@ -29,10 +36,10 @@ _WITHOUT: dict[Role, str] = {
 
 
 @dataclass
-class Companions:
+class AgentModels:
     transcriber: Transcriber | None = None
-    responder: Responder | None = None
-    judge: TurnJudge | None = None
+    chat_model: ChatModel | None = None
+    judge: EndOfTurnDetector | None = None
     _folder: Path = Path()
     _models: dict[Role, LocalModel] = field(default_factory=dict)
     # This process's part in starting those that were asked for.
@@ -46,7 +53,7 @@ class Companions:
     def agent_state(self) -> State:
         """It has also "failed" if one of its two models is turned off."""
         states = self._states(self._models.keys() - {"turn model"})
-        if not (self.transcriber and self.responder) or "failed" in states:
+        if not (self.transcriber and self.chat_model) or "failed" in states:
             return "failed"
         return "ready" if "loading" not in states and self.has_loaded() else "loading"
 
@@ -55,42 +62,44 @@ class Companions:
         await asyncio.gather(*self._starts)
 
     def addresses(self) -> dict[str, str]:
-        """What `connected_companions` needs, in another process."""
+        """What `connected_agent_models` needs, in another process."""
         return {"folder": str(self._folder)}
 
     def _states(self, roles: Iterable[Role]) -> set[State]:
-        return {Berth(self._folder, role).state for role in roles}
+        return {WorkerAddress(self._folder, role).state for role in roles}
 
 
 @asynccontextmanager
-async def running_companions(settings: Settings) -> AsyncIterator[Companions]:
+async def running_agent_models(settings: Settings) -> AsyncIterator[AgentModels]:
     async with AsyncExitStack() as stack:
         # The folder is private to this user, and so the sockets are.
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="sayline-")))
-        companions = await _connect(stack, folder, settings)
+        agent_models = await _connect(stack, folder, settings)
         workers = await stack.enter_async_context(AsyncExitStack())
-        if isinstance(remote := companions.transcriber, RemoteTranscriber):
-            companions._starts.append(_begin(stack, remote.try_out(settings.stt_language)))
-        if isinstance(companions.responder, RemoteResponder):
-            companions._starts.append(_begin(stack, _try_out(companions.responder)))
-        for model in companions._models.values():
+        if isinstance(remote := agent_models.transcriber, RemoteTranscriber):
+            agent_models._starts.append(_begin(stack, remote.try_out(settings.stt_language)))
+        if isinstance(agent_models.chat_model, RemoteChatModel):
+            agent_models._starts.append(_begin(stack, _try_out(agent_models.chat_model)))
+        for model in agent_models._models.values():
             waits = not wanted_at_once(model, settings)
-            task = _begin(stack, _start(model, Berth(folder, model.role), workers, waits=waits))
+            task = _begin(
+                stack, _start(model, WorkerAddress(folder, model.role), workers, waits=waits)
+            )
             if model.required:
-                companions._starts.append(task)
-        yield companions
+                agent_models._starts.append(task)
+        yield agent_models
 
 
 @asynccontextmanager
-async def connected_companions(
+async def connected_agent_models(
     addresses: Mapping[str, str], settings: Settings
-) -> AsyncIterator[Companions]:
+) -> AsyncIterator[AgentModels]:
     """The companions that another process runs, given its `addresses()` and its settings."""
     async with AsyncExitStack() as stack:
-        companions = await _connect(stack, Path(addresses["folder"]), settings)
-        if isinstance(remote := companions.responder, RemoteResponder) and not remote.model:
+        agent_models = await _connect(stack, Path(addresses["folder"]), settings)
+        if isinstance(remote := agent_models.chat_model, RemoteChatModel) and not remote.model:
             _begin(stack, remote.try_out())  # to learn its name; the other process reports faults
-        yield companions
+        yield agent_models
 
 
 def wanted_at_once(model: LocalModel, settings: Settings) -> bool:
@@ -106,9 +115,9 @@ def remote_transcriber(settings: Settings) -> RemoteTranscriber | None:
     return None
 
 
-def remote_responder(settings: Settings) -> RemoteResponder | None:
+def remote_chat_model(settings: Settings) -> RemoteChatModel | None:
     if settings.llm_url:
-        return RemoteResponder(settings.llm_url, settings.llm_key, _named(settings.llm_model))
+        return RemoteChatModel(settings.llm_url, settings.llm_key, _named(settings.llm_model))
     if settings.llm_key:
         raise UsageError("--llm-key needs --llm-url.")
     return None
@@ -119,27 +128,29 @@ def _named(model: str | None) -> str | None:
     return None if model == "none" else model
 
 
-async def _connect(stack: AsyncExitStack, folder: Path, settings: Settings) -> Companions:
+async def _connect(stack: AsyncExitStack, folder: Path, settings: Settings) -> AgentModels:
     models = local_models(settings)
-    companions = Companions(_folder=folder, _models=models)
+    agent_models = AgentModels(_folder=folder, _models=models)
 
     ear: RemoteTranscriber | WorkerTranscriber | None = remote_transcriber(settings)
     if "transcriber" in models:
-        ear = WorkerTranscriber(Berth(folder, "transcriber").socket)
+        ear = WorkerTranscriber(WorkerAddress(folder, "transcriber").socket)
     if ear:
         stack.push_async_callback(ear.close)
-        companions.transcriber = ear
+        agent_models.transcriber = ear
 
-    if remote := remote_responder(settings):
-        companions.responder = await stack.enter_async_context(remote)
+    if remote := remote_chat_model(settings):
+        agent_models.chat_model = await stack.enter_async_context(remote)
     elif model := models.get("chat model"):
-        companions.responder = local = WorkerResponder(model.name, Berth(folder, model.role).socket)
+        agent_models.chat_model = local = WorkerChatModel(
+            model.name, WorkerAddress(folder, model.role).socket
+        )
         stack.push_async_callback(local.close)
 
-    berth = Berth(folder, "turn model")
-    companions.judge = judge = WorkerJudge(berth.socket, berth.summon)
+    address = WorkerAddress(folder, "turn model")
+    agent_models.judge = judge = WorkerEndOfTurnDetector(address.socket, address.summon)
     stack.push_async_callback(judge.close)
-    return companions
+    return agent_models
 
 
 def _begin(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
@@ -153,23 +164,25 @@ def _begin(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> asyncio.
     return task
 
 
-async def _start(model: LocalModel, berth: Berth, workers: AsyncExitStack, *, waits: bool) -> None:
+async def _start(
+    model: LocalModel, address: WorkerAddress, workers: AsyncExitStack, *, waits: bool
+) -> None:
     try:
         if waits:
-            await berth.until_summoned()
-        await workers.enter_async_context(running_model(model, berth))
+            await address.until_summoned()
+        await workers.enter_async_context(running_model(model, address))
         logger.info("The %s has loaded", model.role)
     except (ModelError, OSError) as error:
         if model.required:
             raise ModelError(str(error)) from error
-        berth.give_up()
+        address.give_up()
         # As text, so that its cause and its advice are logged: it can hold no caller's words.
         logger.warning("%s: %s", _WITHOUT[model.role], str(error))
 
 
-async def _try_out(responder: RemoteResponder) -> None:
+async def _try_out(chat_model: RemoteChatModel) -> None:
     """Wrong options are fatal. A server that is down may be starting, and costs only replies."""
     try:
-        await responder.try_out()
+        await chat_model.try_out()
     except ChatError as error:
         logger.warning("The agent cannot answer yet: %s. Check --llm-url.", str(error))

@@ -51,13 +51,13 @@ def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
 
 
 def _load_with_other_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> OrpheusBackend:
-    def start(seats: int, context: int) -> StreamedRunner:
+    def start(slots: int, context: int) -> StreamedRunner:
         if spec.runner_url:
             return remote.connect(spec.runner, spec.runner_url, LAYOUT, key=spec.runner_key)
         return trtllm.start(
             spec.sources()[0],
             LAYOUT,
-            seats=seats,
+            slots=slots,
             context=context,
             precision=spec.precision,
             max_memory_bytes=spec.max_bytes,

@@ -173,7 +173,7 @@ class EngineSpec(EngineSettings):
             key=self.engine_key,
             model=self.model,
             voices=voices,
-            seats=self.max_streams,
+            slots=self.max_streams,
         )
 
     def _obstacle(self) -> str | None:

@@ -13,8 +13,8 @@ from sayline.app.engine_spec import EngineSpec
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.logs.setup import start_logging
 from tts_engine.interface import Status
-from tts_engine.worker.process import Supervisor, run_worker, supervise
-from tts_engine.worker.server import Door
+from tts_engine.worker.process import EngineSupervisor, run_worker, supervise
+from tts_engine.worker.server import TcpBind
 
 # It may hold a key, and any user of the machine can read a command line.
 _SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
@@ -24,9 +24,9 @@ _SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
 async def supervised_worker(
     spec: EngineSpec,
     environ: Mapping[str, str] | None = None,
-    door: Door | None = None,
-    leader: Supervisor | None = None,
-) -> AsyncIterator[Supervisor]:
+    tcp_bind: TcpBind | None = None,
+    leader: EngineSupervisor | None = None,
+) -> AsyncIterator[EngineSupervisor]:
     """`auto` is settled by the first worker that is ready, so no restart changes the voices.
 
     With a `leader`, this worker starts once that one is ready, and runs the same engine.
@@ -39,7 +39,7 @@ async def supervised_worker(
         status, settled = (leader or worker).first_status, spec
         if not spec.named and isinstance(status, Status):
             settled = replace(spec, engine=status.engine)
-        told = json.dumps({"engine": asdict(settled), "door": door and asdict(door)})
+        told = json.dumps({"engine": asdict(settled), "tcp_bind": tcp_bind and asdict(tcp_bind)})
         return inherited | {_SPEC_VARIABLE: told}
 
     async with supervise(module_command(spec, "sayline.app.engine_worker"), variables) as worker:
@@ -58,4 +58,4 @@ if __name__ == "__main__":
     given = json.loads(os.environ.pop(_SPEC_VARIABLE))
     socket_path = Path(sys.argv[1])
     load = partial(EngineSpec(**given["engine"]).load, Fallbacks.of_worker(socket_path))
-    sys.exit(run_worker(load, socket_path, given["door"] and Door(**given["door"])))
+    sys.exit(run_worker(load, socket_path, given["tcp_bind"] and TcpBind(**given["tcp_bind"])))

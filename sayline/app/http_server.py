@@ -6,54 +6,61 @@ from pathlib import Path
 
 from aiohttp import web
 
-from media_server.agent.agent import Thinking
-from media_server.agent.reply import Manner
+from media_server.agent.agent import AgentConfig
+from media_server.agent.reply import ReplyOptions
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
 from media_server.call.limits import CallLimits
-from media_server.call.registry import Calls, Home
+from media_server.call.registry import Calls, NodeId
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
 from media_server.turns.detector import BACKCHANNELS, STOP_WORDS, TurnSettings
-from media_server.turns.listener import Hearing
-from sayline.app.agent_models import Companions
+from media_server.turns.listener import ListenerConfig
+from sayline.app.agent_models import AgentModels
 from sayline.app.monitors import running_monitors
 from sayline.app.phones import running_phones
-from sayline.app.process_context import BACKLOG, Place, cannot_listen, first_place, load_tls, url_of
+from sayline.app.process_context import (
+    BACKLOG,
+    ProcessContext,
+    cannot_listen,
+    first_process_context,
+    load_tls,
+    url_of,
+)
 from sayline.settings.options import Settings, UsageError
-from signaling.app import Lines, create_app
+from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
 from signaling.auth.rate_limits import Rates
 from signaling.calls.ice import IceServers
 from signaling.ops.node.routing import Routing
 from signaling.telephony.proof import CarrierProof
 from tts_engine.interface import Synthesizer
-from tts_engine.voices.registry import open_library
+from tts_engine.voices.registry import open_voice_registry
 
 # Also the time that a client has to send a request's headers.
 _IDLE_CONNECTION_S = 120
 
 
 @asynccontextmanager
-async def listening(
+async def running_server(
     settings: Settings,
     synthesizer: Synthesizer,
-    companions: Companions | None = None,
-    place: Place | None = None,
+    agent_models: AgentModels | None = None,
+    place: ProcessContext | None = None,
 ) -> AsyncIterator[str]:
     """Take calls in this process, and give the server's URL."""
-    companions = companions or Companions()
+    agent_models = agent_models or AgentModels()
     async with AsyncExitStack() as stack:
-        place = place or stack.enter_context(first_place(settings))
+        place = place or stack.enter_context(first_process_context(settings))
         shared = settings.processes > 1 or settings.node_name != Settings.node_name
-        voices = open_library(synthesizer, settings.data_folder, shared=shared)
+        voices = open_voice_registry(synthesizer, settings.data_folder, shared=shared)
         library = await stack.enter_async_context(voices)
         calls = Calls(
             library,
-            _hearing(settings, companions),
+            _listener_config(settings, agent_models),
             settings.max_calls,
-            thinking=_thinking(settings, companions),
+            agent_config=_agent_config(settings, agent_models),
             call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
-            home=Home(settings.node_name, place.tally),
+            home=NodeId(settings.node_name, place.counters),
         )
         ports = Ports(_network(settings, place.index))
         carriers = CarrierProof(
@@ -62,10 +69,10 @@ async def listening(
         dial = None
         if place.index == 0:
             dial = await stack.enter_async_context(running_phones(settings, calls))
-        lines = Lines(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
+        lines = Transports(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
         routing = Routing(calls.home, place.sockets) if settings.processes > 1 else None
         access = _access(settings, place)
-        app = create_app(calls, library, lines, access, page_folder(), companions, routing)
+        app = create_app(calls, library, lines, access, page_folder(), agent_models, routing)
         await stack.enter_async_context(running_monitors(settings, calls, app))
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S
@@ -85,8 +92,8 @@ async def listening(
         yield url_of(settings, place)
 
 
-def _access(settings: Settings, place: Place) -> Access:
-    rates = Rates(settings.max_requests, place.tally)
+def _access(settings: Settings, place: ProcessContext) -> Access:
+    rates = Rates(settings.max_requests, place.counters)
     return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
 
 
@@ -96,31 +103,31 @@ def _ice(settings: Settings) -> IceServers:
     return IceServers(settings.turn_url, settings.turn_secret)
 
 
-def _hearing(settings: Settings, companions: Companions) -> Hearing:
+def _listener_config(settings: Settings, agent_models: AgentModels) -> ListenerConfig:
     turns = TurnSettings(
         turn_detection="semantic_vad" if settings.turn_detection == "semantic_vad" else "silence",
         backchannels=settings.backchannels or BACKCHANNELS,
         stop_words=settings.stop_words or STOP_WORDS,
     )
-    return Hearing(
+    return ListenerConfig(
         load_vad(settings),
-        companions.transcriber,
+        agent_models.transcriber,
         settings.stt_language,
         turns,
         transcribes_backchannels=bool(settings.stt_model or settings.stt_url),
-        judge=companions.judge,
+        judge=agent_models.judge,
     )
 
 
-def _thinking(settings: Settings, companions: Companions) -> Thinking:
-    if settings.agent and not (companions.transcriber and companions.responder):
+def _agent_config(settings: Settings, agent_models: AgentModels) -> AgentConfig:
+    if settings.agent and not (agent_models.transcriber and agent_models.chat_model):
         raise UsageError("--agent needs a transcriber and a chat model, and one of them is none.")
-    manner = Manner(
-        settings.instructions or Manner.instructions,
-        fallback=settings.fallback_text or Manner.fallback,
-        patience_s=settings.llm_timeout,
+    manner = ReplyOptions(
+        settings.instructions or ReplyOptions.instructions,
+        fallback=settings.fallback_text or ReplyOptions.fallback,
+        timeout_s=settings.llm_timeout,
     )
-    return Thinking(companions.responder, settings.agent, manner, settings.greeting)
+    return AgentConfig(agent_models.chat_model, settings.agent, manner, settings.greeting)
 
 
 def load_vad(settings: Settings) -> Callable[[], Vad]:

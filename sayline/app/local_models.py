@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Literal
 
 from chat_engine import checkpoint as llama_files
-from chat_engine.worker import Writer, run_responder
+from chat_engine.worker import LocalChatModel, run_chat_model
 from sayline.app.engine_spec import EngineSpec
 from sayline.app.engine_worker import module_command
 from sayline.settings.options import Settings
 from sayline_core.fallbacks import Fallbacks
-from sayline_core.job_worker import SimpleClient, failure_mark
+from sayline_core.job_worker import JobClient, failure_mark
 from sayline_core.logs.setup import start_logging
-from sayline_core.supervisor import keep_worker
+from sayline_core.supervisor import supervise_process
 from stt_engine import checkpoint as whisper_files
 from stt_engine import end_of_turn as judge
-from stt_engine.worker import Ear, run_transcriber
+from stt_engine.worker import SttModel, run_transcriber
 
 Role = Literal["transcriber", "chat model", "turn model"]
 State = Literal["loading", "ready", "failed"]
@@ -60,7 +60,7 @@ def local_models(settings: Settings) -> dict[Role, LocalModel]:
     return {model.role: model for model in models}
 
 
-class Berth:
+class WorkerAddress:
     """Where every process of a server finds one model's worker, and learns how it stands."""
 
     def __init__(self, folder: Path, role: Role) -> None:
@@ -94,7 +94,7 @@ class Berth:
 
 
 @asynccontextmanager
-async def running_model(model: LocalModel, berth: Berth) -> AsyncIterator[str]:
+async def running_model(model: LocalModel, address: WorkerAddress) -> AsyncIterator[str]:
     """Entering waits until it has loaded, or raises `ModelError`. It is then kept running.
 
     Gives what it runs on, if its worker tells.
@@ -104,27 +104,27 @@ async def running_model(model: LocalModel, berth: Berth) -> AsyncIterator[str]:
     command = [*python, model.role, model.name, model.language]
     sockets: list[Path] = []
 
-    def connect(socket_path: Path) -> SimpleClient:
+    def connect(socket_path: Path) -> JobClient:
         sockets.append(socket_path)
-        return SimpleClient(socket_path)
+        return JobClient(socket_path)
 
     name = f"The {model.role}'s worker"
-    async with keep_worker(name, command, os.environ | _ONE_THREAD, connect) as worker:
+    async with supervise_process(name, command, os.environ | _ONE_THREAD, connect) as worker:
         await worker.ready()
-        berth.socket.symlink_to(sockets[0])
+        address.socket.symlink_to(sockets[0])
         yield str(worker.first_status)
 
 
 def _work(role: str, name: str, language: str, socket_path: str) -> int:
     # The imports are here so that the server itself never loads CTranslate2.
-    def whisper() -> Ear:
+    def whisper() -> SttModel:
         from stt_engine.whisper import Whisper
 
         model = Whisper(name, Fallbacks.of_worker(Path(socket_path)))
         model.require(language)
         return model
 
-    def llama() -> Writer:
+    def llama() -> LocalChatModel:
         from chat_engine.llama import Llama
 
         return Llama(name)
@@ -138,8 +138,8 @@ def _work(role: str, name: str, language: str, socket_path: str) -> int:
     if role == "transcriber":
         return run_transcriber(whisper, Path(socket_path))
     if role == "chat model":
-        return run_responder(llama, Path(socket_path))
-    return judge.run_judge(smart_turn, Path(socket_path))
+        return run_chat_model(llama, Path(socket_path))
+    return judge.run_end_of_turn_detector(smart_turn, Path(socket_path))
 
 
 if __name__ == "__main__":

@@ -15,17 +15,17 @@ from pathlib import Path
 
 import aiohttp
 
-from sayline.app.agent_models import Companions, connected_companions
+from sayline.app.agent_models import AgentModels, connected_agent_models
 from sayline.app.engine_spec import EngineSpec
 from sayline.app.engine_worker import module_command
-from sayline.app.http_server import listening
-from sayline.app.process_context import Place
+from sayline.app.http_server import running_server
+from sayline.app.process_context import ProcessContext
 from sayline.app.speech_engines import Addresses, Engines, connected_engines
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError, Unavailable
 from sayline_core.logs.setup import start_logging
 from sayline_core.shared_counters import CALLS, WORKING
-from sayline_core.supervisor import Keeper, be_worker
+from sayline_core.supervisor import Supervisor, worker_main
 
 # In the node's private folder, as the settings hold keys.
 _BRIEF_FILE = "brief"
@@ -33,10 +33,10 @@ _CLOSE_TIMEOUT_S = 2.5
 
 
 @dataclass(frozen=True)
-class _Brief:
+class _ChildConfig:
     settings: Settings
     engines: Addresses
-    companions: dict[str, str]
+    agent_models: dict[str, str]
     listener_fd: int
 
 
@@ -57,8 +57,8 @@ class _Probe:
         await self._session.close()
 
 
-class _Keeper(Keeper[_Probe]):
-    def __init__(self, place: Place, index: int) -> None:
+class _MediaSupervisor(Supervisor[_Probe]):
+    def __init__(self, place: ProcessContext, index: int) -> None:
         command = [*module_command(EngineSpec(), __name__), str(place.folder), str(index)]
         probe, shared = _Probe(place.sockets[index]), [place.listener.fileno()]
         super().__init__(f"Media process {index}", command, None, probe, pass_fds=shared)
@@ -69,34 +69,38 @@ class _Keeper(Keeper[_Probe]):
             return await super()._run_once()
         finally:  # its calls have gone with it, and must not count against the node's limit
             for column in (CALLS, WORKING):
-                self._place.tally.set(column, 0, self._index)
+                self._place.counters.set(column, 0, self._index)
 
 
 @asynccontextmanager
 async def other_processes(
-    settings: Settings, place: Place, engines: Engines, companions: Companions
-) -> AsyncIterator[list[Keeper[_Probe]]]:
-    keepers: list[Keeper[_Probe]] = [_Keeper(place, i) for i in range(1, settings.processes)]
-    if keepers:
-        brief = _Brief(
-            settings, engines.addresses(), companions.addresses(), place.listener.fileno()
+    settings: Settings, place: ProcessContext, engines: Engines, agent_models: AgentModels
+) -> AsyncIterator[list[Supervisor[_Probe]]]:
+    supervisors: list[Supervisor[_Probe]] = [
+        _MediaSupervisor(place, i) for i in range(1, settings.processes)
+    ]
+    if supervisors:
+        brief = _ChildConfig(
+            settings, engines.addresses(), agent_models.addresses(), place.listener.fileno()
         )
         await asyncio.to_thread((place.folder / _BRIEF_FILE).write_bytes, pickle.dumps(vars(brief)))
-    tasks = [asyncio.create_task(keeper.run(), name="media process") for keeper in keepers]
+    tasks = [
+        asyncio.create_task(supervisor.run(), name="media process") for supervisor in supervisors
+    ]
     try:
-        yield keepers
+        yield supervisors
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        await asyncio.gather(*(keeper.client.close() for keeper in keepers))
+        await asyncio.gather(*(supervisor.client.close() for supervisor in supervisors))
 
 
 class _Process:
     def __init__(self, folder: Path, index: int) -> None:
-        self._brief = brief = _Brief(**pickle.loads((folder / _BRIEF_FILE).read_bytes()))
+        self._brief = brief = _ChildConfig(**pickle.loads((folder / _BRIEF_FILE).read_bytes()))
         listener = socket.socket(fileno=brief.listener_fd)
-        self._place = Place.of(brief.settings, listener, folder, index)
+        self._place = ProcessContext.of(brief.settings, listener, folder, index)
         self._serving: asyncio.Task[None] | None = None
 
     async def serve(self, report_ready: Callable[[], None]) -> None:
@@ -124,8 +128,8 @@ class _Process:
         brief, settings = self._brief, self._brief.settings
         async with (
             connected_engines(brief.engines, settings) as engines,
-            connected_companions(brief.companions, settings) as companions,
-            listening(settings, engines.synthesizer, companions, self._place),
+            connected_agent_models(brief.agent_models, settings) as agent_models,
+            running_server(settings, engines.synthesizer, agent_models, self._place),
         ):
             gc.freeze()
             await engines.ready()
@@ -135,4 +139,4 @@ class _Process:
 
 if __name__ == "__main__":
     start_logging()
-    sys.exit(be_worker(lambda: _Process(Path(sys.argv[1]), int(sys.argv[2])), _Process.serve))
+    sys.exit(worker_main(lambda: _Process(Path(sys.argv[1]), int(sys.argv[2])), _Process.serve))

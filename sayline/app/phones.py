@@ -9,7 +9,7 @@ from media_server.call.registry import Calls
 from media_server.transports.audiosocket import AudioSocketServer
 from media_server.transports.sip.udp import PortPairs
 from sayline.settings.options import Settings, UsageError
-from sayline_core.peers import Peers
+from sayline_core.peers import IpAllowlist
 from signaling.calls.routes import Dial
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ async def running_phones(settings: Settings, calls: Calls) -> AsyncIterator[Dial
     host = settings.phone_host or settings.host
     async with AsyncExitStack() as stack:
         if settings.audiosocket_port is not None:
-            server = AudioSocketServer(calls, Peers(settings.audiosocket_peer))
+            server = AudioSocketServer(calls, IpAllowlist(settings.audiosocket_peer))
             with _as_usage_error("--audiosocket-port"):
                 port = await server.open(host, settings.audiosocket_port)
             stack.push_async_callback(server.close)
@@ -40,7 +40,7 @@ def _running_sip(settings: Settings, host: str, calls: Calls) -> Iterator[Dial |
     rtp_ports = PortPairs(host, settings.sip_rtp_port)
     if not rtp_ports:
         raise UsageError("--sip-rtp-port needs an even port and the next one for each call.")
-    endpoint = SipEndpoint(calls, Peers(settings.sip_peer), rtp_ports, settings.public_ip)
+    endpoint = SipEndpoint(calls, IpAllowlist(settings.sip_peer), rtp_ports, settings.public_ip)
     with _as_usage_error("--sip-port"):
         port = endpoint.open(host, settings.sip_port)
     logger.info("Taking SIP calls on UDP port %d", port)

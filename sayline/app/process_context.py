@@ -10,37 +10,41 @@ from tempfile import TemporaryDirectory
 
 from sayline.settings.options import Settings, UsageError
 from sayline_core.peers import family_of
-from sayline_core.shared_counters import Tally
+from sayline_core.shared_counters import SharedCounters
 
 BACKLOG = 1024
 
 
 @dataclass(frozen=True)
-class Place:
+class ProcessContext:
     """One process's."""
 
     listener: socket.socket
     # Private to this user, and so are the sockets in it.
     folder: Path
-    tally: Tally
+    counters: SharedCounters
 
     @classmethod
-    def of(cls, settings: Settings, listener: socket.socket, folder: Path, index: int) -> "Place":
-        file = folder / "tally" if settings.processes > 1 else None
-        return cls(listener, folder, Tally(len(settings.api_key), settings.processes, index, file))
+    def of(
+        cls, settings: Settings, listener: socket.socket, folder: Path, index: int
+    ) -> "ProcessContext":
+        file = folder / "counters" if settings.processes > 1 else None
+        return cls(
+            listener, folder, SharedCounters(len(settings.api_key), settings.processes, index, file)
+        )
 
     @property
     def index(self) -> int:
-        return self.tally.row
+        return self.counters.row
 
     @property
     def sockets(self) -> list[Path]:
         """Where each process takes what the others pass on."""
-        return [self.folder / f"media-{index}" for index in range(self.tally.rows)]
+        return [self.folder / f"media-{index}" for index in range(self.counters.rows)]
 
 
 @contextmanager
-def first_place(settings: Settings) -> Iterator[Place]:
+def first_process_context(settings: Settings) -> Iterator[ProcessContext]:
     family = family_of(settings.host)
     address = settings.host, settings.port
     try:
@@ -48,7 +52,7 @@ def first_place(settings: Settings) -> Iterator[Place]:
     except OSError as error:
         raise cannot_listen(error) from error
     with listener, TemporaryDirectory(prefix="sayline-") as folder:
-        yield Place.of(settings, listener, Path(folder), 0)
+        yield ProcessContext.of(settings, listener, Path(folder), 0)
 
 
 def cannot_listen(error: OSError) -> UsageError:
@@ -57,7 +61,7 @@ def cannot_listen(error: OSError) -> UsageError:
     )
 
 
-def url_of(settings: Settings, place: Place) -> str:
+def url_of(settings: Settings, place: ProcessContext) -> str:
     host, port = place.listener.getsockname()[:2]
     host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     return f"{'https' if settings.tls_cert else 'http'}://{host}:{port}"

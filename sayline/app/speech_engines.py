@@ -18,7 +18,7 @@ from tts_engine.client.pool import Pool
 from tts_engine.client.router import Router
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.interface import Synthesizer
-from tts_engine.worker.process import Supervisor
+from tts_engine.worker.process import EngineSupervisor
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ Addresses = dict[str, dict[str, str]]
 # An extra engine's name is never empty.
 _MAIN = ""
 # A worker sends something at least once a second, and its listeners have a second of audio in hand.
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 _LOOK_EVERY_S = 0.25
 
 
@@ -38,9 +38,9 @@ class Engines:
     _addresses: Addresses
     _pools: list[Pool]
     _fallback_voice: str | None
-    workers: list[Supervisor] = field(default_factory=list)
+    workers: list[EngineSupervisor] = field(default_factory=list)
     # Those of them that the server can start without, with their names.
-    _optional: dict[Supervisor, str] = field(default_factory=dict)
+    _optional: dict[EngineSupervisor, str] = field(default_factory=dict)
 
     def addresses(self) -> Addresses:
         """They hold while a worker loads, and when it is started again."""
@@ -60,7 +60,7 @@ class Engines:
         except InvalidRequest as error:
             raise UsageError(f"--fallback-voice must be an engine's own: {error}.") from None
 
-    async def _loaded(self, worker: Supervisor) -> None:
+    async def _loaded(self, worker: EngineSupervisor) -> None:
         try:
             await worker.ready()
         except ModelError as error:
@@ -96,7 +96,7 @@ async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
     if settings.worker:
         logger.info("Speech comes from the workers at %s", ", ".join(addresses[_MAIN]))
     async with AsyncExitStack() as stack:
-        workers: list[Supervisor] = []
+        workers: list[EngineSupervisor] = []
         optional = {}
         for engine, name, spec, environ in wanted:
             # A pool's workers must have the same voices, so under `auto` they follow the first.
@@ -132,8 +132,8 @@ async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIt
 
 def worker_client(address: str, secret: str | None) -> WorkerClient:
     if "://" in address:
-        return WorkerClient(address, secret, patience_s=_PATIENCE_S)
-    return WorkerClient(Path(address), patience_s=_PATIENCE_S)
+        return WorkerClient(address, secret, timeout_s=_TIMEOUT_S)
+    return WorkerClient(Path(address), timeout_s=_TIMEOUT_S)
 
 
 def worker_name(url: str) -> str:

@@ -25,11 +25,11 @@ _T = TypeVar("_T")
 class Audience:
     """A context manager. Its processes start at once, and so are ready for the first load."""
 
-    def __init__(self, socket_path: Path, most_streams: int) -> None:
+    def __init__(self, socket_path: Path, max_streams: int) -> None:
         self._socket_path = socket_path
         # The worker takes two cores: one for its sockets and one for its steps.
         cores = max(1, spare_cores() - 1)
-        self._processes = min(math.ceil(most_streams / _STREAMS_PER_PROCESS), cores)
+        self._processes = min(math.ceil(max_streams / _STREAMS_PER_PROCESS), cores)
         self._pool = multiprocessing.get_context("spawn").Pool(self._processes, _prepare)
 
     def __enter__(self) -> "Audience":

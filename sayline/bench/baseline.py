@@ -35,11 +35,14 @@ class _WindowDecoder:
         if tokens.dim() == 2:  # the prompt
             return
         self._tokens.append(tokens)
-        window = _WINDOW_FRAMES * LAYOUT.slots
-        if len(self._tokens) >= window and len(self._tokens) % LAYOUT.slots == 0:
+        window = _WINDOW_FRAMES * LAYOUT.frame_size
+        if len(self._tokens) >= window and len(self._tokens) % LAYOUT.frame_size == 0:
             ids = torch.stack(self._tokens[-window:], dim=1).to(self._device)
             frames = ((ids - LAYOUT.first_id) % LAYOUT.codebook_size).unflatten(1, (-1, 7))
-            codes = [frames[:, :, slots].flatten(1) for slots in ([0], [1, 4], [2, 3, 5, 6])]
+            codes = [
+                frames[:, :, frame_positions].flatten(1)
+                for frame_positions in ([0], [1, 4], [2, 3, 5, 6])
+            ]
             self._snac.decode(codes)[:, :, FRAME_SAMPLES : 2 * FRAME_SAMPLES].cpu()
             self.times.append(time.monotonic())
 
@@ -47,7 +50,7 @@ class _WindowDecoder:
         pass
 
 
-def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[str, Any]:
+def bench_baseline(spec: EngineSpec, max_streams: int, seconds: int) -> dict[str, Any]:
     """A load runs as one fixed batch with short contexts, which is the best case for it."""
     placement = Placement.best()
     device = placement.device
@@ -56,7 +59,7 @@ def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[st
     def speak(streams: int, frames: int) -> list[float]:
         decoder = _WindowDecoder(snac, device)
         prompts = torch.randint(100, (streams, _PROMPT_TOKENS), device=device)
-        tokens = frames * LAYOUT.slots
+        tokens = frames * LAYOUT.frame_size
         began = time.monotonic()
         model.generate(
             prompts,
@@ -81,7 +84,7 @@ def bench_baseline(spec: EngineSpec, most_streams: int, seconds: int) -> dict[st
         tries.append(speak(1, frames_to_sound))
 
     real_time, frame_ms = 0, {}
-    for streams in batch_sizes(most_streams):
+    for streams in batch_sizes(max_streams):
         times = speak(streams, 2 * _WINDOW_FRAMES)
         frame_s = (times[-1] - times[0]) / (len(times) - 1)
         frame_ms[streams] = round(frame_s * 1000, 1)

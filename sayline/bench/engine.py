@@ -25,7 +25,7 @@ _MANY_LOADS = (1, 64, 96, 200, 300, 450, 600, 800)
 # After the first load that fails, the gap below it is halved this many times.
 _REFINEMENTS = 2
 _FIRST_SOUND_TRIES = 20
-_LEAST_GAPLESS = 0.999
+_MIN_GAPLESS = 0.999
 
 Figures = dict[str, Any]
 Report = Callable[[Figures], object]
@@ -91,10 +91,10 @@ async def _measure(
 
 
 async def _run_loads(
-    client: WorkerClient, seats: int, loads: list[int] | None, seconds: int
+    client: WorkerClient, slots: int, loads: list[int] | None, seconds: int
 ) -> AsyncIterator[Figures]:
-    usual = _MANY_LOADS if seats > _MANY_LOADS[1] else _FEW_LOADS
-    ladder = loads or [*(load for load in usual if load < seats), seats]
+    usual = _MANY_LOADS if slots > _MANY_LOADS[1] else _FEW_LOADS
+    ladder = loads or [*(load for load in usual if load < slots), slots]
     rows: list[Figures] = []
     with Audience(client.socket_path, max(ladder)) as audience:
         tries: list[Listener] = []
@@ -169,7 +169,5 @@ def summarise(streams: int, listeners: list[Listener]) -> Figures:
         "refused": sum(each.refused for each in measured),
         **firsts,
         "cancel_ms": spread_ms([each.cancel_s for each in listeners if each.cancel_s is not None]),
-        "real_time": bool(
-            first and first["p95"] <= FIRST_PCM_LIMIT_MS and gapless >= _LEAST_GAPLESS
-        ),
+        "real_time": bool(first and first["p95"] <= FIRST_PCM_LIMIT_MS and gapless >= _MIN_GAPLESS),
     }

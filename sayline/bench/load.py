@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sayline_core.errors import Overloaded, SpeechError
+from sayline_core.errors import EngineError, Overloaded
 from tts_engine.interface import Chunk, Sampling, SpeechRequest, Synthesizer, Utterance
 
 # A call's jitter buffer runs dry with less than a packet and a fade in hand.
@@ -17,7 +17,7 @@ _TOKENS_PER_S = 82
 _LEAD_IN_S = 0.5
 # With the random weights' tokenizer, these make prompts of 20 to 60 tokens.
 _CHARS_PER_S, _EXTRA_CHARS = 15, 5
-_SHORTEST_S, LONGEST_S = 2, 10
+_MIN_S, MAX_S = 2, 10
 # While even the shortest utterance is still being made.
 _CANCEL_WITHIN_S = (0.2, 0.8)
 # About how many streams cancel their utterances at the end of a load. The rest keep it up.
@@ -49,14 +49,14 @@ class Load:
 
     @property
     def cancels_from(self) -> float:
-        return self.measured_until + min(self.seconds, LONGEST_S)
+        return self.measured_until + min(self.seconds, MAX_S)
 
     @property
     def ends_at(self) -> float:
         return self.cancels_from + min(self.seconds, _CANCELLING_S)
 
     def start_of(self, stream: int) -> float:
-        stagger_s = min(self.seconds / 2, (_SHORTEST_S + LONGEST_S) / 2)
+        stagger_s = min(self.seconds / 2, (_MIN_S + MAX_S) / 2)
         return self.starts_at + stream / self.streams * stagger_s
 
 
@@ -126,7 +126,7 @@ async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> l
         await asyncio.sleep(load.start_of(stream) - time.monotonic())
         while (now := time.monotonic()) < load.ends_at:
             listeners.append(listener := Listener(now, measured=now < load.measured_until))
-            length_s, cancel_after_s = chance.uniform(_SHORTEST_S, LONGEST_S), None
+            length_s, cancel_after_s = chance.uniform(_MIN_S, MAX_S), None
             if cancels and not listener.measured:
                 cancel_after_s = max(0, load.cancels_from - now) + chance.uniform(*_CANCEL_WITHIN_S)
             with suppress(TimeoutError):
@@ -135,7 +135,7 @@ async def run_streams(synthesizer: Synthesizer, load: Load, streams: range) -> l
 
     # What is under way at the end may finish, unless it is so slow that it has plainly failed.
     with suppress(TimeoutError):
-        async with asyncio.timeout_at(load.measured_until + 2 * LONGEST_S):
+        async with asyncio.timeout_at(load.measured_until + 2 * MAX_S):
             await asyncio.gather(*map(keep_listening, streams))
     return listeners
 
@@ -166,7 +166,7 @@ async def listen(
             playing = tasks.create_task(_play(utterance, listener))
             await asyncio.wait([playing], timeout=cancel_after_s)
             cancelled_at = None if playing.done() else time.monotonic()
-    except* SpeechError as errors:
+    except* EngineError as errors:
         listener.refused, cancelled_at = bool(errors.subgroup(Overloaded)), None
     if cancelled_at:
         listener.cancel_s = time.monotonic() - cancelled_at
@@ -185,7 +185,7 @@ async def _play(utterance: Utterance, listener: Listener) -> None:
 
     reporting = loop.call_later(_REPORT_EVERY_S, report)
     try:
-        with suppress(SpeechError):
+        with suppress(EngineError):
             async for item in utterance:
                 if isinstance(item, Chunk):
                     listener.receive(item, time.monotonic())

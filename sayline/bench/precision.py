@@ -105,18 +105,18 @@ def _sample(
     llama = Llama.for_batch(weights, plain_ops, len(prompts), longest + tokens)
     generator = torch.Generator().manual_seed(0)
     samples = [_Sample(prompt, []) for prompt in prompts]
-    rows = [(token, seat, at) for seat, ids in enumerate(prompts) for at, token in enumerate(ids)]
+    rows = [(token, slot, at) for slot, ids in enumerate(prompts) for at, token in enumerate(ids)]
     while rows:
         hidden = llama(*torch.tensor(rows, device=device).unbind(1))
-        last_rows = {seat: index for index, (_, seat, _) in enumerate(rows)}
-        histories = [samples[seat].made for seat in last_rows]
+        last_rows = {slot: index for index, (_, slot, _) in enumerate(rows)}
+        histories = [samples[slot].made for slot in last_rows]
         logits = scores.logits(hidden[list(last_rows.values())], weights.head, histories)
         picks = scores.chances(logits).multinomial(1, generator=generator)[:, 0].tolist()
         rows = []
-        for seat, made, pick in zip(last_rows, histories, picks, strict=True):
+        for slot, made, pick in zip(last_rows, histories, picks, strict=True):
             made.append(scores.token(pick, made))
             if len(made) < tokens and made[-1] != LAYOUT.stop_id:
-                rows.append((made[-1], seat, len(prompts[seat]) + len(made) - 1))
+                rows.append((made[-1], slot, len(prompts[slot]) + len(made) - 1))
     return samples
 
 
@@ -131,8 +131,10 @@ def _logits(weights: Weights, ops: Ops, scores: _Scores, samples: list[_Sample])
 
 
 def _print(path: str, figures: dict[str, Any]) -> None:
-    slots = {f"  slot {slot}": each for slot, each in enumerate(figures.get("slots", ()))}
-    for name, each in ({path: figures} | slots).items():
+    frame_positions = {
+        f"  slot {frame_pos}": each for frame_pos, each in enumerate(figures.get("slots", ()))
+    }
+    for name, each in ({path: figures} | frame_positions).items():
         line = f"{name:<52}{each['kl']:>10.4f}{each['same_top_1']:>12.1%}"
         if "total_variation" in each:
             line += f"   {each['total_variation']:.1%} of draws differ"

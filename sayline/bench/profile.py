@@ -8,7 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from sayline.app.engine_spec import EngineSpec
-from sayline.bench.load import LONGEST_S, utterance_of
+from sayline.bench.load import MAX_S, utterance_of
 from sayline.settings.options import UsageError
 from tts_engine.engine.backend import Backend, Job
 from tts_engine.models.orpheus.checks.trial import USUAL_CONTEXT_FRAMES
@@ -30,7 +30,7 @@ def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
 
 def profile_step(backend: Backend, streams: int) -> dict[str, Any]:
     """On a GPU the streams are in mid-sentence. Any that has stopped by then is left out."""
-    text, sampling = utterance_of(LONGEST_S)
+    text, sampling = utterance_of(MAX_S)
     wanted = (Job(Piece(text, 0), backend.voices.names[0], sampling) for _ in range(streams))
     jobs = [job for job in wanted if backend.start(job)]
 

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from tts_engine.models.orpheus.family import LAYOUT, Family
 
-# A slot's candidates are its codes, and then the stop id.
+# A frame position's candidates are its codes, and then the stop id.
 _STOP = LAYOUT.codebook_size
 
 
 @dataclass(frozen=True)
 class SpeechScores:
-    """The logits that the server samples from: one slot's codes, at the family's own settings."""
+    """The logits that the server samples from: one frame position's codes, at the family's own
+    settings."""
 
     family: Family
 
@@ -26,13 +27,13 @@ class SpeechScores:
 
     def next_logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
         """One row's, with the penalty and the temperature applied."""
-        frame, slot = divmod(len(made), LAYOUT.slots)
-        ids, penalty = LAYOUT.slot_ids(slot), self.family.repetition_penalty
+        frame, frame_pos = divmod(len(made), LAYOUT.frame_size)
+        ids, penalty = LAYOUT.ids_at(frame_pos), self.family.repetition_penalty
         scores = head[ids.start : ids.stop] @ hidden, head[LAYOUT.stop_id, None] @ hidden
         logits = torch.cat(scores).to("cpu", torch.float64)
-        if slot or frame < self.family.min_frames:
+        if frame_pos or frame < self.family.min_frames:
             logits[_STOP] = -torch.inf
-        seen = [token - ids.start for token in made[slot :: LAYOUT.slots]]
+        seen = [token - ids.start for token in made[frame_pos :: LAYOUT.frame_size]]
         logits[seen] = torch.where(logits > 0, logits / penalty, logits * penalty)[seen]
         return logits / self.family.temperature
 
@@ -45,7 +46,9 @@ class SpeechScores:
         return kept / kept.sum(-1, keepdim=True)
 
     def token(self, pick: int, made: Sequence[int]) -> int:
-        return LAYOUT.stop_id if pick == _STOP else LAYOUT.slot_ids(len(made) % LAYOUT.slots)[pick]
+        return (
+            LAYOUT.stop_id if pick == _STOP else LAYOUT.ids_at(len(made) % LAYOUT.frame_size)[pick]
+        )
 
     def compare(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> dict[str, Any]:
         """Each holds a sequence's logits, [tokens, candidates].
@@ -53,7 +56,9 @@ class SpeechScores:
         The KL divergence is taken before top-p, after which it could be infinite. The total
         variation is taken after it, and is the least share of draws that must differ.
         """
-        slots = torch.cat([torch.arange(len(each)) % LAYOUT.slots for each in expected])
+        frame_positions = torch.cat(
+            [torch.arange(len(each)) % LAYOUT.frame_size for each in expected]
+        )
         exact, rounded = torch.cat(list(expected)), torch.cat(list(got))
         chances = self.chances(exact)
         gaps = (chances - self.chances(rounded)).abs()
@@ -63,8 +68,10 @@ class SpeechScores:
             return divergence(exact[rows], rounded[rows]) | {"total_variation": variation}
 
         return {
-            **figures(slots >= 0),
-            "slots": [figures(slots == slot) for slot in slots.unique()],
+            **figures(frame_positions >= 0),
+            "slots": [
+                figures(frame_positions == frame_pos) for frame_pos in frame_positions.unique()
+            ],
             "stop": {
                 "places": int((chances[:, _STOP] > 0).sum()),
                 "largest_change": float(gaps[:, _STOP].max()),

@@ -14,7 +14,7 @@ from sayline.cli.voices import add_voice_commands
 from sayline.settings.options import ENGINE_OPTIONS, OPTIONS, Settings, UsageError
 from sayline.settings.sources import load_settings
 from sayline.settings.text_files import decode_text, read_text_file
-from sayline_core.errors import ModelError, SpeechError
+from sayline_core.errors import EngineError, ModelError
 from sayline_core.logs.setup import choose_logging, start_logging
 from tts_engine.interface import Sampling, SpeechRequest
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # whoever read the output, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (UsageError, ModelError, SpeechError) as error:
+    except (UsageError, ModelError, EngineError) as error:
         print(f"sayline: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

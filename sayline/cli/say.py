@@ -16,9 +16,9 @@ from sayline.cli.output import check_writable, writing
 from sayline.settings.options import Settings, UsageError
 from tts_engine.client.whole import speak_through
 from tts_engine.interface import Chunk, SpeechRequest, check_text_length
-from tts_engine.voices.registry import open_library
+from tts_engine.voices.registry import open_voice_registry
 
-# A shorter text has too few pieces to be worth the time that more seats take to set up.
+# A shorter text has too few pieces to be worth the time that more slots take to set up.
 _SHORT_CHARS = 500
 
 
@@ -37,7 +37,9 @@ def say(settings: Settings, request: SpeechRequest, text: str, output: Path) -> 
         async with running_engines(settings) as engines:
             await engines.ready()
             async with (
-                open_library(engines.synthesizer, settings.data_folder, once=True) as library,
+                open_voice_registry(
+                    engines.synthesizer, settings.data_folder, once=True
+                ) as library,
                 aclosing(speak_through(library, request, text)) as chunks,
             ):
                 return await _encode(chunks, draft, WRITABLE[output.suffix.lower()])

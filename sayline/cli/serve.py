@@ -6,11 +6,11 @@ import logging
 import signal
 from contextlib import suppress
 
-from sayline.app.agent_models import running_companions
-from sayline.app.http_server import listening
+from sayline.app.agent_models import running_agent_models
+from sayline.app.http_server import running_server
 from sayline.app.media_processes import other_processes
 from sayline.app.open_files import allow_more_sockets
-from sayline.app.process_context import first_place
+from sayline.app.process_context import first_process_context
 from sayline.app.speech_engines import running_engines
 from sayline.settings.options import Settings, UsageError
 from sayline_core.shared_counters import CALLS
@@ -35,23 +35,27 @@ async def serve(settings: Settings) -> None:
     assert this_task
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, this_task.cancel)
-    with suppress(asyncio.CancelledError), first_place(settings) as place:
+    with suppress(asyncio.CancelledError), first_process_context(settings) as place:
         async with (
             running_engines(settings) as engines,
-            running_companions(settings) as companions,
-            listening(settings, engines.synthesizer, companions, place) as url,
-            other_processes(settings, place, engines, companions) as others,
+            running_agent_models(settings) as agent_models,
+            running_server(settings, engines.synthesizer, agent_models, place) as url,
+            other_processes(settings, place, engines, agent_models) as others,
         ):
             logger.info("Listening at %s; loading the models", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
             await asyncio.gather(
-                engines.ready(), companions.ready(), *(other.ready() for other in others)
+                engines.ready(), agent_models.ready(), *(other.ready() for other in others)
             )
             # Not the second time too: a process manager may send it to each process and the group.
             loop.add_signal_handler(signal.SIGTERM, told_to_drain.set)
             logger.info("Ready: open %s", url)
             await told_to_drain.wait()
             timeout_s = settings.drain_timeout
-            logger.info("Draining for up to %d s; calls: %d", timeout_s, place.tally.total(CALLS))
-            if not await drain(place.tally, timeout_s):
-                logger.warning("Ending the work that is left; calls: %d", place.tally.total(CALLS))
+            logger.info(
+                "Draining for up to %d s; calls: %d", timeout_s, place.counters.total(CALLS)
+            )
+            if not await drain(place.counters, timeout_s):
+                logger.warning(
+                    "Ending the work that is left; calls: %d", place.counters.total(CALLS)
+                )

@@ -11,7 +11,7 @@ from typing import Any
 from sayline.settings.options import UsageError
 from sayline.settings.text_files import read_text_file
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import validate
 from tts_engine.voices.recording import MAX_FILE_BYTES, read_recording, refusal
 from tts_engine.voices.registration import Registration
@@ -45,7 +45,7 @@ def import_voices(path: Path, store: Store, *, replace: bool) -> bool:
             if uses[spelling(name.strip())] > 1:
                 raise _bad("the file has several voices of this name")
             print(_import(name, _fields(entry), path.parent, store, replace))
-        except CallError as error:
+        except ApiError as error:
             if error.code == "storage_failed":
                 raise
             failures += 1
@@ -96,8 +96,8 @@ def _import(name: str, fields: dict[str, Any], folder: Path, store: Store, repla
     if held and not replace:
         raise _bad("another voice has this name; give --replace to replace it")
     store.add(voice, recording, replace=replace)
-    remark = "" if voice.text else ", without ref_text, which most engines need"
-    return f"{'Replaced' if held else 'Added'} {voice.name}{remark}"
+    user_turn = "" if voice.text else ", without ref_text, which most engines need"
+    return f"{'Replaced' if held else 'Added'} {voice.name}{user_turn}"
 
 
 def _locate(written: str, folder: Path) -> Path:
@@ -117,5 +117,5 @@ def _locate(written: str, folder: Path) -> Path:
     return found[0]
 
 
-def _bad(problem: str) -> CallError:
-    return CallError("invalid_request", problem)
+def _bad(problem: str) -> ApiError:
+    return ApiError("invalid_request", problem)

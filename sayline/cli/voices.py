@@ -7,7 +7,7 @@ from typing import Any
 
 from sayline.cli.command import Command, add_command
 from sayline.settings.options import Settings, UsageError
-from sayline_core.errors import CallError, ModelError
+from sayline_core.errors import ApiError, ModelError
 from tts_engine.interface import SAMPLING_RANGES
 
 # Some of a voice's fields are named like options of the server, and must not be taken for them.
@@ -57,7 +57,7 @@ def _explaining(run: Command) -> Command:
     def explained(settings: Settings, args: argparse.Namespace) -> int:
         try:
             return run(settings, args)
-        except CallError as error:
+        except ApiError as error:
             kind = ModelError if error.code == "storage_failed" else UsageError
             raise kind(f"{error}.") from error
 
@@ -68,13 +68,13 @@ def _list(settings: Settings, _: argparse.Namespace) -> int:
     from tts_engine.voices.store import Store
 
     store = Store(settings.data_folder)
-    shelf = store.read()
-    names = list(dict.fromkeys([*shelf.voices, *shelf.seeds]))
+    snapshot = store.read()
+    names = list(dict.fromkeys([*snapshot.voices, *snapshot.seeds]))
     if not names:
         print(f"No voice is registered in {store.path.parent}.", file=sys.stderr)
     for name in names:
-        about = shelf.voices[name].describe() if name in shelf.voices else {}
-        kind, about["seed"] = about.pop("kind", "built_in"), shelf.seeds.get(name)
+        about = snapshot.voices[name].describe() if name in snapshot.voices else {}
+        kind, about["seed"] = about.pop("kind", "built_in"), snapshot.seeds.get(name)
         details = " ".join(f"{key}={value!r}" for key, value in about.items() if value is not None)
         print(name, kind, details, sep="\t")
     return 0

@@ -13,7 +13,7 @@ from sayline.app.engine_worker import supervised_worker
 from sayline.app.open_files import allow_more_sockets
 from sayline.settings.options import Settings, UsageError
 from sayline_core.peers import family_of
-from tts_engine.worker.server import Door
+from tts_engine.worker.server import TcpBind
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ async def serve_worker(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
 
     with _reserved_port(settings.host, settings.port) as port:
-        door = Door(settings.host, port, settings.worker_secret)
-        async with supervised_worker(spec, door=door) as worker:
-            host = f"[{door.host}]" if ":" in door.host else door.host
+        tcp_bind = TcpBind(settings.host, port, settings.worker_secret)
+        async with supervised_worker(spec, tcp_bind=tcp_bind) as worker:
+            host = f"[{tcp_bind.host}]" if ":" in tcp_bind.host else tcp_bind.host
             logger.info("Loading the model, to listen at http://%s:%d", host, port)
             if not await _finishes_before(worker.ready(), leave.wait()):
                 return

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable
 
 _PAUSE_S = 0.02
-_MOST_WAITING = 256
+_MAX_WAITING = 256
 
 
 async def in_batches(parts: AsyncIterable[str]) -> AsyncGenerator[str, None]:
     """A part that follows a pause is given at once. Closing this closes `parts`."""
     # Text, and last of all either None or what `parts` raised.
-    waiting: asyncio.Queue[str | Exception | None] = asyncio.Queue(_MOST_WAITING)
+    waiting: asyncio.Queue[str | Exception | None] = asyncio.Queue(_MAX_WAITING)
 
     async def collect() -> None:
         try:

@@ -16,9 +16,9 @@ from sayline.client.types import CallSettings, Event, SayOptions, SpeechEnded
 
 TIMEOUT_S = 10.0
 # The socket is read whether or not the events are, or nothing could be acknowledged.
-_MOST_UNREAD_EVENTS = 4096
+_MAX_UNREAD_EVENTS = 4096
 # The server closes a socket on which it gets a longer message.
-_MOST_MESSAGE_BYTES = 256 * 1024 - 1
+_MAX_MESSAGE_BYTES = 256 * 1024 - 1
 
 
 class Speech:
@@ -41,7 +41,7 @@ class Call:
     def __init__(self, id: str, socket: aiohttp.ClientWebSocketResponse) -> None:
         self.id = id
         self._socket = socket
-        self._events: deque[Event] = deque(maxlen=_MOST_UNREAD_EVENTS)
+        self._events: deque[Event] = deque(maxlen=_MAX_UNREAD_EVENTS)
         self._has_lost_events = False
         self._news = asyncio.Event()
         # One for each message that has been sent, in the order in which the server answers.
@@ -106,7 +106,7 @@ class Call:
 
     async def _send(self, type: str, **fields: Any) -> None:
         message = json.dumps({"type": type, **fields})
-        if len(message) > _MOST_MESSAGE_BYTES:
+        if len(message) > _MAX_MESSAGE_BYTES:
             raise Error("invalid_request", "a message takes at most 256 KiB")
         ack = asyncio.get_running_loop().create_future()
         with network_errors():

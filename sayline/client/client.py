@@ -18,7 +18,7 @@ logger = logging.getLogger("sayline.client")
 
 # Longer than the server lets a phone ring.
 _DIAL_TIMEOUT_S = 120.0
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 8.0
+_FIRST_PAUSE_S, _MAX_PAUSE_S = 0.25, 8.0
 # What `serve` waits out, once it has reached the server.
 _PASSING = ("connection_failed", "unavailable", "overloaded")
 
@@ -159,7 +159,7 @@ class Client:
             except Error as error:
                 if error.code not in _PASSING:
                     raise
-            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
+            pause_s = min(2 * pause_s, _MAX_PAUSE_S)
 
 
 async def _events_on(socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[Any]:

@@ -26,7 +26,7 @@ _TOKENS_PER_STEP = 7
 _FRAME_MS = 2048 / 24
 # What admission allows. The loader holds the measured step to the same limit, so a card that was
 # let through with a longer one would download the model only to give it up.
-LONGEST_STEP_MS = 0.8 * _FRAME_MS
+MAX_STEP_MS = 0.8 * _FRAME_MS
 # The estimate is the time to read the weights at this share of the peak bandwidth, and a fixed time
 # for the small kernels and SNAC. Plain torch also launches each kernel from Python.
 _BANDWIDTH_SHARE = 0.85
@@ -41,7 +41,7 @@ _CONTEXT_BYTES = 800_000_000
 # torch's wheels are 2.7 GB, and are on the disk beside the 5 GB that they unpack to.
 _TORCH_BYTES = 8_000_000_000
 # A CPU takes tens of seconds to the first sound of a model that is much larger.
-_MOST_CPU_PARAMETERS = 500_000_000
+_MAX_CPU_PARAMETERS = 500_000_000
 # The oldest driver for each major version of CUDA.
 _DRIVERS = {11: 450, 12: 525, 13: 580}
 
@@ -129,7 +129,7 @@ class Preflight:
         """Raises `hub.NoAccess` if that takes a config.json which cannot be had."""
         if self._workload.runner == "remote" or not self._model:
             return False
-        return bool(self._size and self._size.layer_parameters > _MOST_CPU_PARAMETERS)
+        return bool(self._size and self._size.layer_parameters > _MAX_CPU_PARAMETERS)
 
     @property
     def torch_lacks_kernels(self) -> bool:
@@ -177,9 +177,9 @@ class Preflight:
             f"{card.bandwidth / 1e9:.0f} GB/s, an estimated {step_ms:.0f} ms for each "
             f"{_FRAME_MS:.0f} ms of speech"
         )
-        if step_ms <= LONGEST_STEP_MS:
+        if step_ms <= MAX_STEP_MS:
             return Finding("Bandwidth", estimate)
-        enough = math.ceil(read_ms / (LONGEST_STEP_MS - _FIXED_MS) / 1e10) * 10
+        enough = math.ceil(read_ms / (MAX_STEP_MS - _FIXED_MS) / 1e10) * 10
         return Finding(
             "Bandwidth",
             f"The {card.name} is too slow for calls ({estimate}). Use an Ampere or later card "

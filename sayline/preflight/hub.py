@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 
 USER_AGENT = "sayline-preflight"
 _TIMEOUT_S = 15
-_LONGEST_FILE = 2**24
+_MAX_FILE = 2**24
 
 
 class NoAccess(Exception):
@@ -55,7 +55,7 @@ def fetch_json(model: str, filename: str) -> Any:
         if token := _token():
             request.add_unredirected_header("Authorization", f"Bearer {token}")
         with urllib.request.build_opener(_Redirects).open(request, timeout=_TIMEOUT_S) as response:
-            body = response.read(_LONGEST_FILE)
+            body = response.read(_MAX_FILE)
     except HTTPError as error:
         error.close()
         if refusal := _refusal(model, error):

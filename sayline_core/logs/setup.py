@@ -26,7 +26,7 @@ _FORMAT_VARIABLE, _TEXT_VARIABLE = "_SAYLINE_LOG_FORMAT", "_SAYLINE_LOG_TEXT"
 _IDS = ("call_id", "request_id")
 # What a terminal acts on, and whatever besides a newline a reader may take for the end of a line.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
-_MOST_WAITING_LINES = 10_000
+_MAX_WAITING_LINES = 10_000
 _FLUSH_TIMEOUT_S = 2.0
 
 
@@ -117,7 +117,7 @@ class _Backlog:
         self._thread.start()
 
     def write(self, line: str) -> None:
-        if self._lines.qsize() < _MOST_WAITING_LINES:
+        if self._lines.qsize() < _MAX_WAITING_LINES:
             self._lines.put(line)
         else:
             self._dropped += 1

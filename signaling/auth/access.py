@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.rate_limits import Rates
 from signaling.auth.tokens import KEY, TOKEN, Tokens
 from signaling.http import page
@@ -105,14 +105,14 @@ class Access:
         origin = _asking_page(request)
         if origin and not self._allows(origin, request):
             problem = "pages from this origin may not use the server; see --cors-origin"
-            raise CallError("forbidden_origin", problem)
+            raise ApiError("forbidden_origin", problem)
         if (
             self._local_only
             and not self.api_keys
             and not is_loopback(_hostname(f"//{request.host}"))
         ):
             problem = "the server answers only as localhost unless it has --api-key or --no-auth"
-            raise CallError("forbidden_origin", problem)
+            raise ApiError("forbidden_origin", problem)
 
     def check_key(self, request: web.Request) -> None:
         given = bearer(request).encode(errors="replace")
@@ -120,13 +120,14 @@ class Access:
         if not matches:
             return
         if not any(matches):
-            raise CallError("invalid_api_key", "send a valid key as 'Authorization: Bearer KEY'")
+            raise ApiError("invalid_api_key", "send a valid key as 'Authorization: Bearer KEY'")
         request[KEY] = self.api_keys[index := matches.index(True)]
         if not is_relayed(request):
             self._rates.count_key(index, time.time())
 
     def _check_key_or_token(self, request: web.Request) -> None:
-        """What a token may do is for `tokens.Holdings` to say, in the process that has its call."""
+        """What a token may do is for `tokens.TokenScope` to say, in the process that has its
+        call."""
         if token := self.tokens.read(bearer(request)):
             request[TOKEN] = token
             self._rates.count_token(token.id, time.time())

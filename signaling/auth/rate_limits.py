@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from sayline_core.errors import CallError
-from sayline_core.shared_counters import FIRST_KEY, Tally
+from sayline_core.errors import ApiError
+from sayline_core.shared_counters import FIRST_KEY, SharedCounters
 
 # A page makes a handful for each call, and one for each candidate that it trickles.
 TOKEN_REQUESTS = 300
@@ -11,25 +11,25 @@ TOKEN_REQUESTS = 300
 _MINUTE = 1 << 32
 
 
-class RateLimited(CallError):
+class RateLimited(ApiError):
     def __init__(self, whose: str, limit: int, now: float) -> None:
         super().__init__("rate_limited", f"{whose} may make {limit} requests a minute")
         self.retry_after_s = 60 - int(now) % 60
 
 
 class Rates:
-    def __init__(self, limit: int, tally: Tally) -> None:
+    def __init__(self, limit: int, counters: SharedCounters) -> None:
         self._limit = limit
-        self._tally = tally
+        self._counters = counters
         self._tokens: Counter[str] = Counter()
         self._tokens_minute = 0
 
     def count_key(self, index: int, now: float) -> None:
         start, column = int(now // 60) * _MINUTE, FIRST_KEY + index
-        counts = [max(cell - start, 0) % _MINUTE for cell in self._tally.column(column)]
+        counts = [max(cell - start, 0) % _MINUTE for cell in self._counters.column(column)]
         if sum(counts) >= self._limit:
             raise RateLimited("a key", self._limit, now)
-        self._tally.set(column, start + counts[self._tally.row] + 1)
+        self._counters.set(column, start + counts[self._counters.row] + 1)
 
     def count_token(self, id: str, now: float) -> None:
         """Not against its key, or one visitor could use up what all the others need."""

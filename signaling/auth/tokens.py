@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from media_server.call.call import Call
 from media_server.call.registry import Calls
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
 from signaling.calls.ice import IceServers
 from signaling.calls.openings import dials, opens_call
@@ -24,7 +24,7 @@ _READABLE = ("/v1/agent", "/v1/voices", "/v1/ice")
 _opener: ContextVar[str | None] = ContextVar("opener", default=None)
 
 
-class TokenOrder(BaseModel):
+class TokenRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     expires_in: int = Field(default=600, ge=1, le=7200, description="In seconds.")
@@ -54,7 +54,7 @@ class Tokens:
         return Token(signed.payload.hex(), signed.expires_at) if signed else None
 
 
-class Holdings:
+class TokenScope:
     """Keeps each token to its own call."""
 
     def __init__(self, calls: Calls) -> None:
@@ -76,14 +76,14 @@ class Holdings:
         held, resource = self._calls.get(token.id), request.match_info.route.resource
         if resource and resource.canonical.startswith("/v1/calls/{id}"):
             if not held or held.id != request.match_info["id"]:
-                raise CallError("call_not_found", "this token has no such call; it may have ended")
+                raise ApiError("call_not_found", "this token has no such call; it may have ended")
         elif time.time() >= token.expires_at:  # but a call may outlast its token
-            raise CallError("token_expired", "this token has expired; get another")
+            raise ApiError("token_expired", "this token has expired; get another")
         elif opens:
             if held:  # after a change of network, it would hold its slot until it timed out
                 held.end("replaced")
         elif request.method != "GET" or request.path not in _READABLE:
-            raise CallError("forbidden_for_token", "a token can only make a call; use a key")
+            raise ApiError("forbidden_for_token", "a token can only make a call; use a key")
 
     def _note(self, call: Call) -> None:
         if id := _opener.get():
@@ -99,7 +99,7 @@ def token_routes(tokens: Tokens, ice: IceServers) -> web.RouteTableDef:
     @routes.post("/v1/tokens")
     async def create(request: web.Request) -> web.Response:
         """Make a short-lived token, with which a browser can open one call at a time."""
-        order = validate(TokenOrder, parse_object(await read_text(request) or "{}"))
+        order = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
         expires_at = int(time.time()) + 1 + order.expires_in
         token = tokens.issue(request.get(KEY, ""), expires_at)
         body = {"token": token, "expires_at": expires_at, "ice_servers": ice.issue()}

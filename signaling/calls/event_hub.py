@@ -11,12 +11,12 @@ from media_server.call.registry import Calls
 
 # Long enough for any bot to attach. One that has been restarted must not act on old digits again.
 _REPLAY_S = 15.0
-_MOST_REPLAYED = 512
+_MAX_REPLAYED = 512
 
 Watcher = Callable[[Event], None]
 
 
-class Switchboard:
+class CallEventHub:
     def __init__(self, calls: Calls) -> None:
         self._watchers: list[Watcher] = []
         # By call: the `call.started` of those that are up, and all events of those just begun.
@@ -39,7 +39,7 @@ class Switchboard:
 
     def _adopt(self, call: Call) -> None:
         loop = asyncio.get_running_loop()
-        self._openings[call.id] = deque(maxlen=_MOST_REPLAYED)
+        self._openings[call.id] = deque(maxlen=_MAX_REPLAYED)
 
         def follow(event: Event) -> None:
             if event["type"] == "call.started":

@@ -12,13 +12,13 @@ from media_server.call.call import Call
 from media_server.call.leg import Event
 from media_server.call.messages import dump_event, parse_message
 from media_server.call.registry import Calls
-from sayline_core.errors import CallError
-from signaling.calls.event_hub import Switchboard
+from sayline_core.errors import ApiError
+from signaling.calls.event_hub import CallEventHub
 from signaling.http.bodies import validate
 from signaling.http.errors import describe
 
 # A reader that falls this far behind is dropped. The calls go on.
-_MOST_UNSENT_EVENTS = 1024
+_MAX_UNSENT_EVENTS = 1024
 _SEND_TIMEOUT_S = 10.0
 _TOO_SLOW = WSCloseCode.POLICY_VIOLATION, b"events were not read in time"
 
@@ -32,7 +32,7 @@ class Attachment(BaseModel):
 
 def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int) -> None:
     routes = web.RouteTableDef()
-    switchboard = Switchboard(calls)
+    event_hub = CallEventHub(calls)
     server_wide: set[_Outbox] = set()
 
     def new_socket() -> web.WebSocketResponse:
@@ -52,7 +52,7 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
                 outbox.finish(WSCloseCode.OK)
 
         with call.watch(pass_on):
-            outbox.catch_up(switchboard.opening(call) if replay else ())
+            outbox.catch_up(event_hub.opening(call) if replay else ())
             async with outbox.sending(socket, request):
                 async for message in socket:
                     if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
@@ -68,7 +68,7 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
     async def server_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that tells of each call's start and end."""
         socket, outbox = new_socket(), _Outbox()
-        with switchboard.watch(outbox.put) as already_up:
+        with event_hub.watch(outbox.put) as already_up:
             outbox.catch_up(already_up)
             server_wide.add(outbox)
             try:
@@ -92,7 +92,7 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
 def _acknowledge(call: Call, data: str | bytes) -> Event:
     try:
         call.handle(parse_message(data))
-    except CallError as error:
+    except ApiError as error:
         return {"type": "ack", "error": describe(error)}
     return {"type": "ack"}
 
@@ -101,7 +101,7 @@ class _Outbox:
     def __init__(self) -> None:
         # None stands for the end.
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._limit = _MOST_UNSENT_EVENTS
+        self._limit = _MAX_UNSENT_EVENTS
         self._farewell: tuple[WSCloseCode, bytes] | None = None
         self._closing = False
 

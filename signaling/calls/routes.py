@@ -11,7 +11,7 @@ from media_server.call.call import Call
 from media_server.call.messages import Interrupt, parse_say
 from media_server.call.registry import Calls
 from media_server.transports.webrtc.leg import WebRtcLeg
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import parse_object, read_text, require_type, validate
 
 SDP = "application/sdp"
@@ -76,7 +76,7 @@ def call_routes(
         """Add ICE candidates, as in WHIP."""
         leg = calls.find(request.match_info["id"]).leg
         if not isinstance(leg, WebRtcLeg):
-            raise CallError("unsupported_offer", "only a WebRTC call takes candidates")
+            raise ApiError("unsupported_offer", "only a WebRTC call takes candidates")
         require_type(request, FRAGMENT)
         await leg.trickle(await read_text(request))
         return web.Response(status=204)
@@ -110,7 +110,7 @@ def _location(call: Call) -> dict[str, str]:
 
 
 def _dial_fields(text: str) -> dict[str, Any] | None:
-    with suppress(CallError):
+    with suppress(ApiError):
         fields = parse_object(text)
         if "to" in fields and "sdp" not in fields:
             return fields
@@ -120,7 +120,7 @@ def _dial_fields(text: str) -> dict[str, Any] | None:
 async def _place_call(fields: dict[str, Any], dial: Dial | None) -> web.Response:
     order = validate(JsonDial, fields)
     if not dial:
-        raise CallError("invalid_request", "the server was started without --sip-port", "to")
+        raise ApiError("invalid_request", "the server was started without --sip-port", "to")
     call = await dial(order.to, order.caller_id)
     return web.json_response(call.describe(), status=201, headers=_location(call))
 
@@ -130,4 +130,4 @@ def _sdp_in(text: str) -> str:
         return JsonOffer.model_validate_json(text).sdp
     except ValidationError:
         problem = 'the body must be {"type": "offer", "sdp": "..."}'
-        raise CallError("invalid_request", problem, "sdp") from None
+        raise ApiError("invalid_request", problem, "sdp") from None

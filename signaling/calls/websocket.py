@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from media_server.call.registry import Calls
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import validate
 from signaling.http.connections import limit_unsent
 from signaling.telephony.streams import drop_if_stuck
@@ -41,7 +41,7 @@ async def serve_plain(calls: Calls, request: web.Request) -> web.WebSocketRespon
         compress=False,
     )
     if not socket.can_prepare(request):
-        raise CallError("invalid_request", "this route takes only a WebSocket")
+        raise ApiError("invalid_request", "this route takes only a WebSocket")
     leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
     call = calls.open(leg)
     try:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from aiohttp import web
 from pydantic import BaseModel, ValidationError
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 
 _BODY_TIMEOUT_S = 10.0
 
@@ -16,7 +16,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 def require_type(request: web.Request, *allowed: str) -> None:
     if request.content_type not in allowed:
-        raise CallError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
+        raise ApiError("unsupported_media_type", f"Content-Type must be {' or '.join(allowed)}")
 
 
 async def read_bytes(request: web.Request) -> bytes:
@@ -25,25 +25,25 @@ async def read_bytes(request: web.Request) -> bytes:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
             return await request.read()
     except TimeoutError:
-        raise CallError("request_timeout", "the body did not arrive in time") from None
+        raise ApiError("request_timeout", "the body did not arrive in time") from None
     except web.RequestPayloadError:
-        raise CallError("invalid_request", "the body could not be decoded") from None
+        raise ApiError("invalid_request", "the body could not be decoded") from None
 
 
 async def read_text(request: web.Request) -> str:
     try:
         return (await read_bytes(request)).decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise CallError("invalid_request", "the body must be UTF-8 text") from None
+        raise ApiError("invalid_request", "the body must be UTF-8 text") from None
 
 
 def parse_object(text: str | bytes) -> dict[str, Any]:
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise CallError("invalid_request", f"this is not valid JSON: {error}") from None
+        raise ApiError("invalid_request", f"this is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
-        raise CallError("invalid_request", "this must be a JSON object")
+        raise ApiError("invalid_request", "this must be a JSON object")
     return fields
 
 
@@ -61,7 +61,7 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
         problem = f"must be {span}"
     elif first["type"] == "string_unicode":
         problem = "is not valid Unicode"
-    raise CallError("invalid_request", f"{param}: {problem}" if param else problem, param)
+    raise ApiError("invalid_request", f"{param}: {problem}" if param else problem, param)
 
 
 def _range_of(model: type[BaseModel], param: str | None) -> str | None:

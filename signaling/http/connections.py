@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from aiohttp import HttpVersion11, web
 
 _WATCH_EVERY_S = 0.1
-_MOST_UNSENT_BYTES = 64 * 1024
+_MAX_UNSENT_BYTES = 64 * 1024
 
 
 def is_lost(request: web.Request) -> bool:
@@ -39,7 +39,7 @@ def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterato
 def limit_unsent(request: web.Request) -> None:
     """The kernel would take megabytes, and so have minutes of speech made that nobody reads."""
     if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        _set_option(request, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MOST_UNSENT_BYTES)
+        _set_option(request, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
 
 
 def break_off(request: web.Request) -> None:

@@ -5,7 +5,7 @@ import logging
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sayline_core.errors import CallError, InvalidRequest, SpeechError
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.auth.rate_limits import RateLimited
 
 logger = logging.getLogger(__name__)
@@ -51,27 +51,27 @@ _HEADERS = {
     504: {"X-Should-Retry": "false"},
 }
 
-Refusal = CallError | SpeechError
+Refusal = ApiError | EngineError
 
 
 @web.middleware
 async def error_replies(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except (CallError, SpeechError) as error:
+    except (ApiError, EngineError) as error:
         return error_reply(error)
     except web.HTTPError as error:
-        refusal = CallError(error.reason.lower().replace(" ", "_"), error.text or error.reason)
+        refusal = ApiError(error.reason.lower().replace(" ", "_"), error.text or error.reason)
         reply = web.json_response({"error": describe(refusal, error.status)}, status=error.status)
         if allowed := error.headers.get("Allow"):
             reply.headers["Allow"] = allowed
         return reply
     except ConnectionError:
-        return error_reply(CallError("invalid_request", "the connection was lost"))  # unread
+        return error_reply(ApiError("invalid_request", "the connection was lost"))  # unread
     except Exception:
         resource = request.match_info.route.resource  # the path itself may hold a secret
         logger.exception("%s %s failed", request.method, resource and resource.canonical)
-        return error_reply(CallError("internal_error", "the server failed; its log has the cause"))
+        return error_reply(ApiError("internal_error", "the server failed; its log has the cause"))
 
 
 def error_reply(error: Refusal, **extra: str) -> web.Response:
@@ -86,7 +86,7 @@ def error_reply(error: Refusal, **extra: str) -> web.Response:
 
 def describe(error: Refusal, status: int | None = None) -> dict[str, str | None]:
     kind = "server_error" if (status or _status_of(error)) >= 500 else "invalid_request_error"
-    param = error.param if isinstance(error, CallError | InvalidRequest) else None
+    param = error.param if isinstance(error, ApiError | InvalidRequest) else None
     return {"message": str(error), "type": kind, "param": param, "code": error.code}
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 
 MAX_TEXT_BYTES = 2**16
 SLICE_BYTES = 2**17
@@ -26,42 +26,42 @@ class Part(NamedTuple):
             if len(self.data) <= MAX_TEXT_BYTES:
                 return self.data.decode(json.detect_encoding(bytes(self.data)))
         problem = f"must be a short text in UTF-8; a recording goes in {file_field}"
-        raise CallError("invalid_request", f"{self.name}: {problem}", self.name)
+        raise ApiError("invalid_request", f"{self.name}: {problem}", self.name)
 
 
 @asynccontextmanager
 async def arriving(timeout_s: float) -> AsyncIterator[None]:
-    """Turns a body that is late or malformed into a `CallError`."""
+    """Turns a body that is late or malformed into a `ApiError`."""
     try:
         async with asyncio.timeout(timeout_s):
             yield
     except TimeoutError:
-        raise CallError("request_timeout", "the body did not arrive in time") from None
+        raise ApiError("request_timeout", "the body did not arrive in time") from None
     except (ValueError, RuntimeError, HttpProcessingError, web.RequestPayloadError) as error:
-        raise CallError("invalid_request", f"the body cannot be read: {error}") from None
+        raise ApiError("invalid_request", f"the body cannot be read: {error}") from None
 
 
 async def read_parts(
-    request: web.Request, most_parts: int, most_bytes: int, too_large: CallError
+    request: web.Request, max_parts: int, max_bytes: int, too_large: ApiError
 ) -> list[Part]:
     """Use it within `arriving`. The bytes are those of all the parts together."""
     parts: list[Part] = []
     async for part in await request.multipart():
-        if len(parts) == most_parts or not isinstance(part, BodyPartReader) or not part.name:
-            raise ValueError(f"a form takes at most {most_parts} parts, each with a name")
-        data = await gather(part.read_chunk, most_bytes, too_large)
+        if len(parts) == max_parts or not isinstance(part, BodyPartReader) or not part.name:
+            raise ValueError(f"a form takes at most {max_parts} parts, each with a name")
+        data = await gather(part.read_chunk, max_bytes, too_large)
         parts.append(Part(part.name[:128], bool(part.filename), data))
-        most_bytes -= len(data)
+        max_bytes -= len(data)
     # A browser's form sends its empty inputs too.
     return [part for part in parts if part.data or part.is_file]
 
 
 async def gather(
-    read: Callable[[int], Awaitable[bytes]], most_bytes: int, too_large: CallError
+    read: Callable[[int], Awaitable[bytes]], max_bytes: int, too_large: ApiError
 ) -> bytearray:
     data = bytearray()
     while chunk := await read(SLICE_BYTES):
         data += chunk
-        if len(data) > most_bytes:
+        if len(data) > max_bytes:
             raise too_large
     return data

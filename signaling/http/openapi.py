@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from media_server.call.messages import Say
 from signaling.auth.access import KEYLESS, PUBLIC
-from signaling.auth.tokens import TokenOrder
+from signaling.auth.tokens import TokenRequest
 from signaling.calls.events import Attachment
 from signaling.calls.routes import FRAGMENT, JSON, SDP, JsonDial, JsonOffer
 from signaling.calls.websocket import SocketAudio
@@ -25,7 +25,7 @@ from signaling.speech.dialects.sovits import SovitsSpeech
 from signaling.speech.dialects.xtts import XttsSettings, XttsSpeech
 from signaling.speech.replies import EVENTS
 from signaling.telephony.webhooks import FORM
-from signaling.transcription.routes import Transcription
+from signaling.transcription.routes import TranscriptionRequest
 from signaling.voices.routes import NewVoice, VoiceSeed
 
 Json = dict[str, Any]
@@ -72,7 +72,7 @@ OPERATIONS = {
     "GET /v1/realtime": _SOCKET,
     "POST /v1/realtime/calls": _Operation([], {SDP: None, _PARTS: RealtimeOffer}, 201, [SDP]),
     "POST /v1/realtime/client_secrets": _Operation([NewClientSecret]),
-    "POST /v1/tokens": _Operation([TokenOrder], status=201),
+    "POST /v1/tokens": _Operation([TokenRequest], status=201),
     **{f"GET /v1/telephony/{carrier}": _SOCKET for carrier in _CARRIERS},
     **{f"POST /v1/telephony/{carrier}": _WEBHOOK for carrier in _CARRIERS},
     **{f"POST /v1/telephony/{carrier}/{{secret}}": _WEBHOOK for carrier in _CARRIERS[1:]},
@@ -81,7 +81,7 @@ OPERATIONS = {
     "POST /voice-seed": _Operation([VoiceSeed]),
     "POST /v1/audio/speech": _Operation([OpenAiSpeech, OrpheusSpeech], gives=[_AUDIO, EVENTS]),
     "POST /v1/audio/transcriptions": _Operation(
-        [], {_PARTS: Transcription}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
+        [], {_PARTS: TranscriptionRequest}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
     ),
     "POST /predict": _Operation([OrpheusSpeech], gives=[_AUDIO, EVENTS]),
     "GET /v1/audio/stream": _SOCKET,

@@ -6,8 +6,8 @@ import time
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sayline_core.errors import CallError
-from sayline_core.shared_counters import CALLS, DRAINING, WORKING, Tally
+from sayline_core.errors import ApiError
+from sayline_core.shared_counters import CALLS, DRAINING, WORKING, SharedCounters
 
 # What a GET or a POST is work at. Calls refuse for themselves, as each kind has its own way to.
 _WORK = (
@@ -20,8 +20,8 @@ _LOOK_EVERY_S = 0.05
 class Workload:
     """Counts the requests that a drain must wait for."""
 
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, counters: SharedCounters) -> None:
+        self._counters = counters
         self._requests = 0
 
     @web.middleware
@@ -29,8 +29,8 @@ class Workload:
         path = request.path.rstrip("/")
         if path not in _WORK and (request.method, path) != ("POST", ""):
             return await handler(request)
-        if self._tally.total(DRAINING):
-            raise CallError("unavailable", "the server is shutting down; try another")
+        if self._counters.total(DRAINING):
+            raise ApiError("unavailable", "the server is shutting down; try another")
         self._count(1)
         try:
             return await handler(request)
@@ -39,14 +39,14 @@ class Workload:
 
     def _count(self, change: int) -> None:
         self._requests += change
-        self._tally.set(WORKING, self._requests)
+        self._counters.set(WORKING, self._requests)
 
 
-async def drain(tally: Tally, timeout_s: float) -> bool:
+async def drain(counters: SharedCounters, timeout_s: float) -> bool:
     """The whole node. False if work was left at the deadline."""
-    tally.set(DRAINING, 1)
+    counters.set(DRAINING, 1)
     deadline = time.monotonic() + timeout_s
-    while tally.total(CALLS) or tally.total(WORKING):
+    while counters.total(CALLS) or counters.total(WORKING):
         if time.monotonic() >= deadline:
             return False
         await asyncio.sleep(_LOOK_EVERY_S)

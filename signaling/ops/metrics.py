@@ -18,7 +18,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from media_server.call.metrics import CallMeters
+from media_server.call.metrics import CallMetrics
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
 from tts_engine.interface import Status, Voices, WorkerStatus
@@ -42,7 +42,7 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self._synthesizer = calls.synthesizer
         self._status = _NO_ENGINE
-        self._calls = CallMeters(calls, self.registry)
+        self._calls = CallMetrics(calls, self.registry)
         self._lag = Histogram(
             "sayline_event_loop_lag_seconds",
             "How late a timer runs, and so a packet",

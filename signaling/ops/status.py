@@ -56,15 +56,15 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
     @routes.get("/v1/agent")
     async def agent(_: web.Request) -> web.Response:
         """Show what a call's agent would be."""
-        thinking, responder = calls.thinking, calls.thinking.responder
+        agent_config, chat_model = calls.agent_config, calls.agent_config.chat_model
         return web.json_response(
             {
                 "available": models.agent_state() != "failed",
                 "ready": models.agent_state() == "ready",
-                "default": thinking.enabled,
-                "model": responder and responder.model,
-                "demo": bool(responder and responder.is_demo),
-                "instructions": thinking.manner.instructions,
+                "default": agent_config.enabled,
+                "model": chat_model and chat_model.model,
+                "demo": bool(chat_model and chat_model.is_demo),
+                "instructions": agent_config.manner.instructions,
             }
         )
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from media_server.agent.history import MAX_ITEMS
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, Part, read
 from signaling.realtime.items import Id, NewItem, Reference
 from signaling.realtime.settings import Format, PcmFormat, RealtimeSession, Replying, Voice
@@ -110,5 +110,5 @@ _TYPES: dict[str, type[ClientEvent]] = {
 
 def read_event(fields: Json) -> ClientEvent:
     if not (isinstance(kind := fields.get("type"), str) and kind in _TYPES):
-        raise CallError("invalid_event", f"type must be one of {', '.join(_TYPES)}", "type")
+        raise ApiError("invalid_event", f"type must be one of {', '.join(_TYPES)}", "type")
     return read(_TYPES[kind], fields)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
 from signaling.realtime.fields import Part, parse_json, read
 from signaling.realtime.settings import RealtimeSession
@@ -16,7 +16,7 @@ from signaling.realtime.settings import RealtimeSession
 _PREFIX = "ek_"
 # It travels in a header, and servers and proxies commonly stop at 8 KiB a line.
 MAX_SECRET_CHARS = 7500
-_MOST_BYTES = 256 * 1024
+_MAX_BYTES = 256 * 1024
 _SALT_BYTES = 8
 
 
@@ -44,7 +44,7 @@ class ClientSecrets:
                 f"this session would make a secret of {len(secret)} characters, and the most is "
                 f"{MAX_SECRET_CHARS}; send its instructions or tools with session.update instead"
             )
-            raise CallError("invalid_value", problem, "session")
+            raise ApiError("invalid_value", problem, "session")
         return secret
 
     def read(self, text: str, now: float) -> RealtimeSession | None:
@@ -53,9 +53,9 @@ class ClientSecrets:
         if not signed:
             return None
         if now >= signed.expires_at:
-            raise CallError("invalid_api_key", "this client secret has expired; get another")
+            raise ApiError("invalid_api_key", "this client secret has expired; get another")
         try:  # on a server without keys anyone can sign, so even this is not taken on trust
-            session = zlib.decompressobj().decompress(signed.payload[_SALT_BYTES:], _MOST_BYTES)
+            session = zlib.decompressobj().decompress(signed.payload[_SALT_BYTES:], _MAX_BYTES)
         except zlib.error:
             return None
         return read(RealtimeSession, parse_json(session))

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
-from media_server.call.leg import CallLeg, Event, Line
+from media_server.call.leg import CallHandler, CallLeg, Event
 from media_server.transports.websocket.dialect import Frame, Meaning, Message
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
 from signaling.realtime.session import Session, server_event
 from signaling.realtime.settings import PCM_RATE
@@ -24,9 +24,9 @@ logger = logging.getLogger(__name__)
 # 15 MiB of audio, in base64.
 MAX_MESSAGE_BYTES = 21 * 2**20
 # Events are taken in turn, and a client that gets this far ahead is cut off.
-_MOST_WAITING_BYTES, _MOST_WAITING_EVENTS = 2 * MAX_MESSAGE_BYTES, 10_000
+_MAX_WAITING_BYTES, _MAX_WAITING_EVENTS = 2 * MAX_MESSAGE_BYTES, 10_000
 _BYTES_PER_S = 8 * 2**20
-_MOST_SIDEBANDS = 8
+_MAX_SIDEBANDS = 8
 _DRAIN_TIMEOUT_S = 2.0
 
 
@@ -44,11 +44,12 @@ def socket_leg() -> SocketLeg:
 
 
 class _Client(ABC):
-    """Takes a leg's messages in turn. Each kind of client is the whole of that leg's `Line`."""
+    """Takes a leg's messages in turn. Each kind of client is the whole of that leg's
+    `CallHandler`."""
 
     def __init__(self, leg: CallLeg) -> None:
         self._leg = leg
-        self._inbox: asyncio.Queue[str | bytes] = asyncio.Queue(_MOST_WAITING_EVENTS)
+        self._poller: asyncio.Queue[str | bytes] = asyncio.Queue(_MAX_WAITING_EVENTS)
         self._waiting_bytes = 0
         self._tasks = Tasks(self._fail)
 
@@ -58,21 +59,21 @@ class _Client(ABC):
         self._tasks.start(self._take_in_turn(), "realtime client")
 
     def receive(self, message: str | bytes) -> None:
-        if self._inbox.full() or self._waiting_bytes + len(message) > _MOST_WAITING_BYTES:
+        if self._poller.full() or self._waiting_bytes + len(message) > _MAX_WAITING_BYTES:
             self.end("protocol_error")
         else:
             self._waiting_bytes += len(message)
-            self._inbox.put_nowait(message)
+            self._poller.put_nowait(message)
 
     @abstractmethod
     def end(self, reason: str) -> None: ...
 
     async def _take_in_turn(self) -> None:
         while True:
-            message = await self._inbox.get()
+            message = await self._poller.get()
             await self._session.take(message, self._leg.send)
             self._waiting_bytes -= len(message)
-            self._inbox.task_done()
+            self._poller.task_done()
             rest_s = len(message) / _BYTES_PER_S
             await asyncio.sleep(rest_s if rest_s > 0.001 else 0)  # no timer is finer
 
@@ -90,7 +91,7 @@ class Caller(_Client):
         self.transport, self.sample_rate = leg.transport, leg.sample_rate
         self.figures = getattr(leg, "figures", dict)
 
-    def attach(self, line: Line) -> None:
+    def attach(self, line: CallHandler) -> None:
         self._line = line
 
     def send(self, event: Event) -> None:
@@ -150,15 +151,15 @@ class Sideband(_Client):
     async def serve(
         self, session: Session, socket: web.WebSocketResponse, request: web.Request
     ) -> None:
-        if len(session.clients) > _MOST_SIDEBANDS:
-            raise CallError("queue_full", f"a call takes at most {_MOST_SIDEBANDS} sidebands")
+        if len(session.clients) > _MAX_SIDEBANDS:
+            raise ApiError("queue_full", f"a call takes at most {_MAX_SIDEBANDS} sidebands")
         self.join(session)
         try:
             with session.call.watch(self._follow_call):
                 await socket.prepare(request)
                 await self._socket_leg.serve(socket)
             with suppress(TimeoutError):  # a back end may well send its events and leave
-                await asyncio.wait_for(self._inbox.join(), _DRAIN_TIMEOUT_S)
+                await asyncio.wait_for(self._poller.join(), _DRAIN_TIMEOUT_S)
         finally:
             session.clients.remove(self._leg.send)
             await self._tasks.close()

@@ -6,7 +6,7 @@ from weakref import WeakSet
 
 from media_server.agent.history import MAX_ITEMS, Item, new_id
 from media_server.agent.replies import Replies
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
 
@@ -36,7 +36,7 @@ class Conversation:
     def find(self, id: str, param: str = "item_id", code: str = "item_not_found") -> Item:
         if item := self._replies.history.find(id):
             return item
-        raise CallError(code, f"the conversation has no item {id!r}", param)
+        raise ApiError(code, f"the conversation has no item {id!r}", param)
 
     def previous_id(self, item: Item) -> str | None:
         earlier = reversed(self._items[: self._items.index(item)])
@@ -46,10 +46,10 @@ class Conversation:
         """Refuses an item that cannot be added."""
         if self._replies.history.find(item.id):
             problem = f"the conversation already has an item {item.id!r}"
-            raise CallError("item_create_duplicate_item_id", problem, "item.id")
+            raise ApiError("item_create_duplicate_item_id", problem, "item.id")
         if item.kind == "tool_result" and item.tool_call_id not in self._tool_call_ids:
             problem = f"the conversation has no function call {item.tool_call_id!r}"
-            raise CallError("invalid_tool_call_id", problem, "item.call_id")
+            raise ApiError("invalid_tool_call_id", problem, "item.call_id")
         if previous_id is None:
             return len(self._items)
         if previous_id == "root":

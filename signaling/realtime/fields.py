@@ -6,13 +6,13 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import from_json
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 
 Json = dict[str, Any]
 
 # The parser holds up every call while it runs. It is quick over a long string, such as audio, but
 # not over a multitude of small values.
-_MOST_COMMAS = 50_000
+_MAX_COMMAS = 50_000
 
 
 class Part(BaseModel):
@@ -41,14 +41,14 @@ _Part = TypeVar("_Part", bound=Part)
 
 def parse_json(text: str | bytes) -> Json:
     commas = text.count(",") if isinstance(text, str) else text.count(b",")
-    if commas > _MOST_COMMAS:
-        raise CallError("invalid_json", "this holds too many values")
+    if commas > _MAX_COMMAS:
+        raise ApiError("invalid_json", "this holds too many values")
     try:
         fields = from_json(text, allow_inf_nan=False)
     except ValueError as error:
-        raise CallError("invalid_json", f"this is not valid JSON: {error}") from None
+        raise ApiError("invalid_json", f"this is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
-        raise CallError("invalid_json", "this must be a JSON object")
+        raise ApiError("invalid_json", "this must be a JSON object")
     return fields
 
 
@@ -64,7 +64,7 @@ def read(model: type[_Part], fields: Json) -> _Part:
     elif first["type"] == "extra_forbidden":
         code, problem = "unknown_parameter", "is unknown, or not supported here"
     param = ".".join(map(str, path))[:128]
-    raise CallError(code, f"{param}: {problem}", param)
+    raise ApiError(code, f"{param}: {problem}", param)
 
 
 def _path(value: Any, location: Sequence[str | int]) -> list[str | int]:

@@ -27,12 +27,14 @@ class IdleTimer:
         listener, agent = self._call.listener, self._call.agent
         last = agent.history.items[-1:]
         awaits_tool = any(item.kind == "tool_call" for item in last)
-        busy = listener.turns.in_turn or listener.scribe.busy or not agent.replies.is_silent
+        busy = (
+            listener.turns.in_turn or listener.turn_transcriber.busy or not agent.replies.is_silent
+        )
         self._idle_ms = 0 if busy or awaits_tool else self._idle_ms + round(PACKET_S * 1000)
         if self._idle_ms < self.timeout_ms or not agent.enabled:
             return
         self._idle_ms, item = None, Item("user", SILENCE, spoken=True)
-        end_ms = listener.scribe.recording.end_ms
+        end_ms = listener.turn_transcriber.recording.end_ms
         span = {"audio_start_ms": max(0, end_ms - self.timeout_ms), "audio_end_ms": end_ms}
         self._emit("input_audio_buffer.timeout_triggered", item_id=item.id, **span)
         agent.replies.remember(item)

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Sequence
 import numpy as np
 
 from media_server.agent.history import Item
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.call import Call
-from media_server.turns.transcriber import LONGEST_RECORDING_MS, Remark, TurnStarted, TurnStopped
+from media_server.turns.transcriber import MAX_RECORDING_MS, TurnStarted, TurnStopped, UserTurn
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.settings import AudioInput, ServerVad
 
@@ -20,7 +20,7 @@ _FASTEST = 50
 # The listener expects more audio when a piece has had its time. Were a client's piece cut up, the
 # wait for its next would be taken for a pause. So only what is too long to be live is.
 _PIECE_S = 1
-_LEAST_COMMIT_MS = 100
+_MIN_COMMIT_MS = 100
 # The words come later, in events of their own. Clients that were given them twice would show both.
 _UNTRANSCRIBED = ({"type": "input_audio", "transcript": None},)
 
@@ -28,28 +28,28 @@ _UNTRANSCRIBED = ({"type": "input_audio", "transcript": None},)
 class InputAudio:
     def __init__(self, call: Call, conversation: Conversation, emit: Emit) -> None:
         self._call = call
-        self._scribe = call.listener.scribe
+        self._turn_transcriber = call.listener.turn_transcriber
         self._conversation = conversation
         self._emit = emit
-        self._usual_language = self._scribe.language
+        self._usual_language = self._turn_transcriber.language
         self._settings = AudioInput()
         self._wire = self._settings.format.wire()
         # The turn that the detector has said has started, and not yet that it has stopped.
-        self._turn: Remark | None = None
+        self._turn: UserTurn | None = None
         # The last turn that it found words in, until the agent has made an item of that.
-        self._heard: Remark | None = None
+        self._heard: UserTurn | None = None
         # The items of the audio that a client has marked out, until it has been transcribed.
-        self._awaited: dict[Remark, Item] = {}
+        self._awaited: dict[UserTurn, Item] = {}
 
     def configure(self, settings: AudioInput) -> None:
         if settings.format != self._settings.format:
             self._wire = settings.format.wire()
         self._settings, vad = settings, settings.turn_detection
         language = settings.transcription and settings.transcription.language
-        self._scribe.language = language or self._usual_language
-        self._scribe.by_hand = vad is None
+        self._turn_transcriber.language = language or self._usual_language
+        self._turn_transcriber.by_hand = vad is None
         timing = vad if isinstance(vad, ServerVad) else ServerVad()
-        self._scribe.before_onset_ms = timing.prefix_padding_ms
+        self._turn_transcriber.before_onset_ms = timing.prefix_padding_ms
 
     async def append(self, audio: str) -> None:
         async for pcm in _decode([audio], self._wire):
@@ -58,17 +58,17 @@ class InputAudio:
             self._call.hear(pcm)
 
     def commit(self) -> None:
-        by_hand = self._scribe.by_hand
-        if self._scribe.recording.kept_ms < _LEAST_COMMIT_MS or not (by_hand or self._turn):
-            lack = f"less than {_LEAST_COMMIT_MS} ms of audio" if by_hand else "no speech"
-            raise CallError("input_audio_buffer_commit_empty", f"the buffer holds {lack}")
-        remark = self._scribe.commit()
+        by_hand = self._turn_transcriber.by_hand
+        if self._turn_transcriber.recording.kept_ms < _MIN_COMMIT_MS or not (by_hand or self._turn):
+            lack = f"less than {_MIN_COMMIT_MS} ms of audio" if by_hand else "no speech"
+            raise ApiError("input_audio_buffer_commit_empty", f"the buffer holds {lack}")
+        user_turn = self._turn_transcriber.commit()
         self._break_off_turn()
-        self._awaited[remark] = item = Item("user", "", remark.id, spoken=True)
+        self._awaited[user_turn] = item = Item("user", "", user_turn.id, spoken=True)
         self._call.agent.replies.remember(item)
 
     def clear(self) -> None:
-        self._scribe.clear()
+        self._turn_transcriber.clear()
         self._break_off_turn()
         self._emit("input_audio_buffer.cleared")
 
@@ -79,38 +79,38 @@ class InputAudio:
 
     def transcribe(self, pcm: Pcm, item: Item) -> None:
         """The words are added to the item's text."""
-        self._awaited[self._scribe.submit(pcm, Remark())] = item
+        self._awaited[self._turn_transcriber.submit(pcm, UserTurn())] = item
 
     def follow_turn(self, news: TurnStarted | TurnStopped) -> None:
         if isinstance(news, TurnStarted):
-            self._turn = remark = news.remark
-            about = {"item_id": remark.id, "audio_start_ms": remark.start_ms}
+            self._turn = user_turn = news.user_turn
+            about = {"item_id": user_turn.id, "audio_start_ms": user_turn.start_ms}
             self._emit("input_audio_buffer.speech_started", **about)
         else:
             self._end_turn()
 
-    def follow_transcript(self, remark: Remark) -> None:
+    def follow_transcript(self, user_turn: UserTurn) -> None:
         """A noise, having no words, is never committed."""
-        if item := self._awaited.pop(remark, None):
-            item.text = f"{item.text} {remark.text}".strip()
-            self._tell_words(item, remark)
-        elif remark.text or remark.problem:
-            self._heard = remark
-            if not remark.text:  # so that the failure has an item to be about
-                self._call.agent.replies.remember(Item("user", "", remark.id, spoken=True))
+        if item := self._awaited.pop(user_turn, None):
+            item.text = f"{item.text} {user_turn.text}".strip()
+            self._tell_words(item, user_turn)
+        elif user_turn.text or user_turn.problem:
+            self._heard = user_turn
+            if not user_turn.text:  # so that the failure has an item to be about
+                self._call.agent.replies.remember(Item("user", "", user_turn.id, spoken=True))
 
     def announce(self, item: Item) -> None:
         """Any item that is no part of a response."""
-        remark = next((r for r in (self._heard, *self._awaited) if r and r.id == item.id), None)
-        if remark is None:
+        user_turn = next((r for r in (self._heard, *self._awaited) if r and r.id == item.id), None)
+        if user_turn is None:
             self._conversation.announce(item)
             return
         previous_id = self._conversation.previous_id(item)
         self._emit("input_audio_buffer.committed", item_id=item.id, previous_item_id=previous_id)
         self._conversation.announce(item, content=_UNTRANSCRIBED)
-        if remark is self._heard:
+        if user_turn is self._heard:
             self._heard = None
-            self._tell_words(item, remark)
+            self._tell_words(item, user_turn)
 
     def _break_off_turn(self) -> None:
         """If the caller goes on, that is a new one."""
@@ -118,30 +118,33 @@ class InputAudio:
         self._call.listener.press(False)
 
     def _end_turn(self) -> None:
-        if remark := self._turn:
+        if user_turn := self._turn:
             self._turn = None
-            about = {"item_id": remark.id, "audio_end_ms": self._scribe.recording.end_ms}
+            about = {
+                "item_id": user_turn.id,
+                "audio_end_ms": self._turn_transcriber.recording.end_ms,
+            }
             self._emit("input_audio_buffer.speech_stopped", **about)
 
-    def _tell_words(self, item: Item, remark: Remark) -> None:
+    def _tell_words(self, item: Item, user_turn: UserTurn) -> None:
         if not (self._settings.transcription and item in self._conversation):
             return
         kind = "conversation.item.input_audio_transcription"
         about = {"item_id": item.id, "content_index": 0}
-        if remark.problem:
+        if user_turn.problem:
             error = {"type": "transcription_error", "code": "transcription_failed"}
-            self._emit(f"{kind}.failed", **about, error=error | {"message": remark.problem})
+            self._emit(f"{kind}.failed", **about, error=error | {"message": user_turn.problem})
             return
-        usage = {"type": "duration", "seconds": (remark.end_ms - remark.start_ms) / 1000}
-        self._emit(f"{kind}.delta", **about, delta=remark.text)
-        self._emit(f"{kind}.completed", **about, transcript=remark.text, usage=usage)
+        usage = {"type": "duration", "seconds": (user_turn.end_ms - user_turn.start_ms) / 1000}
+        self._emit(f"{kind}.delta", **about, delta=user_turn.text)
+        self._emit(f"{kind}.completed", **about, transcript=user_turn.text, usage=usage)
 
 
-async def _decode(parts: Sequence[str], wire: Wire) -> AsyncIterator[Pcm]:
+async def _decode(parts: Sequence[str], wire: PcmCodec) -> AsyncIterator[Pcm]:
     bytes_per_s = wire.rate * wire.sample_bytes
-    if sum(map(len, parts)) * 3 / 4 > bytes_per_s * LONGEST_RECORDING_MS / 1000:
-        problem = f"an event takes at most {LONGEST_RECORDING_MS // 1000} s of audio"
-        raise CallError("invalid_value", problem, "audio")
+    if sum(map(len, parts)) * 3 / 4 > bytes_per_s * MAX_RECORDING_MS / 1000:
+        problem = f"an event takes at most {MAX_RECORDING_MS // 1000} s of audio"
+        raise ApiError("invalid_value", problem, "audio")
     chars = 4 * -(-bytes_per_s * _PIECE_S // 3)
     pieces: list[bytes] = []
     for part in parts:  # all of it first, so that none is heard of audio that is refused
@@ -151,7 +154,7 @@ async def _decode(parts: Sequence[str], wire: Wire) -> AsyncIterator[Pcm]:
             try:
                 pieces.append(binascii.a2b_base64(part[start : start + chars], strict_mode=True))
             except ValueError:
-                raise CallError("invalid_value", "audio: must be base64", "audio") from None
+                raise ApiError("invalid_value", "audio: must be base64", "audio") from None
     for piece in pieces:
         if len(pcm := wire.decode(piece)):
             yield pcm

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from media_server.agent.history import Item, new_id
 from media_server.call.messages import MAX_ITEM_CHARS, TOOL_NAME
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, Part
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]
@@ -46,9 +46,9 @@ class NewMessage(_NewItem):
         text = "\n".join(filter(None, texts))
         if len(text) > MAX_ITEM_CHARS:
             problem = f"an item takes at most {MAX_ITEM_CHARS} characters"
-            raise CallError("invalid_value", problem, "item.content")
+            raise ApiError("invalid_value", problem, "item.content")
         if self.audio and self.role != "user":
-            raise CallError("invalid_value", "only a user's message takes audio", "item.content")
+            raise ApiError("invalid_value", "only a user's message takes audio", "item.content")
         spoken = any(isinstance(part, _AudioContent) for part in self.content)
         return Item(self.role, text, self.id, spoken=spoken and self.role != "system")
 

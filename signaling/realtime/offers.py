@@ -3,7 +3,7 @@
 from aiohttp import web
 from pydantic import Field
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.calls.routes import SDP
 from signaling.http.bodies import read_text, require_type
 from signaling.http.forms import arriving, read_parts
@@ -25,7 +25,7 @@ async def read_offer(request: web.Request) -> RealtimeOffer:
     if request.content_type == SDP:
         return RealtimeOffer(sdp=await read_text(request))
     most = request.client_max_size
-    too_large = CallError("request_entity_too_large", f"the form takes at most {most} bytes")
+    too_large = ApiError("request_entity_too_large", f"the form takes at most {most} bytes")
     async with arriving(_TIMEOUT_S):
         parts = await read_parts(request, len(RealtimeOffer.model_fields), most, too_large)
         fields: Json = {part.name: part.data.decode("utf-8-sig") for part in parts}

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 from media_server.agent.history import Item
 from media_server.agent.replies import CUTTERS
 from media_server.agent.reply import (
-    Manner,
     Reply,
     ReplyEnded,
+    ReplyOptions,
     ReplyStarted,
     ReplyWritten,
     ReplyWrote,
@@ -22,7 +22,7 @@ from media_server.call.call import Call
 from media_server.call.leg import Event, QueueingLeg
 from media_server.call.messages import Interrupt
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.client_events import ResponseOrder
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.fields import Json
@@ -59,7 +59,7 @@ class Responses:
         order, aside = order.within(self._settings()), order.conversation == "none"
         if not aside and (active := self._active()):
             problem = f"the response {active.reply.id} is in progress; wait for it, or cancel it"
-            raise CallError("conversation_already_has_active_response", problem)
+            raise ApiError("conversation_already_has_active_response", problem)
         manner = replace(order.applied_to(self._agent.manner), voice=order.audio.output.voice)
         self._order = order
         try:
@@ -72,7 +72,7 @@ class Responses:
         if response is None or response.is_done:
             # LiveKit knows this error by its first two words.
             problem = "Cancellation failed: there is no such response in progress"
-            raise CallError("response_cancel_not_active", problem)
+            raise ApiError("response_cancel_not_active", problem)
         self._stop(response)
 
     def clear_audio(self) -> None:
@@ -87,11 +87,11 @@ class Responses:
     def truncate(self, item: Item, ms: int) -> None:
         if not (item.kind == "assistant" and item.spoken):
             problem = "only an assistant's message in audio can be truncated"
-            raise CallError("unsupported_content_type", problem, "item_id")
+            raise ApiError("unsupported_content_type", problem, "item_id")
         sent_ms = self._sent_samples.get(item, 0) * 1000 // PCM_RATE
         if self._sends_audio and ms > sent_ms:
             problem = f"audio_end_ms: the item has only {sent_ms} ms of audio"
-            raise CallError("invalid_value", problem, "audio_end_ms")
+            raise ApiError("invalid_value", problem, "audio_end_ms")
         self.stop_making(item)
         item.truncate(ms)
         self._conversation.truncated(item, ms)
@@ -175,6 +175,6 @@ class Responses:
         """A back end's `say` is no reply, but a WebSocket can carry audio only in a response."""
         message = Item("assistant", "", spoken=True)
         self.follow(
-            ReplyStarted(Reply(Manner(), id, aside=True, message=message, output=[message]))
+            ReplyStarted(Reply(ReplyOptions(), id, aside=True, message=message, output=[message]))
         )
         return self._live[id]

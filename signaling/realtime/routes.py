@@ -9,7 +9,7 @@ from media_server.agent.history import new_id
 from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from media_server.transports.webrtc.leg import WebRtcLeg
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.access import Access, bearer, own_proof
 from signaling.auth.tokens import KEY
 from signaling.calls.routes import SDP
@@ -47,7 +47,7 @@ def add_realtime_routes(
         if granted is None:
             access.check_key(request)
         if "intent" in request.query:
-            raise CallError("invalid_value", "transcription sessions are not supported", "intent")
+            raise ApiError("invalid_value", "transcription sessions are not supported", "intent")
         named = read(RealtimeSession, {"model": request.query.get("model")})
         settings = default_session(calls).updated(named, calls)
         return settings.updated(granted, calls) if granted else settings
@@ -108,7 +108,7 @@ def add_realtime_routes(
             socket, call = _socket_for(request), calls.find(request.query["call_id"])
             if call.id not in sessions:
                 problem = "that is no Realtime call; follow it at /v1/calls/{id}/events"
-                raise CallError("invalid_request", problem, "call_id")
+                raise ApiError("invalid_request", problem, "call_id")
             await Sideband().serve(sessions[call.id], socket, request)
         else:
             settings = admit(request)
@@ -134,6 +134,6 @@ def _socket_for(request: web.Request) -> web.WebSocketResponse:
         compress=False,
     )
     if not socket.can_prepare(request):
-        raise CallError("invalid_request", "this route takes only a WebSocket")
+        raise ApiError("invalid_request", "this route takes only a WebSocket")
     limit_unsent(request)
     return socket

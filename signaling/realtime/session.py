@@ -13,7 +13,7 @@ from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from media_server.turns.transcriber import TurnStarted, TurnStopped, TurnTranscribed
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError, SpeechError
+from sayline_core.errors import ApiError, EngineError
 from signaling.http.errors import Refusal, describe
 from signaling.realtime import client_events as client
 from signaling.realtime.conversation import Conversation
@@ -26,7 +26,7 @@ from signaling.realtime.settings import RealtimeSession, ServerVad, check_voice
 
 Send = Callable[[Event], None]
 
-_MOST_EVENT_ID_CHARS = 512
+_MAX_EVENT_ID_CHARS = 512
 
 
 def server_event(type: str, /, **fields: Any) -> Event:
@@ -60,12 +60,12 @@ class Session:
         try:
             fields = parse_json(message)
             if isinstance(given := fields.get("event_id"), str):
-                event_id = given[:_MOST_EVENT_ID_CHARS]
+                event_id = given[:_MAX_EVENT_ID_CHARS]
             event = client.read_event(fields)
             # Audio comes all the time, and is no sign that anyone is there.
             if isinstance(event, client.AppendAudio) or self.call.count_message():
                 await self._handle(event, answer)
-        except (CallError, SpeechError) as refusal:
+        except (ApiError, EngineError) as refusal:
             answer(_error(refusal, event_id))
 
     def follow_call(self, event: Event) -> None:
@@ -86,7 +86,7 @@ class Session:
                 self._apply(self._settings.updated(event.session, self._calls))
                 self._emit("session.updated", session=self._settings.describe(self.call.id))
             case client.AppendAudio() if not isinstance(self.call.leg, QueueingLeg):
-                raise CallError("invalid_event", "over WebRTC, audio goes on the track", "type")
+                raise ApiError("invalid_event", "over WebRTC, audio goes on the track", "type")
             case client.AppendAudio():
                 await self._input.append(event.audio)
             case client.CommitAudio():
@@ -150,7 +150,7 @@ class Session:
 
     def _refuse_if_ending(self) -> None:
         if self.call.state in ("ending", "ended"):
-            raise CallError("call_ending", "the call is ending")
+            raise ApiError("call_ending", "the call is ending")
 
     def _follow(self, news: News) -> None:
         if isinstance(news, ReplyNews):
@@ -158,8 +158,8 @@ class Session:
         match news:
             case TurnStarted() | TurnStopped():
                 self._input.follow_turn(news)
-            case TurnTranscribed(remark):
-                self._input.follow_transcript(remark)
+            case TurnTranscribed(user_turn):
+                self._input.follow_transcript(user_turn)
             case ItemAdded(item, None):
                 self._input.announce(item)
             case ItemForgotten(item):

@@ -6,34 +6,34 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from chat_engine.interface import Tool
-from media_server.agent.reply import Manner
-from media_server.audio.pcm_codec import Wire
+from media_server.agent.reply import ReplyOptions
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
 from media_server.call.registry import Calls
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, Part
 from tts_engine.interface import MAX_VOICE_CHARS, Synthesizer
 
 PCM_RATE = 24000
 _G711_RATE = 8000
 # `session.updated` gives them all back, in a message that a browser takes up to 256 KiB of.
-_MOST_BYTES = 200_000
-_LONGEST_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
+_MAX_BYTES = 200_000
+_MAX_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
 
 
 class PcmFormat(Part):
     type: Literal["audio/pcm"] = "audio/pcm"
     rate: Literal[24000] = 24000
 
-    def wire(self) -> Wire:
-        return Wire("pcm", PCM_RATE)
+    def wire(self) -> PcmCodec:
+        return PcmCodec("pcm", PCM_RATE)
 
 
 class G711Format(Part):
     type: Literal["audio/pcmu", "audio/pcma"]
 
-    def wire(self) -> Wire:
-        return Wire("mulaw" if self.type == "audio/pcmu" else "alaw", _G711_RATE)
+    def wire(self) -> PcmCodec:
+        return PcmCodec("mulaw" if self.type == "audio/pcmu" else "alaw", _G711_RATE)
 
 
 def _name_of(voice: Any) -> Any:
@@ -62,7 +62,7 @@ class SemanticVad(Vad):
     eagerness: Literal["low", "medium", "high", "auto"] = "auto"
 
 
-class Transcription(Part):
+class InputTranscription(Part):
     """The server's own transcriber does the work, whichever is named."""
 
     model_config = ConfigDict(extra="ignore")
@@ -76,7 +76,7 @@ class AudioInput(Part):
     ignored = ("noise_reduction",)
 
     format: Format = PcmFormat()
-    transcription: Transcription | None = None
+    transcription: InputTranscription | None = None
     turn_detection: Annotated[ServerVad | SemanticVad, Field(discriminator="type")] | None = None
 
 
@@ -120,14 +120,14 @@ class Replying(Part):
         """Audio comes with its text anyway."""
         return ("audio",) if "audio" in modalities else ("text",)
 
-    def applied_to(self, manner: Manner) -> Manner:
+    def applied_to(self, manner: ReplyOptions) -> ReplyOptions:
         tools = {
             each.name: Tool(each.name, each.description, each.parameters) for each in self.tools
         }
         choice = self.tool_choice
         if isinstance(choice, FunctionChoice) and choice.name not in tools:
             problem = f"tool_choice: there is no tool named {choice.name!r}"
-            raise CallError("invalid_value", problem, "tool_choice")
+            raise ApiError("invalid_value", problem, "tool_choice")
         return replace(
             manner,
             instructions=self.instructions,
@@ -152,11 +152,11 @@ class RealtimeSession(Replying):
     def updated(self, changes: "RealtimeSession", calls: Calls) -> "RealtimeSession":
         """Raises whatever a call would, were it given the result."""
         session = _merged(self, changes)
-        session.applied_to(Manner())
+        session.applied_to(ReplyOptions())
         check_voice(changes.audio.output.voice, calls.synthesizer)
-        if len(session.model_dump_json().encode()) > _MOST_BYTES:
-            problem = f"a session's settings take at most {_MOST_BYTES} bytes"
-            raise CallError("invalid_value", problem, "session")
+        if len(session.model_dump_json().encode()) > _MAX_BYTES:
+            problem = f"a session's settings take at most {_MAX_BYTES} bytes"
+            raise ApiError("invalid_value", problem, "session")
         return session
 
     def configure(self) -> Configure:
@@ -172,7 +172,7 @@ class RealtimeSession(Replying):
             sensitivity=1 - timing.threshold,
             end_of_turn_ms=min(max(timing.silence_duration_ms, 100), 5000),
             turn_detection="semantic_vad" if semantic else "silence",
-            longest_pause_ms=_LONGEST_PAUSES_MS[semantic.eagerness] if semantic else None,
+            longest_pause_ms=_MAX_PAUSES_MS[semantic.eagerness] if semantic else None,
         )
 
     def describe(self, id: str) -> Json:
@@ -181,10 +181,10 @@ class RealtimeSession(Replying):
 
 def default_session(calls: Calls) -> RealtimeSession:
     """As the server's options have it. Refuses if they leave out a part of the agent."""
-    responder, turns = calls.thinking.responder, calls.hearing.settings
-    if not (responder and calls.hearing.transcriber):
+    chat_model, turns = calls.agent_config.chat_model, calls.listener_config.settings
+    if not (chat_model and calls.listener_config.transcriber):
         problem = "the Realtime API needs a transcriber and a chat model, and the server lacks one"
-        raise CallError("invalid_request", problem)
+        raise ApiError("invalid_request", problem)
     vad = ServerVad(silence_duration_ms=turns.end_of_turn_ms)
     audio = Audio(
         input=AudioInput(
@@ -192,9 +192,9 @@ def default_session(calls: Calls) -> RealtimeSession:
         ),
         output=AudioOutput(voice=next(iter(calls.synthesizer.voices.names), None)),
     )
-    instructions = calls.thinking.manner.instructions
+    instructions = calls.agent_config.manner.instructions
     return RealtimeSession.model_construct(
-        model=responder.model, instructions=instructions, audio=audio
+        model=chat_model.model, instructions=instructions, audio=audio
     )
 
 

@@ -18,9 +18,9 @@ from pydantic import (
 )
 
 from media_server.audio.encoding import Format
-from sayline_core.errors import CallError, InvalidRequest
+from sayline_core.errors import ApiError, InvalidRequest
 from signaling.http.bodies import parse_object, read_text
-from signaling.speech.job import Order
+from signaling.speech.job import SpeechJob
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
     MAX_STOP_TOKENS,
@@ -137,7 +137,7 @@ class SpeechOptions(Lenient):
     def _unwrap_custom_voice(cls, voice: object) -> object:
         return voice.get("id") or voice if isinstance(voice, dict) else voice
 
-    def order(self, format: Format = "pcm", *, streamed: bool = True) -> Order:
+    def order(self, format: Format = "pcm", *, streamed: bool = True) -> SpeechJob:
         speech = SpeechRequest(
             voice=self.voice,
             sampling=Sampling(**{each.name: getattr(self, each.name) for each in fields(Sampling)}),
@@ -147,7 +147,7 @@ class SpeechOptions(Lenient):
             first_chunk_frames=self.initial_codec_chunk_frames,
             stop_token_ids=tuple(self.stop_token_ids),
         )
-        return Order(
+        return SpeechJob(
             speech,
             format,
             speed=self.speed,
@@ -165,7 +165,7 @@ async def read_fields(request: web.Request) -> dict[str, Any]:
         return parse_object(await read_text(request.clone(client_max_size=MAX_BODY_BYTES)))
     except web.HTTPRequestEntityTooLarge:
         problem = f"a text takes at most {MAX_TEXT_CHARS} characters; to clone a voice, {_REGISTER}"
-        raise CallError("request_entity_too_large", problem) from None
+        raise ApiError("request_entity_too_large", problem) from None
 
 
 def voice_for_path(path: str, voices: Voices, param: str) -> str:

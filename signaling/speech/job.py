@@ -17,7 +17,7 @@ Then = Literal["more", "cut", "end"]
 
 
 @dataclass(frozen=True)
-class Order:
+class SpeechJob:
     speech: SpeechRequest
     format: Format = "pcm"
     sample_rate: int = SAMPLE_RATE
@@ -29,11 +29,11 @@ class Order:
     id: str | None = None
     timeout_s: float | None = None
 
-    def in_voice(self, voice: str) -> "Order":
+    def in_voice(self, voice: str) -> "SpeechJob":
         return replace(self, speech=replace(self.speech, voice=voice))
 
 
-class Script:
+class TextInput:
     """An order's text. It may start to arrive before the engine has admitted the order."""
 
     def __init__(self, *fragments: str) -> None:

@@ -10,13 +10,13 @@ import soxr
 from media_server.audio.encoding import COMPRESSED, Encoder, Pipe, open_encoder
 from media_server.audio.tempo import Tempo
 from sayline_core.audio.pcm import Pcm, to_pcm
-from signaling.speech.job import Order
+from signaling.speech.job import SpeechJob
 
 
 class Renderer:
     """Takes audio at one rate. All but plain copying is done on a thread."""
 
-    def __init__(self, order: Order, file: IO[bytes]) -> None:
+    def __init__(self, order: SpeechJob, file: IO[bytes]) -> None:
         self._order = order
         self._file = file
         self._plain = isinstance(file, Pipe) and order.format not in COMPRESSED and order.speed == 1

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 from aiohttp import web
 
-from sayline_core.errors import CallError, SpeechError
+from sayline_core.errors import ApiError, EngineError
 from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
 from signaling.http.errors import Refusal, describe, error_reply
 from signaling.speech.synthesis import Synthesis
@@ -51,10 +51,10 @@ async def reply(
     try:
         with on_disconnect(request, lambda: synthesis.cancel("disconnected")):
             await send(request, response, synthesis)
-        async with synthesis.patience():
+        async with synthesis.timeout():
             await response.prepare(request)
             await response.write_eof()
-    except (CallError, SpeechError) as error:
+    except (ApiError, EngineError) as error:
         synthesis.end(error)
         if not response.prepared:
             refusal = refuse(error)
@@ -89,13 +89,13 @@ async def _send_events(
         await synthesis.stream(
             lambda audio: send("speech.audio.delta", audio=base64.b64encode(audio).decode())
         )
-    except (CallError, SpeechError) as error:
+    except (ApiError, EngineError) as error:
         if response.prepared:
             with suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(1):
                     await send("error", error=describe(error))
         raise
-    async with synthesis.patience():
+    async with synthesis.timeout():
         await send("speech.audio.done", usage=synthesis.record.usage)
 
 
@@ -108,7 +108,7 @@ async def _send_file(
         await synthesis.save(file)
         response.content_length = os.fstat(file.fileno()).st_size
         response.headers["X-Generation-Time"] = f"{synthesis.record.elapsed_s:.3f}"
-        async with synthesis.patience():
+        async with synthesis.timeout():
             await response.prepare(request)
             for offset in range(0, response.content_length, _BLOCK_BYTES):
                 block = await asyncio.to_thread(os.pread, file.fileno(), _BLOCK_BYTES, offset)
@@ -123,4 +123,4 @@ def _open_spool() -> IO[bytes]:
         return TemporaryFile()
     except OSError as error:
         logger.error("Cannot make a temporary file: %s", error)
-        raise CallError("storage_failed", "the server cannot store the audio") from error
+        raise ApiError("storage_failed", "the server cannot store the audio") from error

@@ -5,15 +5,15 @@ from typing import Any
 
 from aiohttp import web
 
-from sayline_core.errors import CallError, Overloaded, Unavailable
-from signaling.speech.job import Order, Script
+from sayline_core.errors import ApiError, Overloaded, Unavailable
+from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.record import Record
-from signaling.speech.synthesis import Seated, Synthesis
+from signaling.speech.synthesis import Admitted, Synthesis
 from tts_engine.interface import Synthesizer
 
 HISTORY = 256
 # The engine refuses long before this. It bounds those that wait their turn on sockets.
-_MOST_LIVE = 4096
+_MAX_LIVE = 4096
 # What the clients of other servers call the default voice.
 _DEFAULT_VOICE = ("", "default", "plain")
 
@@ -23,18 +23,18 @@ class Requests:
         self.synthesizer = synthesizer
         self._live: dict[str, Synthesis] = {}
         self._ended: dict[str, Record] = {}  # the oldest first
-        self._seated: Seated = {}
+        self._admitted: Admitted = {}
 
-    def open(self, order: Order, script: Script) -> Synthesis:
+    def open(self, order: SpeechJob, script: TextInput) -> Synthesis:
         voice = self._choose_voice(order.speech.voice or "")
         if order.id in self._live:
             problem = f"a request with the id {order.id!r} is still running"
-            raise CallError("request_exists", problem, "request_id")
-        if len(self._live) >= _MOST_LIVE:
+            raise ApiError("request_exists", problem, "request_id")
+        if len(self._live) >= _MAX_LIVE:
             raise Overloaded("too many requests are waiting; try again soon")
         record = Record(order.id or f"req_{secrets.token_hex(12)}", voice)
         order = order.in_voice(voice)
-        synthesis = Synthesis(self.synthesizer, self._seated, order, script, record, self._retire)
+        synthesis = Synthesis(self.synthesizer, self._admitted, order, script, record, self._retire)
         self._ended.pop(record.id, None)
         self._live[record.id] = synthesis
         return synthesis
@@ -50,7 +50,7 @@ class Requests:
     def describe(self, id: str) -> dict[str, Any]:
         if found := self._live.get(id) or self._ended.get(id):
             return found.describe()
-        raise CallError("request_not_found", "there is no such request, or it ended too long ago")
+        raise ApiError("request_not_found", "there is no such request, or it ended too long ago")
 
     def describe_all(self) -> list[dict[str, Any]]:
         return [self.describe(id) for id in (*reversed(self._live), *reversed(self._ended))]

@@ -10,7 +10,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from signaling.http.connections import break_off, limit_unsent
 from signaling.speech.fields import MAX_BODY_BYTES
-from signaling.speech.job import Order, Script
+from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.requests import Requests
 from signaling.speech.synthesis import Synthesis
 
@@ -37,7 +37,7 @@ class Socket:
     def running(self) -> list[Synthesis]:
         return [synthesis for synthesis in self._opened if not synthesis.record.outcome]
 
-    def open(self, order: Order, script: Script) -> Synthesis:
+    def open(self, order: SpeechJob, script: TextInput) -> Synthesis:
         synthesis = self._requests.open(order, script)
         self._opened = [*self.running, synthesis]
         return synthesis

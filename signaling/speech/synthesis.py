@@ -12,9 +12,9 @@ import numpy as np
 
 from media_server.audio.encoding import Pipe
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError, SpeechError
+from sayline_core.errors import ApiError, EngineError
 from signaling.http.errors import Refusal
-from signaling.speech.job import Order, Script
+from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.record import Record
 from signaling.speech.renderer import Renderer
 from tts_engine.interface import Notice, Synthesizer, Utterance
@@ -22,10 +22,10 @@ from tts_engine.interface import Notice, Synthesizer, Utterance
 logger = logging.getLogger(__name__)
 
 # How long a client may read nothing, once it has had the time to play all that it was sent.
-READER_PATIENCE_S = 30.0
+READER_TIMEOUT_S = 30.0
 # A long chunk is handed on in parts, which bounds a WebSocket's frames and the wait for a cancel.
 _PART_S = 0.5
-# The longest that a request waits for those that have ended to give their seats back.
+# The longest that a request waits for those that have ended to give their slots back.
 _HANDOVER_S = 0.2
 
 _CANCELLATIONS = {
@@ -37,7 +37,7 @@ _CANCELLATIONS = {
 
 Send = Callable[[bytes], Awaitable[None]]
 # Those that are with the engine, each with a future that is done once it has left.
-Seated = dict["Synthesis", asyncio.Future[None]]
+Admitted = dict["Synthesis", asyncio.Future[None]]
 
 
 class Synthesis:
@@ -46,9 +46,9 @@ class Synthesis:
     def __init__(
         self,
         synthesizer: Synthesizer,
-        seated: Seated,
-        order: Order,
-        script: Script,
+        admitted: Admitted,
+        order: SpeechJob,
+        script: TextInput,
         record: Record,
         on_end: Callable[["Synthesis"], None],
     ) -> None:
@@ -58,7 +58,7 @@ class Synthesis:
         # For a client whose leaving is noticed only by looking.
         self.is_abandoned: Callable[[], bool] = lambda: False
         self._synthesizer = synthesizer
-        self._seated = seated
+        self._admitted = admitted
         self._on_end = on_end
         self._error: Refusal | None = None
         self._utterance: Utterance | None = None
@@ -103,7 +103,7 @@ class Synthesis:
         async def flush() -> None:
             try:
                 if data := pipe.take():
-                    async with self.patience():
+                    async with self.timeout():
                         await send(data)
             except TimeoutError:
                 raise _cancellation("slow_reader") from None
@@ -116,9 +116,9 @@ class Synthesis:
         """Write the whole file, with its length in its header, or raise a `Refusal`."""
         await self._run(file, flush=lambda: asyncio.sleep(0))
 
-    def patience(self) -> asyncio.Timeout:
+    def timeout(self) -> asyncio.Timeout:
         """For a write. A player reads ahead, and then not at all for as long as it has audio."""
-        return asyncio.timeout(max(0, self._runs_dry_at - time.monotonic()) + READER_PATIENCE_S)
+        return asyncio.timeout(max(0, self._runs_dry_at - time.monotonic()) + READER_TIMEOUT_S)
 
     async def _run(self, file: IO[bytes], flush: Callable[[], Awaitable[None]]) -> None:
         if self._error:
@@ -135,14 +135,14 @@ class Synthesis:
         try:
             async with aclosing(renderer), asyncio.timeout(None) as self._scope:
                 try:
-                    async with self._seat() as self._utterance:
+                    async with self._slot() as self._utterance:
                         await self._speak(self._utterance, hand_on)
                     await renderer.finish()
                     self._note_rendered(renderer.rendered_s)
                     await flush()
                 finally:
                     self._scope = None
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             self.end(error)
         except asyncio.CancelledError:
             self.cancel()
@@ -151,25 +151,25 @@ class Synthesis:
             if not self._error:  # if there is one, this is the scope's `TimeoutError`
                 ids = {"request_id": self.record.id}
                 logger.exception("Request %s failed", self.record.id, extra=ids)
-                self.end(CallError("internal_error", "the server failed; its log has the cause"))
+                self.end(ApiError("internal_error", "the server failed; its log has the cause"))
         self.end(None)
         if self._error:
             raise self._error
 
     @asynccontextmanager
-    async def _seat(self) -> AsyncIterator[Utterance]:
+    async def _slot(self) -> AsyncIterator[Utterance]:
         """A client that drops one reply and asks for the next must not be refused for the first."""
-        for other in self._seated:
+        for other in self._admitted:
             if other.is_abandoned():
                 other.cancel("disconnected")
-        if leaving := [left for other, left in self._seated.items() if other.record.outcome]:
+        if leaving := [left for other, left in self._admitted.items() if other.record.outcome]:
             await asyncio.wait(leaving, timeout=_HANDOVER_S)
-        self._seated[self] = asyncio.get_running_loop().create_future()
+        self._admitted[self] = asyncio.get_running_loop().create_future()
         try:
             async with self._synthesizer.speak(self.order.speech) as utterance:
                 yield utterance
         finally:
-            self._seated.pop(self).set_result(None)
+            self._admitted.pop(self).set_result(None)
 
     async def _speak(
         self, utterance: Utterance, hand_on: Callable[[Pcm, int], Awaitable[None]]
@@ -186,7 +186,7 @@ class Synthesis:
         async for item in utterance:
             if isinstance(item, Notice):
                 if item.code == "no_audio":  # speech with a sentence missing is no success
-                    raise SpeechError(item.message)
+                    raise EngineError(item.message)
                 record.warnings.add(item.code)
                 continue
             record.input_tokens += item.input_tokens
@@ -224,5 +224,5 @@ class Synthesis:
             self.record.prefill_at = self._utterance.began_at
 
 
-def _cancellation(code: str) -> CallError:
-    return CallError(code, _CANCELLATIONS[code])
+def _cancellation(code: str) -> ApiError:
+    return ApiError(code, _CANCELLATIONS[code])

@@ -12,7 +12,7 @@ from media_server.transports.websocket.carrier_frames import Start
 from media_server.transports.websocket.carriers import TOKEN, read_opening, take_token
 from media_server.transports.websocket.dialect import BadFrame
 from media_server.transports.websocket.leg import SocketLeg, frame_in
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.connections import break_off, limit_unsent
 from signaling.telephony.webhooks import Webhook
 
@@ -21,11 +21,11 @@ logger = logging.getLogger(__name__)
 START_TIMEOUT_S = 5.0
 # Sockets that have yet to start. A carrier's takes milliseconds, so it is the oldest that makes
 # way, and idle ones cannot keep a carrier out.
-MOST_WAITING = 128
+MAX_WAITING = 128
 # A carrier sends audio all the time, and is not asked to answer pings.
 PEER_TIMEOUT_S = 30.0
-_MOST_OPENING_FRAMES = 8
-_MOST_FRAME_BYTES = 64 * 1024
+_MAX_OPENING_FRAMES = 8
+_MAX_FRAME_BYTES = 64 * 1024
 _CLOSE_TIMEOUT_S = 1.0
 
 
@@ -36,13 +36,13 @@ class Streams:
 
     async def serve(self, webhook: Webhook, request: web.Request) -> web.WebSocketResponse:
         socket = web.WebSocketResponse(
-            receive_timeout=PEER_TIMEOUT_S, max_msg_size=_MOST_FRAME_BYTES, compress=False
+            receive_timeout=PEER_TIMEOUT_S, max_msg_size=_MAX_FRAME_BYTES, compress=False
         )
         if not socket.can_prepare(request):
-            raise CallError("invalid_request", "this is the stream; set the webhook to use POST")
+            raise ApiError("invalid_request", "this is the stream; set the webhook to use POST")
         await socket.prepare(request)
         limit_unsent(request)
-        if len(self._waiting) >= MOST_WAITING:
+        if len(self._waiting) >= MAX_WAITING:
             break_off(self._waiting.pop(0))
         self._waiting.append(request)
         try:
@@ -70,7 +70,7 @@ class Streams:
             return leg, about
         except BadFrame as error:
             code, problem = WSCloseCode.POLICY_VIOLATION, f"it sent {error}"
-        except CallError as error:
+        except ApiError as error:
             code, problem = WSCloseCode.TRY_AGAIN_LATER, str(error)
         logger.warning("Refused a %s stream: %s", webhook.carrier.transport, problem)
         with suppress(TimeoutError):
@@ -101,11 +101,11 @@ def _identify(webhook: Webhook, request: web.Request, start: Start) -> dict[str,
 async def _read_start(socket: web.WebSocketResponse) -> Start:
     try:
         async with asyncio.timeout(START_TIMEOUT_S):
-            for _ in range(_MOST_OPENING_FRAMES):
+            for _ in range(_MAX_OPENING_FRAMES):
                 if (frame := frame_in(await socket.receive())) is None:
                     raise BadFrame("no start before it closed")
                 if start := read_opening(frame):
                     return start
     except TimeoutError:
         raise BadFrame(f"no start within {START_TIMEOUT_S:g} s") from None
-    raise BadFrame(f"no start among its first {_MOST_OPENING_FRAMES} frames")
+    raise BadFrame(f"no start among its first {_MAX_OPENING_FRAMES} frames")

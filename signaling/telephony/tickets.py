@@ -10,19 +10,19 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel, ValidationError
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
 
 # A carrier opens its stream as soon as it has read the webhook's reply. The rest is for the clocks
 # of two machines to differ by.
 LIFE_S = 60
 # It has to fit in a URL.
-_MOST_BYTES = 2048
+_MAX_BYTES = 2048
 _NONCE_BYTES = 9
-_MOST_REMEMBERED = 8192
+_MAX_REMEMBERED = 8192
 
 
-class Ring(BaseModel):
+class WebhookInfo(BaseModel):
     """What a webhook learned of a call."""
 
     caller_id: str | None = None
@@ -35,16 +35,16 @@ class Tickets:
 
     def __init__(self, carrier: str, known_secrets: Sequence[str]) -> None:
         self._signer = Signer(known_secrets, f"{carrier} stream")
-        self._used: deque[bytes] = deque(maxlen=_MOST_REMEMBERED)
+        self._used: deque[bytes] = deque(maxlen=_MAX_REMEMBERED)
 
-    def issue(self, ring: Ring, now: float) -> str:
+    def issue(self, ring: WebhookInfo, now: float) -> str:
         facts = ring.model_dump_json().encode()
-        if len(facts) > _MOST_BYTES:
-            problem = f"the caller's ids and the query take more than {_MOST_BYTES} bytes"
-            raise CallError("invalid_request", problem)
+        if len(facts) > _MAX_BYTES:
+            problem = f"the caller's ids and the query take more than {_MAX_BYTES} bytes"
+            raise ApiError("invalid_request", problem)
         return self._signer.sign(secrets.token_bytes(_NONCE_BYTES) + facts, round(now) + LIFE_S)
 
-    def redeem(self, token: str, now: float) -> Ring:
+    def redeem(self, token: str, now: float) -> WebhookInfo:
         """Works once in each process. Raises `ValueError`, with what kind of token it was."""
         if (signed := self._signer.open(token)) is None:
             raise ValueError("a token that no webhook of this server gave" if token else "no token")
@@ -54,6 +54,6 @@ class Tickets:
             raise ValueError("a token that has been used")
         self._used.append(nonce)
         try:
-            return Ring.model_validate_json(signed.payload[_NONCE_BYTES:])
+            return WebhookInfo.model_validate_json(signed.payload[_NONCE_BYTES:])
         except ValidationError:  # anyone can sign for a server that has no secrets
             raise ValueError("a token that cannot be read") from None

@@ -10,17 +10,17 @@ from aiohttp import web
 from media_server.call.registry import Calls
 from media_server.transports.websocket.carriers import Carrier, Twilio
 from media_server.transports.websocket.dialect import BadFrame
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.auth.access import Access, bearer
 from signaling.http.bodies import read_text, require_type
 from signaling.telephony.proof import CarrierProof
-from signaling.telephony.tickets import Ring, Tickets
+from signaling.telephony.tickets import Tickets, WebhookInfo
 
 logger = logging.getLogger(__name__)
 
 FORM = "application/x-www-form-urlencoded"
-_MOST_FIELDS = 256
-_MOST_ID_CHARS = 256
+_MAX_FIELDS = 256
+_MAX_ID_CHARS = 256
 
 
 class Webhook:
@@ -42,27 +42,27 @@ class Webhook:
         try:
             ring = await self._read_ring(request)
             token = self._tickets.issue(ring, time.time())
-        except CallError as error:
+        except ApiError as error:
             logger.warning("Refused a %s webhook: %s", self.carrier.transport, error)
             raise
         try:
             self._calls.require_room()
-        except CallError as error:
+        except ApiError as error:
             logger.warning("A %s caller got the busy signal: %s", self.carrier.transport, error)
             return _reply(Element(self.carrier.refusal, reason="busy"))
         url = "ws" + self._base_url(request)[len("http") :] + self.path
         return _reply(self.carrier.stream_verb(url, token))
 
-    def recall(self, token: str) -> Ring:
+    def recall(self, token: str) -> WebhookInfo:
         """What was learned of the call that a stream's token was issued for."""
         try:
             return self._tickets.redeem(token, time.time())
         except ValueError as error:
             if self._is_guarded:
                 raise BadFrame(str(error)) from None
-            return Ring()
+            return WebhookInfo()
 
-    async def _read_ring(self, request: web.Request) -> Ring:
+    async def _read_ring(self, request: web.Request) -> WebhookInfo:
         if request.body_exists:
             require_type(request, FORM)
         form = _fields(await read_text(request))
@@ -70,10 +70,12 @@ class Webhook:
         if self._access.api_keys and bearer(request):
             self._access.check_key(request)
         elif self._is_guarded and (problem := self._doubt(request, base, form)):
-            raise CallError("invalid_signature", problem)
-        ids = {name: value[:_MOST_ID_CHARS] for name, value in form}
+            raise ApiError("invalid_signature", problem)
+        ids = {name: value[:_MAX_ID_CHARS] for name, value in form}
         parameters = dict(_fields(request.rel_url.raw_query_string))
-        return Ring(caller_id=ids.get("From"), called_id=ids.get("To"), parameters=parameters)
+        return WebhookInfo(
+            caller_id=ids.get("From"), called_id=ids.get("To"), parameters=parameters
+        )
 
     def _doubt(self, request: web.Request, base: str, form: list[tuple[str, str]]) -> str | None:
         if self.carrier is not Twilio:
@@ -94,15 +96,15 @@ class Webhook:
             return self._proof.public_url.rstrip("/")
         is_secure = request.headers.get("X-Forwarded-Proto", request.scheme).startswith("https")
         if not (request.host.isascii() and request.host.isprintable()):
-            raise CallError("invalid_request", "the Host header is not a host")
+            raise ApiError("invalid_request", "the Host header is not a host")
         return f"{'https' if is_secure else 'http'}://{request.host}"
 
 
 def _fields(text: str) -> list[tuple[str, str]]:
     try:
-        return parse_qsl(text.encode(errors="replace").decode(), True, max_num_fields=_MOST_FIELDS)
+        return parse_qsl(text.encode(errors="replace").decode(), True, max_num_fields=_MAX_FIELDS)
     except ValueError:
-        raise CallError("invalid_request", f"there are more than {_MOST_FIELDS} fields") from None
+        raise ApiError("invalid_request", f"there are more than {_MAX_FIELDS} fields") from None
 
 
 def _reply(verb: Element) -> web.Response:

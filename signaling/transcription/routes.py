@@ -10,11 +10,11 @@ from aiohttp import web
 from pydantic import BaseModel, Field
 
 from media_server.call.leg import CALLER_RATE
-from media_server.transcription.file_transcriber import Dictation, Segment
-from media_server.turns.listener import Hearing
+from media_server.transcription.file_transcriber import FileTranscriber, Segment
+from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.decoding import BadAudio
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import require_type, validate
 from signaling.http.connections import break_off, is_lost
 from signaling.http.errors import describe
@@ -25,15 +25,15 @@ from stt_engine.interface import Busy, Refused, TranscriptionError
 
 FORM = "multipart/form-data"
 MAX_FILE_BYTES = 25 * 2**20
-MOST_AT_ONCE = 8
+MAX_AT_ONCE = 8
 
-_MOST_PARTS = 256
+_MAX_PARTS = 256
 _UPLOAD_TIMEOUT_S = 120.0
 _WRITE_TIMEOUT_S = 30.0
 _LISTS = ("keywords", "languages", "include", "timestamp_granularities")
 
 
-class Transcription(BaseModel):
+class TranscriptionRequest(BaseModel):
     """OpenAI's other fields are taken and ignored."""
 
     file: bytes = Field(json_schema_extra={"format": "binary"})
@@ -56,26 +56,26 @@ class Transcription(BaseModel):
         return f"{self.prompt} {', '.join(self.keywords)}".strip()[-4096:]
 
 
-def transcription_routes(hearing: Hearing) -> web.RouteTableDef:
-    routes, dictation = web.RouteTableDef(), Dictation(hearing)
-    seats = asyncio.Semaphore(MOST_AT_ONCE)
+def transcription_routes(listener_config: ListenerConfig) -> web.RouteTableDef:
+    routes, file_transcriber = web.RouteTableDef(), FileTranscriber(listener_config)
+    slots = asyncio.Semaphore(MAX_AT_ONCE)
 
     @routes.post("/v1/audio/transcriptions")
     async def transcribe(request: web.Request) -> web.StreamResponse:
         """Transcribe an audio file, as OpenAI's API does."""
         require_type(request, FORM)
-        if not hearing.transcriber:
-            raise CallError("invalid_request", "the server was started with no transcriber")
-        if seats.locked():
-            raise CallError("overloaded", f"{MOST_AT_ONCE} files are being transcribed already")
-        async with seats:
+        if not listener_config.transcriber:
+            raise ApiError("invalid_request", "the server was started with no transcriber")
+        if slots.locked():
+            raise ApiError("overloaded", f"{MAX_AT_ONCE} files are being transcribed already")
+        async with slots:
             order = await _read_order(request)
             try:
-                pcm = await dictation.decode(order.file)
+                pcm = await file_transcriber.decode(order.file)
             except BadAudio as error:
-                raise CallError("invalid_request", f"file {error}", "file") from None
-            language = order.given_language or hearing.language
-            async with aclosing(_heard(request, dictation, pcm, language, order)) as heard:
+                raise ApiError("invalid_request", f"file {error}", "file") from None
+            language = order.given_language or listener_config.language
+            async with aclosing(_heard(request, file_transcriber, pcm, language, order)) as heard:
                 if order.stream:
                     return await _stream(request, heard)
                 segments = [segment async for segment in heard]
@@ -84,43 +84,49 @@ def transcription_routes(hearing: Hearing) -> web.RouteTableDef:
     return routes
 
 
-async def _read_order(request: web.Request) -> Transcription:
-    too_large = CallError(
+async def _read_order(request: web.Request) -> TranscriptionRequest:
+    too_large = ApiError(
         "request_entity_too_large", f"file is over {MAX_FILE_BYTES >> 20} MiB", "file"
     )
     async with arriving(_UPLOAD_TIMEOUT_S):
-        parts = await read_parts(request, _MOST_PARTS, MAX_FILE_BYTES + MAX_TEXT_BYTES, too_large)
+        parts = await read_parts(request, _MAX_PARTS, MAX_FILE_BYTES + MAX_TEXT_BYTES, too_large)
     fields: dict[str, Any] = {}
     for part in parts:
         name = part.name.partition("[")[0]
         if name in _LISTS:
             fields.setdefault(name, []).append(part.text("file"))
         elif name in fields:
-            raise CallError("invalid_request", f"{name}: is given twice", name)
+            raise ApiError("invalid_request", f"{name}: is given twice", name)
         elif name == "file":
             fields[name] = bytes(part.data)
-        elif name in Transcription.model_fields:
+        elif name in TranscriptionRequest.model_fields:
             fields[name] = part.text("file")
-    return validate(Transcription, fields)
+    return validate(TranscriptionRequest, fields)
 
 
 async def _heard(
-    request: web.Request, dictation: Dictation, pcm: Pcm, language: str | None, order: Transcription
+    request: web.Request,
+    file_transcriber: FileTranscriber,
+    pcm: Pcm,
+    language: str | None,
+    order: TranscriptionRequest,
 ) -> AsyncGenerator[Segment, None]:
     """The segments that have words, for as long as the client waits for them."""
     try:
-        async with aclosing(dictation.segments(pcm, language, order.whole_prompt)) as segments:
+        async with aclosing(
+            file_transcriber.segments(pcm, language, order.whole_prompt)
+        ) as segments:
             async for segment in segments:
                 if is_lost(request):
                     raise ConnectionResetError
                 if segment.reading.text.strip():
                     yield segment
     except Refused as error:
-        raise CallError("invalid_request", str(error)) from None
+        raise ApiError("invalid_request", str(error)) from None
     except Busy as error:
-        raise CallError("unavailable", str(error)) from None
+        raise ApiError("unavailable", str(error)) from None
     except TranscriptionError as error:
-        raise CallError("transcription_failed", str(error)) from None
+        raise ApiError("transcription_failed", str(error)) from None
 
 
 def _whole(transcript: Transcript, format: str) -> web.Response:
@@ -152,7 +158,7 @@ async def _stream(request: web.Request, heard: AsyncGenerator[Segment, None]) ->
             text += delta
             await send("transcript.text.delta", delta=delta)
         await send("transcript.text.done", text=text)
-    except CallError as error:
+    except ApiError as error:
         if not response.prepared:
             raise
         with suppress(OSError):

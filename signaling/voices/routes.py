@@ -8,14 +8,14 @@ from urllib.parse import quote
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import parse_object, read_text, validate
 from signaling.speech.dialects.discovery import listed_voices
 from signaling.voices.uploads import read_upload
 from tts_engine.interface import MAX_VOICE_CHARS
 from tts_engine.voices.recording import read_recording
 from tts_engine.voices.registration import Integer, Registration, sampling_field
-from tts_engine.voices.registry import Library
+from tts_engine.voices.registry import VoiceRegistry
 
 # Each holds a whole file in memory, and keeps a core busy while that is decoded.
 _UPLOADS_AT_ONCE = 4
@@ -38,7 +38,7 @@ class VoiceSeed(BaseModel):
     seed: Integer = sampling_field("seed", "The seed to pin, or null to clear it.", default=...)
 
 
-def voice_routes(library: Library) -> web.RouteTableDef:
+def voice_routes(library: VoiceRegistry) -> web.RouteTableDef:
     routes = web.RouteTableDef()
     uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
@@ -61,7 +61,7 @@ def voice_routes(library: Library) -> web.RouteTableDef:
         try:
             await asyncio.wait_for(uploads.acquire(), _UPLOAD_WAIT_S)
         except TimeoutError:
-            raise CallError("overloaded", "too many voices are on their way; try again") from None
+            raise ApiError("overloaded", "too many voices are on their way; try again") from None
         try:
             about = await _register(library, *await read_upload(request))
         finally:
@@ -90,7 +90,9 @@ def voice_routes(library: Library) -> web.RouteTableDef:
     return routes
 
 
-async def _register(library: Library, fields: dict[str, Any], file: bytes | None) -> dict[str, Any]:
+async def _register(
+    library: VoiceRegistry, fields: dict[str, Any], file: bytes | None
+) -> dict[str, Any]:
     began = time.monotonic()
     new = validate(NewVoice, fields)
     recording = None if file is None else await asyncio.to_thread(read_recording, file)

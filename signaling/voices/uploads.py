@@ -12,7 +12,7 @@ from typing import Any
 
 from aiohttp import web
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import parse_object
 from signaling.http.forms import MAX_TEXT_BYTES, SLICE_BYTES, arriving, gather, read_parts
 from tts_engine.voices.recording import MAX_FILE_BYTES, refusal, too_large
@@ -26,7 +26,7 @@ _AUDIO_FIELDS = ("ref_audio", "ref_audio_b64")
 _AUDIO_STRING = re.compile(rb'"(ref_audio(?:_b64)?)"\s*:\s*"(?!")')
 _DATA_URL = re.compile(rb"data:[^,]{0,200};base64,")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_LONGEST_ESCAPE = len(r"\u002B")
+_MAX_ESCAPE = len(r"\u002B")
 
 
 async def read_upload(request: web.Request) -> tuple[dict[str, Any], bytes | None]:
@@ -59,7 +59,7 @@ async def _read_form(request: web.Request) -> dict[str, Any]:
     for part in await read_parts(request, _MAX_PARTS, _MAX_BODY_BYTES, too_large()):
         name, is_file, data = part
         if name in fields:
-            raise CallError("invalid_request", f"{name}: is given twice", name)
+            raise ApiError("invalid_request", f"{name}: is given twice", name)
         if name not in _AUDIO_FIELDS:
             fields[name] = part.text("ref_audio")
         # Some clients give a file no name, but no audio file is all text.
@@ -78,7 +78,7 @@ async def _from_base64(text: memoryview) -> bytearray:
     try:
         while text:
             piece = bytes(text[:SLICE_BYTES])
-            if len(piece) < len(text) and (cut := piece.rfind(b"\\", -_LONGEST_ESCAPE)) > 0:
+            if len(piece) < len(text) and (cut := piece.rfind(b"\\", -_MAX_ESCAPE)) > 0:
                 piece = piece[:cut]
             text = text[len(piece) :]
             digits = json.loads(b'"%s"' % piece, strict=False).encode()
@@ -93,5 +93,5 @@ async def _from_base64(text: memoryview) -> bytearray:
     return file
 
 
-def _not_one_file() -> CallError:
+def _not_one_file() -> ApiError:
     return refusal("must be one file or one string of base64, and the other fields short")

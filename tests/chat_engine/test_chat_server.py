@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from chat_engine.chunks import ReplyReader
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
-from chat_engine.remote import RemoteResponder
+from chat_engine.remote import RemoteChatModel
 from chat_engine.thoughts import ThoughtFilter
 from sayline_core.errors import ModelError
 from tests.support.agent import STALL
@@ -23,13 +23,13 @@ WEATHER = Tool("weather", "Looks outside.", {"type": "object", "properties": {"c
 async def talking_to(script, key=None, model="scripted", **options):
     async with (
         chat_server(script, **options) as server,
-        RemoteResponder(server.url, key, model) as responder,
+        RemoteChatModel(server.url, key, model) as chat_model,
     ):
-        yield server, responder
+        yield server, chat_model
 
 
-async def reply(responder, prompt=HELLO):
-    return [part async for part in responder.respond(prompt)]
+async def reply(chat_model, prompt=HELLO):
+    return [part async for part in chat_model.respond(prompt)]
 
 
 def refusal(status, message):
@@ -37,21 +37,21 @@ def refusal(status, message):
 
 
 async def test_text_streams_over_one_connection():
-    async with talking_to("Hello to you.") as (server, responder):
+    async with talking_to("Hello to you.") as (server, chat_model):
         for _ in range(2):
-            assert await reply(responder) == ["Hello", " to", " you.", Finish(10, 5)]
+            assert await reply(chat_model) == ["Hello", " to", " you.", Finish(10, 5)]
     assert len(server.connections) == 1
 
 
 async def test_tool_calls_come_whole_and_go_back_in_openais_form():
     script = [Call("weather", {"city": "Oslo"}), Call("weather", {"city": "Lima"})]
-    async with talking_to(script) as (server, responder):
-        *calls, _ = await reply(responder, Prompt(HELLO.messages, (WEATHER,)))
+    async with talking_to(script) as (server, chat_model):
+        *calls, _ = await reply(chat_model, Prompt(HELLO.messages, (WEATHER,)))
         assert [json.loads(call.arguments)["city"] for call in calls] == ["Oslo", "Lima"]
         asked = ChatMessage("assistant", "", (calls[0],))
         result = ChatMessage("tool", "Rain.", tool_call_id=calls[0].id)
         tools = (Tool("other"), WEATHER)
-        await reply(responder, Prompt((*HELLO.messages, asked, result), tools, WEATHER, 20))
+        await reply(chat_model, Prompt((*HELLO.messages, asked, result), tools, WEATHER, 20))
     body, official = server.requests[1], TypeAdapter(CompletionCreateParamsStreaming)
     checked = official.validate_python(body)
     assert [message["role"] for message in checked["messages"]] == ["user", "assistant", "tool"]
@@ -85,13 +85,13 @@ def test_thoughts_are_not_said_however_they_are_split(size):
 
 async def test_a_server_that_does_not_stream_is_understood():
     whole = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "length"}]}
-    async with talking_to(web.json_response(whole)) as (_, responder):
-        assert await reply(responder) == ["Hi.", Finish(cut_short=True)]
+    async with talking_to(web.json_response(whole)) as (_, chat_model):
+        assert await reply(chat_model) == ["Hi.", Finish(cut_short=True)]
 
 
 async def test_leaving_hangs_up():
-    async with talking_to(["Well", STALL]) as (server, responder):
-        async with aclosing(responder.respond(HELLO)) as parts:
+    async with talking_to(["Well", STALL]) as (server, chat_model):
+        async with aclosing(chat_model.respond(HELLO)) as parts:
             assert await anext(parts) == "Well"
         await until(lambda: server.hung_up)
 
@@ -104,9 +104,12 @@ async def test_fields_that_are_refused_are_not_sent_again():
             return refusal(400, "'max_tokens' is not supported. Use 'max_completion_tokens'.")
         return "Hi."
 
-    async with talking_to(script) as (server, responder):
+    async with talking_to(script) as (server, chat_model):
         for _ in range(2):
-            assert await reply(responder, Prompt(HELLO.messages, max_tokens=9)) == ["Hi.", Finish()]
+            assert await reply(chat_model, Prompt(HELLO.messages, max_tokens=9)) == [
+                "Hi.",
+                Finish(),
+            ]
     assert [body.get("max_completion_tokens") for body in server.requests] == [None, None, 9, 9]
 
 
@@ -122,19 +125,19 @@ async def test_fields_that_are_refused_are_not_sent_again():
     ],
 )
 async def test_a_failed_reply_is_an_error_and_is_not_asked_for_twice(script, said):
-    async with talking_to(script, "sesame") as (server, responder):
+    async with talking_to(script, "sesame") as (server, chat_model):
         with pytest.raises(ChatError, match=said):
-            await reply(responder)
+            await reply(chat_model)
     assert len(server.requests) == 1
 
 
 async def test_with_no_model_named_it_is_the_first_that_chats():
-    async with talking_to("Hi.", model=None, models=("nomic-embed", "qwen")) as (_, responder):
-        await responder.try_out()
-        assert responder.model == "qwen"
+    async with talking_to("Hi.", model=None, models=("nomic-embed", "qwen")) as (_, chat_model):
+        await chat_model.try_out()
+        assert chat_model.model == "qwen"
 
 
 async def test_a_model_that_the_server_lacks_is_found_out_at_the_start():
-    async with talking_to(refusal(404, "No such model"), model="gone") as (_, responder):
+    async with talking_to(refusal(404, "No such model"), model="gone") as (_, chat_model):
         with pytest.raises(ModelError, match=r"No such model.*--llm-model"):
-            await responder.try_out()
+            await chat_model.try_out()

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
-from chat_engine.worker import MOST_PENDING, WorkerResponder
-from sayline_core.supervisor import keep_worker
+from chat_engine.worker import MAX_PENDING, WorkerChatModel
+from sayline_core.supervisor import supervise_process
 from tests.support.doubles import until
 
 # It says back what it is given, unless the last line is an order.
@@ -37,8 +37,8 @@ sys.exit(run_responder(Parrot, Path(sys.argv[1])))
 
 @pytest.fixture
 async def worker():
-    command, connect = [sys.executable, "-c", WORKER], partial(WorkerResponder, "parrot")
-    async with keep_worker("The worker", command, None, connect) as worker:
+    command, connect = [sys.executable, "-c", WORKER], partial(WorkerChatModel, "parrot")
+    async with supervise_process("The worker", command, None, connect) as worker:
         with pytest.raises(ChatError, match="not ready"):
             await reply(worker, saying("Hi."))
         await worker.ready()
@@ -65,7 +65,7 @@ async def test_tools_are_left_out_a_full_queue_refuses_and_leaving_cancels(worke
 
     async with aclosing(worker.client.respond(saying("ramble"))) as endless:
         assert await anext(endless) == "la"
-        waiting = [asyncio.create_task(reply(worker, prompt)) for _ in range(MOST_PENDING)]
+        waiting = [asyncio.create_task(reply(worker, prompt)) for _ in range(MAX_PENDING)]
         with pytest.raises(ChatError, match="too busy"):
             await waiting.pop()
     for parts in await asyncio.gather(*waiting):

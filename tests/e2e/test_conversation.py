@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from sayline.app.agent_models import Companions
+from sayline.app.agent_models import AgentModels
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.browser import (
     browse,
@@ -27,11 +27,11 @@ STORY = "No, <img src=x> stays text. " + "And then it goes on and on. " * 40
 
 @contextmanager
 def agent_server(script, *, demo=False, **settings):
-    responder = ScriptedResponder(script)
-    responder.is_demo = demo
-    companions = Companions(ScriptedEar(QUESTION), responder)
-    with in_background(tone_server(None, companions, **settings)) as http:
-        yield str(http._base_url), responder
+    chat_model = ScriptedResponder(script)
+    chat_model.is_demo = demo
+    agent_models = AgentModels(ScriptedEar(QUESTION), chat_model)
+    with in_background(tone_server(None, agent_models, **settings)) as http:
+        yield str(http._base_url), chat_model
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_one_press_then_a_spoken_turn_and_a_typed_one_that_cuts_its_answer_off(q
     def script(prompt):
         return ["Yes."] if prompt.messages[-1].text == "Done?" else [STORY]
 
-    with agent_server(script, demo=True) as (url, responder), browse(url, question) as page:
+    with agent_server(script, demo=True) as (url, chat_model), browse(url, question) as page:
         expect(page.locator("#demo")).to_contain_text("--llm-url")
         expect(page.get_by_label("Instructions")).to_have_value(re.compile("friendly"))
         page.get_by_label("Instructions").fill("Be brief.")
@@ -58,7 +58,7 @@ def test_one_press_then_a_spoken_turn_and_a_typed_one_that_cuts_its_answer_off(q
 
         answer = heard_answer(page)
         expect(page.locator("li.caller p").first).to_have_text(QUESTION)
-        assert responder.prompts[-1].messages[0].text == "Be brief."
+        assert chat_model.prompts[-1].messages[0].text == "Be brief."
         stages = [int(text[:-3]) for text in answer.locator(".timing dd").all_text_contents()]
         assert len(stages) == 4
         assert stages[0] >= 400
@@ -88,7 +88,7 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
     phone = {"viewport": {"width": 360, "height": 760}, "color_scheme": "dark"}
     settings = {"api_key": ("sesame",), "greeting": "Hi."}
     with (
-        agent_server([STORY], **settings) as (url, responder),
+        agent_server([STORY], **settings) as (url, chat_model),
         browse(f"{url}/#token=sl_stale", question, **phone) as page,
         without_udp(page),
     ):
@@ -114,7 +114,7 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
         expect(page.get_by_role("status")).to_have_text("Connected")
         expect(page.locator("li.note ~ li.voice .timing").first).to_be_attached()
         expect(answer).to_be_attached()
-        assert responder.prompts[-1].messages[0].text == "Be brief."
+        assert chat_model.prompts[-1].messages[0].text == "Be brief."
         calls = page.request.get(f"{url}/v1/calls", headers=key).json()["data"]
         assert [call["transport"] for call in calls] == ["websocket"]
         assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from chat_engine.remote import RemoteResponder
+from chat_engine.remote import RemoteChatModel
 from media_server.audio.files import write_audio
-from sayline.app.agent_models import Companions
+from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.agent import ScriptedEar
 from tests.support.chat_server import Call, chat_server
@@ -43,8 +43,12 @@ async def cut_greeting_short(caller):
 
 
 async def test_the_bot_answers_in_the_callers_words_and_hangs_up(caller_speech):
-    companions = Companions(ScriptedEar("Bye."))
-    async with tone_server(None, companions) as http, example("bot.py", http), dial(http) as caller:
+    agent_models = AgentModels(ScriptedEar("Bye."))
+    async with (
+        tone_server(None, agent_models) as http,
+        example("bot.py", http),
+        dial(http) as caller,
+    ):
         await cut_greeting_short(caller)
         await caller.talk(caller_speech[:12000])
         await caller.expect("speech.ended", reason="completed", heard_text="You said: Bye.")
@@ -67,8 +71,8 @@ async def test_the_agent_calls_the_tool_and_is_told_when_it_calls_it_wrongly():
     )
     async with (
         chat_server(lambda _: next(replies)) as chat,
-        RemoteResponder(chat.url, None, "scripted") as responder,
-        tone_server(None, Companions(ScriptedEar(), responder)) as http,
+        RemoteChatModel(chat.url, None, "scripted") as chat_model,
+        tone_server(None, AgentModels(ScriptedEar(), chat_model)) as http,
         example("agent_with_tool.py", http),
         dial(http) as caller,
     ):
@@ -88,7 +92,7 @@ async def test_pipecat_hears_and_speaks_through_it(caller_speech, tmp_path):
     write_audio(question, caller_speech, 16000)
     ear, voice = ScriptedEar("Wait a moment."), ToneBackend()
     async with (
-        tone_server(voice, Companions(ear)) as http,
+        tone_server(voice, AgentModels(ear)) as http,
         example("pipecat_parrot.py", http, *files, python=python) as process,
     ):
         assert await asyncio.wait_for(process.wait(), 200) == 0

@@ -124,7 +124,7 @@ async def test_an_iterator_may_be_empty_or_fail_or_be_a_flood():
 
 
 async def test_events_that_nobody_reads_are_bounded_and_their_loss_is_told(monkeypatch):
-    monkeypatch.setattr(call_module, "_MOST_UNREAD_EVENTS", 2)
+    monkeypatch.setattr(call_module, "_MAX_UNREAD_EVENTS", 2)
     async with attached() as (call, _):
         await (await call.say("Hi.")).ended()
         assert await refusal(anext(call)) == ("slow_reader", None)

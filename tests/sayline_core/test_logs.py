@@ -11,8 +11,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from chat_engine.remote import RemoteResponder
-from sayline.app.agent_models import Companions
+from chat_engine.remote import RemoteChatModel
+from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline_core.logs.setup import JsonLines, TextLines
 from tests.support.agent import ScriptedEar
@@ -88,8 +88,8 @@ async def test_failures_are_logged_without_the_words_that_they_quote(log):
 
     async with (
         chat_server(refuse) as chat,
-        RemoteResponder(chat.url, None, "scripted") as responder,
-        tone_server(Quoting(), Companions(ScriptedEar(), responder)) as http,
+        RemoteChatModel(chat.url, None, "scripted") as chat_model,
+        tone_server(Quoting(), AgentModels(ScriptedEar(), chat_model)) as http,
         dial(http) as caller,
     ):
         caller.send("say", id="a", text=SECRET)

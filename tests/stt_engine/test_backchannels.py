@@ -9,7 +9,7 @@ import soxr
 from media_server.audio.vad import SileroModel, packaged_silero
 from media_server.call.call import Call
 from media_server.call.messages import Say
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tts_engine.client.whole import speak_whole
 from tts_engine.engine.engine import Engine
@@ -35,8 +35,8 @@ async def test_a_word_over_the_voice(piper, ear, words, expected):
             return heard[-1]
 
     async with Engine(ToneBackend()).running() as engine:
-        hearing = Hearing(SileroModel(packaged_silero()), Transcriber(), "en")
-        call = Call(leg := BenchLeg(), engine, hearing)
+        listener_config = ListenerConfig(SileroModel(packaged_silero()), Transcriber(), "en")
+        call = Call(leg := BenchLeg(), engine, listener_config)
         running = asyncio.create_task(call.run(60))
         call.say(Say(text="a long text " * 10))
         await until(lambda: call.describe()["buffer_ms"])

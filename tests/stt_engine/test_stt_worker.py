@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from sayline_core.job_worker import NICENESS
-from sayline_core.supervisor import keep_worker
+from sayline_core.supervisor import supervise_process
 from stt_engine.interface import TranscriptionError
 from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
@@ -66,7 +66,7 @@ asyncio.run(main())
 @pytest.fixture
 async def worker(tmp_path):
     command = [sys.executable, "-c", WORKER, str(tmp_path)]
-    async with keep_worker("The worker", command, None, WorkerTranscriber) as worker:
+    async with supervise_process("The worker", command, None, WorkerTranscriber) as worker:
         with pytest.raises(TranscriptionError, match="not ready"):
             await worker.client.transcribe(np.ones(1, np.int16))
         await worker.ready()

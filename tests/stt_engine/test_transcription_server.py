@@ -10,11 +10,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from sayline.app.agent_models import running_companions
+from sayline.app.agent_models import running_agent_models
 from sayline.cli.doctor.models import listening
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
-from stt_engine.interface import Reading, TranscriptionError
+from stt_engine.interface import Transcription, TranscriptionError
 from stt_engine.remote import RemoteTranscriber
 from tests.support.doubles import until
 
@@ -78,7 +78,7 @@ async def test_asks_as_openais_own_client_does(server, remote):
         )
     assert server.requests == [ours, ours]
 
-    assert await remote.read(pcm, "pt", "Sayline") == Reading(" Yeah.", "pt")
+    assert await remote.read(pcm, "pt", "Sayline") == Transcription(" Yeah.", "pt")
     assert server.requests[-1].form == ours.form | {"prompt": "Sayline"}
 
 
@@ -140,7 +140,7 @@ async def test_cancelling_and_timing_out_hang_up(server, remote, hum, monkeypatc
     await until(lambda: server.requests)
     request.cancel()
     await until(lambda: server.hung_up)
-    monkeypatch.setattr("stt_engine.client._PATIENCE_S", 0)
+    monkeypatch.setattr("stt_engine.client._TIMEOUT_S", 0)
     with pytest.raises(TranscriptionError, match="did not answer in time"):
         await remote.transcribe(hum)
 
@@ -148,6 +148,6 @@ async def test_cancelling_and_timing_out_hang_up(server, remote, hum, monkeypatc
 async def test_a_server_that_has_gone_is_not_named():
     async with TestServer(web.Application()) as gone:
         url = f"http://me:sesame@127.0.0.1:{gone.port}"
-    async with running_companions(Settings(stt_url=url, llm_model="none")) as running:
+    async with running_agent_models(Settings(stt_url=url, llm_model="none")) as running:
         with pytest.raises(ModelError, match=r"server cannot be reached\. Check --stt-url"):
             await running.ready()

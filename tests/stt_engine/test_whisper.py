@@ -74,7 +74,7 @@ def test_hears_a_word_or_two(ear, caller_speech):
 
 
 def test_stops_at_the_length_that_the_audio_allows(ear, caller_speech, monkeypatch):
-    monkeypatch.setattr("stt_engine.whisper._MOST_TOKENS", 5)
+    monkeypatch.setattr("stt_engine.whisper._MAX_TOKENS", 5)
     assert 2 <= len(words(ear.transcribe(caller_speech, "en"))) <= 5
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from chat_engine.interface import Finish
-from stt_engine.interface import Reading
+from stt_engine.interface import Transcription
 
 # In a script: wait until cancelled.
 STALL = object()
@@ -21,7 +21,7 @@ class ScriptedEar:
         return text
 
     async def read(self, pcm, language, prompt):
-        return Reading(f" {await self.transcribe(pcm)}", language)
+        return Transcription(f" {await self.transcribe(pcm)}", language)
 
 
 class ScriptedResponder:

@@ -36,7 +36,7 @@ ROW = torch.zeros(1, dtype=torch.int64)
 def run_llm(quantization):
     config = replace(LlamaConfig.from_json(ORPHEUS_3B), layers=1, vocab_size=16)
     weights = random_checkpoint(config, CPU, torch.bfloat16).load(quantization)
-    llama = Llama(weights, llm_kernels, seats=1, pages=71, context=4544)
+    llama = Llama(weights, llm_kernels, slots=1, pages=71, context=4544)
     # Only int8 compiles for the batch. The others would also multiply it here, on the CPU.
     for rows in (1, *int8_kernel.TILES, 1500) if quantization == "int8" else (1,):
         llama(*[ROW.repeat(rows)] * 3)

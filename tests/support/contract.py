@@ -1,6 +1,6 @@
 """What every `Synthesizer` must do.
 
-A test class inherits `Contract`, and gives it the fixture `backend`, which has two seats.
+A test class inherits `Contract`, and gives it the fixture `backend`, which has two slots.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ import pytest
 from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.doubles import BenchLeg, until
 from tts_engine.client.whole import speak_whole
@@ -107,7 +107,7 @@ class Contract:
             await until(lambda: seconds(chunks) >= held + LEAD_S - 1e-6)
             reader.cancel()
 
-    async def test_a_full_engine_refuses_and_leaving_frees_the_seat(self, synthesizer, wanted):
+    async def test_a_full_engine_refuses_and_leaving_frees_the_slot(self, synthesizer, wanted):
         async with synthesizer.speak(wanted) as one, synthesizer.speak(wanted):
             one.add_text(SECOND * 4)
             await anext(aiter(one))
@@ -142,7 +142,7 @@ class Contract:
     async def test_speaks_in_a_call_until_the_caller_talks(
         self, synthesizer, wanted, caller_speech
     ):
-        call = Call(leg := BenchLeg(), _Always(synthesizer, wanted), Hearing(WebRtcVad))
+        call = Call(leg := BenchLeg(), _Always(synthesizer, wanted), ListenerConfig(WebRtcVad))
         running = asyncio.create_task(call.run(60))
         call.connected()
         call.say(Say(text=SECOND * 8))

@@ -21,10 +21,10 @@ class ToneBackend(Backend):
     name = "tone"
     piece_limit = 200
 
-    def __init__(self, seats=4, room=None):
+    def __init__(self, slots=4, room=None):
         self.voices = Voices(["440", "1000"])
-        self.seats = self.batch_size = seats
-        self.room = room or seats
+        self.slots = self.batch_size = slots
+        self.room = room or slots
         self.held = {}
         self.started = []
         self.steps = 0
@@ -99,13 +99,13 @@ class BenchLeg:
 
     async def _let_the_engine_catch_up(self):
         await asyncio.sleep(0)
-        patience = time.monotonic() + 2
-        while time.monotonic() < patience:
+        timeout = time.monotonic() + 2
+        while time.monotonic() < timeout:
             queue = self.line._speaker._queue
             if not queue or queue[0].buffer.at_rest or queue[0].buffer.available > 4800:
                 return
             if queue[0].open and not queue[0].buffer.available:
-                patience = min(patience, time.monotonic() + 0.002)
+                timeout = min(timeout, time.monotonic() + 0.002)
             await asyncio.sleep(0.001)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import soxr
 
 from media_server.audio.opus import OpusDecoder, OpusEncoder
-from media_server.turns.detector import Cue
-from media_server.turns.listener import Hearing, Listener
+from media_server.turns.detector import TurnAction
+from media_server.turns.listener import Listener, ListenerConfig
 from sayline_core.tasks import Tasks
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
@@ -35,7 +35,7 @@ class Conversation:
 
     def __init__(self, silero, voice, room=None, *, rate=24000, jitter_packets=0, dtx=False):
         self.room = room
-        self.listener = Listener(Hearing(silero), rate, self, Tasks(print))
+        self.listener = Listener(ListenerConfig(silero), rate, self, Tasks(print))
         self.guard = self.listener.echo
         self.cues = []
         self.now_ms = 0
@@ -69,7 +69,7 @@ class Conversation:
         return self.paused_at_ms and self.paused_at_ms - began_ms
 
     def _step(self, speech):
-        still = self.listener.turns.holding or Cue.INTERRUPT in self.cues
+        still = self.listener.turns.holding or TurnAction.INTERRUPT in self.cues
         sent = self._silence if still else next(self._voice, self._silence)
         self.guard.sent(sent)
         self.listener.tick()

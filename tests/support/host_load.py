@@ -30,7 +30,7 @@ from tts_engine.nn.snac.decoder import StreamingDecoder
 from tts_engine.nn.snac.weights import random_snac
 from tts_engine.worker.process import run_worker, supervise
 
-SEATS, FIXED_S, STREAM_S = 1024, 0.015, 0.00006
+SLOTS, FIXED_S, STREAM_S = 1024, 0.015, 0.00006
 
 
 class SleepingDevice:
@@ -54,13 +54,13 @@ class SleepingDevice:
 
 def load():
     torch.set_num_threads(1)
-    model = SimpleNamespace(cache=SimpleNamespace(context=4096, seats=SEATS, pages=20_000))
+    model = SimpleNamespace(cache=SimpleNamespace(context=4096, slots=SLOTS, pages=20_000))
     with patch("tts_engine.nn.llm.runner.FrameStep", SleepingDevice):
-        runner = TorchRunner(model, LAYOUT, SEATS, None, pipelined=True)
-    decoder = StreamingDecoder(random_snac(), SEATS, SEATS, CPU)
-    audio = torch.zeros(SEATS, 2048, dtype=torch.int16)
+        runner = TorchRunner(model, LAYOUT, SLOTS, None, pipelined=True)
+    decoder = StreamingDecoder(random_snac(), SLOTS, SLOTS, CPU)
+    audio = torch.zeros(SLOTS, 2048, dtype=torch.int16)
     decoder._batched = lambda rows: audio[: len(rows)]
-    sizes = {"seats": SEATS, "batch_size": SEATS, "used_bytes": int}
+    sizes = {"slots": SLOTS, "batch_size": SLOTS, "used_bytes": int}
     backend = OrpheusBackend(ORPHEUS, encode_roughly, runner, decoder, None, **sizes)
     backend.pipelined = True
     add_lead_in(backend)

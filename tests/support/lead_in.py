@@ -20,12 +20,12 @@ from tts_engine.models.orpheus.family import LAYOUT
 from tts_engine.nn.llm import ops as llm_ops
 from tts_engine.nn.snac import ops as snac_ops
 from tts_engine.worker.process import run_worker
-from tts_engine.worker.server import Door
+from tts_engine.worker.server import TcpBind
 
 FRAMES = 6
 # tiny-orpheus's codec makes silence of this frame.
 QUIET_FRAME = [2789, 2766, 3662, 11, 941, 2138, 3854]
-QUIET_IDS = [LAYOUT.slot_ids(slot)[code] for slot, code in enumerate(QUIET_FRAME)]
+QUIET_IDS = [LAYOUT.ids_at(frame_pos)[code] for frame_pos, code in enumerate(QUIET_FRAME)]
 _NOISE = noise(FRAMES * 2048 / 24000, -50)
 
 
@@ -98,4 +98,4 @@ def lead_in_s(pcm, rate=24000):
 if __name__ == "__main__":
     model, codec, port, socket = sys.argv[1:]
     tiny = SimpleNamespace(model=model, codec=codec)
-    sys.exit(run_worker(lambda: tuned_orpheus(tiny), Path(socket), Door("127.0.0.1", int(port))))
+    sys.exit(run_worker(lambda: tuned_orpheus(tiny), Path(socket), TcpBind("127.0.0.1", int(port))))

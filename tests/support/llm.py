@@ -34,32 +34,32 @@ def checkpoint(model, placement=CPU):
     return open_checkpoint(ModelSource(str(model)), placement.device, placement.dtype)
 
 
-def make_llama(model, placement=CPU, seats=4, pages=96):
+def make_llama(model, placement=CPU, slots=4, pages=96):
     weights = checkpoint(model, placement).load(placement.quantization)
-    llama = Llama(weights, placement.llm_ops, seats=seats, pages=pages, context=1024)
+    llama = Llama(weights, placement.llm_ops, slots=slots, pages=pages, context=1024)
     for layer in llama.cache.layers:
         layer.fill_(torch.nan)  # reading anything that was not written must show
     return llama
 
 
 def runner_on(llama, capture=None):
-    return TorchRunner(llama, LAYOUT, llama.cache.seats, capture)
+    return TorchRunner(llama, LAYOUT, llama.cache.slots, capture)
 
 
 def make_runner(model, placement=CPU, **sizes):
     return runner_on(make_llama(model, placement, **sizes), placement.capture())
 
 
-def make_loader(tiny, placement=CPU, seats=2, family=ORPHEUS, fallbacks=None, **options):
+def make_loader(tiny, placement=CPU, slots=2, family=ORPHEUS, fallbacks=None, **options):
     source = ModelSource(str(tiny.model))
     fetch_weights(source)
     encode, snac = load_tokenizer(source, family), load_snac(ModelSource(str(tiny.codec)))
-    return Loader(family, encode, snac, placement, seats, fallbacks or Fallbacks(), **options)
+    return Loader(family, encode, snac, placement, slots, fallbacks or Fallbacks(), **options)
 
 
-def make_orpheus(tiny, placement=CPU, seats=2, family=ORPHEUS, fallbacks=None, must_speak=False):
-    """All its seats may be taken, however busy this machine is."""
-    loader = make_loader(tiny, placement, seats, family, fallbacks)
+def make_orpheus(tiny, placement=CPU, slots=2, family=ORPHEUS, fallbacks=None, must_speak=False):
+    """All its slots may be taken, however busy this machine is."""
+    loader = make_loader(tiny, placement, slots, family, fallbacks)
     backend = loader.with_own_runner(
         checkpoint(tiny.model, placement), must_speak=must_speak
     ).backend
@@ -85,7 +85,9 @@ def generate(runner, requests, churn=None):
             if frame is NoFrame.STOPPED:
                 ids[each].append(LAYOUT.stop_id)
             elif frame is not NoFrame.NOT_YET:
-                ids[each] += [LAYOUT.slot_ids(slot)[code] for slot, code in enumerate(frame)]
+                ids[each] += [
+                    LAYOUT.ids_at(frame_pos)[code] for frame_pos, code in enumerate(frame)
+                ]
             if frame is NoFrame.STOPPED or len(ids[each]) == 7 * each.max_frames:
                 running.remove(each)
                 runner.abort(each)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from media_server.audio.vad import WebRtcVad
 from media_server.call.registry import Calls
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from tests.support.doubles import ToneBackend, until
 from tests.support.leg_contract import attach
 from tts_engine.engine.engine import Engine
@@ -26,7 +26,7 @@ class ContractCalls:
 async def tone_calls(limit=4, **options):
     """Real calls, whose events are all kept in `events`."""
     async with Engine(ToneBackend()).running() as engine:
-        calls = Calls(engine, Hearing(WebRtcVad), limit, **options)
+        calls = Calls(engine, ListenerConfig(WebRtcVad), limit, **options)
         calls.events, watching = [], []
 
         def watch(call):

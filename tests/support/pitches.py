@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import numpy as np
 
 from media_server.call.call import Call
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import BenchLeg
 from tts_engine.interface import Chunk, Voices
@@ -17,7 +17,7 @@ WORD_S, GAP_S = 0.3, 0.04
 
 
 class Loudness:
-    window_samples, least_speech_ms, graded = 512, 64, False
+    window_samples, min_speech_ms, graded = 512, 64, False
 
     def expect(self, window):
         pass
@@ -69,10 +69,15 @@ class _Words:
 
 
 class Rig(BenchLeg):
-    def __init__(self, transcriber, thinking=None, **hearing):
+    def __init__(self, transcriber, agent_config=None, **listener_config):
         super().__init__()
         self.engine, self.chance = Pitches(), np.random.default_rng(0)
-        self.call = Call(self, self.engine, Hearing(Loudness, transcriber, **hearing), thinking)
+        self.call = Call(
+            self,
+            self.engine,
+            ListenerConfig(Loudness, transcriber, **listener_config),
+            agent_config,
+        )
 
     def tell(self, type, **fields):
         self.line.receive(json.dumps({"type": type, **fields}))
@@ -103,8 +108,8 @@ class Rig(BenchLeg):
 
 
 @asynccontextmanager
-async def rigged(transcriber=None, thinking=None, **hearing):
-    rig = Rig(transcriber, thinking, **hearing)
+async def rigged(transcriber=None, agent_config=None, **listener_config):
+    rig = Rig(transcriber, agent_config, **listener_config)
     running = asyncio.create_task(rig.call.run(60))
     yield rig
     assert rig.call.state != "ended"

@@ -13,7 +13,7 @@ import soxr
 from openai.types.realtime import RealtimeServerEvent, RealtimeSessionCreateResponse
 from pydantic import BaseModel, TypeAdapter
 
-from sayline.app.agent_models import Companions
+from sayline.app.agent_models import AgentModels
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import tone_server
@@ -84,7 +84,7 @@ class Server:
 @asynccontextmanager
 async def realtime_server(script=("Hi ", "you."), judge=None, **settings):
     ear, mind, backend = ScriptedEar(), ScriptedResponder(script), ToneBackend()
-    async with tone_server(backend, Companions(ear, mind, judge), **settings) as http:
+    async with tone_server(backend, AgentModels(ear, mind, judge), **settings) as http:
         yield Server(http, ear, mind, backend)
 
 

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import aiohttp
 from aiohttp import web
 
-from sayline.app.http_server import listening
+from sayline.app.http_server import running_server
 from sayline.settings.options import Settings
 from tests.support.doubles import ToneBackend
 from tts_engine.client.worker_client import WorkerClient
@@ -27,11 +27,11 @@ SAYLINE = [sys.executable, "-m", "sayline"]
 
 
 @asynccontextmanager
-async def tone_server(backend=None, companions=None, **settings):
+async def tone_server(backend=None, agent_models=None, **settings):
     """The real server in this process, speaking in tones. Gives a client for it."""
     async with (
         Engine(backend or ToneBackend()).running() as engine,
-        listening(Settings(**{"port": 0, **settings}), engine, companions) as url,
+        running_server(Settings(**{"port": 0, **settings}), engine, agent_models) as url,
         aiohttp.ClientSession(url) as http,
     ):
         yield http

@@ -129,7 +129,7 @@ async def baresip_calls(folder, http):
 
 
 async def main(folder, voices):
-    piper = PiperBackend(find_voices(voices)[:1], seats=2)
+    piper = PiperBackend(find_voices(voices)[:1], slots=2)
     async with sipp(folder, "uas", 5080) as callee, tone_server(piper, sip_port=5060) as http:
         dialled = await call_sipp(http)
         seen = {"sipp_calls": await sipp_calls(folder, http)}

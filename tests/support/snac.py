@@ -13,8 +13,8 @@ from tts_engine.nn.snac.network import NOISE_SAMPLES, noise_start
 from tts_engine.nn.snac.ops import Tap
 
 
-def exact_decoder(model, seats, placement=CPU):
-    return StreamingDecoder(model, seats, seats, placement, exact=True)
+def exact_decoder(model, slots, placement=CPU):
+    return StreamingDecoder(model, slots, slots, placement, exact=True)
 
 
 def livened(model):
@@ -36,18 +36,20 @@ def decode_whole(model, decoder, codes, noise_offset):
         start = noise_offset + noise_start(Tap(shape[-1] // len(frames), 0))
         return noise[(start + torch.arange(shape[-1])) % NOISE_SAMPLES].view(shape)
 
-    books = [frames[:, slots].reshape(1, -1) for slots in ([0], [1, 4], [2, 3, 5, 6])]
+    books = [
+        frames[:, frame_positions].reshape(1, -1) for frame_positions in ([0], [1, 4], [2, 3, 5, 6])
+    ]
     with patch("torch.randn", same_noise):
         return model.decode(books)[0, 0].numpy()
 
 
-def worst_error(model, decoder, lengths, seats, seed, chunks=(1, 1, 2, 3, 5)):
+def worst_error(model, decoder, lengths, slots, seed, chunks=(1, 1, 2, 3, 5)):
     """Stream random codes in random chunks and batches. Gives the largest relative error."""
     chance = random.Random(seed)
     waiting = [np.random.default_rng([seed, n]).integers(4096, size=(n, 7)) for n in lengths]
     running, errors = {}, []
     while waiting or running:
-        if waiting and len(running) < seats:
+        if waiting and len(running) < slots:
             running[decoder.open(chance.randrange(1000))] = waiting.pop(), []
         size = chance.choice(chunks)
         fed = {}

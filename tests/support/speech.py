@@ -16,8 +16,8 @@ ENDLESS = "This goes on and on. " * 4000
 class ScriptedBackend(ToneBackend):
     """Counts tokens, and does to a piece what `mishaps` has for a word in it."""
 
-    def __init__(self, rate=24000, seats=4, **mishaps):
-        super().__init__(seats)
+    def __init__(self, rate=24000, slots=4, **mishaps):
+        super().__init__(slots)
         self.rate = rate
         self.mishaps = mishaps
         self.silent = False

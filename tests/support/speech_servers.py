@@ -43,8 +43,8 @@ class _Double:
     # What `connected` is given, unless a test says otherwise.
     given_voices = ()
 
-    def __init__(self, *, key=None, seats=None):
-        self.key, self.seats = key, seats
+    def __init__(self, *, key=None, slots=None):
+        self.key, self.slots = key, slots
         self.bodies = []  # of the speech requests
         self.ports = []  # that they came from
         # Awaited with the next speech requests. One that returns nothing lets its request go on.
@@ -88,9 +88,9 @@ class _Double:
         self.ports.append(request.transport.get_extra_info("peername")[1])
         if self.replies and (reply := await self.replies.pop(0)(request)) is not None:
             return reply
-        if self.speaking == self.seats:
+        if self.speaking == self.slots:
             self.turned_away += 1
-            return refusal(503, "all seats are taken", code="overloaded")
+            return refusal(503, "all slots are taken", code="overloaded")
         self.speaking += 1
         try:
             return await self.speak(request, body)
@@ -258,7 +258,7 @@ class GptSovits(_Double):
 async def connected(server, **options):
     """The back end for a server that is on this event loop."""
     usual = {"kind": server.kind, "url": server.url, "voices": dict(server.given_voices)}
-    options = usual | {"key": server.key, "model": None, "seats": None} | options
+    options = usual | {"key": server.key, "model": None, "slots": None} | options
     backend = await asyncio.to_thread(connect, **options)
     try:
         yield backend

@@ -6,10 +6,14 @@ from dataclasses import replace
 
 from tts_engine.runners.interface import FrameLayout, NoFrame, TokenRequest
 
-LAYOUT = FrameLayout(first_id=128266, slots=7, codebook_size=4096, stop_id=128258)
+LAYOUT = FrameLayout(first_id=128266, frame_size=7, codebook_size=4096, stop_id=128258)
 PROMPT = [128259, 128000, 1, 2, 3, 128009, 128260, 128261, 128257]
 # More tokens than any server gives unasked, with both ends of the codebook.
-FRAMES = [[0] * 7, [4095] * 7, *([7 * frame + slot for slot in range(7)] for frame in range(28))]
+FRAMES = [
+    [0] * 7,
+    [4095] * 7,
+    *([7 * frame + frame_pos for frame_pos in range(7)] for frame in range(28)),
+]
 
 _USUAL = TokenRequest(
     PROMPT, max_frames=200, temperature=0.6, top_p=0.8, top_k=0, repetition_penalty=1.1, seed=5
@@ -21,7 +25,9 @@ def request(**changes):
 
 
 def ids_of(frames):
-    return [LAYOUT.slot_ids(slot)[code] for frame in frames for slot, code in enumerate(frame)]
+    return [
+        LAYOUT.ids_at(frame_pos)[code] for frame in frames for frame_pos, code in enumerate(frame)
+    ]
 
 
 def recite(script, prompt, *, most, penalty, least=0, stops=(), held_back=()):

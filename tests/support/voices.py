@@ -6,7 +6,7 @@ import threading
 import av
 import numpy as np
 
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tests.support.audio import pitch, tone
 from tests.support.doubles import ToneBackend
 from tts_engine.engine.backend import Progress
@@ -17,8 +17,8 @@ from tts_engine.voices.registration import Registration
 class ToneCloner(ToneBackend):
     """A cloned voice has its recording's pitch, and a described one is at 300 Hz."""
 
-    def __init__(self, names=("440", "1000"), described=True, seats=4):
-        super().__init__(seats)
+    def __init__(self, names=("440", "1000"), described=True, slots=4):
+        super().__init__(slots)
         self.voices = Voices(names, described=described, cloners=["tone"])
         self.cloned = []
         self.may_clone = threading.Event()
@@ -27,7 +27,7 @@ class ToneCloner(ToneBackend):
     def clone(self, reference, pcm):
         assert self.may_clone.wait(30)
         if "mumble" in reference.transcript:
-            raise SpeechError("nobody could make that out")
+            raise EngineError("nobody could make that out")
         self.cloned.append(reference)
         return round(pitch(pcm))
 

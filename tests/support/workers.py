@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from aiohttp.test_utils import TestServer
 
 from tts_engine.engine.engine import Engine
-from tts_engine.worker.server import Service
+from tts_engine.worker.server import WorkerServer
 
 
 @asynccontextmanager
@@ -20,7 +20,7 @@ async def closing(client):
 @dataclass
 class TcpWorker:
     engine: Engine
-    service: Service
+    service: WorkerServer
     server: TestServer
 
     @property
@@ -40,6 +40,6 @@ class TcpWorker:
 async def tcp_worker(backend, secret=None, port=None):
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(Engine(backend).running())
-        service = Service(engine)
+        service = WorkerServer(engine)
         server = await stack.enter_async_context(TestServer(service.public_app(secret), port=port))
         yield TcpWorker(engine, service, server)

@@ -11,7 +11,7 @@ import numpy as np
 import soxr
 
 from sayline_core.audio.pcm import Pcm, to_pcm
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable, WorkerLost
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable, WorkerLost
 from tts_engine.interface import (
     Chunk,
     Notice,
@@ -26,7 +26,7 @@ from tts_engine.interface import (
 logger = logging.getLogger(__name__)
 
 # How long speech waits for a worker: enough for a small model to be started again.
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _RETRY_S = 0.1
 # It may be the piece itself that brings workers down, and it must not be let at them all.
 _LOSSES_PER_PIECE = 2
@@ -42,11 +42,11 @@ class Failover:
         self,
         engines: Synthesizer,
         fallback_voice: str | None = None,
-        patience_s: float = _PATIENCE_S,
+        timeout_s: float = _TIMEOUT_S,
     ) -> None:
         self._engines = engines
         self._fallback_voice = fallback_voice
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
 
     @property
     def voices(self) -> Voices:
@@ -64,9 +64,9 @@ class Failover:
                     self._fallback_voice, delivery=request.delivery, normalize=request.normalize
                 )
             )
-        utterance = _Resuming(self._engines, choices, self._patience_s)
+        utterance = _Resuming(self._engines, choices, self._timeout_s)
         # An HTTP client is better told at once. A call has nobody to try again for it.
-        await utterance.take_seat(wait=request.delivery == "call" and self.voices.known)
+        await utterance.take_slot(wait=request.delivery == "call" and self.voices.known)
         try:
             yield utterance
         finally:
@@ -76,11 +76,11 @@ class Failover:
 class _Resuming:
     """Keeps the text, and presents the utterances that speak it as one."""
 
-    def __init__(self, engines: Synthesizer, choices: list[SpeechRequest], patience_s: float):
+    def __init__(self, engines: Synthesizer, choices: list[SpeechRequest], timeout_s: float):
         self._engines = engines
         self._choices = choices
-        self._patience_s = patience_s
-        self._seat = AsyncExitStack()
+        self._timeout_s = timeout_s
+        self._slot = AsyncExitStack()
         self._current: Utterance | None = None
         self._began_at: float | None = None
         self._speaking = choices[0]
@@ -150,16 +150,16 @@ class _Resuming:
                 await self._leave(error)
             if self._last and self._broken_at is not None:
                 yield self._breath(self._last, self._broken_at)
-            await self.take_seat(wait=True)
+            await self.take_slot(wait=True)
 
-    async def take_seat(self, *, wait: bool) -> None:
-        deadline = asyncio.get_running_loop().time() + self._patience_s * wait
+    async def take_slot(self, *, wait: bool) -> None:
+        deadline = asyncio.get_running_loop().time() + self._timeout_s * wait
         while True:
             refusals = []
             for request in self._choices:
                 try:
-                    seated = await self._seat.enter_async_context(self._engines.speak(request))
-                except SpeechError as error:
+                    admitted = await self._slot.enter_async_context(self._engines.speak(request))
+                except EngineError as error:
                     refusals.append(error)
                     if not (isinstance(refusals[0], Unavailable) or self._may_pass(refusals[0])):
                         raise
@@ -167,17 +167,17 @@ class _Resuming:
                 if self._closed:  # by another task than the one that reads
                     await self.close()
                     raise Unavailable("the utterance was cancelled")
-                return self._go_on(seated, request)
+                return self._go_on(admitted, request)
             if not self._may_pass(refusals[0]) or asyncio.get_running_loop().time() >= deadline:
                 raise refusals[0]
             await asyncio.sleep(_RETRY_S)
 
     async def close(self) -> None:
         self._closed = True
-        await self._seat.aclose()
+        await self._slot.aclose()
 
-    def _may_pass(self, refusal: SpeechError) -> bool:
-        """New speech is refused by a full engine. Speech that was under way waits for a seat."""
+    def _may_pass(self, refusal: EngineError) -> bool:
+        """New speech is refused by a full engine. Speech that was under way waits for a slot."""
         return isinstance(refusal, WorkerLost) or (
             isinstance(refusal, Overloaded) and self._resuming
         )
@@ -187,7 +187,7 @@ class _Resuming:
         if self._closed:
             raise error
         self._began_at, self._current, self._resuming = self.began_at, None, True
-        await self._seat.__aexit__(type(error), error, error.__traceback__)
+        await self._slot.__aexit__(type(error), error, error.__traceback__)
         self._losses += 1
         # Where the server behind a worker has failed, so would another worker.
         if self._losses >= _LOSSES_PER_PIECE or not isinstance(error, WorkerLost):

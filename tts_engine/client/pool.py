@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
-from sayline_core.errors import Overloaded, SpeechError, WorkerLost
+from sayline_core.errors import EngineError, Overloaded, WorkerLost
 from tts_engine.interface import (
     NOT_READY,
     SpeechRequest,
@@ -40,8 +40,8 @@ class _Member:
 
     @property
     def load(self) -> float:
-        seats = self.status.max_concurrent if self.status else 0
-        return (self.ours + self._theirs + 1) / max(1, seats)
+        slots = self.status.max_concurrent if self.status else 0
+        return (self.ours + self._theirs + 1) / max(1, slots)
 
     def describe(self) -> WorkerStatus:
         if self.status is None:
@@ -55,7 +55,7 @@ class _Member:
             self.probing = asyncio.create_task(self._probe(), name="probe")
         return self.probing
 
-    def lose(self, error: SpeechError) -> None:
+    def lose(self, error: EngineError) -> None:
         if self.status or str(error) not in (self.problem, NOT_READY):
             logger.warning("The worker %s is down: %s", self.name, error)
             self.problem = str(error)
@@ -67,7 +67,7 @@ class _Member:
             self.engine = status.engine
             self._check(status)
             self.status = status
-        except SpeechError as error:
+        except EngineError as error:
             self.lose(error)
             return
         self._theirs = max(0, self.status.active_requests - self.ours)
@@ -109,7 +109,7 @@ class Pool:
     async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
         if not self._up:
             await self.refresh()
-        refusal: SpeechError = WorkerLost(NOT_READY)
+        refusal: EngineError = WorkerLost(NOT_READY)
         for member in sorted(self._up, key=lambda member: member.load):
             async with AsyncExitStack() as stack:
                 try:

@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from sayline_core.errors import InvalidRequest, SpeechError, WorkerLost
+from sayline_core.errors import EngineError, InvalidRequest, WorkerLost
 from tts_engine.interface import (
     NOT_READY,
     Chunk,
@@ -33,7 +33,7 @@ _REASSURE_EVERY_S = 10.0
 # reports are sent no more often than this.
 _PLENTY_S, _REPORT_EVERY_S = 0.3, 0.4
 # A refusal may list every voice.
-_LONGEST_HEADER = 32768
+_MAX_HEADER = 32768
 
 
 class _RemoteUtterance:
@@ -41,11 +41,11 @@ class _RemoteUtterance:
         self,
         socket: aiohttp.ClientWebSocketResponse[Any],
         reference: Reference | None,
-        patience_s: float,
+        timeout_s: float,
     ) -> None:
         self.began_at: float | None = None
         self.lost = False
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         self._socket = socket
         self._reference = reference
         self._chars = 0
@@ -126,7 +126,7 @@ class _RemoteUtterance:
                 await self._socket.send_json(message)
 
     async def _receive(self) -> str | bytes:
-        for wait_s in (self._patience_s - _LAST_CHANCE_S, _LAST_CHANCE_S):
+        for wait_s in (self._timeout_s - _LAST_CHANCE_S, _LAST_CHANCE_S):
             with suppress(TimeoutError):
                 message = await self._socket.receive(wait_s)
                 if message.type not in (aiohttp.WSMsgType.BINARY, aiohttp.WSMsgType.TEXT):
@@ -147,15 +147,15 @@ class WorkerClient:
     """`voices` is empty until `status` has succeeded once.
 
     The address is a Unix socket's path, or the URL of a worker or of a balancer before several.
-    A worker that is silent for `patience_s` is given up on.
+    A worker that is silent for `timeout_s` is given up on.
     """
 
     def __init__(
-        self, address: Path | str, secret: str | None = None, *, patience_s: float = 60.0
+        self, address: Path | str, secret: str | None = None, *, timeout_s: float = 60.0
     ) -> None:
         self.address = address
         self.voices = Voices()
-        self._patience_s = patience_s
+        self._timeout_s = timeout_s
         connector: aiohttp.BaseConnector
         if isinstance(address, Path):
             self._url, connector = (
@@ -168,8 +168,8 @@ class WorkerClient:
         self._session = aiohttp.ClientSession(
             connector=connector,
             headers=headers | ({"Authorization": f"Bearer {secret}"} if secret else {}),
-            timeout=aiohttp.ClientTimeout(min(patience_s, _ANSWER_TIMEOUT_S)),
-            max_field_size=_LONGEST_HEADER,
+            timeout=aiohttp.ClientTimeout(min(timeout_s, _ANSWER_TIMEOUT_S)),
+            max_field_size=_MAX_HEADER,
         )
 
     @property
@@ -210,7 +210,7 @@ class WorkerClient:
             raise _refusal(error.status, error.headers or {}) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise WorkerLost(NOT_READY) from error
-        utterance = _RemoteUtterance(socket, request.reference, self._patience_s)
+        utterance = _RemoteUtterance(socket, request.reference, self._timeout_s)
         sender = asyncio.create_task(utterance.keep_sending())
         try:
             yield utterance
@@ -223,7 +223,7 @@ class WorkerClient:
             await asyncio.wait([sender])
 
 
-def _refusal(status: int, headers: Mapping[str, str]) -> SpeechError:
+def _refusal(status: int, headers: Mapping[str, str]) -> EngineError:
     if status == 401:
         return WorkerLost("the speech engine wants another --worker-secret")
     try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tts_engine.engine.admission import Headroom
 from tts_engine.interface import Notice, Reference, Sampling, Voices
 from tts_engine.text import Piece, Reading, tidy
@@ -45,7 +45,7 @@ class Progress(NamedTuple):
     done: bool = False
     notice: Notice | None = None
     # Ends the utterance, after this audio. It comes with `done`.
-    error: SpeechError | None = None
+    error: EngineError | None = None
     # Since the job's last progress.
     input_tokens: int = 0
     output_tokens: int = 0
@@ -67,11 +67,11 @@ class Backend(ABC):
     name: str
     voices: Voices
     # How many utterances it can hold, and how many of them one step can advance.
-    seats: int
+    slots: int
     batch_size: int
     # The longest piece that it can finish, by `text.speech_length`.
     piece_limit: int
-    # Without one, all its seats may be taken.
+    # Without one, all its slots may be taken.
     headroom: Headroom | None = None
     # Whether its step is quicker with fewer jobs, so that the well fed should make way.
     shares_time: bool = True
@@ -102,7 +102,7 @@ class Backend(ABC):
     def clone(self, reference: Reference, pcm: Pcm) -> Any:
         """The prompt for a voice, if `voices.cloners` names this back end; the engine caches it.
 
-        This blocks a thread of its own, beside the steps. It may raise `SpeechError`.
+        This blocks a thread of its own, beside the steps. It may raise `EngineError`.
         """
         raise NotImplementedError
 

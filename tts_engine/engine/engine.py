@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from sayline_core.errors import Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, Overloaded, Unavailable
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
-from tts_engine.engine.piece_audio import Pace
-from tts_engine.engine.prompt_cache import Prompts
+from tts_engine.engine.piece_audio import SpeakingRate
+from tts_engine.engine.prompt_cache import PromptCache
 from tts_engine.engine.scheduler import Plan, Scheduler
 from tts_engine.engine.stream import Stream
 from tts_engine.engine.utterance import EngineUtterance
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 class _Outcome:
     progress: list[Progress] = field(default_factory=list)
     # The jobs that the model could not start on, and those that it had no room for.
-    rejected: dict[Job, SpeechError] = field(default_factory=dict)
+    rejected: dict[Job, EngineError] = field(default_factory=dict)
     refused: list[Job] = field(default_factory=list)
     # The jobs that the step was for.
     jobs: list[Job] = field(default_factory=list)
@@ -38,15 +38,15 @@ class Engine:
         warm_up()
         self._backend = backend
         self._scheduler = Scheduler(
-            backend.seats,
+            backend.slots,
             backend.batch_size,
             backend.headroom,
             shares_time=backend.shares_time,
             may_queue=backend.may_queue,
         )
         self._utterances: dict[Stream, EngineUtterance] = {}
-        self._prompts = Prompts(backend)
-        self._paces = {name: Pace() for name in backend.voices.names}
+        self._prompts = PromptCache(backend)
+        self._paces = {name: SpeakingRate() for name in backend.voices.names}
         # The cost of the streams in the last step, which a pipelined back end is still working on.
         self._launched = 0.0
         self._changed = asyncio.Event()
@@ -67,7 +67,7 @@ class Engine:
             engine=backend.name,
             voices=backend.voices,
             active_requests=self._scheduler.active,
-            max_concurrent=backend.seats,
+            max_concurrent=backend.slots,
             setup=backend.setup,
             fallbacks=backend.fallbacks,
             memory_bytes=memory,
@@ -137,7 +137,7 @@ class Engine:
             prompt,
             cost=1.0 if prompt is None else backend.cost(prompt),
             frame_s=backend.frame_s,
-            pace=self._paces.get(request.voice or "") or Pace(),
+            pace=self._paces.get(request.voice or "") or SpeakingRate(),
         )
 
     async def _clone(self, stream: Stream, reference: Reference) -> None:
@@ -146,10 +146,10 @@ class Engine:
             if stream in self._utterances:
                 self._scheduler.set_cost(stream, self._backend.cost(stream.prompt))
             self._changed.set()
-        except SpeechError as error:
+        except EngineError as error:
             self._end(stream, error)
 
-    def _end(self, stream: Stream, error: SpeechError | None) -> None:
+    def _end(self, stream: Stream, error: EngineError | None) -> None:
         if utterance := self._utterances.pop(stream, None):
             self._scheduler.remove(stream)
             utterance.put(error)
@@ -233,11 +233,11 @@ class Engine:
                     self._started.add(job)
                 else:
                     outcome.refused.append(job)
-            except SpeechError as error:
+            except EngineError as error:
                 outcome.rejected[job] = error
             except Exception:
                 logger.exception("The model could not start on a piece of text")
-                outcome.rejected[job] = SpeechError(f"the model could not speak {job.quoted}")
+                outcome.rejected[job] = EngineError(f"the model could not speak {job.quoted}")
 
     def _announce(self, streams: list[Stream]) -> None:
         for stream in streams:
@@ -258,7 +258,7 @@ class Engine:
             stream = plan.batch[progress.job]
             if utterance := self._utterances.get(stream):  # unless cancelled during the step
                 for item in stream.advance(progress, now):
-                    if isinstance(item, SpeechError):
+                    if isinstance(item, EngineError):
                         self._end(stream, item)
                         break
                     utterance.put(item)

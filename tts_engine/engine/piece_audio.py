@@ -23,7 +23,7 @@ _PACE_MEMORY_S = 60.0
 
 
 @dataclass
-class Pace:
+class SpeakingRate:
     """How long a voice takes over its text, as a multiple of what its back end expects."""
 
     factor: float = 1.0
@@ -37,7 +37,7 @@ class Pace:
 class PieceAudio:
     """Drops the lead-in, and counts the text from the onset."""
 
-    def __init__(self, piece: Piece, pace: Pace) -> None:
+    def __init__(self, piece: Piece, pace: SpeakingRate) -> None:
         self.has_sound = False
         self._piece = piece
         self._pace = pace

@@ -8,7 +8,7 @@ from threading import Lock
 from typing import Any
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tts_engine.engine.backend import Backend
 from tts_engine.interface import CACHED_PROMPTS, Reference
 
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _TIMEOUT_S = 300.0
 
 
-class Prompts:
+class PromptCache:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._thread = ThreadPoolExecutor(1, "clone")
@@ -37,11 +37,11 @@ class Prompts:
             pcm = await reference.load()
             async with asyncio.timeout(_TIMEOUT_S):
                 return await asyncio.wrap_future(self._thread.submit(self._make, reference, pcm))
-        except SpeechError:
+        except EngineError:
             raise
         except Exception as error:
             logger.exception("The model could not clone a voice")
-            raise SpeechError("the model could not clone this voice") from error
+            raise EngineError("the model could not clone this voice") from error
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)

@@ -19,14 +19,14 @@ WELL_FED_S = 0.6
 # With this much in hand, a listener does not need this step's audio until the next.
 RELAXED_S = 0.3
 # Work in the background sits those steps out too, but for one piece of each stream this often.
-BACKGROUND_PATIENCE_S = 0.25
+BACKGROUND_TIMEOUT_S = 0.25
 # How many pieces of one utterance are made side by side. Their audio waits in memory for its turn.
 PARALLEL_PIECES = 16
 # In another server's queue a call cannot pass them, so only this many may be waiting for an answer.
 _QUEUED_PIECES = 2
 # After memory has run out: how long batches stay small, and how long one stream may wait for it.
 CRAMPED_S = 0.5
-MEMORY_PATIENCE_S = 5.0
+MEMORY_TIMEOUT_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -44,22 +44,22 @@ class Plan:
 
 
 class Scheduler:
-    """A listener has a seat for its next piece. Every other piece borrows one that is free.
+    """A listener has a slot for its next piece. Every other piece borrows one that is free.
 
     A borrower's audio is held until it is done or next to be heard. So when a listener needs the
-    seat, the piece can be thrown away, and made again later.
+    slot, the piece can be thrown away, and made again later.
     """
 
     def __init__(
         self,
-        seats: int,
+        slots: int,
         batch_size: int,
         headroom: Headroom | None = None,
         *,
         shares_time: bool = True,
         may_queue: bool = False,
     ) -> None:
-        self._seats = seats
+        self._slots = slots
         self._batch_size = self._full_batch_size = batch_size
         self._headroom = headroom
         self._shares_time = shares_time
@@ -88,10 +88,10 @@ class Scheduler:
         return bool(self._abandoned)
 
     def admit(self, stream: Stream, now: float) -> None:
-        """Files keep no call out. Anything else counts towards the seats."""
+        """Files keep no call out. Anything else counts towards the slots."""
         count = self._listeners if stream.request.delivery == "call" else len(self._streams)
-        if count >= self._seats:
-            raise Overloaded(f"all {self._seats} of the engine's seats are taken; try again soon")
+        if count >= self._slots:
+            raise Overloaded(f"all {self._slots} of the engine's slots are taken; try again soon")
         if self.starved and not self._borrowers:
             raise Overloaded("the engine's cache is full; try again soon")
         if self._cramped_until is not None:
@@ -103,26 +103,26 @@ class Scheduler:
                 f"the engine cannot keep up with more than its {count} streams; try again soon"
             )
         self._streams[stream] = None
-        self._listeners += stream.seated
-        self._listeners_cost += stream.seated * stream.cost
+        self._listeners += stream.has_slot
+        self._listeners_cost += stream.has_slot * stream.cost
 
     def set_cost(self, stream: Stream, cost: float) -> None:
         """For a voice that was cloned after its stream was admitted."""
-        self._listeners_cost += stream.seated * (cost - stream.cost)
+        self._listeners_cost += stream.has_slot * (cost - stream.cost)
         stream.cost = cost
 
     def remove(self, stream: Stream) -> None:
-        """Free the seat now. What its jobs hold is released ahead of the next step."""
+        """Free the slot now. What its jobs hold is released ahead of the next step."""
         del self._streams[stream]
-        self._listeners -= stream.seated
-        self._listeners_cost -= stream.seated * stream.cost
+        self._listeners -= stream.has_slot
+        self._listeners_cost -= stream.has_slot * stream.cost
         if jobs := stream.jobs:
             self._abandoned.append(jobs)
 
     def plan(self, now: float) -> Plan:
         if self._cramped_until is not None and now >= self._cramped_until:
             self._cramped_until, self._batch_size = None, self._full_batch_size
-        released = [job for jobs in self._abandoned for job in jobs] + self._call_in_seats()
+        released = [job for jobs in self._abandoned for job in jobs] + self._call_in_slots()
         self._abandoned = []
         self._no_room &= not released
 
@@ -132,9 +132,9 @@ class Scheduler:
                 if stream.finished:
                     finished.append(stream)
                 continue
-            if stream.has_credit and (in_hand_s := stream.in_hand_s(now)) < LEAD_S:
+            if stream.has_credit and (buffered_s := stream.buffered_s(now)) < LEAD_S:
                 # One that has yet to make a sound goes before even one that has run dry.
-                hungry.append((in_hand_s if stream.made_samples else -1e-6, job, stream))
+                hungry.append((buffered_s if stream.made_samples else -1e-6, job, stream))
             if stream.request.delivery != "call":
                 unhurried.append(stream)
         hungry.sort(key=itemgetter(0))
@@ -144,8 +144,8 @@ class Scheduler:
         well_fed_s = math.inf if all_go or not hungry else hungry[0][0] + WELL_FED_S
         batch = {
             job: stream
-            for in_hand_s, job, stream in hungry[:size]
-            if in_hand_s < well_fed_s or now > stream.playing_until or stream.in_lead_in
+            for buffered_s, job, stream in hungry[:size]
+            if buffered_s < well_fed_s or now > stream.playing_until or stream.in_lead_in
         }
         pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not all_go
         self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
@@ -173,7 +173,7 @@ class Scheduler:
         self._cramped_until = now + CRAMPED_S
         if self._stuck_since is None:
             self._stuck_since = now
-        return streams == 1 and now - self._stuck_since >= MEMORY_PATIENCE_S
+        return streams == 1 and now - self._stuck_since >= MEMORY_TIMEOUT_S
 
     def next_deadline(self, now: float) -> float | None:
         """When `plan` may find new work though nothing else has happened."""
@@ -183,19 +183,19 @@ class Scheduler:
     @property
     def _can_lend(self) -> bool:
         taken = self._listeners + len(self._borrowers)
-        return taken < self._seats and not (self.starved or self._no_room)
+        return taken < self._slots and not (self.starved or self._no_room)
 
     def _keeps_up_with(self, cost: float, now: float) -> bool:
         return self._headroom is None or self._headroom.allows(math.ceil(cost - 1e-6), now)
 
-    def _call_in_seats(self) -> list[Job]:
+    def _call_in_slots(self) -> list[Job]:
         """The youngest borrowers give up what listeners need."""
         self._borrowers = {
             job: stream
             for job, stream in self._borrowers.items()
             if stream in self._streams and stream.borrows_for(job)
         }
-        owed = max(self.starved, self._listeners + len(self._borrowers) - self._seats)
+        owed = max(self.starved, self._listeners + len(self._borrowers) - self._slots)
         evicted = [self._borrowers.popitem() for _ in range(min(owed, len(self._borrowers)))]
         for job, stream in evicted:
             stream.start_over(job)
@@ -206,9 +206,9 @@ class Scheduler:
     ) -> Iterator[tuple[Job, Stream]]:
         """What nobody is about to run out of: every stream's next piece, then the one after."""
         if pressed:
-            streams = [s for s in streams if now - s.served_at >= BACKGROUND_PATIENCE_S]
+            streams = [s for s in streams if now - s.served_at >= BACKGROUND_TIMEOUT_S]
         streams.sort(key=attrgetter("served_at"))
-        ahead = [] if pressed else [s for s in streams if s.in_hand_s(now) >= LEAD_S]
+        ahead = [] if pressed else [s for s in streams if s.buffered_s(now) >= LEAD_S]
         for depth in range(PARALLEL_PIECES):
             if not self._can_lend:  # then reading further into the text would only delay the step
                 ahead = [s for s in ahead if depth < s.pieces_taken]
@@ -229,7 +229,7 @@ class Scheduler:
             too_slow = batch and not (self.starved or self._keeps_up_with(cost + stream.cost, now))
             if len(batch) >= size or too_slow:
                 return
-            if job not in self._borrowers and not stream.has_seat_for(job):
+            if job not in self._borrowers and not stream.has_slot_for(job):
                 if not self._can_lend:
                     continue
                 if self._may_queue and stream.unbegun_before(job) >= _QUEUED_PIECES:

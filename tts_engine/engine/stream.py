@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tts_engine.engine.backend import Job, Progress
-from tts_engine.engine.piece_audio import Pace, PieceAudio
+from tts_engine.engine.piece_audio import PieceAudio, SpeakingRate
 from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S, Chunk, Notice, SpeechRequest
 from tts_engine.text import Splitter
 
@@ -23,7 +23,7 @@ _HURRIED_S = 0.2
 # leave a jitter buffer a packet and a fade. A step that took longer than the limit was a stall.
 _STEP_SPREAD, _JITTER_BUFFER_S, _MAX_STEP_S = 1.25, 0.027, 0.1
 
-Output = Chunk | Notice | SpeechError
+Output = Chunk | Notice | EngineError
 
 
 @dataclass(eq=False, slots=True)
@@ -51,7 +51,7 @@ class Stream:
     # As its `Backend` has them.
     cost: float = 1.0
     frame_s: float = 0.0
-    pace: Pace = field(default_factory=Pace)
+    pace: SpeakingRate = field(default_factory=SpeakingRate)
     made_samples: int = 0
     played_samples: int = 0
     # Until when its listener counts as playing, without more news.
@@ -75,8 +75,8 @@ class Stream:
     _pause_s: float = 0.0
 
     @property
-    def seated(self) -> bool:
-        """Whether it has a seat of its own, for the piece that is next to be heard."""
+    def has_slot(self) -> bool:
+        """Whether it has a slot of its own, for the piece that is next to be heard."""
         return self.request.delivery != "file"
 
     @property
@@ -117,14 +117,14 @@ class Stream:
         waits = self.request.delivery == "stream" and not self._parts
         return self.playing_until - _HURRIED_S if waits else None
 
-    def in_hand_s(self, now: float) -> float:
+    def buffered_s(self, now: float) -> float:
         """How long until its listener runs dry."""
         if self.request.delivery == "call":
             left_s = (self.made_samples - self.played_samples) / self.sample_rate
             if now <= self.playing_until:
                 left_s -= now - self._reported_at
             return left_s if left_s > 0 else 0.0
-        return max(0.0, self.playing_until - now) if self.seated else math.inf
+        return max(0.0, self.playing_until - now) if self.has_slot else math.inf
 
     def add_text(self, text: str, now: float) -> None:
         self.text.add(text)
@@ -156,11 +156,11 @@ class Stream:
         return None if part.done else part.job
 
     def borrows_for(self, job: Job) -> bool:
-        """Whether a job is unfinished and has no seat of its own. None of it has been given out."""
-        return job in self.jobs[self.seated :]
+        """Whether a job is unfinished and has no slot of its own. None of it has been given out."""
+        return job in self.jobs[self.has_slot :]
 
-    def has_seat_for(self, job: Job) -> bool:
-        return self.seated and job is self._parts[0].job
+    def has_slot_for(self, job: Job) -> bool:
+        return self.has_slot and job is self._parts[0].job
 
     def unbegun_before(self, job: Job) -> int:
         """How many of the pieces before a job's the model has given nothing of."""
@@ -179,7 +179,7 @@ class Stream:
         part.held.append(progress)
         part.begun, part.done = True, progress.done
         given: list[Output] = []
-        while self._parts and (self.seated or self._parts[0].done):
+        while self._parts and (self.has_slot or self._parts[0].done):
             first = self._parts[0]
             held, first.held = first.held, []
             for each in held:
@@ -189,7 +189,7 @@ class Stream:
                 given += self._give(first, each, now)
             if not first.done:
                 break
-        if not (given or self.seated):  # a file's client is told that work goes on
+        if not (given or self.has_slot):  # a file's client is told that work goes on
             rate = progress.sample_rate or self.sample_rate
             start = self._parts[0].job.piece.start
             given.append(Chunk(progress.pcm[:0], rate, (self._spoken_chars,) * 2, False, start))
@@ -208,7 +208,7 @@ class Stream:
         if self.stalls_at is not None and now >= self.stalls_at:
             self.stalls_at = None
             self._unread = True
-        hurried = not self._parts and self.in_hand_s(now) < _HURRIED_S
+        hurried = not self._parts and self.buffered_s(now) < _HURRIED_S
         self._unread |= hurried and not self._hurried  # the same text may now be cut sooner
         self._hurried = hurried
         if not self._unread or self._awaits_prompt:
@@ -218,7 +218,7 @@ class Stream:
         if piece:
             request = self.request
             first_frames = request.first_chunk_frames if self._is_first else None
-            if first_frames is None and not self.seated:
+            if first_frames is None and not self.has_slot:
                 first_frames = 0  # a quick start costs some quality, and nobody is listening
             job = Job(
                 piece,
@@ -236,14 +236,14 @@ class Stream:
     def _give(self, part: _Part, progress: Progress, now: float) -> list[Output]:
         if progress.sample_rate not in (None, self.sample_rate):
             if self.made_samples:
-                return [SpeechError("the model changed its sample rate in mid-utterance")]
+                return [EngineError("the model changed its sample rate in mid-utterance")]
             self.sample_rate = progress.sample_rate or self.sample_rate
-        audio, in_hand_s = part.audio, self.in_hand_s(now)
+        audio, buffered_s = part.audio, self.buffered_s(now)
         if audio.has_sound:
             pcm, spoken_chars = audio.feed(progress, self.sample_rate)
         else:
             to_last_s = _STEP_SPREAD * min(part.step_s, _MAX_STEP_S) + _JITTER_BUFFER_S
-            needed_s = max(to_last_s, MIN_FIRST_SOUND_S) - in_hand_s
+            needed_s = max(to_last_s, MIN_FIRST_SOUND_S) - buffered_s
             asked_s = (part.job.first_chunk_frames or 0) * self.frame_s
             pcm, spoken_chars = audio.feed(progress, self.sample_rate, max(needed_s, asked_s))
         self._input_tokens += progress.input_tokens
@@ -252,7 +252,7 @@ class Stream:
         if not (audio.has_sound or is_first_pcm or progress.done or progress.notice):
             return []
 
-        if self.request.delivery == "call" and not in_hand_s:
+        if self.request.delivery == "call" and not buffered_s:
             self._pause_s = 0.0  # the caller ran out while the text was awaited, which was a pause
         given = self._pause(part, now) if len(pcm) else []
         piece, start = part.job.piece, self._spoken_chars

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 
-from sayline_core.errors import InvalidRequest, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest
 from tts_engine.engine.stream import Output, Stream
 from tts_engine.interface import Chunk, Notice, check_text_length
 
@@ -54,7 +54,7 @@ class EngineUtterance:
 
     async def news(self) -> AsyncIterator[Chunk | Notice | Began]:
         while (item := await self._output.get()) is not None:
-            if isinstance(item, SpeechError):
+            if isinstance(item, EngineError):
                 raise item
             if isinstance(item, Chunk):
                 self._read_samples += len(item.pcm)

@@ -23,10 +23,10 @@ logger = logging.getLogger(__name__)
 # one stream's step to about half of its frame, and the rest is there for other streams.
 COMFORTABLE_TOKEN_S = 0.005
 # A less accurate precision must save at least this share of the time to be worth its loss.
-_LEAST_SAVING = 0.15
+_MIN_SAVING = 0.15
 # What must fit beside the weights: the graphs and libraries, and a cache for a dozen sentences.
 _WORKING_BYTES = 2 << 30
-_LEAST_CACHE_TOKENS = 8192
+_MIN_CACHE_TOKENS = 8192
 # The timed layers hold this much, which is several times the L2 cache of any card.
 _TIMED_BYTES = 512 << 20
 # The first runs also bring an idle card's clocks up.
@@ -86,7 +86,7 @@ def decide(costs: Mapping[str, Cost], free_bytes: int) -> str:
     chosen, *others = fitting
     for other in others:
         token_s = costs[chosen].token_s
-        if token_s > COMFORTABLE_TOKEN_S and costs[other].token_s <= token_s * (1 - _LEAST_SAVING):
+        if token_s > COMFORTABLE_TOKEN_S and costs[other].token_s <= token_s * (1 - _MIN_SAVING):
             chosen = other
     return chosen
 
@@ -94,7 +94,7 @@ def decide(costs: Mapping[str, Cost], free_bytes: int) -> str:
 def needed_bytes(placement: Placement, config: LlamaConfig) -> int:
     tables = config.vocab_size * config.width * (1 if config.tied else 2) * placement.dtype.itemsize
     each_page = page_bytes(config, input_dtype(placement.quantization, placement.dtype))
-    cache = pages_for(_LEAST_CACHE_TOKENS) * each_page
+    cache = pages_for(_MIN_CACHE_TOKENS) * each_page
     return config.layers * _layer_bytes(placement, config) + tables + cache + _WORKING_BYTES
 
 

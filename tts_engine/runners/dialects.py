@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import ClassVar
 from urllib.parse import quote
 
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from sayline_core.model_server import Endpoint, Json
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import sampling_of
@@ -30,8 +30,8 @@ class Dialect(ABC):
     def __init__(self, request: TokenRequest, layout: FrameLayout) -> None:
         self._request = request
         self._layout = layout
-        self._most_tokens = request.max_frames * layout.slots
-        self._least_tokens = min(request.min_frames * layout.slots, self._most_tokens)
+        self._max_tokens = request.max_frames * layout.frame_size
+        self._min_tokens = min(request.min_frames * layout.frame_size, self._max_tokens)
 
     @classmethod
     async def context(cls, endpoint: Endpoint, model: Json) -> int:
@@ -60,8 +60,8 @@ class _Completions(Dialect):
             "prompt": list(self._request.prompt),
             "add_special_tokens": False,
             "stream": True,
-            "max_tokens": self._most_tokens,
-            "min_tokens": self._least_tokens,
+            "max_tokens": self._max_tokens,
+            "min_tokens": self._min_tokens,
             "stop_token_ids": [self._layout.stop_id],
             "seed": self._request.seed,
             "min_p": 0.0,
@@ -82,7 +82,7 @@ class Vllm(_Completions):
 
     def body(self, model: str) -> Json:
         # Reading costs by the event, and less than a frame is of no use.
-        extras = {"return_token_ids": True, "stream_interval": self._layout.slots}
+        extras = {"return_token_ids": True, "stream_interval": self._layout.frame_size}
         return super().body(model) | extras
 
 
@@ -114,11 +114,11 @@ class Sglang(Dialect):
                 "top_k": sampling["top_k"] or -1,
                 "min_p": 0.0,
                 "sampling_seed": self._request.seed,
-                "max_new_tokens": self._most_tokens,
-                "min_new_tokens": self._least_tokens,
+                "max_new_tokens": self._max_tokens,
+                "min_new_tokens": self._min_tokens,
                 "stop_token_ids": [self._layout.stop_id],
                 "no_stop_trim": True,  # so that the ids agree with their count
-                "stream_interval": self._layout.slots,  # each event may repeat the whole output
+                "stream_interval": self._layout.frame_size,  # each event may repeat the whole output
             },
         }
 
@@ -134,7 +134,7 @@ class Sglang(Dialect):
 
     async def abort(self, endpoint: Endpoint) -> None:
         """SGLang acts on a closed connection two seconds late, and some builds never do."""
-        with suppress(SpeechError):
+        with suppress(EngineError):
             await endpoint.post("/abort_request", {"rid": self._id}, _ABORT_TIMEOUT_S)
 
 
@@ -153,18 +153,18 @@ class LlamaCpp(Dialect):
     def body(self, model: str) -> Json:
         sampling = sampling_of(self._request)
         # It has no least length, but can be kept from stopping at all.
-        banned = [self._layout.stop_id] if self._least_tokens == self._most_tokens else []
+        banned = [self._layout.stop_id] if self._min_tokens == self._max_tokens else []
         return {
             "model": model,
             "prompt": list(self._request.prompt),
             "stream": True,
             "return_tokens": True,
-            "n_predict": self._most_tokens,
+            "n_predict": self._max_tokens,
             "logit_bias": [[token, False] for token in banned],
             # Its own order has the temperature last, and adds min-p.
             "samplers": ["penalties", "temperature", "top_k", "top_p"],
             "repeat_penalty": sampling.pop("repetition_penalty"),
-            "repeat_last_n": len(self._request.prompt) + self._most_tokens,
+            "repeat_last_n": len(self._request.prompt) + self._max_tokens,
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,
             "seed": self._request.seed % (2**32 - 1),  # 32 bits, of which all ones means "any"

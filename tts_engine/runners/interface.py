@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 
 
 @dataclass(frozen=True)
 class FrameLayout:
-    """Audio ids: `first_id + codebook_size * slot + code`, with `stop_id` between frames."""
+    """Audio ids: `first_id + codebook_size * frame position + code`, with `stop_id` between
+    frames."""
 
     first_id: int
-    slots: int
+    frame_size: int
     codebook_size: int
     stop_id: int
 
-    def slot_ids(self, slot: int) -> range:
-        start = self.first_id + self.codebook_size * slot
+    def ids_at(self, frame_pos: int) -> range:
+        start = self.first_id + self.codebook_size * frame_pos
         return range(start, start + self.codebook_size)
 
 
@@ -47,8 +48,9 @@ class NoFrame(Enum):
     CUT_OFF = auto()  # it ran out of tokens first
 
 
-# A frame's codes, one for each slot; or why there are none. An error ends that request alone.
-Stepped = list[int] | NoFrame | SpeechError
+# A frame's codes, one for each frame position; or why there are none. An error ends that request
+# alone.
+Stepped = list[int] | NoFrame | EngineError
 
 
 class TokenRunner(Protocol):

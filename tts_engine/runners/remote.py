@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from sayline_core.errors import ModelError, SpeechError, Unavailable
+from sayline_core.errors import EngineError, ModelError, Unavailable
 from sayline_core.model_server import Endpoint, Json, once_loaded
 from tts_engine.runners.dialects import DIALECTS, Dialect
 from tts_engine.runners.interface import FrameLayout, TokenRequest
@@ -55,10 +55,10 @@ def _read(talk: Dialect, event: Json) -> tuple[Sequence[int], str | None]:
         if finish not in (None, "stop", "length"):
             raise Unavailable(f"the inference server gave the request up ({finish!s:.40})")
         if ids is None:
-            raise SpeechError("the inference server is too old to stream token ids")
+            raise EngineError("the inference server is too old to stream token ids")
         return array("i", ids), finish  # which takes nothing but integers
     except _MISSHAPEN as error:
-        raise SpeechError("the inference server sent an event of an unknown form") from error
+        raise EngineError("the inference server sent an event of an unknown form") from error
 
 
 @asynccontextmanager
@@ -92,4 +92,4 @@ def _advising(endpoint: Endpoint, problem: str, advice: str) -> Iterator[None]:
         try:
             yield
         except _MISSHAPEN as error:
-            raise SpeechError("it describes no model") from error
+            raise EngineError("it describes no model") from error

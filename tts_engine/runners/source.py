@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Protocol
 
-from sayline_core.errors import SpeechError, Unavailable
+from sayline_core.errors import EngineError, Unavailable
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class TokenSource(Protocol):
         """New ids as they come, with the stop id if the model stops. Closing it aborts.
 
         It ends quietly only once the engine has said that the request is over, and otherwise
-        raises `SpeechError`. Any other exception means that the source is broken for good.
+        raises `EngineError`. Any other exception means that the source is broken for good.
         """
 
 
@@ -51,7 +51,7 @@ def sampling_of(request: TokenRequest) -> dict[str, float]:
 
 
 async def try_out(source: TokenSource, layout: FrameLayout) -> None:
-    """Raise `SpeechError` unless a source speaks, and warn if it ignores the penalty.
+    """Raise `EngineError` unless a source speaks, and warn if it ignores the penalty.
 
     No engine says either of itself, so two frames are generated, twice.
     """
@@ -66,9 +66,9 @@ async def try_out(source: TokenSource, layout: FrameLayout) -> None:
         seed=0,
     )
     ids = await _collect(source, plain)
-    audio = range(layout.first_id, layout.slot_ids(layout.slots - 1).stop)
+    audio = range(layout.first_id, layout.ids_at(layout.frame_size - 1).stop)
     if not any(token in audio for token in ids):
-        raise SpeechError("the model gives no audio ids")
+        raise EngineError("the model gives no audio ids")
     # A penalty this far below 1 forces a repeat, if it is applied at all.
     if await _collect(source, replace(plain, repetition_penalty=0.01)) == ids:
         logger.warning(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, aclosing
 from dataclasses import dataclass, field
 
-from sayline_core.errors import SpeechError, Unavailable
+from sayline_core.errors import EngineError, Unavailable
 from tts_engine.runners.background import Background
 from tts_engine.runners.interface import FrameLayout, NoFrame, Stepped, TokenRequest
 from tts_engine.runners.pace import TokenPace
@@ -104,7 +104,7 @@ class StreamedRunner:
 
     async def _follow(self, stream: _Stream) -> None:
         resync, stop_id = Resync(self._layout), self._layout.stop_id
-        most_tokens = stream.request.max_frames * self._layout.slots
+        max_tokens = stream.request.max_frames * self._layout.frame_size
         ending = NoFrame.CUT_OFF
         async with aclosing(self._source.generate(stream.request)) as generated:
             try:
@@ -114,9 +114,9 @@ class StreamedRunner:
                         ids, ending = ids[: ids.index(stop_id)], NoFrame.STOPPED
                     if frames := resync.feed(ids):
                         self._give(stream, frames)
-                    if ending is NoFrame.STOPPED or stream.tokens >= most_tokens:
+                    if ending is NoFrame.STOPPED or stream.tokens >= max_tokens:
                         break
-            except SpeechError as error:
+            except EngineError as error:
                 self._end(stream, error)
             else:
                 self._give(stream, resync.finish())
@@ -128,7 +128,7 @@ class StreamedRunner:
         stream.ready.extend(frames)
         self._background.announce()
 
-    def _end(self, stream: _Stream, ending: NoFrame | SpeechError) -> None:
+    def _end(self, stream: _Stream, ending: NoFrame | EngineError) -> None:
         self._retire(stream)
         stream.ready.append(ending)
         self._background.announce()

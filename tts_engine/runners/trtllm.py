@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from sayline_core.errors import ModelError, SpeechError, Unavailable
+from sayline_core.errors import EngineError, ModelError, Unavailable
 from sayline_core.hub import ModelSource, first_line
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.reaper import reap_after_exit
@@ -33,7 +33,7 @@ def start(
     model: ModelSource,
     layout: FrameLayout,
     *,
-    seats: int,
+    slots: int,
     context: int,
     precision: str,
     max_memory_bytes: int | None,
@@ -52,14 +52,14 @@ def start(
     if isinstance(files, BuiltEngine):
         context = min(context, files.context)
     cache = api.KvCacheConfig(  # it takes the lesser of the two
-        max_tokens=_cache_tokens(files, seats, context, max_memory_bytes),
+        max_tokens=_cache_tokens(files, slots, context, max_memory_bytes),
         free_gpu_memory_fraction=_CACHE_SHARE,
     )
     try:
         if isinstance(files, BuiltEngine):
             llm = _load_engine(files, cache)
         else:
-            llm = _load_checkpoint(api, files, cache, layout, seats, context)
+            llm = _load_checkpoint(api, files, cache, layout, slots, context)
     except ModelError:
         raise
     except Exception as error:  # it has no error type of its own for this
@@ -78,8 +78,8 @@ class _Llm:
 
     async def generate(self, request: TokenRequest) -> IdStream:
         sampling = self.api.SamplingParams(
-            max_tokens=request.max_frames * self.layout.slots,
-            min_tokens=min(request.min_frames, request.max_frames) * self.layout.slots or None,
+            max_tokens=request.max_frames * self.layout.frame_size,
+            min_tokens=min(request.min_frames, request.max_frames) * self.layout.frame_size or None,
             end_id=self.layout.stop_id,  # the only stop that `min_tokens` holds back
             seed=request.seed,
             detokenize=False,
@@ -88,7 +88,7 @@ class _Llm:
         try:
             result = self.llm.generate_async(list(request.prompt), sampling, streaming=True)
         except (ValueError, self.api.RequestError) as error:
-            raise SpeechError(f"TensorRT-LLM refused the request ({first_line(error)})") from error
+            raise EngineError(f"TensorRT-LLM refused the request ({first_line(error)})") from error
         output, read = result.outputs[0], 0
         try:
             async for _ in result:
@@ -96,7 +96,7 @@ class _Llm:
                 ids, read = output.token_ids[read:], len(output.token_ids)
                 yield [*ids, self.layout.stop_id] if output.finish_reason == "stop" else ids
         except self.api.RequestError as error:
-            raise SpeechError(f"TensorRT-LLM failed ({first_line(error)})") from error
+            raise EngineError(f"TensorRT-LLM failed ({first_line(error)})") from error
         finally:
             if not result.finished:
                 result.abort()
@@ -109,7 +109,7 @@ async def _opened(source: _Llm) -> AsyncIterator[_Llm]:
     try:
         try:
             await try_out(source, source.layout)
-        except SpeechError as error:
+        except EngineError as error:
             raise ModelError(f"Cannot use TensorRT-LLM: {error}. Check --model.") from error
         yield source
     finally:
@@ -133,20 +133,20 @@ def _import_api() -> Any:
 
 
 def _cache_tokens(
-    files: Checkpoint | BuiltEngine, seats: int, context: int, max_memory_bytes: int | None
+    files: Checkpoint | BuiltEngine, slots: int, context: int, max_memory_bytes: int | None
 ) -> int:
     if max_memory_bytes is None:
-        return seats * context
+        return slots * context
     fixed_bytes = files.weight_bytes + _RESERVED_BYTES
     room = (max_memory_bytes - fixed_bytes) // files.token_bytes
     if room < context:
         least = (fixed_bytes + context * files.token_bytes) / 2**30
         raise ModelError(f"TensorRT-LLM needs over {least:.1f} GiB here. Raise the memory limit.")
-    return min(room, seats * context)
+    return min(room, slots * context)
 
 
 def _load_checkpoint(
-    api: Any, files: Checkpoint, cache: Any, layout: FrameLayout, seats: int, context: int
+    api: Any, files: Checkpoint, cache: Any, layout: FrameLayout, slots: int, context: int
 ) -> Any:
     # In 1.2 the default sampler silently ignores the repetition penalty and the seed. The choice of
     # sampler was withdrawn only after it had learnt both, so the C++ one is asked for while it can.
@@ -155,11 +155,11 @@ def _load_checkpoint(
         return api.LLM(
             str(folder),
             skip_tokenizer_init=True,
-            max_batch_size=seats,
+            max_batch_size=slots,
             max_seq_len=context,
-            stream_interval=layout.slots,  # less than a frame is of no use
+            stream_interval=layout.frame_size,  # less than a frame is of no use
             kv_cache_config=cache,
-            cuda_graph_config=api.CudaGraphConfig(max_batch_size=seats, enable_padding=True),
+            cuda_graph_config=api.CudaGraphConfig(max_batch_size=slots, enable_padding=True),
             **({"sampler_type": "TRTLLMSampler"} if can_choose else {}),
         )
 

@@ -12,8 +12,8 @@ from tts_engine.text.sentences import CLAUSE_END, open_aside
 
 # By `speech_length`, the least that is worth starting on: about a second and a half, in which the
 # rest can arrive. Text with no punctuation must be much longer, since its cut will be heard.
-_LEAST_CLAUSE = 24
-_LEAST_UNPUNCTUATED = 120
+_MIN_CLAUSE = 24
+_MIN_UNPUNCTUATED = 120
 
 _CONJUNCTION = re.compile(r"(?= (?:and|but|or|so|because|which|while|when|although|if) )")
 _SPACE = re.compile(r"(?<!\.)(?=\s)")
@@ -65,11 +65,11 @@ def early(text: str, stalled: bool) -> int:
         after_digit = text[clause.start() - 1 : clause.start()].isdigit()
         in_number = after_digit and not text[cut:].lstrip()[:1].isalpha()
         if not in_number and not open_aside(text, cut):
-            if speech_length(text[:cut]) >= _LEAST_CLAUSE:
+            if speech_length(text[:cut]) >= _MIN_CLAUSE:
                 return cut
             break
-    if len(text) >= _LEAST_UNPUNCTUATED:
+    if len(text) >= _MIN_UNPUNCTUATED:
         for pattern in (_CONJUNCTION, _BETWEEN_PLAIN_WORDS):
-            if cuts := list(pattern.finditer(text, _LEAST_UNPUNCTUATED // 2)):
+            if cuts := list(pattern.finditer(text, _MIN_UNPUNCTUATED // 2)):
                 return cuts[-1].end()
     return 0

@@ -17,7 +17,7 @@ _STEPS = 12
 _RUN_CHARS = 200
 # After this many marks and symbols in a row, the rest are skipped in one go, up to the next letter
 # or digit. That is then read, even if it was part of a mark.
-_MOST_MARKS = 200
+_MAX_MARKS = 200
 # Text that is not for reading is searched for its end, which is no longer than this.
 _CLOSER_CHARS = 12
 
@@ -66,7 +66,7 @@ class Markup:
         return True
 
     def _step(self) -> bool:
-        if self._marks_in_a_row >= _MOST_MARKS:
+        if self._marks_in_a_row >= _MAX_MARKS:
             return self._skip_to_letter()
         if self._closers:
             return self._skip_hidden()

@@ -21,7 +21,7 @@ from tts_engine.text.wording import Wording
 # A sentence's end is looked for this far past the limit, so that one which just fits is seen to.
 _LOOK_AHEAD_CHARS = 100
 # A piece ends early if it has this much markup in it, which bounds the work of one `take`.
-_MOST_MARKUP_CHARS = 600
+_MAX_MARKUP_CHARS = 600
 
 
 class Splitter:
@@ -84,7 +84,7 @@ class Splitter:
         if not text:
             return False
         room = self._limit + _LOOK_AHEAD_CHARS
-        room = min(room, bisect_right(ends, ends[0] + room + _MOST_MARKUP_CHARS))
+        room = min(room, bisect_right(ends, ends[0] + room + _MAX_MARKUP_CHARS))
         broken_at = text.find(BREAK, 0, room + 1)
         whole = broken_at >= 0
         sight = text[: broken_at if whole else room]

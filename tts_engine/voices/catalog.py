@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sayline_core.errors import CallError, InvalidRequest, SpeechError
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from tts_engine.interface import Voices
 from tts_engine.voices.aliases import ALIASES, stand_in
-from tts_engine.voices.voice import Shelf, Voice
+from tts_engine.voices.voice import Voice, VoiceSnapshot
 
 
 @dataclass(frozen=True)
-class Meaning:
+class ResolvedVoice:
     # A clone, or what the engines are asked for: one of their names, or a description.
     source: Voice | str
     sampling: dict[str, Any]
@@ -20,9 +20,11 @@ class Meaning:
 class Catalog:
     """A name is first an engine's listed voice, then a registered one, and last an alias."""
 
-    def __init__(self, own: Voices, shelf: Shelf) -> None:
-        self.own, self.shelf = own, shelf
-        self._registered = Shelf({n: v for n, v in shelf.voices.items() if n not in own.names})
+    def __init__(self, own: Voices, snapshot: VoiceSnapshot) -> None:
+        self.own, self.snapshot = own, snapshot
+        self._registered = VoiceSnapshot(
+            {n: v for n, v in snapshot.voices.items() if n not in own.names}
+        )
         registered = self._registered.voices
         # What an alias may stand for. The first is the default voice.
         self._defaults = own.names
@@ -41,14 +43,14 @@ class Catalog:
         taken = (self.own.names, self.own.unlisted, self._registered.voices)
         return name in ALIASES and not any(name in names for names in taken)
 
-    def resolve(self, name: str) -> Meaning:
+    def resolve(self, name: str) -> ResolvedVoice:
         """Raises `InvalidRequest` for a voice that the engines cannot speak."""
         try:
             return self._resolve(name)
-        except (InvalidRequest, CallError) as error:
+        except (InvalidRequest, ApiError) as error:
             raise InvalidRequest(f"the voice {name!r} cannot be spoken: {error}", "voice") from None
 
-    def _resolve(self, name: str) -> Meaning:
+    def _resolve(self, name: str) -> ResolvedVoice:
         names = self._registered.lineage(name)
         if self.is_alias(names[-1]) and self._defaults:
             names.append(stand_in(names[-1], self._defaults))
@@ -58,9 +60,9 @@ class Catalog:
             if voice := self._registered.voices.get(each):
                 sampling |= voice.sampling
                 language = voice.language or language
-            if each in self.shelf.seeds:
-                sampling["seed"] = self.shelf.seeds[each]
-        return Meaning(self._source(names[-1]), sampling, language)
+            if each in self.snapshot.seeds:
+                sampling["seed"] = self.snapshot.seeds[each]
+        return ResolvedVoice(self._source(names[-1]), sampling, language)
 
     def _source(self, name: str) -> Voice | str:
         voice = self._registered.voices.get(name)
@@ -75,7 +77,7 @@ class Catalog:
     def _can(self, name: str) -> bool:
         try:
             self.resolve(name)
-        except SpeechError:
+        except EngineError:
             return False
         return True
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from sayline_core.errors import Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, Overloaded, Unavailable
 from tts_engine.interface import CACHED_PROMPTS, Reference, SpeechRequest, Synthesizer
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Prompts:
         self._changed.set()
 
     async def give_way(self) -> bool:
-        """Free the engine's seat for someone who is waiting. Returns whether one was held."""
+        """Free the engine's slot for someone who is waiting. Returns whether one was held."""
         if not (self._attempt and self._attempt.cancel()):
             return False
         await asyncio.wait([self._attempt])
@@ -80,7 +80,7 @@ class Prompts:
                     pass
         except (Overloaded, Unavailable, TimeoutError):
             return _DEFERRED
-        except SpeechError as error:
+        except EngineError as error:
             logger.warning("A voice could not be cloned: %s", error)
             return Prompt("failed", str(error))
         except Exception:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sayline_core.audio.decoding import BadAudio, TooLong, decode_upload
 from sayline_core.audio.pcm import Pcm, to_pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tts_engine.interface import MAX_REFERENCE_S, REFERENCE_RATE
 
 # The longest recording fits, as 48 kHz stereo with 32-bit samples.
@@ -18,7 +18,7 @@ _SILENCE = 10 ** (-60 / 20)
 
 
 def read_recording(data: bytes) -> Pcm:
-    """Mono audio at `REFERENCE_RATE`, or a `CallError` that says what is wrong with the file."""
+    """Mono audio at `REFERENCE_RATE`, or a `ApiError` that says what is wrong with the file."""
     if len(data) > MAX_FILE_BYTES:
         raise too_large()
     try:
@@ -34,12 +34,12 @@ def read_recording(data: bytes) -> Pcm:
     return to_pcm(samples[: MAX_REFERENCE_S * REFERENCE_RATE] / max(1, np.abs(samples).max()))
 
 
-def too_large() -> CallError:
+def too_large() -> ApiError:
     return refusal(f"is over {MAX_FILE_BYTES >> 20} MiB; shorten it, or save it as FLAC")
 
 
-def refusal(problem: str) -> CallError:
-    return CallError("invalid_request", f"ref_audio {problem}", "ref_audio")
+def refusal(problem: str) -> ApiError:
+    return ApiError("invalid_request", f"ref_audio {problem}", "ref_audio")
 
 
 def digest_of(recording: Pcm, transcript: str, language: str | None) -> str:

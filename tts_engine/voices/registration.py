@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tts_engine.interface import (
     MAX_LANGUAGE_CHARS,
     MAX_TRANSCRIPT_CHARS,
@@ -139,20 +139,20 @@ class Registration(BaseModel):
         return {key: value for key, value in fields.items() if value not in (None, "")}
 
     def voice(self, recording: Pcm | None) -> Voice:
-        """Raises `CallError` unless the fields and the recording make one kind of voice."""
+        """Raises `ApiError` unless the fields and the recording make one kind of voice."""
         if (recording is not None) + bool(self.description) + bool(self.base) != 1:
-            raise CallError("invalid_request", "give one of ref_audio, description and base")
+            raise ApiError("invalid_request", "give one of ref_audio, description and base")
         sampling = self.model_dump(include=set(SAMPLING_DEFAULTS), exclude_none=True)
         if recording is None:
             for param in ("ref_text", "engine"):
                 if getattr(self, param):
-                    raise CallError("invalid_request", f"{param} goes only with ref_audio", param)
+                    raise ApiError("invalid_request", f"{param} goes only with ref_audio", param)
             if self.base:
                 return Voice(self.name, "preset", self.base, self.language, sampling)
             return Voice(self.name, "described", self.description, self.language, sampling)
         if not self.ref_text and self.mode != "spk":
             problem = "ref_text: give the words that are spoken in the recording"
-            raise CallError("invalid_request", problem, "ref_text")
+            raise ApiError("invalid_request", problem, "ref_text")
         return Voice(
             self.name,
             "clone",

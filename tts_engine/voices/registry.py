@@ -10,11 +10,11 @@ from typing import Any
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import (
-    CallError,
+    ApiError,
+    EngineError,
     InvalidRequest,
     ModelError,
     Overloaded,
-    SpeechError,
     Unavailable,
 )
 from tts_engine.interface import (
@@ -30,7 +30,7 @@ from tts_engine.interface import (
 from tts_engine.voices.catalog import Catalog, check_described
 from tts_engine.voices.prompts import Prompts
 from tts_engine.voices.store import Store
-from tts_engine.voices.voice import Shelf, Voice, spelling
+from tts_engine.voices.voice import Voice, VoiceSnapshot, spelling
 
 logger = logging.getLogger(__name__)
 
@@ -38,19 +38,19 @@ logger = logging.getLogger(__name__)
 _POLL_S = 0.5
 _SHARED_POLL_S = 0.1
 _TURN_TIMEOUT_S = 30.0
-# A worker may need a moment to notice that a seat was given up.
-_SEAT_PAUSES_S = (0, 0.02, 0.1)
+# A worker may need a moment to notice that a slot was given up.
+_SLOT_PAUSES_S = (0, 0.02, 0.1)
 
 
-class Library:
+class VoiceRegistry:
     def __init__(
-        self, engines: Synthesizer, store: Store, shelf: Shelf, *, shared: bool = False
+        self, engines: Synthesizer, store: Store, snapshot: VoiceSnapshot, *, shared: bool = False
     ) -> None:
         self._shared = shared
         self._engines = engines
         self._store = store
-        self._shelf = shelf
-        self._last = Catalog(Voices(), shelf)
+        self._snapshot = snapshot
+        self._last = Catalog(Voices(), snapshot)
         self._prompts = Prompts(engines)
         # Held from a change until it has been read back, so that the shelf never goes back in time.
         self._turn = asyncio.Lock()
@@ -69,14 +69,14 @@ class Library:
 
     def describe(self, name: str) -> dict[str, Any]:
         catalog, name = self._warm_catalog(), spelling(name)
-        voice = catalog.shelf.voices.get(name)
+        voice = catalog.snapshot.voices.get(name)
         if name not in catalog.voices.names and name not in catalog.voices.unlisted:
-            raise CallError("voice_not_found", f"there is no voice {name!r}", "name")
+            raise ApiError("voice_not_found", f"there is no voice {name!r}", "name")
         about: dict[str, Any] = {
             "name": name,
             "kind": "alias" if catalog.is_alias(name) else "built_in",
             **(voice.describe() if voice else {}),
-            "seed": catalog.shelf.seeds.get(name),
+            "seed": catalog.snapshot.seeds.get(name),
             "prompt": None,
             "problem": None,
         }
@@ -98,7 +98,7 @@ class Library:
         catalog = self._warm_catalog()
         if voice.name in catalog.own.names:
             problem = f"{voice.name!r} is one of the engine's own voices; choose another name"
-            raise CallError("voice_exists", problem, "name")
+            raise ApiError("voice_exists", problem, "name")
         if voice.kind == "clone":
             catalog.own.choose_cloner(voice.engine)
         elif voice.kind == "described":
@@ -113,14 +113,17 @@ class Library:
 
     async def remove(self, name: str) -> None:
         name = spelling(name)
-        if name not in self._shelf.voices and name in (*self.voices.names, *self.voices.unlisted):
+        if name not in self._snapshot.voices and name in (
+            *self.voices.names,
+            *self.voices.unlisted,
+        ):
             raise InvalidRequest(f"{name!r} is built in, and cannot be removed", "name")
         await self._refresh(lambda: self._store.remove(name))
 
     async def pin(self, voice: str, seed: int | None) -> str:
         """Pin a voice's seed, or clear it. Returns the voice's name as it is stored."""
         # A seed may be cleared though its voice's engine is gone.
-        name = voice if voice in self._shelf.seeds else self.voices.choose(voice)
+        name = voice if voice in self._snapshot.seeds else self.voices.choose(voice)
         await self._refresh(lambda: self._store.pin(name, seed))
         return name
 
@@ -140,8 +143,8 @@ class Library:
     @property
     def _catalog(self) -> Catalog:
         own = self._engines.voices
-        if self._last.shelf is not self._shelf or self._last.own != own:
-            self._last = Catalog(own, self._shelf)
+        if self._last.snapshot is not self._snapshot or self._last.own != own:
+            self._last = Catalog(own, self._snapshot)
             self._prompts.want([self._reference(voice) for voice in self._last.clones])
         return self._last
 
@@ -168,7 +171,7 @@ class Library:
     async def _admit(self, request: SpeechRequest, stack: AsyncExitStack) -> Utterance:
         """Nobody is refused for the sake of a prompt that nobody is waiting for."""
         gave_way = False
-        for pause_s in _SEAT_PAUSES_S:
+        for pause_s in _SLOT_PAUSES_S:
             try:
                 return await stack.enter_async_context(self._engines.speak(request))
             except Overloaded:
@@ -184,8 +187,8 @@ class Library:
         async def load() -> Pcm:
             try:
                 return await asyncio.to_thread(self._store.recording, digest)
-            except CallError as error:
-                raise SpeechError(str(error)) from error
+            except ApiError as error:
+                raise EngineError(str(error)) from error
 
         return Reference(digest, clone.text, load, clone.language, clone.engine)
 
@@ -195,9 +198,9 @@ class Library:
             async with asyncio.timeout(_TURN_TIMEOUT_S), self._turn:
                 if change:
                     await asyncio.to_thread(change)
-                self._shelf = await asyncio.to_thread(self._store.read, self._shelf)
+                self._snapshot = await asyncio.to_thread(self._store.read, self._snapshot)
         except TimeoutError:
-            raise CallError("overloaded", "the store of voices is busy; try again soon") from None
+            raise ApiError("overloaded", "the store of voices is busy; try again soon") from None
         if change and self._shared:
             # The client's next request may reach another process, which must know by then.
             await asyncio.sleep(3 * _SHARED_POLL_S)
@@ -211,15 +214,15 @@ class Library:
             try:
                 await self._refresh()
                 problem = None
-            except CallError as error:
+            except ApiError as error:
                 if str(error) != problem:
                     logger.warning("%s", problem := str(error))
 
 
 @asynccontextmanager
-async def open_library(
+async def open_voice_registry(
     synthesizer: Synthesizer, folder: Path, *, once: bool = False, shared: bool = False
-) -> AsyncIterator[Library]:
+) -> AsyncIterator[VoiceRegistry]:
     """Raises `ModelError` if the folder has a store that cannot be read.
 
     A library that is to speak only `once` neither follows the store nor prepares other voices.
@@ -227,9 +230,9 @@ async def open_library(
     """
     store = Store(folder)
     try:
-        shelf = await asyncio.to_thread(store.read)
-    except CallError as error:
+        snapshot = await asyncio.to_thread(store.read)
+    except ApiError as error:
         raise ModelError(f"{error}.") from error
-    library = Library(synthesizer, store, shelf, shared=shared)
+    library = VoiceRegistry(synthesizer, store, snapshot, shared=shared)
     async with nullcontext() if once else library.running():
         yield library

@@ -13,10 +13,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import CallError, InvalidRequest
+from sayline_core.errors import ApiError, InvalidRequest
 from tts_engine.interface import Sampling
 from tts_engine.voices.recording import digest_of
-from tts_engine.voices.voice import Kind, Shelf, Voice
+from tts_engine.voices.voice import Kind, Voice, VoiceSnapshot
 
 FORMAT = 1
 MAX_VOICES = 1000
@@ -45,7 +45,7 @@ _SCHEMA = (
     "INSERT INTO revision VALUES (0)",
 )
 _COLUMNS = "name, kind, text, language, sampling, engine, digest"
-_EMPTY = Shelf()
+_EMPTY = VoiceSnapshot()
 
 _Row = tuple[str, Kind, str, str | None, str, str | None, str | None, int]
 _ROWS = TypeAdapter(list[_Row], config={"strict": True})
@@ -53,24 +53,24 @@ _SEEDS = TypeAdapter(dict[str, int], config={"strict": True})
 
 
 class Store:
-    """A change is on the disk when its method returns. After a `CallError`, none was made."""
+    """A change is on the disk when its method returns. After a `ApiError`, none was made."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "voices.db"
         self._checked = False
 
-    def read(self, last: Shelf = _EMPTY) -> Shelf:
+    def read(self, last: VoiceSnapshot = _EMPTY) -> VoiceSnapshot:
         """Gives `last` back if nothing has changed since."""
         with self._reading() as db:
             if db is None:
                 return _EMPTY
-            return last if _revision(db) == last.revision else _shelf(db)
+            return last if _revision(db) == last.revision else _snapshot(db)
 
     def recording(self, digest: str) -> Pcm:
         with self._reading() as db:
             query = "SELECT name, text, language, audio FROM voices WHERE digest = ?"
             if not (row := db and db.execute(query, [digest]).fetchone()):
-                raise CallError("voice_not_found", "the voice was removed or replaced just now")
+                raise ApiError("voice_not_found", "the voice was removed or replaced just now")
         name, transcript, language, audio = row
         pcm = np.frombuffer(audio, "<i2", len(audio) // 2).astype(np.int16)
         if digest_of(pcm, transcript, language) != digest:
@@ -80,15 +80,15 @@ class Store:
     def add(
         self, voice: Voice, recording: Pcm | None, *, seed: int | None = None, replace: bool = False
     ) -> None:
-        with self._writing() as (db, shelf):
-            held = shelf.voices
+        with self._writing() as (db, snapshot):
+            held = snapshot.voices
             if voice.name in held and not replace:
                 problem = f"the voice {voice.name!r} exists; remove it, or ask to replace it"
-                raise CallError("voice_exists", problem, "name")
-            after = Shelf({**held, voice.name: voice})
+                raise ApiError("voice_exists", problem, "name")
+            after = VoiceSnapshot({**held, voice.name: voice})
             if len(after.voices) > MAX_VOICES:
                 problem = f"there are {MAX_VOICES} voices, which is the most; remove one"
-                raise CallError("invalid_request", problem)
+                raise ApiError("invalid_request", problem)
             for name in (voice.name, *held):
                 after.lineage(name)
             db.execute(
@@ -105,16 +105,18 @@ class Store:
                 _pin(db, voice.name, seed)
 
     def remove(self, name: str) -> None:
-        missing = CallError("voice_not_found", f"no voice {name!r} is registered", "name")
+        missing = ApiError("voice_not_found", f"no voice {name!r} is registered", "name")
         if name not in self.read().voices:
             raise missing  # before the file is made for nothing
-        with self._writing() as (db, shelf):
-            if name not in shelf.voices:
+        with self._writing() as (db, snapshot):
+            if name not in snapshot.voices:
                 raise missing
-            users = (v.name for v in shelf.voices.values() if (v.kind, v.text) == ("preset", name))
+            users = (
+                v.name for v in snapshot.voices.values() if (v.kind, v.text) == ("preset", name)
+            )
             if presets := ", ".join(map(repr, users)):
                 problem = f"{name!r} is the base of {presets}, which must be removed first"
-                raise CallError("voice_in_use", problem, "name")
+                raise ApiError("voice_in_use", problem, "name")
             db.execute("DELETE FROM voices WHERE name = ?", [name])
             _pin(db, name, None)
 
@@ -133,7 +135,7 @@ class Store:
                 yield db if self._is_made(db) else None
 
     @contextmanager
-    def _writing(self) -> Iterator[tuple[sqlite3.Connection, Shelf]]:
+    def _writing(self) -> Iterator[tuple[sqlite3.Connection, VoiceSnapshot]]:
         with self._explaining("written"):
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             # SQLite would let everyone read it. Its journal takes the file's permissions.
@@ -143,7 +145,7 @@ class Store:
                 if not self._is_made(db):
                     for statement in _SCHEMA:
                         db.execute(statement)
-                yield db, _shelf(db)
+                yield db, _snapshot(db)
                 # Not a count, so that a file put in this one's place is noticed too.
                 db.execute("UPDATE revision SET token = random()")
 
@@ -195,11 +197,11 @@ class Store:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._damaged() from error
 
-    def _damaged(self) -> CallError:
+    def _damaged(self) -> ApiError:
         return self._failure("is damaged; restore it from a backup, or move it away to start anew")
 
-    def _failure(self, problem: str) -> CallError:
-        return CallError("storage_failed", f"{self.path} {problem}")
+    def _failure(self, problem: str) -> ApiError:
+        return ApiError("storage_failed", f"{self.path} {problem}")
 
 
 def _revision(db: sqlite3.Connection) -> int:
@@ -207,7 +209,7 @@ def _revision(db: sqlite3.Connection) -> int:
     return token
 
 
-def _shelf(db: sqlite3.Connection) -> Shelf:
+def _snapshot(db: sqlite3.Connection) -> VoiceSnapshot:
     query = f"SELECT {_COLUMNS}, ifnull(length(audio), 0) / 2 FROM voices ORDER BY position"
     # SQLite checks how its pages fit together, but not what they hold.
     try:
@@ -223,7 +225,7 @@ def _shelf(db: sqlite3.Connection) -> Shelf:
             Sampling(seed=seed)
     except (ValueError, TypeError, InvalidRequest) as error:
         raise sqlite3.DataError from error
-    return Shelf(voices, seeds, _revision(db))
+    return VoiceSnapshot(voices, seeds, _revision(db))
 
 
 def _pin(db: sqlite3.Connection, voice: str, seed: int | None) -> None:
@@ -233,4 +235,4 @@ def _pin(db: sqlite3.Connection, voice: str, seed: int | None) -> None:
     db.execute("REPLACE INTO seeds VALUES (?, ?)", [voice, seed])
     if db.execute("SELECT count(*) FROM seeds").fetchone()[0] > MAX_SEEDS:
         problem = f"{MAX_SEEDS} seeds are pinned, which is the most; clear one"
-        raise CallError("invalid_request", problem, "seed")
+        raise ApiError("invalid_request", problem, "seed")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tts_engine.interface import REFERENCE_RATE
 
 MAX_PRESET_DEPTH = 8
@@ -42,7 +42,7 @@ class Voice:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class VoiceSnapshot:
     """What a store held at one moment, without the recordings."""
 
     # The oldest comes first.
@@ -56,11 +56,11 @@ class Shelf:
         while (voice := self.voices.get(names[-1])) and voice.kind == "preset":
             if voice.text in names:
                 circle = " -> ".join([*names, voice.text])
-                raise CallError(
+                raise ApiError(
                     "invalid_request", f"a preset cannot be its own base: {circle}", "base"
                 )
             if len(names) > MAX_PRESET_DEPTH:
                 problem = f"presets may be built on presets only {MAX_PRESET_DEPTH} deep"
-                raise CallError("invalid_request", problem, "base")
+                raise ApiError("invalid_request", problem, "base")
             names.append(voice.text)
         return names

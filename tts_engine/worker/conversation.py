@@ -9,7 +9,7 @@ import numpy as np
 from aiohttp import web
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import InvalidRequest, SpeechError, WorkerLost
+from sayline_core.errors import EngineError, InvalidRequest, WorkerLost
 from tts_engine.engine.utterance import EngineUtterance
 from tts_engine.interface import MAX_REFERENCE_S, REFERENCE_RATE, Chunk, Notice
 from tts_engine.worker import protocol
@@ -45,7 +45,7 @@ class Conversation:
                     self._apply(message.data, utterance)
                 sending.cancel()
                 reassuring.cancel()
-        except* (SpeechError, ConnectionError, TimeoutError) as failures:
+        except* (EngineError, ConnectionError, TimeoutError) as failures:
             raise failures.exceptions[0] from None
 
     async def load_reference(self) -> Pcm:
@@ -55,7 +55,7 @@ class Conversation:
                 await self._socket.send_json({"type": "reference"})
                 return await self._reference
         except (TimeoutError, ConnectionError):
-            raise SpeechError("the voice's recording did not reach the engine") from None
+            raise EngineError("the voice's recording did not reach the engine") from None
 
     async def _send(self, utterance: EngineUtterance) -> None:
         async for item in utterance.news():
@@ -69,7 +69,7 @@ class Conversation:
         await self._socket.send_json({"type": "done"})
 
     async def _reassure(self, utterance: EngineUtterance, watchdog: Watchdog) -> None:
-        """A file may wait long for a seat, and a slow model for its first audio."""
+        """A file may wait long for a slot, and a slow model for its first audio."""
         while True:
             await asyncio.sleep(_REASSURE_EVERY_S)
             self._client_silent_s += _REASSURE_EVERY_S

@@ -6,22 +6,24 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
-from sayline_core.supervisor import Environ, Keeper, be_worker, keep_worker
+from sayline_core.supervisor import Environ, Supervisor, supervise_process, worker_main
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.backend import Backend
-from tts_engine.worker.server import Door
+from tts_engine.worker.server import TcpBind
 from tts_engine.worker.serving import serve_engine
 
-Supervisor = Keeper[WorkerClient]
+EngineSupervisor = Supervisor[WorkerClient]
 
 
 def supervise(
     command: Sequence[str], environ: Environ = None
-) -> AbstractAsyncContextManager[Supervisor]:
-    return keep_worker("The engine's worker", command, environ, WorkerClient)
+) -> AbstractAsyncContextManager[EngineSupervisor]:
+    return supervise_process("The engine's worker", command, environ, WorkerClient)
 
 
-def run_worker(load: Callable[[], Backend], socket_path: Path, door: Door | None = None) -> int:
+def run_worker(
+    load: Callable[[], Backend], socket_path: Path, tcp_bind: TcpBind | None = None
+) -> int:
     # The step thread needs the GIL only to launch work, and must not wait the usual 5 ms for it.
     sys.setswitchinterval(0.0005)
-    return be_worker(load, partial(serve_engine, socket_path, door))
+    return worker_main(load, partial(serve_engine, socket_path, tcp_bind))

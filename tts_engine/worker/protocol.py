@@ -23,7 +23,7 @@ from typing import Any, get_args
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable, WorkerLost
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable, WorkerLost
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
     MAX_LANGUAGE_CHARS,
@@ -146,7 +146,7 @@ def parse_chunk(data: bytes) -> Chunk:
     )
 
 
-def dump_error(error: SpeechError) -> str:
+def dump_error(error: EngineError) -> str:
     fields: dict[str, Any] = {"type": "error", "code": error.code, "message": str(error)}
     if isinstance(error, InvalidRequest):
         fields["param"] = error.param
@@ -155,9 +155,9 @@ def dump_error(error: SpeechError) -> str:
     return json.dumps(fields)
 
 
-def parse_error(text: str) -> SpeechError:
+def parse_error(text: str) -> EngineError:
     fields = json.loads(text)
     if fields["code"] == InvalidRequest.code:
         return InvalidRequest(fields["message"], fields.get("param"))
-    kind = WorkerLost if fields.get("lost") else _ERRORS.get(fields["code"], SpeechError)
+    kind = WorkerLost if fields.get("lost") else _ERRORS.get(fields["code"], EngineError)
     return kind(fields["message"])

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sayline_core.errors import InvalidRequest, SpeechError, WorkerLost
+from sayline_core.errors import EngineError, InvalidRequest, WorkerLost
 from tts_engine.engine.engine import Engine
 from tts_engine.worker import protocol
 from tts_engine.worker.conversation import Conversation
@@ -16,14 +16,14 @@ from tts_engine.worker.watchdog import Watchdog
 
 _CLOSE_TIMEOUT_S = 1.0
 # The longest recording fits, and so does the longest text with every character escaped.
-_LONGEST_MESSAGE = 2**21
+_MAX_MESSAGE = 2**21
 # A description or a transcript, escaped for JSON and for a URL, can take 16 bytes a character.
-_LONGEST_LINE = 32768
+_MAX_LINE = 32768
 _PUBLIC = ("/health", "/metrics")
 
 
 @dataclass(frozen=True)
-class Door:
+class TcpBind:
     """Where a worker takes other machines' utterances."""
 
     host: str
@@ -31,7 +31,7 @@ class Door:
     secret: str | None = field(default=None, repr=False)
 
 
-class Service:
+class WorkerServer:
     def __init__(self, engine: Engine, watchdog: Watchdog | None = None) -> None:
         self._engine = engine
         self._watchdog = watchdog or Watchdog()
@@ -65,7 +65,7 @@ class Service:
         return app
 
     def _app(self) -> web.Application:
-        app = web.Application(handler_args={"max_line_size": _LONGEST_LINE})
+        app = web.Application(handler_args={"max_line_size": _MAX_LINE})
         app.add_routes([web.get("/status", self._status), web.get("/speak", self._speak)])
         return app
 
@@ -78,10 +78,10 @@ class Service:
             raise WorkerLost("the speech engine is shutting down")
 
     async def _health(self, _: web.Request) -> web.Response:
-        """A full worker is healthy: a seat may be free long before a balancer asks again."""
+        """A full worker is healthy: a slot may be free long before a balancer asks again."""
         try:
             self._check_ready()
-        except SpeechError as error:
+        except EngineError as error:
             return web.json_response({"status": "unavailable", "reason": str(error)}, status=503)
         return web.json_response({"status": "ok"})
 
@@ -89,13 +89,13 @@ class Service:
         try:
             self._check_ready()
             return web.json_response(asdict(await self._engine.status()))
-        except SpeechError as error:
+        except EngineError as error:
             return _refusal(error)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         try:
             status = await self._engine.status()
-        except SpeechError as error:
+        except EngineError as error:
             return _refusal(error)
         gauges = [
             (
@@ -124,12 +124,12 @@ class Service:
             compress=False,
             autoclose=False,
             timeout=_CLOSE_TIMEOUT_S,
-            max_msg_size=_LONGEST_MESSAGE,
+            max_msg_size=_MAX_MESSAGE,
         )
         self._conversations += 1
         try:
             await self._converse(request, socket)
-        except SpeechError as error:
+        except EngineError as error:
             if self._engine.stopped.is_set():
                 error = WorkerLost(str(error))
             if not socket.prepared:
@@ -161,9 +161,9 @@ class Service:
 
 
 def worker_app(engine: Engine) -> web.Application:
-    return Service(engine).private_app()
+    return WorkerServer(engine).private_app()
 
 
-def _refusal(error: SpeechError) -> web.Response:
+def _refusal(error: EngineError) -> web.Response:
     status = 400 if isinstance(error, InvalidRequest) else 503
     return web.Response(status=status, headers={protocol.ERROR_HEADER: protocol.dump_error(error)})

@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from sayline_core.errors import ModelError
 from tts_engine.engine.backend import Backend
 from tts_engine.engine.engine import Engine
-from tts_engine.worker.server import Door, Service
+from tts_engine.worker.server import TcpBind, WorkerServer
 from tts_engine.worker.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ _OBJECTS_PER_COLLECTION = 200_000
 
 
 async def serve_engine(
-    socket_path: Path, door: Door | None, backend: Backend, report_ready: Callable[[], None]
+    socket_path: Path, tcp_bind: TcpBind | None, backend: Backend, report_ready: Callable[[], None]
 ) -> None:
     """Returns if the engine has failed."""
     watchdog = Watchdog(on_gpu=backend.on_gpu)
@@ -41,15 +41,17 @@ async def serve_engine(
             stack.push_async_callback(runner.cleanup)
             return runner
 
-        service = Service(engine, watchdog)
+        service = WorkerServer(engine, watchdog)
         private = await runner_for(service.private_app())
         await web.UnixSite(private, socket_path, backlog=_BACKLOG).start()
-        if door:
-            public = await runner_for(service.public_app(door.secret))
+        if tcp_bind:
+            public = await runner_for(service.public_app(tcp_bind.secret))
             try:
-                await web.TCPSite(public, door.host, door.port, backlog=_BACKLOG).start()
+                await web.TCPSite(public, tcp_bind.host, tcp_bind.port, backlog=_BACKLOG).start()
             except OSError as error:
-                raise ModelError(f"Cannot listen on port {door.port}: {error.strerror}.") from error
+                raise ModelError(
+                    f"Cannot listen on port {tcp_bind.port}: {error.strerror}."
+                ) from error
         stack.callback(asyncio.create_task(watchdog.watch(engine), name="watchdog").cancel)
         gc.freeze()  # a full collection would otherwise walk all of torch, for about 0.1 s
         gc.set_threshold(_OBJECTS_PER_COLLECTION)

@@ -12,9 +12,9 @@ _LOOK_EVERY_S = 0.25
 # A listener has a second in hand, so by now it has run dry.
 _STUCK_AFTER_S = 1.5
 # A model that computes gets far more of a core than this, even on a crowded machine.
-_LEAST_CPU_SHARE = 0.02
+_MIN_CPU_SHARE = 0.02
 # A large model on a few slow cores may take minutes over a long prompt.
-_LONGEST_STEP_S = 300.0
+_MAX_STEP_S = 300.0
 
 
 class Watchdog:
@@ -34,8 +34,8 @@ class Watchdog:
     def observe(self, seconds: float, *, moved: bool, cpu_s: float) -> None:
         """Over so many seconds: whether a step began or ended, and what the model computed."""
         self._step_s = 0.0 if moved else self._step_s + seconds
-        computes = cpu_s >= _LEAST_CPU_SHARE * seconds and not self._on_gpu
-        at_work = moved or (computes and self._step_s < _LONGEST_STEP_S)
+        computes = cpu_s >= _MIN_CPU_SHARE * seconds and not self._on_gpu
+        at_work = moved or (computes and self._step_s < _MAX_STEP_S)
         self._idle_s = 0.0 if at_work else self._idle_s + seconds
 
     async def watch(self, engine: Engine) -> None:

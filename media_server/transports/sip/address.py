@@ -5,8 +5,8 @@ import re
 import socket
 
 from media_server.transports.sip.udp import Address
-from sayline_core.errors import CallError
-from sayline_core.peers import Peers
+from sayline_core.errors import ApiError
+from sayline_core.peers import IpAllowlist
 
 SIP_PORT = 5060
 
@@ -20,17 +20,17 @@ _LOOK_UP_TIMEOUT_S = 5.0
 def check_caller_id(caller_id: str) -> None:
     if not re.fullmatch(_USER, caller_id, re.I | re.ASCII):
         problem = "caller_id: must be a number or a name without spaces, such as +15550100"
-        raise CallError("invalid_request", problem, "caller_id")
+        raise ApiError("invalid_request", problem, "caller_id")
 
 
 def parse_target(uri: str) -> Address:
     match = _URI.fullmatch(uri)
     if not match or not 0 < (port := int(match[2] or SIP_PORT)) < 1 << 16:
-        raise CallError("invalid_request", "to: must be like sip:USER@HOST[:PORT]", "to")
+        raise ApiError("invalid_request", "to: must be like sip:USER@HOST[:PORT]", "to")
     return match[1].strip("[]"), port
 
 
-async def find_peer(uri: str, peers: Peers, family: socket.AddressFamily) -> Address:
+async def find_peer(uri: str, peers: IpAllowlist, family: socket.AddressFamily) -> Address:
     """A name is looked up once, and the call stays with the address that was checked."""
     host, port = parse_target(uri)
     try:
@@ -39,8 +39,8 @@ async def find_peer(uri: str, peers: Peers, family: socket.AddressFamily) -> Add
                 host, port, family=family, type=socket.SOCK_DGRAM
             )
     except (OSError, UnicodeError):
-        raise CallError("dial_failed", f"found no usable address for {host}", "to") from None
+        raise ApiError("dial_failed", f"found no usable address for {host}", "to") from None
     for *_, address in found:
         if str(address[0]) in peers:
             return str(address[0]), port
-    raise CallError("forbidden_peer", f"{host} is no --sip-peer", "to")
+    raise ApiError("forbidden_peer", f"{host} is no --sip-peer", "to")

@@ -28,21 +28,23 @@ from aiosipua.utils import format_addr
 
 from media_server.transports.sip.leg import SipLeg
 from media_server.transports.sip.sdp import Unacceptable
-from media_server.transports.sip.transactions import Link
+from media_server.transports.sip.transactions import TransactionLayer
 from media_server.transports.sip.udp import Address
-from sayline_core.errors import CallError
-from sayline_core.peers import Complaints
+from sayline_core.errors import ApiError
+from sayline_core.peers import ThrottledLogger
 
 _NAME = "Sayline"
-_MOST_PARAMETERS = 32
+_MAX_PARAMETERS = 32
 
 # Takes our host as the peer knows it, and the peer's offer if it made one.
 Admit = Callable[[str, str], SipLeg]
 
 
 class SipDialog:
-    def __init__(self, link: Link, admit: Admit, complaints: Complaints) -> None:
-        self.link, self._admit, self._complaints = link, admit, complaints
+    def __init__(
+        self, link: TransactionLayer, admit: Admit, throttled_log: ThrottledLogger
+    ) -> None:
+        self.link, self._admit, self._throttled_log = link, admit, throttled_log
         self.leg: SipLeg | None = None
         self.on_end: Callable[[], None] = lambda: None
         self._client = SipUAC(link)
@@ -113,10 +115,10 @@ class SipDialog:
         try:
             leg = self._admit(self.link.local_addr[0], _sdp_in(invite))
         except Unacceptable as problem:
-            self._complaints.warn("Refused a SIP call whose SDP %s", problem)
+            self._throttled_log.warn("Refused a SIP call whose SDP %s", problem)
             call.reject(488)
-        except CallError as refusal:
-            self._complaints.warn("Refused a SIP call: %s", refusal)
+        except ApiError as refusal:
+            self._throttled_log.warn("Refused a SIP call: %s", refusal)
             call.reject(486 if refusal.code == "too_many_calls" else 503)
         else:
             self._adopt(leg)
@@ -150,7 +152,7 @@ class SipDialog:
         try:
             return self.leg.answer(request.text)
         except Unacceptable as problem:
-            self._complaints.warn("Refused a change to a SIP call, whose SDP %s", problem)
+            self._throttled_log.warn("Refused a change to a SIP call, whose SDP %s", problem)
             return None
 
     def _take_ack(self, ack: SipRequest) -> None:
@@ -239,5 +241,5 @@ def _about(invite: SipRequest) -> dict[str, Any]:
     return {
         "caller_id": _user_in(sender.rpartition("<")[2].partition(">")[0]),
         "called_id": _user_in(invite.uri),
-        "parameters": dict(custom[:_MOST_PARAMETERS]),
+        "parameters": dict(custom[:_MAX_PARAMETERS]),
     }

@@ -16,25 +16,25 @@ from media_server.transports.sip.address import check_caller_id, find_peer
 from media_server.transports.sip.dialog import SipDialog
 from media_server.transports.sip.leg import SipLeg, Timeouts
 from media_server.transports.sip.sdp import read_terms
-from media_server.transports.sip.transactions import LIFETIME, Link, reply_address
+from media_server.transports.sip.transactions import LIFETIME, TransactionLayer, reply_address
 from media_server.transports.sip.udp import Address, PortPairs, Udp, source_for
-from sayline_core.errors import CallError
-from sayline_core.peers import Complaints, Peers, family_of
-from sayline_core.token_bucket import Allowance
+from sayline_core.errors import ApiError
+from sayline_core.peers import IpAllowlist, ThrottledLogger, family_of
+from sayline_core.token_bucket import TokenBucket
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_MESSAGE_BYTES = 16384
+_MAX_MESSAGE_BYTES = 16384
 # Each call has its own allowance, so that a flood costs no other call its BYE.
 _CALL_MESSAGES_PER_S, _CALL_BURST = 20, 200
 _OTHER_MESSAGES_PER_S, _OTHER_BURST = 200, 1000
 # An ended call is kept while its last messages may be repeated.
-_MOST_ENDED_CALLS = 1024
+_MAX_ENDED_CALLS = 1024
 
 
 def parse_message(data: bytes) -> SipRequest | SipResponse:
     """Raises `ValueError` unless it has all that a reply needs."""
-    if len(data) > _LONGEST_MESSAGE_BYTES:
+    if len(data) > _MAX_MESSAGE_BYTES:
         raise ValueError("it is too long")
     try:
         message = SipMessage.parse(data)
@@ -57,7 +57,7 @@ class SipEndpoint:
     def __init__(
         self,
         calls: Calls,
-        peers: Peers,
+        peers: IpAllowlist,
         rtp_ports: PortPairs,
         public_ip: str | None = None,
         timeouts: Timeouts | None = None,
@@ -65,10 +65,10 @@ class SipEndpoint:
         self._calls, self._peers, self._rtp_ports = calls, peers, rtp_ports
         self._public_ip = public_ip
         self._timeouts = timeouts or Timeouts()
-        self._complaints = Complaints(logger)
-        self._allowance = Allowance(_OTHER_MESSAGES_PER_S, _OTHER_BURST)
+        self._throttled_log = ThrottledLogger(logger)
+        self._bucket = TokenBucket(_OTHER_MESSAGES_PER_S, _OTHER_BURST)
         # These two are by Call-ID.
-        self._dialogs: dict[str, tuple[SipDialog, Allowance]] = {}
+        self._dialogs: dict[str, tuple[SipDialog, TokenBucket]] = {}
         self._ended: dict[str, asyncio.TimerHandle] = {}
 
     def open(self, host: str, port: int) -> int:
@@ -95,7 +95,7 @@ class SipEndpoint:
         try:
             dialog = self._new_dialog(peer)
         except OSError as error:
-            raise CallError("dial_failed", f"cannot reach {peer[0]}: {error.strerror}") from None
+            raise ApiError("dial_failed", f"cannot reach {peer[0]}: {error.strerror}") from None
         leg, call = self._open_call(dialog.link.local_addr[0], self._timeouts.ring_s)
         try:
             self._keep(dialog.dial(leg, to, caller_id), dialog)
@@ -104,23 +104,23 @@ class SipEndpoint:
             call.end("hangup")
             raise
         if not leg.is_connected:
-            raise CallError("dial_failed", leg.problem or "the call was ended while it rang")
+            raise ApiError("dial_failed", leg.problem or "the call was ended while it rang")
         return call
 
     def _receive(self, data: bytes, source: Address) -> None:
         if source[0] not in self._peers:
-            self._complaints.warn("Ignoring SIP from %s, which is no --sip-peer", source[0])
+            self._throttled_log.warn("Ignoring SIP from %s, which is no --sip-peer", source[0])
         elif data.strip(b"\r\n\0 "):  # else it only keeps a NAT's mapping alive
             try:
                 self._route(parse_message(data), source)
             except (ValueError, OSError) as problem:
-                self._complaints.warn("Ignoring SIP from %s: %s", source[0], problem)
+                self._throttled_log.warn("Ignoring SIP from %s: %s", source[0], problem)
 
     def _route(self, message: SipRequest | SipResponse, source: Address) -> None:
         call_id = message.call_id or ""
-        dialog, allowance = self._dialogs.get(call_id, (None, self._allowance))
-        if not allowance.spend(1, time.monotonic()):
-            self._complaints.warn("Dropping a flood of SIP from %s", source[0])
+        dialog, bucket = self._dialogs.get(call_id, (None, self._bucket))
+        if not bucket.spend(1, time.monotonic()):
+            self._throttled_log.warn("Dropping a flood of SIP from %s", source[0])
         elif isinstance(message, SipRequest):
             _stamp_via_received(message, source)
             dialog = dialog or self._new_dialog(reply_address(message, source))
@@ -135,8 +135,8 @@ class SipEndpoint:
     def _new_dialog(self, peer: Address) -> SipDialog:
         is_outside = ip_address(peer[0]).is_global
         host = (is_outside and self._public_ip) or source_for(self._host, peer)
-        link = Link(self._udp, host, peer, self._timeouts.resend_s)
-        return SipDialog(link, self._admit, self._complaints)
+        link = TransactionLayer(self._udp, host, peer, self._timeouts.resend_s)
+        return SipDialog(link, self._admit, self._throttled_log)
 
     def _admit(self, host: str, offer: str) -> SipLeg:
         if offer:
@@ -154,7 +154,7 @@ class SipEndpoint:
             raise
 
     def _keep(self, call_id: str, dialog: SipDialog) -> None:
-        self._dialogs[call_id] = dialog, Allowance(_CALL_MESSAGES_PER_S, _CALL_BURST)
+        self._dialogs[call_id] = dialog, TokenBucket(_CALL_MESSAGES_PER_S, _CALL_BURST)
         dialog.on_end = partial(self._forget_later, call_id)
 
     def _forget_later(self, call_id: str) -> None:
@@ -162,7 +162,7 @@ class SipEndpoint:
             self._ended[call_id] = asyncio.get_running_loop().call_later(
                 LIFETIME * self._timeouts.resend_s, self._forget, call_id
             )
-        if len(self._ended) > _MOST_ENDED_CALLS:
+        if len(self._ended) > _MAX_ENDED_CALLS:
             self._forget(next(iter(self._ended)))
 
     def _forget(self, call_id: str) -> None:

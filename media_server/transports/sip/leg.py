@@ -8,10 +8,10 @@ from typing import Any
 
 from aiosipua import SdpMessage
 
-from media_server.call.leg import Event, Line
-from media_server.rtp.ticker import Beat, choose_beat
+from media_server.call.leg import CallHandler, Event
+from media_server.rtp.ticker import Ticker, choose_ticker
 from media_server.transports.sip.rtp import Rtp
-from media_server.transports.sip.sdp import RATE, Descriptions, Terms
+from media_server.transports.sip.sdp import RATE, Descriptions, NegotiatedMedia
 from media_server.transports.sip.udp import Udp
 
 logger = logging.getLogger(__name__)
@@ -35,17 +35,17 @@ class SipLeg:
         self,
         host: str,
         ports: tuple[Udp, Udp],
-        read_terms: Callable[[str], Terms],
+        read_terms: Callable[[str], NegotiatedMedia],
         timeouts: Timeouts,
     ) -> None:
         self._descriptions = Descriptions(host, ports[0].port)
         self._ports = ports
         self._read_terms = read_terms
         self._timeouts = timeouts
-        self._patience_s = timeouts.media_s
+        self._timeout_s = timeouts.media_s
         self._held_at = 0.0
         self._now = asyncio.get_running_loop().time
-        self._beat: Beat | None = None
+        self._beat: Ticker | None = None
         self._is_closed = False
         self.hang_up: Callable[[], None] = lambda: None
         # Set once it has connected, or has ended without, for the reason in `problem`.
@@ -56,7 +56,7 @@ class SipLeg:
     def is_connected(self) -> bool:
         return self._beat is not None
 
-    def attach(self, line: Line) -> None:
+    def attach(self, line: CallHandler) -> None:
         self._line = line
         self._rtp = Rtp(self._ports, line.hear, line.dtmf)
 
@@ -75,7 +75,7 @@ class SipLeg:
     def connect(self, about: dict[str, Any]) -> None:
         if not self.is_connected:
             self._rtp.start()
-            self._beat = choose_beat()
+            self._beat = choose_ticker()
             self._beat.add(self._tick)
             self._line.connected(**about)
             self.settled.set()
@@ -105,20 +105,20 @@ class SipLeg:
                 self.settled.set()
                 await self._rtp.close()
 
-    def _follow(self, terms: Terms) -> None:
+    def _follow(self, terms: NegotiatedMedia) -> None:
         if terms.is_held != self._rtp.is_held:
             logger.info("A SIP call is %s hold", "on" if terms.is_held else "off")
             self._held_at = self._now()
         self._rtp.follow(terms, self._descriptions.event_type)
         expects_audio = terms.direction == "sendrecv"
-        self._patience_s = self._timeouts.media_s if expects_audio else self._timeouts.hold_s
+        self._timeout_s = self._timeouts.media_s if expects_audio else self._timeouts.hold_s
 
     def _tick(self, index: int) -> None:
         self._rtp.expire()
         if self._rtp.is_held:  # the call's clock stands, so its speech waits
             if self._now() - self._held_at > self._timeouts.hold_s:
                 self.end("peer_timeout", f"it has been on hold for {self._timeouts.hold_s:g} s")
-        elif self._now() - self._rtp.heard_at > self._patience_s:
-            self.end("peer_timeout", f"no audio has come for {self._patience_s:g} s")
+        elif self._now() - self._rtp.heard_at > self._timeout_s:
+            self.end("peer_timeout", f"no audio has come for {self._timeout_s:g} s")
         else:
             self._rtp.send(self._line.pull(), index)

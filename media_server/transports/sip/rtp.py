@@ -15,14 +15,14 @@ from aiortp.transport import RtpTransport
 
 from media_server.audio.g711 import ALAW, MULAW
 from media_server.rtp.codecs import CODECS
-from media_server.rtp.dtmf import Keypad
-from media_server.rtp.jitter_buffer import Inbound
+from media_server.rtp.dtmf import DtmfDecoder
+from media_server.rtp.jitter_buffer import JitterBuffer
 from media_server.rtp.packet import Packet
-from media_server.transports.sip.sdp import LAWS, RATE, Terms
+from media_server.transports.sip.sdp import LAWS, RATE, NegotiatedMedia
 from media_server.transports.sip.udp import Address, Udp
 from sayline_core.audio.pcm import Pcm
-from sayline_core.peers import Complaints
-from sayline_core.token_bucket import Allowance
+from sayline_core.peers import ThrottledLogger
+from sayline_core.token_bucket import TokenBucket
 
 logger = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ class Rtp(BaseRTPSession):
         self._hear, self._dtmf = hear, dtmf
         self._now = asyncio.get_running_loop().time
         # A peer that has agreed to both laws may change between them without a word.
-        self._inbound = {kind: Inbound(self._give, CODECS[law]) for kind, law in LAWS.items()}
+        self._inbound = {kind: JitterBuffer(self._give, CODECS[law]) for kind, law in LAWS.items()}
         self._inbound_type = 0
-        self._keypad = Keypad()
-        self._allowance = Allowance(_PACKETS_PER_S, _BURST_PACKETS)
-        self._complaints = Complaints(logger)
+        self._dtmf_decoder = DtmfDecoder()
+        self._bucket = TokenBucket(_PACKETS_PER_S, _BURST_PACKETS)
+        self._throttled_log = ThrottledLogger(logger)
         self._origin_ticks = secrets.randbits(32)
         self._next_index: int | None = None
         self._event_types: set[int | None] = set()
@@ -62,7 +62,7 @@ class Rtp(BaseRTPSession):
         # Of the sources before the present one.
         self._earlier_received = self._earlier_lost = 0
 
-    def follow(self, terms: Terms, our_event_type: int) -> None:
+    def follow(self, terms: NegotiatedMedia, our_event_type: int) -> None:
         self._payload_type, self.is_held = terms.payload_type, terms.is_held
         self._event_types = {terms.event_type, our_event_type}
         self._remote_addr = self._remote_rtcp_addr = None
@@ -106,9 +106,9 @@ class Rtp(BaseRTPSession):
         if not self._rtcp_task:  # it has not started
             return False
         if not is_from_peer:
-            self._complaints.warn("Dropping audio from %s:%d, which SDP did not name", *source)
-        elif not self._allowance.spend(1, self._now()):
-            self._complaints.warn("Dropping a flood of audio from %s:%d", *source)
+            self._throttled_log.warn("Dropping audio from %s:%d, which SDP did not name", *source)
+        elif not self._bucket.spend(1, self._now()):
+            self._throttled_log.warn("Dropping a flood of audio from %s:%d", *source)
         else:
             self.heard_at = self._now()
             return True
@@ -121,7 +121,7 @@ class Rtp(BaseRTPSession):
         try:
             parsed = RtpPacket.parse(data)
         except ValueError as problem:
-            self._complaints.warn("Dropping a packet from %s:%d: %s", *addr, problem)
+            self._throttled_log.warn("Dropping a packet from %s:%d: %s", *addr, problem)
             return
         if parsed.ssrc != self._remote_ssrc:
             self._earlier_received, self._earlier_lost = self.counts()
@@ -135,7 +135,7 @@ class Rtp(BaseRTPSession):
         if kind in LAWS:
             self._inbound_type = kind
         else:
-            if kind in self._event_types and (digit := self._keypad.digit_in(packet)):
+            if kind in self._event_types and (digit := self._dtmf_decoder.digit_in(packet)):
                 self._dtmf(digit)
             packet.payload = b""  # it still takes its turn, so nothing waits for it
         self._inbound[self._inbound_type].push(packet, self._now())

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from aiosipua import SdpMessage, build_sdp, negotiate_sdp, parse_sdp
 
 from media_server.transports.sip.udp import Address
-from sayline_core.peers import Peers
+from sayline_core.peers import IpAllowlist
 
 RATE = 8000
 # By their payload types, which RFC 3551 fixes.
@@ -22,7 +22,7 @@ class Unacceptable(Exception):
 
 
 @dataclass(frozen=True)
-class Terms:
+class NegotiatedMedia:
     """What the peer's offer or answer asks for."""
 
     # None is the old way to hold a call: the address 0.0.0.0.
@@ -36,7 +36,7 @@ class Terms:
         return self.direction in ("sendonly", "inactive")
 
 
-def read_terms(text: str, peers: Peers, ip_version: int) -> Terms:
+def read_terms(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedia:
     try:
         sdp = parse_sdp(text)
     except ValueError:
@@ -62,11 +62,11 @@ def read_terms(text: str, peers: Peers, ip_version: int) -> Terms:
     except ValueError:
         raise Unacceptable("has no IP address for its audio") from None
     if host.is_unspecified:
-        return Terms(None, laws[0], event_type, "inactive")
+        return NegotiatedMedia(None, laws[0], event_type, "inactive")
     if host.version != ip_version or str(host) not in peers:
         raise Unacceptable(f"has its audio at {ip_address(host.packed)}, which is no --sip-peer")
     stated = (way for part in (audio, sdp) for way in _DIRECTIONS if way in part.attributes)
-    return Terms((str(host), audio.port), laws[0], event_type, next(stated, "sendrecv"))
+    return NegotiatedMedia((str(host), audio.port), laws[0], event_type, next(stated, "sendrecv"))
 
 
 class Descriptions:
@@ -89,7 +89,7 @@ class Descriptions:
             sdp.media = [audio if each is last.audio else each for each in last.media]
         return self._numbered(sdp)
 
-    def answer(self, text: str, terms: Terms) -> SdpMessage:
+    def answer(self, text: str, terms: NegotiatedMedia) -> SdpMessage:
         offer = parse_sdp(text)
         assert offer.audio
         # The stack would promise any packet time, and miss a direction given for the whole session.

@@ -12,7 +12,7 @@ from media_server.transports.sip.address import SIP_PORT
 from media_server.transports.sip.udp import Address, Udp
 
 # In units of the first wait, which the RFC calls T1.
-_LONGEST_WAIT = 8
+_MAX_WAIT = 8
 LIFETIME = 64
 _REMEMBERED_REPLIES = 16
 _ALLOWED = "INVITE, ACK, BYE, CANCEL, OPTIONS, UPDATE"
@@ -37,7 +37,7 @@ def _key(message: SipMessage) -> _Key:
     return message.via[0].branch, message.cseq.seq, message.cseq.method
 
 
-class Link(SipTransport):
+class TransactionLayer(SipTransport):
     """The stack's transport. Requests go to the call's peer alone, wherever their headers point."""
 
     def __init__(self, udp: Udp, host: str, peer: Address, first_wait_s: float) -> None:
@@ -115,7 +115,7 @@ class Link(SipTransport):
             self.on_timeout()
             return
         self._udp.send(data, to)
-        wait = min(waited + 1, _LONGEST_WAIT)
+        wait = min(waited + 1, _MAX_WAIT)
         self._timers[key] = asyncio.get_running_loop().call_later(
             wait * self._first_wait_s, self._repeat, key, data, to, waited + wait
         )

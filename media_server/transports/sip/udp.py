@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from sayline_core.peers import family_of
 
 Address = tuple[str, int]
@@ -78,9 +78,9 @@ class PortPairs:
                 return self._bind(port)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
-                    raise CallError("unavailable", f"no UDP socket for the call: {error}") from None
+                    raise ApiError("unavailable", f"no UDP socket for the call: {error}") from None
         first, last = self._ports[0], self._ports[-1]
-        raise CallError("no_free_port", f"every UDP port from {first} to {last} is in use")
+        raise ApiError("no_free_port", f"every UDP port from {first} to {last} is in use")
 
     def _bind(self, port: int) -> tuple[Udp, Udp]:
         rtp = Udp(self._host, port)

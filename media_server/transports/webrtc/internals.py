@@ -21,10 +21,10 @@ logger = logging.getLogger(__name__)
 # The answer waits for STUN, so a server that is down must not be given long.
 _STUN_TIMEOUT_S = 0.2
 # Datagrams that wait for DTLS, which reads none until ICE is done. The sender repeats any dropped.
-_MOST_QUEUED_DATAGRAMS = 256
+_MAX_QUEUED_DATAGRAMS = 256
 # Twice what a full receive window holds, at the usual size of a chunk.
-_MOST_HELD_CHUNKS = 2048
-_MOST_STREAMS = 32
+_MAX_HELD_CHUNKS = 2048
+_MAX_STREAMS = 32
 # aioice gives a consent check one try of 500 ms, and so would end every call with a longer round
 # trip after 30 s. These make it 3.5 s.
 _CONSENT_RETRIES = 2
@@ -81,8 +81,8 @@ def bound_sctp(sctp: RTCSctpTransport, on_overflow: Callable[[], None]) -> None:
         held_chunks = max(sum(len(each.reassembly) for each in streams), len(sctp._sack_misordered))
         overflowed = (
             sctp._advertised_rwnd < 0
-            or held_chunks > _MOST_HELD_CHUNKS
-            or max(len(streams), len(sctp._data_channels)) > _MOST_STREAMS
+            or held_chunks > _MAX_HELD_CHUNKS
+            or max(len(streams), len(sctp._data_channels)) > _MAX_STREAMS
         )
         if overflowed:
             on_overflow()
@@ -102,7 +102,7 @@ class _Agent(StunProtocol):
         if 128 <= data[0] < 192:
             if self._on_media(data):
                 self._follow(addr)
-        elif is_stun(data) or self.receiver._queue.qsize() < _MOST_QUEUED_DATAGRAMS:
+        elif is_stun(data) or self.receiver._queue.qsize() < _MAX_QUEUED_DATAGRAMS:
             super().datagram_received(data, addr)
 
     def awaits(self, transaction_id: bytes) -> bool:

@@ -7,23 +7,23 @@ from contextlib import suppress
 
 from aiortc import RTCDataChannel
 
-from media_server.call.leg import Event, Line
+from media_server.call.leg import CallHandler, Event
 from media_server.call.messages import dump_event
 from media_server.rtp.rtcp import PacketCounts
 from media_server.rtp.track import PacedTrack
 from media_server.transports.webrtc import internals, sdp
 from media_server.transports.webrtc.peer import Peer
 from media_server.transports.webrtc.ports import Ports
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 
 logger = logging.getLogger(__name__)
 
 # Even a silent peer answers a consent check every 5 s or so.
 PEER_TIMEOUT_S = 15.0
 # Events wait here for the data channel to open, which it may never do. The oldest go first.
-_MOST_EARLY_EVENTS = 256
+_MAX_EARLY_EVENTS = 256
 # A caller that leaves this much of its events unread is cut off.
-_MOST_UNSENT_BYTES = 1 << 20
+_MAX_UNSENT_BYTES = 1 << 20
 _FLUSH_TIMEOUT_S = 0.5
 
 
@@ -38,7 +38,7 @@ class WebRtcLeg:
         self._peer_timeout_s = peer_timeout_s
         self._peer: Peer | None = None
         self._channel: RTCDataChannel | None = None
-        self._early_events: deque[Event] = deque(maxlen=_MOST_EARLY_EVENTS)
+        self._early_events: deque[Event] = deque(maxlen=_MAX_EARLY_EVENTS)
         self._watchdog: asyncio.TimerHandle | None = None
         self._offer_username: str | None = None
         self._negotiating = asyncio.Lock()
@@ -47,7 +47,7 @@ class WebRtcLeg:
         packets = self._peer.packets if self._peer else PacketCounts()
         return {"packets_received": packets.received, "packets_lost": packets.lost}
 
-    def attach(self, line: Line) -> None:
+    def attach(self, line: CallHandler) -> None:
         self._line = line
 
     async def answer(self, offer: str) -> str:
@@ -68,7 +68,7 @@ class WebRtcLeg:
                 answer = await connection.createAnswer()
             except Exception as error:  # aiortc has no one error for a bad offer
                 problem = f"the offer cannot be used: {error}"
-                raise CallError("invalid_sdp", problem, "sdp") from error
+                raise ApiError("invalid_sdp", problem, "sdp") from error
             if connection.sctp:
                 internals.bound_sctp(connection.sctp, self._cut_off)
             await peer.bind()
@@ -78,7 +78,7 @@ class WebRtcLeg:
 
     async def trickle(self, fragment: str) -> None:
         if sdp.ice_username(fragment) not in (None, self._offer_username):
-            raise CallError("unsupported_offer", "ICE restart is not supported; open a new call")
+            raise ApiError("unsupported_offer", "ICE restart is not supported; open a new call")
         async with self._negotiating:
             if self._peer:
                 await self._peer.add_candidates(fragment)
@@ -87,7 +87,7 @@ class WebRtcLeg:
         channel = self._channel
         if channel is None:
             self._early_events.append(event)
-        elif channel.bufferedAmount > _MOST_UNSENT_BYTES:
+        elif channel.bufferedAmount > _MAX_UNSENT_BYTES:
             asyncio.get_running_loop().call_soon(self._line.end, "slow_reader")
         elif channel.readyState == "open":
             try:

@@ -8,15 +8,15 @@ from typing import Protocol
 
 from aioice import stun
 
-from media_server.rtp.ticker import inbox_of, send_what_is_due
-from sayline_core.token_bucket import Allowance
+from media_server.rtp.ticker import poller_of, send_what_is_due
+from sayline_core.token_bucket import TokenBucket
 
 Address = tuple[str, int]
 
 _STUN_COOKIE = b"\x21\x12\xa4\x42"
-_MOST_ADDRESSES = 32
+_MAX_ADDRESSES = 32
 # More than any path carries in one piece.
-_MOST_DATAGRAM_BYTES = 2048
+_MAX_DATAGRAM_BYTES = 2048
 # What one call may send: five times what audio in 10 ms packets needs. The rest is dropped.
 _DATAGRAMS_PER_S = 500
 _DATAGRAM_BURST = 1000
@@ -54,7 +54,7 @@ class SharedSocket:
         self._closed = False
         # Not asyncio's transport, which allocates 256 KiB for each read and queues without limit.
         self._loop = asyncio.get_running_loop()
-        self._readers = self._loop if timed else inbox_of(self._loop)
+        self._readers = self._loop if timed else poller_of(self._loop)
         udp.setblocking(False)
         self._listen()
 
@@ -91,7 +91,7 @@ class SharedSocket:
         for _ in range(_SHARED_READS if self._lasting else 1):
             send_what_is_due(self._loop)
             try:
-                data, source = self._udp.recvfrom(_MOST_DATAGRAM_BYTES)
+                data, source = self._udp.recvfrom(_MAX_DATAGRAM_BYTES)
             except OSError:
                 return
             if data:
@@ -102,7 +102,7 @@ class SharedSocket:
         if member is None:
             return
         member.heard_at = time.monotonic()
-        if member.allowance.spend(1, member.heard_at):
+        if member.bucket.spend(1, member.heard_at):
             member.agent.datagram_received(data, source)
         elif not self._lasting:
             # Nobody else is on this socket, so the kernel can do the dropping, which costs less.
@@ -117,7 +117,7 @@ class SharedSocket:
                 return next((m for m in members if m.agent.awaits(message.transaction_id)), None)
             member = self._members.get(message.attributes.get("USERNAME", "").partition(":")[0])
             if member and _is_check(message, member.agent.password):
-                if len(member.addresses) < _MOST_ADDRESSES:
+                if len(member.addresses) < _MAX_ADDRESSES:
                     member.addresses.add(source)
                 if source in member.addresses:
                     self._routes[source] = member
@@ -133,7 +133,7 @@ class Membership:
         self.agent = agent
         self.addresses: set[Address] = set()
         self.heard_at = time.monotonic()
-        self.allowance = Allowance(_DATAGRAMS_PER_S, _DATAGRAM_BURST)
+        self.bucket = TokenBucket(_DATAGRAMS_PER_S, _DATAGRAM_BURST)
 
     def sendto(self, data: bytes, addr: Address) -> None:
         self._socket.send(data, addr)

@@ -22,7 +22,7 @@ from media_server.transports.webrtc.ports import Ports
 from sayline_core.audio.pcm import Pcm
 
 # ICE's own limit on candidate pairs (RFC 8445, section 6.1.2.5).
-_MOST_CANDIDATES = 100
+_MAX_CANDIDATES = 100
 
 
 class Peer:
@@ -47,7 +47,7 @@ class Peer:
         self._session: RtpSession | None = None
         self._last_counts = PacketCounts()
         self._memberships: list[Membership] = []
-        self._candidates_left = _MOST_CANDIDATES
+        self._candidates_left = _MAX_CANDIDATES
         internals.take_over_rtp(self.connection, self._audio, self._start_audio)
         self.connection.on("signalingstatechange", self._stop_audio_if_over)
         self.connection.on("connectionstatechange", self._stop_audio_if_over)

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 import ifaddr
 
 from media_server.transports.webrtc.mux import SharedSocket
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from sayline_core.peers import family_of
 
 
@@ -51,10 +51,8 @@ class Ports:
                 return self._bind(port)
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
-                    raise CallError(
-                        "unavailable", f"no UDP socket for the call: {error}"
-                    ) from error
-        raise CallError("no_free_port", f"every UDP port from {ports[0]} to {ports[-1]} is in use")
+                    raise ApiError("unavailable", f"no UDP socket for the call: {error}") from error
+        raise ApiError("no_free_port", f"every UDP port from {ports[0]} to {ports[-1]} is in use")
 
     def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
         sockets: list[socket.socket] = []

@@ -8,7 +8,7 @@ from aiortc import RTCIceCandidate, RTCRtpCodecParameters
 from aiortc.sdp import MediaDescription, SessionDescription, candidate_from_sdp
 
 from media_server.rtp.codecs import CODECS, OPUS
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 
 _CANDIDATE = "a=candidate:"
 _DIRECTION = re.compile(r"^a=(sendrecv|sendonly|recvonly|inactive)\r", re.MULTILINE)
@@ -21,25 +21,25 @@ def checked_audio(sdp: str) -> MediaDescription:
     try:
         offer = SessionDescription.parse(sdp)
     except Exception:  # the parser raises whatever a bad line happens to cause
-        raise CallError("invalid_sdp", "the offer is not valid SDP", "sdp") from None
+        raise ApiError("invalid_sdp", "the offer is not valid SDP", "sdp") from None
     if not offer.media:
-        raise CallError("invalid_sdp", "the offer is not SDP, or has no media", "sdp")
+        raise ApiError("invalid_sdp", "the offer is not SDP, or has no media", "sdp")
     if sorted(m.kind for m in offer.media) not in (["audio"], ["application", "audio"]):
         raise _unsupported("offer one audio track, and a data channel if you want events")
     audio = next(media for media in offer.media if media.kind == "audio")
     if audio.direction == "inactive":
         raise _unsupported("the audio must be sendrecv, recvonly or sendonly")
     if not (audio.dtls and audio.dtls.fingerprints):
-        raise CallError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
+        raise ApiError("invalid_sdp", "the offer has no DTLS fingerprint", "sdp")
     if any(media.kind == "application" and not _has_sctp_port(media) for media in offer.media):
-        raise CallError("invalid_sdp", "the data channel has no valid SCTP port", "sdp")
+        raise ApiError("invalid_sdp", "the data channel has no valid SCTP port", "sdp")
     mids = sorted({media.rtp.muxId for media in offer.media if media.rtp.muxId})
     bundles = [sorted(map(str, group.items)) for group in offer.group if group.semantic == "BUNDLE"]
     if len(mids) > 1 and not bundles:
         raise _unsupported("the audio and the data channel must be bundled")
     if len(mids) != len(offer.media) or bundles not in ([], [mids]):
         problem = "each m= section needs a mid of its own, and BUNDLE must list exactly those"
-        raise CallError("invalid_sdp", problem, "sdp")
+        raise ApiError("invalid_sdp", problem, "sdp")
     return audio
 
 
@@ -121,5 +121,5 @@ def _has_sctp_port(media: MediaDescription) -> bool:
     return bool(re.fullmatch(r"[0-9]{1,5}", port)) and 0 < int(port) < 65536
 
 
-def _unsupported(message: str) -> CallError:
-    return CallError("unsupported_offer", message, "sdp")
+def _unsupported(message: str) -> ApiError:
+    return ApiError("unsupported_offer", message, "sdp")

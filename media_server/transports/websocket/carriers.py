@@ -7,7 +7,7 @@ from typing import ClassVar
 from xml.etree.ElementTree import Element, SubElement
 
 from media_server.audio.g711 import MULAW
-from media_server.audio.pcm_codec import Encoding, Wire
+from media_server.audio.pcm_codec import Encoding, PcmCodec
 from media_server.call.leg import Event
 from media_server.transports.websocket.carrier_frames import CarrierFrame, Media, Start, parse_frame
 from media_server.transports.websocket.dialect import (
@@ -31,7 +31,7 @@ _DIGITS = frozenset("0123456789ABCD*#")
 _TOKEN_PIECE_CHARS = 400
 _ENCODINGS: dict[str, Encoding] = {"audio/x-mulaw": "mulaw", "pcmu": "mulaw", "pcma": "alaw"}
 # A missing chunk is waited for until this many have overtaken it.
-_MOST_EARLY_CHUNKS = 3
+_MAX_EARLY_CHUNKS = 3
 
 
 def read_opening(frame: Frame) -> Start | None:
@@ -67,7 +67,7 @@ class Carrier(ABC):
 
     def __init__(self, start: Start) -> None:
         self._stream_id = start.stream_id
-        self.wire = Wire(_ENCODINGS[start.format.encoding.lower()], _RATE)
+        self.wire = PcmCodec(_ENCODINGS[start.format.encoding.lower()], _RATE)
 
     @staticmethod
     @abstractmethod
@@ -157,7 +157,7 @@ class Telnyx(Carrier):
             self._next_chunk = media.chunk
         if media.chunk >= self._next_chunk:
             self._early[media.chunk] = audio.data
-        if len(self._early) >= _MOST_EARLY_CHUNKS:
+        if len(self._early) >= _MAX_EARLY_CHUNKS:
             self._next_chunk = min(self._early)
         data = b""
         while self._next_chunk in self._early:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import Event
 from sayline_core.audio.pcm import Pcm
 
@@ -54,7 +54,7 @@ class Dialect(Protocol):
     # Of the audio that is sent.
     sample_rate: int
     # For the caller's audio.
-    wire: Wire
+    wire: PcmCodec
 
     def read(self, frame: Frame) -> Meaning | None:
         """Raises `BadFrame`, and nothing else."""

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.transports.websocket.dialect import BadFrame
 from sayline_core.audio.pcm import Pcm
-from sayline_core.token_bucket import Allowance
+from sayline_core.token_bucket import TokenBucket
 
 # The burst leaves room for all that a stalled connection can have held up before it times out.
 _AUDIO_S_PER_S, _BURST_AUDIO_S = 2, 30
@@ -18,15 +18,15 @@ class Intake:
 
     def __init__(self, frames_per_s: int, burst_frames: int) -> None:
         self._frames_per_s = frames_per_s
-        self._frames = Allowance(frames_per_s, burst_frames)
-        self._audio_s = Allowance(_AUDIO_S_PER_S, _BURST_AUDIO_S)
+        self._frames = TokenBucket(frames_per_s, burst_frames)
+        self._audio_s = TokenBucket(_AUDIO_S_PER_S, _BURST_AUDIO_S)
 
     def count_frame(self) -> None:
         if not self._frames.spend(1, time.monotonic()):
             raise BadFrame(f"more than {self._frames_per_s} frames a second")
 
     async def pass_on(
-        self, data: bytes, wire: Wire, piece_bytes: int, hear: Callable[[Pcm], None]
+        self, data: bytes, wire: PcmCodec, piece_bytes: int, hear: Callable[[Pcm], None]
     ) -> None:
         """A long frame is heard in pieces, between which the other calls get their turn."""
         if not self._audio_s.spend(len(data) / (wire.rate * wire.sample_bytes), time.monotonic()):

@@ -8,8 +8,8 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
-from media_server.call.leg import Event, Line
-from media_server.rtp.ticker import choose_beat
+from media_server.call.leg import CallHandler, Event
+from media_server.rtp.ticker import choose_ticker
 from media_server.transports.websocket.dialect import (
     Audio,
     BadFrame,
@@ -27,7 +27,7 @@ from sayline_core.audio.pcm import Pcm
 logger = logging.getLogger(__name__)
 
 # A caller that leaves this much unread is cut off.
-_MOST_UNSENT = 1 << 20
+_MAX_UNSENT = 1 << 20
 _FLUSH_TIMEOUT_S = 1.0
 # The burst leaves room for all that a stalled connection can have held up before it times out.
 _FRAMES_PER_S, _BURST_FRAMES = 1000, 6000
@@ -71,7 +71,7 @@ class SocketLeg:
         self._has_ignored = False
         self._reader: asyncio.Task[None] | None = None
 
-    def attach(self, line: Line) -> None:
+    def attach(self, line: CallHandler) -> None:
         self._line = line
 
     async def serve(self, socket: web.WebSocketResponse, **about: Any) -> None:
@@ -79,7 +79,7 @@ class SocketLeg:
         self._closed.clear()
         writer = asyncio.create_task(self._write(socket), name="socket writer")
         reader = self._reader = asyncio.create_task(self._read(socket), name="socket reader")
-        beat = choose_beat()
+        beat = choose_ticker()
         try:
             if not self._closing:
                 self._line.connected(**about)
@@ -129,13 +129,13 @@ class SocketLeg:
             self._reader.cancel()
 
     def _tick(self, _: int) -> None:
-        if self._unsent > _MOST_UNSENT:
+        if self._unsent > _MAX_UNSENT:
             self._line.end("slow_reader")
         else:
             self._line.pull()
 
     def _put(self, frame: Frame) -> None:
-        if not self._closing and self._unsent <= _MOST_UNSENT:
+        if not self._closing and self._unsent <= _MAX_UNSENT:
             self._outbox.append(frame)
             self._unsent += len(frame)
             self._news.set()
@@ -151,7 +151,7 @@ class SocketLeg:
                         await socket.send_bytes(frame)
                     else:
                         await socket.send_str(frame)
-                    if self._unsent <= _MOST_UNSENT:  # once a frame may be lost, there is no way on
+                    if self._unsent <= _MAX_UNSENT:  # once a frame may be lost, there is no way on
                         self._unsent -= len(frame)
 
     async def _read(self, socket: web.WebSocketResponse) -> None:

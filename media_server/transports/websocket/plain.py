@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, StrictInt, ValidationError
 
-from media_server.audio.pcm_codec import Encoding, Wire
+from media_server.audio.pcm_codec import Encoding, PcmCodec
 from media_server.call.leg import Event
 from media_server.call.messages import dump_event
 from media_server.transports.websocket.dialect import Audio, BadFrame, Frame, Mark, Meaning, Message
@@ -21,7 +21,7 @@ class Plain:
 
     def __init__(self, encoding: Encoding, rate: int) -> None:
         self.sample_rate = rate
-        self.wire = Wire(encoding, rate)
+        self.wire = PcmCodec(encoding, rate)
 
     def read(self, frame: Frame) -> Meaning:
         if isinstance(frame, bytes):

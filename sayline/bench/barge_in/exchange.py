@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import PACKET_S
 from media_server.transports.websocket.dialect import Frame
 from sayline.bench.barge_in.scripts import Clear, Order, Script
@@ -16,7 +16,7 @@ from sayline_core.audio.pcm import Pcm
 T = TypeVar("T")
 
 JITTER_S = 0.06
-_MOST_PACKETS = round(600 / PACKET_S)
+_MAX_PACKETS = round(600 / PACKET_S)
 
 
 class Played(NamedTuple):
@@ -60,7 +60,7 @@ class Exchange:
         seed: int = 0,
     ) -> None:
         self._script = script
-        self._wire = wire = Wire(script.encoding, script.rate)
+        self._wire = wire = PcmCodec(script.encoding, script.rate)
         self._silence = wire.encode(np.zeros(round(PACKET_S * script.rate), np.int16))
         chance = random.Random(seed)
         self._down: _Path[Order] = _Path(delay_s, jitter_s, chance)
@@ -70,11 +70,11 @@ class Exchange:
         self._tick_at = now
         # For how long the queue has been dry in mid-utterance. None outside one.
         self._dry_s: float | None = None
-        self.played: deque[Played] = deque(maxlen=_MOST_PACKETS)
+        self.played: deque[Played] = deque(maxlen=_MAX_PACKETS)
         # When each clear took effect, and how long each gap was.
         self.clears: list[float] = []
         self.gaps: list[float] = []
-        self.most_queued_s = 0.0
+        self.max_queued_s = 0.0
 
     @property
     def next_at(self) -> float:
@@ -111,7 +111,7 @@ class Exchange:
             else:
                 self._queue.append(order)
         queued = sum(len(item) for item in self._queue if isinstance(item, bytes))
-        self.most_queued_s = max(self.most_queued_s, queued / len(self._silence) * PACKET_S)
+        self.max_queued_s = max(self.max_queued_s, queued / len(self._silence) * PACKET_S)
         self._play(now)
         size = len(self._silence)
         spoken, self._microphone = self._microphone[:size], self._microphone[size:]

@@ -11,7 +11,7 @@ from sayline_core.audio.pcm import Pcm
 # This much of the delay is a playout buffer, which takes up the packets' jitter. The rest is room.
 _BUFFER_MS = 60
 _PACKET_SAMPLES = round(CALLER_RATE * PACKET_S)
-_MOST_AHEAD_SAMPLES = 2 * CALLER_RATE
+_MAX_AHEAD_SAMPLES = 2 * CALLER_RATE
 
 
 class Loudspeaker:
@@ -19,7 +19,7 @@ class Loudspeaker:
 
     def __init__(self, gain_db: float, delay_ms: float, seed: int) -> None:
         self._room = Room(gain_db, delay_ms - _BUFFER_MS, CALLER_RATE, seed)
-        self._coming = np.zeros(_MOST_AHEAD_SAMPLES, np.int16)
+        self._coming = np.zeros(_MAX_AHEAD_SAMPLES, np.int16)
         self._captured_at: float | None = None
         # The RTP time of the first sample of `_coming`.
         self._rtp_time: int | None = None

@@ -14,7 +14,7 @@ import aiohttp
 import soxr
 from yarl import URL
 
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import CALLER_RATE, Event
 from media_server.transports.websocket.dialect import Frame
 from sayline.bench.barge_in.exchange import Exchange
@@ -26,7 +26,7 @@ from sayline_core.audio.pcm import Pcm
 Socket = aiohttp.ClientWebSocketResponse[bool]
 
 _TIMEOUT_S = 10.0
-_MOST_KEPT = 30_000
+_MAX_KEPT = 30_000
 
 
 async def open_stream(session: aiohttp.ClientSession, script: CarrierScript, xml: str) -> Socket:
@@ -67,10 +67,10 @@ class Phone:
     def __init__(self, script: CarrierScript, seed: int) -> None:
         self.id = ""
         self.exchange = Exchange(script, time.monotonic(), seed=seed)
-        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MOST_KEPT)
-        self.received: deque[Received] = deque(maxlen=_MOST_KEPT)
+        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MAX_KEPT)
+        self.received: deque[Received] = deque(maxlen=_MAX_KEPT)
         self._script = script
-        self._wire = Wire(script.encoding, script.rate)
+        self._wire = PcmCodec(script.encoding, script.rate)
         self._messages: asyncio.Queue[str] = asyncio.Queue(64)
 
     def send(self, type: str, **fields: Any) -> None:

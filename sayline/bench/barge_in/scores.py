@@ -5,8 +5,8 @@ from typing import Any
 
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial
-from sayline.bench.barge_in.words import words, words_reached
 from sayline.bench.figures import show, spread_ms
+from stt_engine.word_errors import words, words_reached
 
 Figures = dict[str, Any]
 

@@ -22,12 +22,12 @@ _LEAD_S = 0.8
 # What a sound or a stop sets off has reached the other end by then.
 _AFTERMATH_S = 0.25
 # A voice that is not back this long after a clip counts as never resumed.
-_PATIENCE_S = 4.0
+_SETTLE_TIMEOUT_S = 4.0
 _TIMEOUT_S = 30.0
 # Between looks at what is being timed. At anything else, a look now and then is enough.
 _CLOSE_LOOK_S = 0.003
 # Faster than any voice, so that a text outlasts its trial.
-_MOST_CHARS_PER_S = 30
+_MAX_CHARS_PER_S = 30
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Trials:
         self._sounds: list[float] = []
 
     async def talk_over(self, clip: Clip) -> Trial:
-        text = self._text_for(_LEAD_S + clip.length_s + _PATIENCE_S)
+        text = self._text_for(_LEAD_S + clip.length_s + _SETTLE_TIMEOUT_S)
         return await self.cut(text, max(_LEAD_S, clip.onset_s), clip)
 
     async def cut(self, text: str, onset_s: float, clip: Clip) -> Trial:
@@ -73,7 +73,7 @@ class Trials:
         over = onset - clip.onset_s + clip.length_s + _AFTERMATH_S
         freed_s = await self._time_release(over) if self._time_engine else None
         await asyncio.sleep(over - time.monotonic())
-        await self._wait(lambda timeline: timeline.settled, _PATIENCE_S)
+        await self._wait(lambda timeline: timeline.settled, _SETTLE_TIMEOUT_S)
         await self._fall_quiet()
         timeline = self._timeline(onset)
         return Trial(clip, text, timeline, np.concatenate([p.pcm for p in self._packets]), freed_s)
@@ -89,7 +89,7 @@ class Trials:
 
     def _text_for(self, seconds: float) -> str:
         text = next(self._lines)
-        while len(text) < seconds * _MOST_CHARS_PER_S:
+        while len(text) < seconds * _MAX_CHARS_PER_S:
             text += " " + next(self._lines)
         return text[:MAX_UTTERANCE_CHARS]
 

@@ -32,7 +32,7 @@ _CALLER_TEXT = (
 
 def make_speech(server_rate: int) -> tuple[Pcm, list[bytes]]:
     """What the server says, and in another of Piper's voices the packets that a caller sends."""
-    piper = PiperBackend(find_voices(PIPER_VOICES), seats=1)
+    piper = PiperBackend(find_voices(PIPER_VOICES), slots=1)
     first, *_, last = piper.voices.names
     server = _speak(piper, _SERVER_TEXT, first, server_rate)
     return server, _as_a_browser_sends(_speak(piper, _CALLER_TEXT, last, OPUS_RATE))

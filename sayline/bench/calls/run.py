@@ -25,7 +25,7 @@ _SETTLE_S = 1.0
 _START_TIMEOUT_S = 120
 # Generous, since an overloaded server is a result too.
 _ANSWER_TIMEOUT_S = 60
-_LEAST_PACKETS_PER_S = 49
+_MIN_PACKETS_PER_S = 49
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
 
 Figures = dict[str, Any]
@@ -151,7 +151,7 @@ async def _measure(contender: Contender, calls: int, setup: Setup) -> Figures:
         "memory_mb": round((busy["rss_bytes"] - idle["rss_bytes"]) / calls / 1e6, 2),
         "packets_per_s": round(busy["packets"] / call_seconds, 1),
         "dropped_calls": dropped_calls,
-        "kept_up": busy["packets"] / call_seconds >= _LEAST_PACKETS_PER_S and not dropped_calls,
+        "kept_up": busy["packets"] / call_seconds >= _MIN_PACKETS_PER_S and not dropped_calls,
         "jitter_p99_ms": round(1000 * busy["jitter_p99_s"], 1),
         "underruns": underruns,
         # Evidence that it was speech that the server sent, since silence is cheaper.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sayline.app.http_server import listening
+from sayline.app.http_server import running_server
 from sayline.bench.calls.probe import start_probe
 from sayline.settings.options import Settings
 from sayline_core.audio.pcm import Pcm
@@ -57,12 +57,12 @@ class Reciter:
 
     voices = Voices(["recording"])
 
-    def __init__(self, speech: Pcm, seats: int) -> None:
+    def __init__(self, speech: Pcm, slots: int) -> None:
         self._speech = speech
-        self._seats = seats
+        self._slots = slots
 
     async def status(self) -> Status:
-        return Status("recording", self.voices, 0, self._seats, "a recording", (), 0)
+        return Status("recording", self.voices, 0, self._slots, "a recording", (), 0)
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[Recital]:
@@ -71,7 +71,7 @@ class Reciter:
 
 async def _serve(speech: Path, calls: int) -> None:
     settings = Settings(port=0, max_calls=calls, data_dir=str(speech.parent / "data"))
-    async with listening(settings, Reciter(np.fromfile(speech, np.int16), calls)) as url:
+    async with running_server(settings, Reciter(np.fromfile(speech, np.int16), calls)) as url:
         gc.freeze()  # as `serve` does
         start_probe(url)
         await asyncio.Event().wait()

@@ -50,14 +50,14 @@ class Hearing:
 class Caller:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any], id: str) -> None:
         self.id = id
-        self.hearing = Hearing([])
+        self.listener_config = Hearing([])
         self._socket = socket
         self._plays_until = 0.0
         self._sounded_until: float | None = None
 
     async def listen_to(self, words: list[str], *, more: bool = False) -> Hearing:
-        """With `more`, the utterance keeps its seat until `end_text`."""
-        hearing = self.hearing = Hearing(words)
+        """With `more`, the utterance keeps its slot until `end_text`."""
+        listener_config = self.listener_config = Hearing(words)
         self._sounded_until = None
         await self._say(tones.text_of(words), more)
         marks: asyncio.Queue[tuple[float, int]] = asyncio.Queue()  # the server limits how many
@@ -72,12 +72,12 @@ class Caller:
                     elif (event := message.json())["type"] == "audio.mark":
                         marks.put_nowait((self._plays_until, event["id"]))
                     elif event["type"] == "speech.ended":
-                        hearing.ended = event
+                        listener_config.ended = event
                         break
         finally:
             answering.cancel()
             await asyncio.gather(answering, return_exceptions=True)
-        return hearing
+        return listener_config
 
     async def end_text(self) -> None:
         await self._say("", more=False)
@@ -90,10 +90,10 @@ class Caller:
         self._plays_until = max(self._plays_until, time.monotonic())
         for at in range(0, len(audio), _WINDOW_BYTES):
             word = tones.word_in(np.frombuffer(audio[at : at + _WINDOW_BYTES], np.int16))
-            self.hearing.windows.append(word)
+            self.listener_config.windows.append(word)
             if word:
                 gap_s = self._plays_until - (self._sounded_until or self._plays_until)
-                self.hearing.longest_gap_s = max(self.hearing.longest_gap_s, gap_s)
+                self.listener_config.longest_gap_s = max(self.listener_config.longest_gap_s, gap_s)
                 self._sounded_until = self._plays_until + tones.WINDOW_S
             self._plays_until += tones.WINDOW_S
 

@@ -16,7 +16,7 @@ from sayline.bench.fleet.tones import tone_server
 from sayline.bench.programs import SAYLINE, Program, until
 
 WORKERS = 3
-SEATS = 2
+SLOTS = 2
 _TIMEOUT_S = 120.0
 
 
@@ -34,7 +34,7 @@ class Cluster:
         async with self.http.get("/v1/stats", raise_for_status=True) as response:
             return dict(await response.json())
 
-    async def seats_used(self) -> list[int]:
+    async def slots_used(self) -> list[int]:
         """By each worker's own word."""
         used = []
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as http:
@@ -47,7 +47,7 @@ class Cluster:
         return used
 
     async def busiest(self) -> tuple[Program, int]:
-        used = await self.seats_used()
+        used = await self.slots_used()
         return self.workers[used.index(max(used))], max(used)
 
     async def settle(self, *, idle: bool = True) -> None:
@@ -56,8 +56,8 @@ class Cluster:
                 program.check()
             try:
                 # The workers first: HAProxy may not yet have missed one that is still loading.
-                used = await self.seats_used()
-                is_up = (await self.stats())["max_concurrent"] == WORKERS * SEATS
+                used = await self.slots_used()
+                is_up = (await self.stats())["max_concurrent"] == WORKERS * SLOTS
             except aiohttp.ClientError:
                 return False
             return is_up and not (idle and any(used))
@@ -88,7 +88,7 @@ async def running_cluster(config: Path, nodes: int = 1) -> AsyncIterator[Cluster
             stack.push_async_callback(program.stop)
             return program
 
-        engine = f"--engine openai --engine-url {tones} --engine-voices tones --max-streams {SEATS}"
+        engine = f"--engine openai --engine-url {tones} --engine-voices tones --max-streams {SLOTS}"
         workers = [
             await started(f"worker-{n}", *SAYLINE, "worker", *engine.split())
             for n in range(WORKERS)

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from sayline.bench.fleet.caller import Caller, Hearing, calling
-from sayline.bench.fleet.cluster import SEATS, WORKERS, Cluster, running_cluster
+from sayline.bench.fleet.cluster import SLOTS, WORKERS, Cluster, running_cluster
 from sayline.bench.fleet.tones import WINDOW_S, WORDS
 from sayline.bench.programs import until
 
 Figures = dict[str, Any]
 
 # So many calls still fit when a worker is gone.
-_CALLS = (WORKERS - 1) * SEATS
+_CALLS = (WORKERS - 1) * SLOTS
 # A worker is a second ahead, and so by now is in the middle of the second sentence.
 _FAULT_AFTER_S = 0.8
 
 
 async def bench_fleet(config: Path) -> Figures:
-    print(f"{WORKERS} workers of {SEATS} seats behind HAProxy")
+    print(f"{WORKERS} workers of {SLOTS} slots behind HAProxy")
     figures: Figures = {}
     passed = True
     async with running_cluster(config) as cluster:
@@ -38,15 +38,15 @@ async def bench_fleet(config: Path) -> Figures:
 
 
 async def fill(cluster: Cluster, words: list[str]) -> Figures:
-    """As many calls as there are seats, and then one request more."""
-    async with _speaking(cluster, WORKERS * SEATS, words) as hearings:
-        used = await cluster.seats_used()
+    """As many calls as there are slots, and then one request more."""
+    async with _speaking(cluster, WORKERS * SLOTS, words) as hearings:
+        used = await cluster.slots_used()
         counted = (await cluster.stats())["active_requests"]
         async with cluster.http.post("/v1/audio/speech", json={"input": "One more."}) as response:
             refusal = response.status == 503 and (await response.json())["error"]["code"]
-    seats = {"seats_used": used, "seats_counted": counted, "one_more": refusal}
-    is_full = (used, counted, refusal) == ([SEATS] * WORKERS, WORKERS * SEATS, "overloaded")
-    return _summary(hearings) | seats | {"as_planned": is_full}
+    slots = {"seats_used": used, "seats_counted": counted, "one_more": refusal}
+    is_full = (used, counted, refusal) == ([SLOTS] * WORKERS, WORKERS * SLOTS, "overloaded")
+    return _summary(hearings) | slots | {"as_planned": is_full}
 
 
 async def kill(cluster: Cluster, words: list[str]) -> Figures:
@@ -111,14 +111,14 @@ async def _speaking(cluster: Cluster, count: int, words: list[str]) -> AsyncIter
         for caller in callers:
             tasks.create_task(caller.listen_to(words, more=True))
         await _all_under_way(callers)
-        yield [caller.hearing for caller in callers]
+        yield [caller.listener_config for caller in callers]
         for caller in callers:
             await caller.end_text()
 
 
 async def _all_under_way(callers: list[Caller]) -> None:
     async def are() -> bool:
-        hearings = (caller.hearing for caller in callers)
+        hearings = (caller.listener_config for caller in callers)
         return all(
             len(each.windows) * WINDOW_S >= _FAULT_AFTER_S or each.ended for each in hearings
         )
@@ -129,8 +129,10 @@ async def _all_under_way(callers: list[Caller]) -> None:
 def _summary(hearings: list[Hearing]) -> Figures:
     return {
         "utterances": len(hearings),
-        "failed": sum(not hearing.completed for hearing in hearings),
-        "skipped_words": sum(hearing.skipped for hearing in hearings),
-        "repeated_words": sum(hearing.repeated for hearing in hearings),
-        "longest_gap_ms": round(1000 * max(hearing.longest_gap_s for hearing in hearings)),
+        "failed": sum(not listener_config.completed for listener_config in hearings),
+        "skipped_words": sum(listener_config.skipped for listener_config in hearings),
+        "repeated_words": sum(listener_config.repeated for listener_config in hearings),
+        "longest_gap_ms": round(
+            1000 * max(listener_config.longest_gap_s for listener_config in hearings)
+        ),
     }

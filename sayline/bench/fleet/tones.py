@@ -22,7 +22,7 @@ WORD_S = 0.24
 SENTENCE_WORDS = 6
 
 # A word counts as heard if no more is missing than the windows at its two ends.
-_LEAST_WINDOWS = round(WORD_S / WINDOW_S) - 2
+_MIN_WINDOWS = round(WORD_S / WINDOW_S) - 2
 # Whole periods fit in a window, so no pitch leaks into another's.
 _LOWEST_HZ, _STEP_HZ = 300, 100
 
@@ -50,7 +50,7 @@ def word_in(window: Pcm) -> str | None:
 
 def whole_words(windows: list[str | None]) -> list[str]:
     runs = groupby(word for word in windows if word)
-    return [word for word, run in runs if len(list(run)) >= _LEAST_WINDOWS]
+    return [word for word, run in runs if len(list(run)) >= _MIN_WINDOWS]
 
 
 @asynccontextmanager

@@ -36,7 +36,7 @@ def attention_inputs(
 
     query_shape = (len(lengths), config.heads, config.head_dim)
     queries = torch.randn(query_shape, generator=generator, device=device, dtype=placement.dtype)
-    seats, positions = torch.arange(len(lengths)), torch.tensor(lengths) - 1
-    places = Places(seats.to(device), positions.to(device), table.to(device))
+    slots, positions = torch.arange(len(lengths)), torch.tensor(lengths) - 1
+    places = Places(slots.to(device), positions.to(device), table.to(device))
     dtype = input_dtype(placement.quantization, placement.dtype)
     return queries * _QUERY_GAIN, narrow(cache, dtype), places

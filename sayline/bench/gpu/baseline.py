@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from sayline.bench.gpu.task import Task
 
-_MOST_STREAMS = 256
+_MAX_STREAMS = 256
 
 
 def run(task: Task) -> None:
@@ -13,4 +13,4 @@ def run(task: Task) -> None:
         return
     from sayline.bench.baseline import bench_baseline
 
-    task.record(**bench_baseline(task.spec, task.spec.max_streams or _MOST_STREAMS, task.load_s))
+    task.record(**bench_baseline(task.spec, task.spec.max_streams or _MAX_STREAMS, task.load_s))

@@ -34,8 +34,8 @@ from tts_engine.runners.interface import TokenRequest
 _CONTEXTS = (1, 64, 65, 320, 1500, 7100)
 # Limits for a relative error. FP8's own rounding is about 3% of attention's result, and comes to
 # 12% over 28 layers. A wrong page or a wrong row gives about 100%.
-_MOST_ATTENTION_ERROR = {False: 0.03, True: 0.1}
-_MOST_HIDDEN_ERROR = {False: 0.1, True: 0.35}
+_MAX_ATTENTION_ERROR = {False: 0.03, True: 0.1}
+_MAX_HIDDEN_ERROR = {False: 0.1, True: 0.35}
 _SEQUENCES = 8
 _EVICTION_ROWS, _EVICTION_FRAMES = 4, 24
 
@@ -62,7 +62,7 @@ def attention_error(loaded: Loaded) -> Finding:
     queries, cache, places = attention_inputs(config, placement, _CONTEXTS)
     expected = plain_ops.attend(queries.float(), cache.float(), places)
     errors = map(_error, placement.llm_ops.attend(queries, cache, places), expected)
-    return _worst(list(errors)), _MOST_ATTENTION_ERROR[cache.dtype == FP8]
+    return _worst(list(errors)), _MAX_ATTENTION_ERROR[cache.dtype == FP8]
 
 
 def kernel_error(loaded: Loaded) -> Finding:
@@ -76,17 +76,17 @@ def kernel_error(loaded: Loaded) -> Finding:
             for ops in (model.ops, plain_ops)
         )
         errors.append(_error(fast, plain))
-    return _worst(errors), _MOST_HIDDEN_ERROR[model.weights.matrix_dtype == FP8]
+    return _worst(errors), _MAX_HIDDEN_ERROR[model.weights.matrix_dtype == FP8]
 
 
 def graphs_that_differ(loaded: Loaded) -> Finding:
     """The same kernels, launched one by one on the same padded rows, must pick the same tokens."""
-    runner, seats = loaded.runner, loaded.runner.batch_size
-    eager = TorchRunner(runner.model, LAYOUT, seats, _padding if loaded.placement.graphed else None)
-    chance, ids, differing = np.random.default_rng(0), LAYOUT.slot_ids(0), 0
+    runner, slots = loaded.runner, loaded.runner.batch_size
+    eager = TorchRunner(runner.model, LAYOUT, slots, _padding if loaded.placement.graphed else None)
+    chance, ids, differing = np.random.default_rng(0), LAYOUT.ids_at(0), 0
     for rows in _all_sizes(runner):
         # The first pass has a row for each prompt token, and the others one for each request.
-        count = rows if rows in batch_sizes(seats) else max(1, rows - PROMPT_TOKENS)
+        count = rows if rows in batch_sizes(slots) else max(1, rows - PROMPT_TOKENS)
         prompts = [chance.integers(ids.start, ids.stop, n).tolist() for n in _spread(rows, count)]
         requests = _requests(loaded, prompts, frames=2)
         if _step_together(runner, requests) != _step_together(eager, requests):
@@ -105,7 +105,7 @@ def long_context_shortfall(loaded: Loaded) -> Finding:
     spoken: self_check.Spoken = {}
     # A CPU is slow to read the longest, and has no kernel that it could show a fault in.
     for context in _CONTEXTS[-2:] if loaded.backend.on_gpu else _CONTEXTS[-2:-1]:
-        before = min(context, runner.context) - len(prompt) - frames * LAYOUT.slots
+        before = min(context, runner.context) - len(prompt) - frames * LAYOUT.frame_size
         long_prompt = [*islice(cycle(turns), before), *prompt]
         spoken |= generate(runner, _requests(loaded, [long_prompt], frames))
     return _shortfall(loaded, spoken)
@@ -114,9 +114,9 @@ def long_context_shortfall(loaded: Loaded) -> Finding:
 def eviction_shortfall(loaded: Loaded) -> Finding:
     """The first frames take every page, so the oldest request can grow only by evicting others."""
     model, prompts = loaded.runner.model, _prompts(loaded, _EVICTION_ROWS)
-    pages = sum(pages_for(len(prompt) + LAYOUT.slots) for prompt in prompts)
+    pages = sum(pages_for(len(prompt) + LAYOUT.frame_size) for prompt in prompts)
     cramped = Llama(
-        model.weights, model.ops, seats=len(prompts), pages=pages, context=model.cache.context
+        model.weights, model.ops, slots=len(prompts), pages=pages, context=model.cache.context
     )
     for layer in cramped.cache.layers:
         layer.fill_(torch.nan)
@@ -136,14 +136,14 @@ def rows_that_do_not_repeat(loaded: Loaded) -> Finding:
 
 
 def codec_error(loaded: Loaded) -> Finding:
-    seats, (decoder, placement) = loaded.runner.batch_size, loaded.codec
+    slots, (decoder, placement) = loaded.runner.batch_size, loaded.codec
     # Random codes are foreign to a trained codec, which the self-check has tried on real ones.
     frames = 2 * self_check.LEAD_IN_FRAMES
-    speech = generate(loaded.runner, _requests(loaded, _prompts(loaded, seats), frames))
-    codes = self_check.distinct_codes(speech.values(), seats)
-    sizes = batch_sizes(seats)
+    speech = generate(loaded.runner, _requests(loaded, _prompts(loaded, slots), frames))
+    codes = self_check.distinct_codes(speech.values(), slots)
+    sizes = batch_sizes(slots)
     error = self_check.codec_error(decoder, loaded.loader.snac, placement, codes, sizes)
-    return error, self_check.MOST_CODEC_ERROR
+    return error, self_check.MAX_CODEC_ERROR
 
 
 CHECKS: dict[str, Callable[[Loaded], Finding]] = {
@@ -193,7 +193,7 @@ def _step_together(runner: TorchRunner, requests: list[TokenRequest]) -> list[Fr
 
 def _shortfall(loaded: Loaded, spoken: self_check.Spoken) -> Finding:
     plain = self_check.unquantized(loaded.checkpoint, loaded.runner.model.weights, loaded.placement)
-    return self_check.worst_shortfall(spoken, plain), self_check.MOST_SHORTFALL
+    return self_check.worst_shortfall(spoken, plain), self_check.MAX_SHORTFALL
 
 
 def _error(got: Tensor, expected: Tensor) -> float:

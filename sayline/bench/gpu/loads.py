@@ -19,7 +19,7 @@ class _OutOfTime(Exception):
 def run(task: Task) -> None:
     checked = task.read(f"correctness-{task.precision}")
     loads = choose_loads(
-        checked["pace"]["streams"], checked["seats"], STREAM_TARGETS.get(task.precision)
+        checked["pace"]["streams"], checked["slots"], STREAM_TARGETS.get(task.precision)
     )
     each_s = Load(1, task.load_s, starts_at=0).ends_at + _SLACK_S
 
@@ -39,10 +39,10 @@ def run(task: Task) -> None:
         bench_engine(task.spec, loads, task.load_s, baseline=False, report=report)
 
 
-def choose_loads(paced_streams: int, seats: int, target: int | None) -> list[int]:
+def choose_loads(paced_streams: int, slots: int, target: int | None) -> list[int]:
     """A target that is within reach takes the place of the nearest load."""
-    loads = {min(seats, max(1, round(share * min(paced_streams, seats)))) for share in _SHARES}
-    if target and min(loads) <= target <= min(seats, 1.1 * max(loads)):
+    loads = {min(slots, max(1, round(share * min(paced_streams, slots)))) for share in _SHARES}
+    if target and min(loads) <= target <= min(slots, 1.1 * max(loads)):
         loads.remove(min(loads, key=lambda load: abs(load - target)))
         loads.add(target)
     return sorted(loads)

@@ -16,7 +16,7 @@ from tts_engine.nn.precision import needed_bytes
 
 _PACKAGES = ("torch", "triton", "transformers", "snac", "numpy")
 # A model with more weights than this in its layers would take hours on a CPU.
-_MOST_CPU_WEIGHTS = 200_000_000
+_MAX_CPU_WEIGHTS = 200_000_000
 # The targets are for the first two.
 _ORDER = ("fp8", "bf16", "int8")
 
@@ -38,7 +38,7 @@ def run(task: Task) -> None:
             memory_gb=round(total / 1e9, 1),
             free_gb=round(free / 1e9, 1),
         )
-    elif config.layers * config.layer_weights > _MOST_CPU_WEIGHTS:
+    elif config.layers * config.layer_weights > _MAX_CPU_WEIGHTS:
         raise StageFailed(
             "torch finds no GPU: see `sayline doctor`. Only a small --model can be run on a CPU"
         )
@@ -50,6 +50,6 @@ def precisions(placement: Placement, config: LlamaConfig) -> list[str]:
     """Those that the card has and can hold; or, if it can hold none comfortably, the smallest."""
     ways = [replace(placement, quantization=each) for each in (None, *placement.quantizations)]
     needs = {way.precision: needed_bytes(way, config) for way in ways}
-    most_bytes = max(placement.free_bytes(), min(needs.values()))
-    fitting = [name for name, need in needs.items() if need <= most_bytes]
+    max_bytes = max(placement.free_bytes(), min(needs.values()))
+    fitting = [name for name, need in needs.items() if need <= max_bytes]
     return [name for name in _ORDER if name in fitting] or fitting

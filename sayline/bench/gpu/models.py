@@ -20,17 +20,17 @@ def config_of(task: Task) -> LlamaConfig:
     return read_config(task.spec.sources()[0])
 
 
-def load(task: Task, seats: int | None = None) -> Loaded:
+def load(task: Task, slots: int | None = None) -> Loaded:
     """As a worker would, self-check and all."""
     began = time.monotonic()
-    spec = replace(task.spec, max_streams=seats or task.spec.max_streams)
+    spec = replace(task.spec, max_streams=slots or task.spec.max_streams)
     loaded = load_with_own_runner(spec, Fallbacks())
     backend, pace = loaded.backend, loaded.pace
     task.record(
         setup=backend.setup,
         fallbacks=backend.fallbacks,
         load_s=round(time.monotonic() - began, 1),
-        seats=backend.seats,
+        slots=backend.slots,
         memory_gb=round(backend.memory_bytes() / 1e9, 2),
         peak_allocated_gb=round(torch.cuda.max_memory_allocated() / 1e9, 2)
         if backend.on_gpu

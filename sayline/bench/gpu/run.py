@@ -16,7 +16,7 @@ from sayline.bench.gpu.task import Figures, Task
 # A stage's task may hold a key, and any user of the machine can read a command line.
 TASK_VARIABLE = "_SAYLINE_BENCH_TASK"
 # With less than this, a stage could not even import torch and load a model.
-_LEAST_S = 15
+_MIN_S = 15
 _MACHINE_TIMEOUT_S = 120
 _EXIT_TIMEOUT_S = 10
 
@@ -44,7 +44,7 @@ def bench_gpu(task: Task, total_s: float | None, *, quick: bool) -> int:
         allowed_s = allowance_s(stages[index:], ends_at - time.monotonic())
         if stage.needs and results[stage.needs]["status"] != "passed":
             note(stage, {"status": "skipped", "problem": f"{stage.needs} did not pass"})
-        elif allowed_s < _LEAST_S:
+        elif allowed_s < _MIN_S:
             note(stage, {"status": "skipped", "problem": "no time was left; raise --minutes"})
         else:
             note(stage, _run_stage(stage, task, allowed_s))

@@ -32,7 +32,7 @@ SILENT_FRAMES = 6
 
 def run(task: Task) -> None:
     """The WAVs are the back end's own audio, so they have the lead-in that calls are spared."""
-    loaded = load(task, seats=1)
+    loaded = load(task, slots=1)
     # If only SNAC has fallen back, the samples are still of this precision, and worth having.
     if loaded.placement.precision != task.precision:
         require_fast_path(loaded)
@@ -89,7 +89,7 @@ def _fp16_error(loaded: Loaded) -> float | None:
     prompt = build_prompt(
         encode, family, voice, sentence_check.SENTENCES[family.language_of(voice)]
     )
-    request = sentence_check.free_request(family, prompt, sentence_check.MOST_FRAMES, seed=0)
+    request = sentence_check.free_request(family, prompt, sentence_check.MAX_FRAMES, seed=0)
     if not (frames := sentence_check.speak(loaded.runner, request)):
         return None
     placement = replace(loaded.codec.placement, codec_dtype=torch.float16)

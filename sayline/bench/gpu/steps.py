@@ -30,7 +30,7 @@ def run(task: Task) -> None:
     if loaded.backend.voices.cloners:
         task.record(three_frames_ms=_time_prompts(loaded))
     steps: list[Figures] = []
-    for streams in sorted({min(each, loaded.backend.seats) for each in _STREAMS}):
+    for streams in sorted({min(each, loaded.backend.slots) for each in _STREAMS}):
         if steps and task.seconds_left < _PROFILE_S:
             task.record(note=f"there was no time for {streams} streams or more")
             return
@@ -44,7 +44,7 @@ def run(task: Task) -> None:
 def _time_prompts(loaded: Loaded) -> dict[str, float]:
     """A cloned voice's later sentences find the pages of its recording in the cache."""
     family = loaded.loader.family
-    shape = (math.ceil(MAX_REFERENCE_S / FRAME_S), LAYOUT.slots)
+    shape = (math.ceil(MAX_REFERENCE_S / FRAME_S), LAYOUT.frame_size)
     codes = np.random.default_rng(0).integers(LAYOUT.codebook_size, size=shape)
     recording = token_ids(codes.tolist())
     cases = {"named voice": [], "cloned, first sentence": recording, "cloned, next": recording}

@@ -25,8 +25,8 @@ from media_server.transports.webrtc.ports import Network, Ports
 from sayline_core.audio.pcm import Pcm
 
 _PACKET_SAMPLES = round(CALLER_RATE * PACKET_S)
-_MOST_PACKETS = round(600 / PACKET_S)
-_MOST_EVENTS = 10_000
+_MAX_PACKETS = round(600 / PACKET_S)
+_MAX_EVENTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ class Caller:
         """A `track` takes the place of the microphone."""
         self.id = ""
         self.surroundings: Surroundings | None = None
-        self.events: deque[Event] = deque(maxlen=_MOST_EVENTS)
+        self.events: deque[Event] = deque(maxlen=_MAX_EVENTS)
         # The same events, each with the time of its arrival.
-        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MOST_EVENTS)
-        self.received: deque[Received] = deque(maxlen=_MOST_PACKETS)
+        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MAX_EVENTS)
+        self.received: deque[Received] = deque(maxlen=_MAX_PACKETS)
         self._microphone = np.zeros(0, np.int16)
         self._began: asyncio.Future[float] | None = None
         self._news = asyncio.Event()

@@ -15,7 +15,7 @@ class Drift:
         self._first_at = 0.0
         self._last_rtp_time: int | None = None
         self._ticks = self._packets = 0
-        self._least_delays_s: dict[int, float] = {}
+        self._min_delays_s: dict[int, float] = {}
 
     def add(self, at: float, rtp_time: int) -> None:
         if self._last_rtp_time is None:
@@ -25,10 +25,10 @@ class Drift:
         self._packets += 1
         window = int((at - self._first_at) / self._window_s)
         delay_s = at - self._first_at - self._ticks / OPUS_RATE
-        self._least_delays_s[window] = min(delay_s, self._least_delays_s.get(window, delay_s))
+        self._min_delays_s[window] = min(delay_s, self._min_delays_s.get(window, delay_s))
 
     def figures(self) -> dict[str, float | None]:
-        delays_s = list(self._least_delays_s.values())[:-1]  # the last may have only a few packets
+        delays_s = list(self._min_delays_s.values())[:-1]  # the last may have only a few packets
         due = round(self._ticks / OPUS_RATE / PACKET_S) + bool(self._packets)
         return {
             "packets": self._packets,

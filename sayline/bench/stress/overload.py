@@ -13,7 +13,7 @@ from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking
 SLOWEST_REFUSAL_MS = 50
 # What a refusal's Retry-After asks for.
 _REDIAL_S = 1.0
-_LEAST_PACKETS_PER_S = 49
+_MIN_PACKETS_PER_S = 49
 _AUDIBLE = 300
 
 
@@ -73,7 +73,7 @@ def _judge(figures: dict[str, Any]) -> dict[str, bool]:
     is_prompt = figures["slowest_refusal_ms"] <= SLOWEST_REFUSAL_MS
     return {
         "every admitted call was spoken to, without an error": not faults,
-        "their packets came at the full rate": figures["packets_per_s"] >= _LEAST_PACKETS_PER_S,
+        "their packets came at the full rate": figures["packets_per_s"] >= _MIN_PACKETS_PER_S,
         "they had no underrun": not figures["underruns"],
         "the rest were refused": figures["answers"].keys() == {"too_many_calls"},
         f"each within {SLOWEST_REFUSAL_MS} ms": is_prompt,

@@ -11,9 +11,9 @@ from sayline.bench.stress.drift import Drift
 from sayline.bench.stress.target import CALL_FAILURES, LONG_TEXT, Target, keep_speaking
 from sayline.settings.options import UsageError
 
-MOST_GROWTH_MB = 20
+MAX_GROWTH_MB = 20
 # A quarter of a packet.
-MOST_DRIFT_MS = 5
+MAX_DRIFT_MS = 5
 # How calls end, in turn. Half are dropped in mid-speech: the caller closes the connection, a back
 # end deletes the call, or the network goes.
 ENDINGS = ("hangup", "close", "hangup", "delete") * 4 + ("hangup", "close", "hangup", "vanish")
@@ -61,14 +61,14 @@ async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[st
     targets = {
         "every short call went as planned": outcomes.keys() <= set(ENDINGS),
         "tasks, threads and sockets are back where they began": _is_back(after, before),
-        f"memory grew under {MOST_GROWTH_MB} MB": max(growth_mb.values()) < MOST_GROWTH_MB,
+        f"memory grew under {MAX_GROWTH_MB} MB": max(growth_mb.values()) < MAX_GROWTH_MB,
     }
     if long_call:
         print(f"Long call: {_list(long_call)}")
         drift_ms = long_call["drift_ms"]
         targets["the long call spoke to its end"] = not long_call["failures"]
-        is_true = drift_ms is not None and abs(drift_ms) < MOST_DRIFT_MS
-        targets[f"its clock drifted under {MOST_DRIFT_MS} ms"] = is_true
+        is_true = drift_ms is not None and abs(drift_ms) < MAX_DRIFT_MS
+        targets[f"its clock drifted under {MAX_DRIFT_MS} ms"] = is_true
     return {
         "seconds": seconds,
         "short_calls": outcomes,

@@ -31,7 +31,7 @@ QUESTIONS = (
 )
 STAGES = ("end_of_turn", "transcript", "first_token", "first_audio")
 # If nothing has come this long after a sound, it was not taken for a turn.
-_PATIENCE_S = 2.0
+_TIMEOUT_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ async def _play(caller: Caller, clip: Clip) -> Outcome:
         ends = all_of("speech.ended")
         if all_of("caller.transcript"):
             return bool(ends) and ends[-1]["reason"] != "barge_in"
-        return time.monotonic() > began + clip.length_s + _PATIENCE_S
+        return time.monotonic() > began + clip.length_s + _TIMEOUT_S
 
     await until(has_settled, "the agent's answer")
     await asyncio.sleep(0.3)

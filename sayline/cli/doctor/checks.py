@@ -20,7 +20,7 @@ from sayline.cli.doctor.speech import Reach, check_speech
 from sayline.preflight.cards import VISIBLE
 from sayline.preflight.checks import NO_GPU, Finding, Preflight
 from sayline.settings.options import Settings, UsageError
-from sayline_core.errors import ModelError, SpeechError
+from sayline_core.errors import EngineError, ModelError
 from sayline_core.peers import family_of
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.interface import Status
@@ -156,9 +156,9 @@ def _worker(url: str, reach: Reach) -> str:
     name = worker_name(url)
     try:
         status = asyncio.run(ask())
-    except SpeechError as error:
+    except EngineError as error:
         raise UsageError(f"{name}: {error}") from error
-    return f"{name}: {status.active_requests} of {status.max_concurrent} seats in use"
+    return f"{name}: {status.active_requests} of {status.max_concurrent} slots in use"
 
 
 def _vad(settings: Settings) -> str:

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from chat_engine.interface import ChatError
-from sayline.app.agent_models import remote_responder, remote_transcriber, wanted_at_once
-from sayline.app.local_models import Berth, LocalModel, local_models, running_model
+from sayline.app.agent_models import remote_chat_model, remote_transcriber, wanted_at_once
+from sayline.app.local_models import LocalModel, WorkerAddress, local_models, running_model
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
 from stt_engine.end_of_turn import REPOSITORY
@@ -31,7 +31,7 @@ async def listening(settings: Settings, download: bool) -> str:
 
 
 async def chat(settings: Settings, download: bool) -> str:
-    if remote := remote_responder(settings):
+    if remote := remote_chat_model(settings):
         try:
             async with remote:
                 await remote.try_out(thoroughly=True)
@@ -62,7 +62,7 @@ async def _local(model: LocalModel, download: bool) -> str:
     if not (tries or model.role == "transcriber"):  # only loading Whisper shows its device
         return f"{name} is here"
     with TemporaryDirectory(prefix="sayline-") as folder:
-        async with running_model(model, Berth(Path(folder), model.role)) as setup:
+        async with running_model(model, WorkerAddress(Path(folder), model.role)) as setup:
             return f"{name} loads on {setup}" if setup else f"{name} loads"
 
 

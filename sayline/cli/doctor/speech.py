@@ -13,15 +13,14 @@ import numpy as np
 import soxr
 
 from sayline.app.agent_models import remote_transcriber
-from sayline.app.local_models import Berth, local_models, running_model
-from sayline.bench.barge_in.words import words
+from sayline.app.local_models import WorkerAddress, local_models, running_model
 from sayline.preflight.checks import Finding
 from sayline.settings.options import Settings, UsageError
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ModelError, SpeechError
+from sayline_core.errors import EngineError, ModelError
 from stt_engine.client import HttpTranscriber
 from stt_engine.interface import SAMPLE_RATE, TranscriptionError
-from stt_engine.word_errors import word_error_rate
+from stt_engine.word_errors import word_error_rate, words
 from stt_engine.worker import WorkerTranscriber
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.interface import Chunk, SpeechRequest
@@ -32,7 +31,7 @@ SENTENCE = "Hello, how can I help you today?"
 _SPEECH_TIMEOUT_S = 600
 # A listener plays from the first sound, so the time before it is not held against the engine, up to
 # this much. The lead-in takes time to make, and is not in the audio.
-_LONGEST_WAIT_S = 1.0
+_MAX_WAIT_S = 1.0
 _PIPER_LANGUAGE = re.compile(r"([a-z]{2,3})_[A-Z]{2}-")
 
 Reach = Callable[[], AbstractAsyncContextManager[WorkerClient]]
@@ -54,7 +53,7 @@ async def check_speech(reach: Reach, settings: Settings) -> list[Finding]:
             voices = (await client.status()).voices.names
             speech = await _speak(client) if voices else None
             status = await client.status()
-    except (ModelError, SpeechError) as error:
+    except (ModelError, EngineError) as error:
         return [Finding("Speech", str(error), "problem")]
     findings = [Finding("Runs on", f"{status.setup}; {status.memory_bytes / 1e9:.1f} GB in use")]
     findings += [Finding("Fallback", fallback, "problem") for fallback in status.fallbacks]
@@ -75,14 +74,14 @@ async def _speak(client: WorkerClient) -> _Speech:
             utterance.end_text()
             async for item in utterance:
                 if not isinstance(item, Chunk):
-                    raise SpeechError(item.message)
+                    raise EngineError(item.message)
                 arrivals.append((time.monotonic() - began, item))
                 samples += len(item.pcm)
                 utterance.report_played(samples)
     except TimeoutError:
-        raise SpeechError(f"the sentence did not end in {_SPEECH_TIMEOUT_S} s") from None
+        raise EngineError(f"the sentence did not end in {_SPEECH_TIMEOUT_S} s") from None
     if not (sounds := [(at, chunk) for at, chunk in arrivals if len(chunk.pcm)]):
-        raise SpeechError("the model made no sound")
+        raise EngineError("the model made no sound")
     return _Speech(
         np.concatenate([chunk.pcm for _, chunk in sounds]),
         sounds[0][1].sample_rate,
@@ -100,7 +99,7 @@ def _timing(speech: _Speech) -> Finding:
         f"{speech.first_sound_s * 1000:.0f} ms; {audio_s:.2f} s of speech in {speech.end_s:.2f} s, "
         f"{speed:.1f} times real time"
     )
-    if speech.end_s > audio_s + min(speech.first_sound_s, _LONGEST_WAIT_S):
+    if speech.end_s > audio_s + min(speech.first_sound_s, _MAX_WAIT_S):
         return Finding("Speech", f"{text}: too slow for a call", "problem")
     return Finding("Speech", text)
 
@@ -137,9 +136,9 @@ async def _transcriber(settings: Settings) -> AsyncIterator[HttpTranscriber]:
         transcriber: HttpTranscriber | None = remote_transcriber(settings)
         if model := local_models(settings).get("transcriber"):
             folder = stack.enter_context(TemporaryDirectory(prefix="sayline-"))
-            berth = Berth(Path(folder), model.role)
-            await stack.enter_async_context(running_model(model, berth))
-            transcriber = WorkerTranscriber(berth.socket)
+            address = WorkerAddress(Path(folder), model.role)
+            await stack.enter_async_context(running_model(model, address))
+            transcriber = WorkerTranscriber(address.socket)
         if not transcriber:
             raise UsageError("there is no transcriber with --stt-model none")
         stack.push_async_callback(transcriber.close)

@@ -12,8 +12,8 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from media_server.call.registry import Home
-from sayline_core.errors import CallError
+from media_server.call.registry import NodeId
+from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, SEEN_AT_MS
 from signaling.auth.access import is_relayed
 from signaling.auth.tokens import TOKEN
@@ -34,11 +34,11 @@ Merge = Callable[[Sequence[str]], str]
 
 
 class Routing:
-    def __init__(self, home: Home, sockets: Sequence[Path]) -> None:
+    def __init__(self, home: NodeId, sockets: Sequence[Path]) -> None:
         self._node = home.node
-        self._tally = home.tally
+        self._counters = home.counters
         self._siblings = Siblings(sockets)
-        self._all = range(home.tally.rows)
+        self._all = range(home.counters.rows)
         # What every process has a part of, and how the parts are put together.
         self._gathered: dict[tuple[str, str], Merge] = {
             ("GET", "/v1/calls"): _merge_lists,
@@ -62,7 +62,7 @@ class Routing:
             return await handler(request)
         if request.method == "POST" and request.path in ("/v1/calls", "/v1/realtime/calls"):
             with suppress(Unreachable):
-                return await self._send(self._least_busy(), request, handler)
+                return await self._send(self._min_busy(), request, handler)
         elif request.path == "/v1/events" and _is_socket(request):
             return await self._siblings.join(self._all, request, request.client_max_size)
         elif merge := self._gathered.get((request.method, request.path)):
@@ -81,30 +81,30 @@ class Routing:
         return 0 if await dials(request) else None
 
     def _is_alive(self, index: int) -> bool:
-        return _now_ms() - self._tally.column(SEEN_AT_MS)[index] < _GONE_MS
+        return _now_ms() - self._counters.column(SEEN_AT_MS)[index] < _GONE_MS
 
-    def _least_busy(self) -> int:
-        calls, mine = self._tally.column(CALLS), self._tally.row
+    def _min_busy(self) -> int:
+        calls, mine = self._counters.column(CALLS), self._counters.row
         alive = [index for index in self._all if index == mine or self._is_alive(index)]
         return min(alive, key=lambda index: (calls[index], index != mine))
 
     async def _send(self, index: int, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if index == self._tally.row:
+        if index == self._counters.row:
             return await handler(request)
         if not _is_socket(request):
             ask = partial(self._siblings.ask, index, request, await read_bytes(request))
             return await (ask(_DIAL_TIMEOUT_S) if await dials(request) else ask())
         is_realtime = request.path == "/v1/realtime"
-        most_bytes = MAX_MESSAGE_BYTES if is_realtime else request.client_max_size
-        return await self._siblings.join([index], request, most_bytes)
+        max_bytes = MAX_MESSAGE_BYTES if is_realtime else request.client_max_size
+        return await self._siblings.join([index], request, max_bytes)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
         """In their order, with None for this process and for any that is down or refuses."""
         body = await read_bytes(request)
 
         async def ask(index: int) -> web.Response | None:
-            if index != self._tally.row and self._is_alive(index):
-                with suppress(CallError):
+            if index != self._counters.row and self._is_alive(index):
+                with suppress(ApiError):
                     reply = await self._siblings.ask(index, request, body)
                     return reply if reply.status == 200 else None
             return None
@@ -115,7 +115,7 @@ class Routing:
         own = await handler(request)
         assert isinstance(own, web.Response)
         replies = await self._ask_others(request)
-        replies[self._tally.row] = own
+        replies[self._counters.row] = own
         texts = ["" if reply is None else reply.text or "" for reply in replies]
         own.body = (await asyncio.to_thread(merge, texts)).encode()
         return own
@@ -124,7 +124,7 @@ class Routing:
         """A client may choose a request's id, so that cannot name its process."""
         try:
             return await handler(request)
-        except CallError as error:
+        except ApiError as error:
             if error.code == "request_not_found":
                 for reply in await self._ask_others(request):
                     if reply is not None:
@@ -134,7 +134,7 @@ class Routing:
     async def _running(self, _: web.Application) -> AsyncIterator[None]:
         async def beat() -> None:
             while True:
-                self._tally.set(SEEN_AT_MS, _now_ms())
+                self._counters.set(SEEN_AT_MS, _now_ms())
                 await asyncio.sleep(_BEAT_S)
 
         beating = asyncio.create_task(beat(), name="heartbeat")

@@ -11,7 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from sayline_core.logs.ids import LOG_IDS
 
 _TIMEOUT_S = 10.0
@@ -27,7 +27,7 @@ REFUSAL = "Sayline-Refusal"
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
-class Unreachable(CallError):
+class Unreachable(ApiError):
     """It was not sent, so another may be tried."""
 
     def __init__(self) -> None:
@@ -60,13 +60,13 @@ class Siblings:
         except aiohttp.ClientConnectorError:
             raise Unreachable from None
         except (aiohttp.ClientError, TimeoutError):
-            raise CallError("unavailable", "a process of this server did not answer") from None
+            raise ApiError("unavailable", "a process of this server did not answer") from None
         headers = _passed_on(reply.headers.items())
         headers.popall(REFUSAL, None)
         return web.Response(status=reply.status, body=content, headers=headers)
 
     async def join(
-        self, indexes: Sequence[int], request: web.Request, most_bytes: int
+        self, indexes: Sequence[int], request: web.Request, max_bytes: int
     ) -> web.StreamResponse:
         """A WebSocket that gives all that those give. It closes when any of them does."""
         async with AsyncExitStack() as stack:
@@ -84,7 +84,7 @@ class Siblings:
                 heartbeat=20,
                 protocols=[inner[0].protocol] if inner[0].protocol else [],
                 compress=False,
-                max_msg_size=most_bytes,
+                max_msg_size=max_bytes,
             )
             await outer.prepare(request)
             pairs: list[tuple[_Socket, _Socket]] = [(outer, inner[0])]

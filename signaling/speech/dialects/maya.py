@@ -8,11 +8,11 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import Field
 
-from sayline_core.errors import CallError, InvalidRequest, SpeechError
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal
 from signaling.speech.fields import MAYA_FRAME_S, Lenient, SpeechOptions, Text
-from signaling.speech.job import SAMPLE_RATE, Script
+from signaling.speech.job import SAMPLE_RATE, TextInput
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
 
@@ -84,10 +84,10 @@ class _Session:
                 case "cancel" if id in self._contexts:
                     synthesis, task = self._contexts[id]
                     synthesis.cancel()
-                    await asyncio.wait([task])  # the next message may want its id, or its seat
+                    await asyncio.wait([task])  # the next message may want its id, or its slot
                 case "ping":
                     await self._socket.tell({"type": "pong"} | ({"context_id": id} if id else {}))
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             await self._socket.tell(_error(id, error))
 
     def _start(self, id: str | None, fields: dict[str, Any]) -> None:
@@ -96,9 +96,9 @@ class _Session:
         if id in self._contexts:
             raise InvalidRequest(f"the context {id!r} is still speaking; use another context_id")
         if len(self._contexts) >= _MAX_CONTEXTS:
-            raise CallError("too_many_contexts", f"a socket takes {_MAX_CONTEXTS} contexts at once")
+            raise ApiError("too_many_contexts", f"a socket takes {_MAX_CONTEXTS} contexts at once")
         speak = validate(MayaSpeak, fields)
-        synthesis = self._socket.open(speak.order(), Script(speak.text))
+        synthesis = self._socket.open(speak.order(), TextInput(speak.text))
         task = self._tasks.create_task(self._speak(id, synthesis, speak.binary))
         self._contexts[id] = synthesis, task
 
@@ -114,7 +114,7 @@ class _Session:
 
         try:
             await synthesis.stream(send)
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             cancelled = error.code == "request_cancelled"
             last_word = _end(id, synthesis, "cancelled") if cancelled else _error(id, error)
         else:

@@ -8,7 +8,7 @@ from pydantic import Field
 from media_server.audio.encoding import Format
 from signaling.http.bodies import validate
 from signaling.speech.fields import SpeechOptions, Text, either, read_fields
-from signaling.speech.job import Script
+from signaling.speech.job import TextInput
 from signaling.speech.replies import EVENTS, reply
 from signaling.speech.requests import Requests
 
@@ -54,7 +54,7 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
     ) -> web.StreamResponse:
         events = body.stream_format == "sse"
         order = body.order(body.response_format, streamed=body.stream or events)
-        script = Script(body.input if isinstance(body, OpenAiSpeech) else body.prompt)
+        script = TextInput(body.input if isinstance(body, OpenAiSpeech) else body.prompt)
         return await reply(request, requests.open(order, script), EVENTS if events else None)
 
     return routes

@@ -9,12 +9,12 @@ from aiohttp import web
 from pydantic import BeforeValidator, Field, field_validator
 
 from media_server.audio.encoding import Format
-from sayline_core.errors import CallError, SpeechError
+from sayline_core.errors import ApiError, EngineError
 from signaling.http.bodies import validate
 from signaling.http.errors import Refusal, error_reply
 from signaling.speech.dialects.sovits_cuts import Method, cut
 from signaling.speech.fields import SpeechOptions, Speed, Text, either, read_fields, voice_for_path
-from signaling.speech.job import Order, Script
+from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
 from tts_engine.interface import MAX_LANGUAGE_CHARS, Voices
@@ -71,7 +71,7 @@ class SovitsSpeech(SpeechOptions):
         _language(text_lang.lower())
         return text_lang.lower()
 
-    def translate(self, voices: Voices) -> Order:
+    def translate(self, voices: Voices) -> SpeechJob:
         order = self.order(_FORMATS[self.media_type][0], streamed=self.streaming_mode > 0)
         if self.ref_audio_path:
             order = order.in_voice(voice_for_path(self.ref_audio_path, voices, "ref_audio_path"))
@@ -92,10 +92,10 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
             body = validate(SovitsSpeech, await read_fields(request))
             order = body.translate(requests.synthesizer.voices)
             script = await asyncio.to_thread(
-                lambda: Script(*cut(body.text, body.text_split_method))
+                lambda: TextInput(*cut(body.text, body.text_split_method))
             )
             synthesis = requests.open(order, script)
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             return _refuse(error)
         return await reply(request, synthesis, _FORMATS[body.media_type][1], _refuse)
 

@@ -9,7 +9,7 @@ Method = Literal["cut0", "cut1", "cut2", "cut3", "cut4", "cut5"]
 
 _CLAUSES_EACH = 4  # for cut1
 _CHARS_EACH = 50  # for cut2
-_SHORTEST_CHARS = 5
+_MIN_CHARS = 5
 
 # GPT-SoVITS cuts inside most of these, which changes what is said.
 _UNCUT = "|".join(
@@ -76,4 +76,4 @@ def _has_words(text: str) -> bool:
 
 
 def _stands_alone(text: str) -> bool:
-    return len(text.strip("\n")) >= _SHORTEST_CHARS and _has_words(text)
+    return len(text.strip("\n")) >= _MIN_CHARS and _has_words(text)

@@ -6,17 +6,17 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import Field
 
-from sayline_core.errors import CallError, InvalidRequest, SpeechError
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal, describe
 from signaling.speech.fields import Lenient, SpeechOptions, TextPart
-from signaling.speech.job import Script, Then
+from signaling.speech.job import TextInput, Then
 from signaling.speech.record import Record
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
 
 # With this many waiting their turn, the socket is not read until one is done.
-_MOST_WAITING = 64
+_MAX_WAITING = 64
 TEXT_TIMEOUT_S = 30.0
 
 
@@ -49,7 +49,7 @@ class _Session:
     def __init__(self, socket: Socket) -> None:
         self._socket = socket
         # A refusal waits its turn too, or it would seem to be the end of what is being spoken.
-        self._turns: asyncio.Queue[Synthesis | Message | None] = asyncio.Queue(_MOST_WAITING)
+        self._turns: asyncio.Queue[Synthesis | Message | None] = asyncio.Queue(_MAX_WAITING)
         # Whether the next text belongs to the latest request, which is None if it was refused.
         self._more = False
         self._latest: Synthesis | None = None
@@ -75,14 +75,14 @@ class _Session:
                 self._continue(message)
             else:
                 return self._start(message, validate(SpeechOptions, fields))
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             return self._refuse(error, fields)
         return None
 
     def _start(self, message: StreamMessage, options: SpeechOptions) -> Synthesis:
         if message.then == "end" and not message.text.strip():
             raise InvalidRequest("text: must not be empty", "text")
-        script = Script()
+        script = TextInput()
         script.add(message.text, message.then)
         self._latest = self._socket.open(options.order(), script)
         self._expect_text(not script.ended)
@@ -136,7 +136,7 @@ class _Session:
 
         try:
             await synthesis.stream(send)
-        except (CallError, SpeechError) as error:
+        except (ApiError, EngineError) as error:
             if error.code == "request_cancelled":
                 return {"status": "cancelled", "request_id": record.id}
             return _error(error, record.id)

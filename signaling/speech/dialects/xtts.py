@@ -9,7 +9,7 @@ from pydantic import Field
 from signaling.http.bodies import validate
 from signaling.speech.dialects.discovery import listed_voices
 from signaling.speech.fields import Lenient, SpeechOptions, Speed, Text, read_fields, voice_for_path
-from signaling.speech.job import Script
+from signaling.speech.job import TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
 
@@ -68,6 +68,6 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
             order = order.in_voice(voice_for_path(body.speaker_wav, voices, "speaker_wav"))
         if "speed" not in body.model_fields_set:
             order = replace(order, speed=settings.speed)
-        return await reply(request, requests.open(order, Script(body.text)))
+        return await reply(request, requests.open(order, TextInput(body.text)))
 
     return routes

@@ -7,8 +7,8 @@ from contextlib import asynccontextmanager
 import pytest
 
 from chat_engine.interface import ChatError, Tool, ToolCall
-from media_server.agent.agent import Thinking
-from media_server.agent.reply import Manner
+from media_server.agent.agent import AgentConfig
+from media_server.agent.reply import ReplyOptions
 from stt_engine.interface import TranscriptionError
 from tests.support.agent import STALL, ScriptedEar, ScriptedResponder
 from tests.support.pitches import GAP_S, WORD_S, rigged, whole
@@ -18,10 +18,10 @@ COUNT = [f" {300 + 100 * n}" for n in range(1, 21)]
 
 
 @asynccontextmanager
-async def talking(script=REPLY, words="Hello there.", patience_s=30, **hearing):
+async def talking(script=REPLY, words="Hello there.", timeout_s=30, **listener_config):
     ear, model = ScriptedEar(words), ScriptedResponder(script)
-    manner = Manner("Be brief.", fallback=FALLBACK, patience_s=patience_s)
-    async with rigged(ear, Thinking(model, True, manner), **hearing) as rig:
+    manner = ReplyOptions("Be brief.", fallback=FALLBACK, timeout_s=timeout_s)
+    async with rigged(ear, AgentConfig(model, True, manner), **listener_config) as rig:
         rig.ear, rig.model = ear, model
         yield rig
     assert not model.open
@@ -149,7 +149,7 @@ async def test_after_a_cough_the_reply_goes_on_or_starts_again(seconds, when):
     ],
 )
 async def test_a_part_that_fails_gives_an_error_and_the_fallback(script, words, code, spoken):
-    async with talking(script, words, patience_s=0.05 if STALL in script else 30) as rig:
+    async with talking(script, words, timeout_s=0.05 if STALL in script else 30) as rig:
         await turn(rig, then=0.6)
         await asyncio.sleep(0.06)
         await rig.run(1.5)
@@ -157,7 +157,7 @@ async def test_a_part_that_fails_gives_an_error_and_the_fallback(script, words, 
 
 
 async def test_a_transcriber_that_hangs_gives_the_fallback(monkeypatch):
-    monkeypatch.setattr("media_server.turns.transcriber.PATIENCE_S", -0.4)
+    monkeypatch.setattr("media_server.turns.transcriber.TIMEOUT_S", -0.4)
     async with talking(words=STALL) as rig:
         await turn(rig, then=0.6)
         await asyncio.sleep(0.1)

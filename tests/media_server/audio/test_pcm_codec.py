@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from media_server.audio.g711 import ALAW, MULAW
-from media_server.audio.pcm_codec import Wire
+from media_server.audio.pcm_codec import PcmCodec
 from tests.support.audio import pitch, strength, tone
 
 LAWS = pytest.mark.parametrize(("law", "codec"), [(MULAW, "pcm_mulaw"), (ALAW, "pcm_alaw")])
@@ -47,18 +47,18 @@ def test_silence_has_its_usual_code():
 
 @pytest.mark.parametrize(("encoding", "rate"), FORMATS)
 def test_any_split_gives_the_same_sound(encoding, rate):
-    data = Wire(encoding, rate).encode(tone(1, rate, hz=700))
+    data = PcmCodec(encoding, rate).encode(tone(1, rate, hz=700))
     cuts = [0, 0, 1, *sorted(np.random.default_rng(0).integers(1, len(data), 200)), len(data)]
-    wire = Wire(encoding, rate)
+    wire = PcmCodec(encoding, rate)
     heard = np.concatenate([wire.decode(data[a:b]) for a, b in pairwise(cuts)])
-    assert np.array_equal(heard, Wire(encoding, rate).decode(data))
+    assert np.array_equal(heard, PcmCodec(encoding, rate).decode(data))
     assert pitch(heard, 16000) == pytest.approx(700, abs=1)
     assert strength(heard, 700, 16000) == pytest.approx(0.5, abs=0.01)
 
 
 @pytest.mark.parametrize(("encoding", "rate"), FORMATS)
 def test_holds_back_no_more_than_3_ms(encoding, rate):
-    wire, samples = Wire(encoding, rate), 0
+    wire, samples = PcmCodec(encoding, rate), 0
     for count in range(1, 50):
         samples += len(wire.decode(wire.encode(tone(0.02, rate))))
         assert 0 <= count * 320 - samples <= 48
@@ -66,13 +66,13 @@ def test_holds_back_no_more_than_3_ms(encoding, rate):
 
 @pytest.mark.parametrize(("rate", "hz", "ghost_hz"), [(8000, 3000, 5000), (48000, 10000, 6000)])
 def test_makes_no_false_tones(rate, hz, ghost_hz):
-    heard = Wire("pcm", rate).decode(tone(1, rate, hz=hz).tobytes())
+    heard = PcmCodec("pcm", rate).decode(tone(1, rate, hz=hz).tobytes())
     assert strength(heard, ghost_hz, 16000) < 0.5 * 10 ** (-60 / 20)
 
 
 def test_starts_no_threads():
     threads = Path("/proc/self/task")
-    before, wires = len(list(threads.glob("*"))), [Wire("mulaw", 8000) for _ in range(50)]
+    before, wires = len(list(threads.glob("*"))), [PcmCodec("mulaw", 8000) for _ in range(50)]
     for wire in wires:
         wire.decode(bytes(160))
     assert len(list(threads.glob("*"))) < before + len(wires)

@@ -10,7 +10,7 @@ import pytest
 from media_server.audio.vad import SileroModel, WebRtcVad, packaged_silero
 from media_server.call.registry import Calls
 from media_server.playout.speech_queue import MAX_QUEUED, MAX_UTTERANCE_CHARS
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from tests.support.audio import has_click, noise, sounds, strength, tone
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tts_engine.engine.engine import Engine
@@ -35,7 +35,7 @@ async def rigged(new_vad=WebRtcVad, synthesizer=None, backend=None, transcriber=
     rig = Rig()
     rig.backend = backend or ToneBackend()
     async with Engine(rig.backend).running() as rig.engine:
-        calls = Calls(synthesizer or rig.engine, Hearing(new_vad, transcriber), limit=1)
+        calls = Calls(synthesizer or rig.engine, ListenerConfig(new_vad, transcriber), limit=1)
         calls.open(rig).connected()
         yield rig
         await calls.close()
@@ -230,7 +230,7 @@ async def test_after_a_failure_what_was_made_still_plays_and_the_call_goes_on(ri
 
 
 async def test_a_full_engine_ends_the_utterance_with_an_error():
-    async with rigged(backend=ToneBackend(seats=1)) as rig, rig.engine.speak(SpeechRequest()):
+    async with rigged(backend=ToneBackend(slots=1)) as rig, rig.engine.speak(SpeechRequest()):
         rig.tell("say", id="a", text="Hello.")
         await rig.play(0.1)
     assert (rig.of("error")[0]["code"], rig.ends()) == ("overloaded", [("a", "error")])

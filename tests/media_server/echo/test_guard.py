@@ -3,7 +3,7 @@ import pytest
 
 from media_server.audio.vad import SileroModel, packaged_silero
 from media_server.echo.guard import EchoGuard
-from media_server.turns.detector import Cue
+from media_server.turns.detector import TurnAction
 from sayline.bench.simulators.room import Room
 from tests.support.audio import noise, tone
 from tests.support.echo import Conversation, packets, spoken
@@ -42,7 +42,7 @@ def test_without_the_guard_this_echo_would_interrupt(silero, voice, monkeypatch)
     monkeypatch.setattr(EchoGuard, "explains_sound", lambda self: False)
     call = Conversation(silero, voice, room(-30))
     call.wait(1.5)
-    assert Cue.INTERRUPT in call.cues
+    assert TurnAction.INTERRUPT in call.cues
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_speech_over_echo_stops_the_voice(silero, voice, caller_speech, gain_db,
     call.wait(after_s)
     assert call.undisturbed
     assert call.talk(caller_speech[:20000]) <= 400
-    assert Cue.INTERRUPT in call.cues
+    assert TurnAction.INTERRUPT in call.cues
 
 
 def test_a_caller_who_is_quieter_than_the_echo_is_heard(silero, voice, piper):
@@ -102,7 +102,7 @@ def test_a_caller_with_no_echo_stops_the_voice_as_soon_as_with_no_guard(
     guarded = stop_ms()
     monkeypatch.setattr(EchoGuard, "explains_sound", lambda self: False)
     assert guarded == stop_ms()
-    assert Cue.INTERRUPT in guarded[1]
+    assert TurnAction.INTERRUPT in guarded[1]
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,13 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from media_server.echo.ring_buffer import Tape
+from media_server.echo.ring_buffer import RingBuffer
 
 
 @settings(deadline=None, derandomize=True)
 @given(st.lists(st.integers(0, 25)), st.integers(-40, 40), st.integers(0, 40))
 def test_it_gives_the_latest_audio_in_its_place_and_silence_around_it(chunks, offset, samples):
-    tape = Tape(10)
+    tape = RingBuffer(10)
     for length in chunks:
         tape.record(np.arange(tape.end, tape.end + length, dtype=np.int16) + 1)
     position = tape.end + offset

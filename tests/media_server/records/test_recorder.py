@@ -135,7 +135,7 @@ async def faults(http):
 @pytest.fixture
 def short_batches(monkeypatch):
     monkeypatch.setattr("media_server.records.recorder._BATCH_S", 0.04)
-    monkeypatch.setattr("media_server.records.recorder.MOST_WAITING_BATCHES", 2)
+    monkeypatch.setattr("media_server.records.recorder.MAX_WAITING_BATCHES", 2)
 
 
 async def test_a_disk_that_hangs_costs_a_gap_and_not_the_call(tmp_path, monkeypatch, short_batches):
@@ -164,7 +164,7 @@ async def test_a_disk_that_hangs_costs_a_gap_and_not_the_call(tmp_path, monkeypa
 
 
 async def test_a_disk_that_fails_is_reported_once(tmp_path, caplog, short_batches, monkeypatch):
-    monkeypatch.setattr("media_server.records.recorder.MOST_WAITING_BATCHES", 512)
+    monkeypatch.setattr("media_server.records.recorder.MAX_WAITING_BATCHES", 512)
     async with tone_server(record_dir=str(tmp_path / "gone")) as http:
         await asyncio.to_thread((tmp_path / "gone").rmdir)
         async with dial(http) as caller:

@@ -7,7 +7,7 @@ import pytest
 from aiortc.rtp import RtpPacket
 
 from media_server.audio.opus import OpusEncoder
-from media_server.rtp.jitter_buffer import REORDER_S, Inbound
+from media_server.rtp.jitter_buffer import REORDER_S, JitterBuffer
 from tests.support.audio import strength, tone
 from tests.support.rtp import encode_like_a_browser
 
@@ -25,7 +25,7 @@ class Receiver:
     def __init__(self):
         self.given = []
         self.now = 0.0
-        self.inbound = Inbound(lambda pcm, packet: self.given.append((pcm, packet)))
+        self.inbound = JitterBuffer(lambda pcm, packet: self.given.append((pcm, packet)))
 
     def take(self, arriving, every_s=0.02):
         for packet in arriving:
@@ -123,7 +123,7 @@ def our_packets(pcm, loss_percent):
     ids=["ours", "a browser's"],
 )
 def test_fec_recovers_speech_that_concealment_can_only_guess(protected, bare, caller_speech):
-    def likeness_db(encode):
+    def similarity_db(encode):
         sent, lost = packets(encode(caller_speech[: 320 * 100])), range(5, 95, 6)
         whole, patched = (
             Receiver().take(each).audio.reshape(-1, 320)[lost].astype(float)
@@ -131,7 +131,7 @@ def test_fec_recovers_speech_that_concealment_can_only_guess(protected, bare, ca
         )
         return 10 * np.log10(np.sum(whole**2) / np.sum((whole - patched) ** 2))
 
-    assert likeness_db(protected) > max(likeness_db(bare) + 4, 6)
+    assert similarity_db(protected) > max(similarity_db(bare) + 4, 6)
 
 
 @pytest.mark.parametrize("payload", [b"", b"\xff\xff\xff", b"\x01\x00", b"\x03"])

@@ -8,8 +8,8 @@ from contextvars import ContextVar
 import psutil
 import pytest
 
-from media_server.rtp.socket_poller import Inbox
-from media_server.rtp.ticker import choose_beat, inbox_of
+from media_server.rtp.socket_poller import SocketPoller
+from media_server.rtp.ticker import choose_ticker, poller_of
 from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import free_ports, tone_server
@@ -20,12 +20,12 @@ READER = ContextVar("reader", default=None)
 class Line:
     """A socket in an inbox, and its other end."""
 
-    def __init__(self, inbox, stack, name=None):
+    def __init__(self, poller, stack, name=None):
         self.near, self.far = map(stack.enter_context, socket.socketpair(type=socket.SOCK_DGRAM))
         self.got, self.readers = [], []
         READER.set(name)
-        inbox.add_reader(self.near, self._read)
-        stack.callback(inbox.remove_reader, self.near)
+        poller.add_reader(self.near, self._read)
+        stack.callback(poller.remove_reader, self.near)
 
     def _read(self):
         self.readers.append(READER.get())
@@ -44,52 +44,52 @@ async def let_the_loop_read():
 
 
 async def test_after_a_poll_packets_wait_for_the_next_or_for_the_polls_to_end(stack):
-    line = Line(inbox := Inbox(), stack)
+    line = Line(poller := SocketPoller(), stack)
     line.far.send(b"1")
     await let_the_loop_read()
     assert line.got == [1]
-    inbox.poll()
+    poller.poll()
     line.far.send(b"2")
     await let_the_loop_read()
     assert line.got == [1]
-    inbox.poll()
+    poller.poll()
     assert line.got == [1, 2]
     line.far.send(b"3")
-    inbox.stay_awake()
+    poller.stay_awake()
     await let_the_loop_read()
     assert line.got == [1, 2, 3]
 
 
 async def test_a_flood_holds_up_neither_the_poll_nor_a_neighbour_and_is_left_to_the_loop(stack):
-    inbox = Inbox()
-    flooded, quiet = Line(inbox, stack), Line(inbox, stack)
+    poller = SocketPoller()
+    flooded, quiet = Line(poller, stack), Line(poller, stack)
     for number in range(8):
         flooded.far.send(b"%d" % number)
     quiet.far.send(b"0")
-    inbox.poll()
+    poller.poll()
     assert (flooded.got, quiet.got) == ([0, 1, 2], [0])
     await until(lambda: flooded.got == list(range(8)))
 
 
 async def test_readers_keep_their_own_context_and_their_own_bugs(stack, caplog):
-    inbox = Inbox()
-    broken, sound = Line(inbox, stack, "broken"), Line(inbox, stack, "sound")
+    poller = SocketPoller()
+    broken, sound = Line(poller, stack, "broken"), Line(poller, stack, "sound")
     broken.far.send(b"no number")
     sound.far.send(b"1")
-    inbox.poll()
+    poller.poll()
     assert (broken.readers, sound.readers, sound.got) == (["broken"], ["sound"], [1])
     assert [record.exc_info[0] for record in caplog.records] == [ValueError]
 
 
 async def test_an_empty_inbox_holds_no_file_and_can_be_used_again():
-    inbox, files = Inbox(), psutil.Process().num_fds()
+    poller, files = SocketPoller(), psutil.Process().num_fds()
     for _ in range(2):
         with ExitStack() as stack:
-            line = Line(inbox, stack)
+            line = Line(poller, stack)
             line.far.send(b"1")
             await let_the_loop_read()
             assert line.got == [1]
-            inbox.poll()
+            poller.poll()
         assert psutil.Process().num_fds() <= files
 
 
@@ -105,11 +105,11 @@ async def test_the_sixth_call_moves_reading_to_a_beat_and_its_end_moves_it_back(
     async def is_read_later():
         return not await is_read_at_once()
 
-    line = Line(inbox_of(asyncio.get_running_loop()), stack)
+    line = Line(poller_of(asyncio.get_running_loop()), stack)
     for _ in range(6):
         await asyncio.sleep(0.03)
         assert await is_read_at_once()
-        beat, tick = choose_beat(), lambda _: None
+        beat, tick = choose_ticker(), lambda _: None
         beat.add(tick)
         stack.callback(beat.discard, tick)
     await until(is_read_later)
@@ -120,7 +120,7 @@ async def test_the_sixth_call_moves_reading_to_a_beat_and_its_end_moves_it_back(
 @pytest.mark.parametrize("shares_a_port", [False, True])
 async def test_each_of_many_callers_stops_their_own_voice_alone(shares_a_port, caller_speech):
     ports = free_ports(1, start=24000) if shares_a_port else None
-    server = tone_server(ToneBackend(seats=6), max_calls=6, rtc_port=ports)
+    server = tone_server(ToneBackend(slots=6), max_calls=6, rtc_port=ports)
     async with server as http, AsyncExitStack() as calls:
         callers = [await calls.enter_async_context(dial(http)) for _ in range(6)]
         for caller in callers:

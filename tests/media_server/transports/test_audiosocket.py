@@ -12,7 +12,7 @@ import pytest
 
 from media_server.call.messages import Hangup, Say
 from media_server.transports.audiosocket import AudioSocketServer, read_frame
-from sayline_core.peers import Peers
+from sayline_core.peers import IpAllowlist
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import until
 from tests.support.leg_contract import DigitContract, LegContract
@@ -65,7 +65,7 @@ async def serve(caplog):
     async with AsyncExitStack() as stack:
 
         async def serve(calls, peers=(), **timeouts):
-            server = AudioSocketServer(calls, Peers(peers), **timeouts)
+            server = AudioSocketServer(calls, IpAllowlist(peers), **timeouts)
             port = await server.open("127.0.0.1", 0)
             stack.push_async_callback(server.close)
 

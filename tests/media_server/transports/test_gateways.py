@@ -13,13 +13,13 @@ from aiortc import RTCConfiguration, RTCPeerConnection, RTCRtpSender, RTCSession
 from aiortc.mediastreams import AudioStreamTrack
 
 from media_server.rtp.codecs import CODECS
-from media_server.rtp.dtmf import Keypad
-from media_server.rtp.jitter_buffer import Inbound
+from media_server.rtp.dtmf import DtmfDecoder
+from media_server.rtp.jitter_buffer import JitterBuffer
 from media_server.rtp.packet import Packet
 from media_server.rtp.packet_resampler import PacketResampler
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tests.support.audio import has_click, pitch, strength, tone
 from tests.support.doubles import until
 from tests.support.rtp import Ear
@@ -100,7 +100,7 @@ async def test_opus_is_chosen_even_if_it_comes_last(gateway):
 
 
 async def test_an_offer_with_none_of_our_codecs_is_told_which_there_are(gateway):
-    with pytest.raises(CallError, match=r"Opus, G\.722, PCMU or PCMA"):
+    with pytest.raises(ApiError, match=r"Opus, G\.722, PCMU or PCMA"):
         async with gateway(change=lambda sdp: sdp.replace("opus/48000/2", "AMR-WB/16000")):
             pass
 
@@ -130,7 +130,7 @@ def stream(codec, pcm, packet_ms=20):
 
 def heard(codec, packets):
     given = []
-    inbound = Inbound(lambda pcm, _: given.append(pcm), CODECS[codec])
+    inbound = JitterBuffer(lambda pcm, _: given.append(pcm), CODECS[codec])
     for index, packet in enumerate(packets):
         inbound.push(packet, index)
         inbound.expire(index + 0.5)
@@ -195,7 +195,7 @@ def press(key, timestamp):
     ids=["every key", "twice", "only the ends", "overtaken", "held for long", "no digit"],
 )
 def test_each_press_gives_one_digit(packets, digits):
-    assert "".join(filter(None, map(Keypad().digit_in, packets))) == digits
+    assert "".join(filter(None, map(DtmfDecoder().digit_in, packets))) == digits
 
 
 def test_digits_from_a_source_of_their_own_do_not_disturb_the_audio():

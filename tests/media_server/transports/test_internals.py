@@ -49,7 +49,7 @@ async def test_a_message_that_never_ends_gets_its_sender_cut_off(limit, monkeypa
         if limit == "bytes":
             receiving._advertised_rwnd = 20_000
         else:
-            monkeypatch.setattr("media_server.transports.webrtc.internals._MOST_HELD_CHUNKS", 20)
+            monkeypatch.setattr("media_server.transports.webrtc.internals._MAX_HELD_CHUNKS", 20)
         for index in range(50):
             chunk = DataChunk(flags=0 if index else SCTP_DATA_FIRST_FRAG)
             chunk.tsn, chunk.stream_id = (sending._local_tsn + index) % 2**32, 5

@@ -14,8 +14,8 @@ from media_server.transports.sip.endpoint import SipEndpoint
 from media_server.transports.sip.leg import Timeouts
 from media_server.transports.sip.sdp import Descriptions, Unacceptable, read_terms
 from media_server.transports.sip.udp import PortPairs
-from sayline_core.errors import CallError
-from sayline_core.peers import Peers
+from sayline_core.errors import ApiError
+from sayline_core.peers import IpAllowlist
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import until
 from tests.support.leg_contract import DigitContract, LegContract
@@ -29,7 +29,7 @@ async def serve(caplog):
     async with AsyncExitStack() as stack:
 
         async def serve(calls, ports=None, **timeouts):
-            pairs, peers = PortPairs("127.0.0.1", ports), Peers(["127.0.0.1"])
+            pairs, peers = PortPairs("127.0.0.1", ports), IpAllowlist(["127.0.0.1"])
             endpoint = SipEndpoint(calls, peers, pairs, timeouts=Timeouts(**timeouts))
             port = endpoint.open("127.0.0.1", 0)
             stack.callback(endpoint.close)
@@ -338,7 +338,7 @@ async def test_a_refusal_is_acknowledged_and_reported(endpoint, calls, phone):
     for _ in "12":
         phone.respond(invite, 486)
         assert (await phone.next("ACK"))["Via"] == invite["Via"]
-    with pytest.raises(CallError, match="486"):
+    with pytest.raises(ApiError, match="486"):
         await dialling
     assert await ended(calls) == "rejected"
 
@@ -348,7 +348,7 @@ async def test_ringing_too_long_is_cancelled_even_if_the_answer_crosses(serve, c
     endpoint = await serve(calls, ring_s=0.05)
     phone = await endpoint.phone()
     dialling, invite = await ring(endpoint, phone)
-    with pytest.raises(CallError, match="nobody answered"):
+    with pytest.raises(ApiError, match="nobody answered"):
         await dialling
     assert not phone.all("CANCEL")  # it may only follow a provisional response
     phone.respond(invite, 180)
@@ -368,13 +368,13 @@ async def test_a_call_that_is_ended_while_it_rings_is_cancelled(endpoint, calls,
     await phone.ask("OPTIONS")
     calls.live[0].end("hangup")
     await phone.next("CANCEL")
-    with pytest.raises(CallError, match="while it rang"):
+    with pytest.raises(ApiError, match="while it rang"):
         await dialling
 
 
 async def test_dialling_a_peer_that_is_mute_fails(serve, calls):
     endpoint = await serve(calls, resend_s=0.002)
-    with pytest.raises(CallError, match="does not respond"):
+    with pytest.raises(ApiError, match="does not respond"):
         await endpoint.dial((await endpoint.phone()).uri, "me")
 
 
@@ -382,7 +382,7 @@ async def test_an_answer_cannot_aim_the_audio_at_a_stranger(endpoint, calls, pho
     stranger = await endpoint.phone("127.0.0.2")
     dialling, invite = await ring(endpoint, phone)
     phone.respond(invite, 200, stranger.sdp())
-    with pytest.raises(CallError, match="no --sip-peer"):
+    with pytest.raises(ApiError, match="no --sip-peer"):
         await dialling
     await phone.next("BYE")
     assert not (stranger.rtp.got or stranger.rtcp.got)
@@ -449,7 +449,7 @@ async def test_mangled_sdp_is_refused_or_answered(phone):
     for _ in range(1000):
         text = mutated(phone.sdp().encode(), chance).decode(errors="replace")
         with suppress(Unacceptable):
-            terms = read_terms(text, Peers(), 4)
+            terms = read_terms(text, IpAllowlist(), 4)
             assert Descriptions("127.0.0.1", 2).answer(text, terms).audio.port == 2
             answered += 1
     assert 100 < answered < 900
@@ -461,7 +461,7 @@ def test_nothing_but_an_address_gets_into_the_headers():
     chance, passed = random.Random(7), []
     for _ in range(2000):
         uri = mutated(b"sip:+15550100@127.0.0.1:5060", chance).decode(errors="replace")
-        with suppress(CallError):
+        with suppress(ApiError):
             assert 0 < parse_target(uri)[1] < 65536
             passed.append(uri)
     assert passed
@@ -471,5 +471,5 @@ def test_nothing_but_an_address_gets_into_the_headers():
 def test_a_direction_for_the_whole_session_counts():
     sdp = "v=0\nc=IN IP4 127.0.0.1\na=sendonly\nm=video 4 RTP/AVP 96\nm=audio 6 RTP/AVP 0\n"
     ours = Descriptions("127.0.0.1", 2)
-    assert ours.answer(sdp, read_terms(sdp, Peers(), 4)).audio.direction == "recvonly"
+    assert ours.answer(sdp, read_terms(sdp, IpAllowlist(), 4)).audio.direction == "recvonly"
     assert [(each.media, each.port) for each in ours.offer().media] == [("video", 0), ("audio", 2)]

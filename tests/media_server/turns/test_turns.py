@@ -6,20 +6,25 @@ from hypothesis import strategies as st
 
 from media_server.turns.detector import (
     BACKCHANNELS,
-    LONGEST_HOLD_MS,
-    LONGEST_PRESS_MS,
+    MAX_HOLD_MS,
+    MAX_PRESS_MS,
     STOP_WORDS,
-    Cue,
-    Turns,
+    TurnAction,
+    TurnDetector,
     TurnSettings,
 )
 from media_server.turns.phrases import Phrases
 
-LETTERS = {Cue.STARTED: "<", Cue.INTERRUPT: "X", Cue.STOPPED: ">", Cue.TRANSCRIBE: "?"}
+LETTERS = {
+    TurnAction.STARTED: "<",
+    TurnAction.INTERRUPT: "X",
+    TurnAction.STOPPED: ">",
+    TurnAction.TRANSCRIBE: "?",
+}
 
 
 def make(transcribes=False, **options):
-    return Turns(TurnSettings(**options), first_sign_ms=100, transcribes=transcribes)
+    return TurnDetector(TurnSettings(**options), first_sign_ms=100, transcribes=transcribes)
 
 
 def trace(turns, sounds, interruptible=True):
@@ -58,7 +63,7 @@ def test_in_silence_the_shortest_word_is_a_turn(transcribes):
 
 
 def test_a_click_is_no_sign():
-    turns = Turns(TurnSettings(), first_sign_ms=200, transcribes=False)
+    turns = TurnDetector(TurnSettings(), first_sign_ms=200, transcribes=False)
     assert trace(turns, "#.#.#.") == ". . . . . ."
 
 
@@ -74,7 +79,7 @@ def test_a_click_is_no_sign():
     ],
 )
 def test_the_surer_the_detector_the_sooner_the_voice_is_held(scores, options, windows):
-    turns, held = Turns(TurnSettings(), 64, transcribes=False, graded=True), []
+    turns, held = TurnDetector(TurnSettings(), 64, transcribes=False, graded=True), []
     for score in scores:
         turns.feed(score, 32, interruptible=True, **options)
         held.append(turns.holding)
@@ -83,13 +88,16 @@ def test_the_surer_the_detector_the_sooner_the_voice_is_held(scores, options, wi
 
 @pytest.mark.parametrize("score", [0.51, 1])
 def test_in_silence_a_turn_starts_at_the_same_time_however_sure_the_detector(score):
-    turns = Turns(TurnSettings(), 64, transcribes=False, graded=True)
-    assert [turns.feed(score, 32, interruptible=False) for _ in range(2)] == [[], [Cue.STARTED]]
+    turns = TurnDetector(TurnSettings(), 64, transcribes=False, graded=True)
+    assert [turns.feed(score, 32, interruptible=False) for _ in range(2)] == [
+        [],
+        [TurnAction.STARTED],
+    ]
 
 
 def test_noise_that_keeps_coming_back_stops_holding_the_voice_but_speech_still_ends_it():
     turns = make()
-    assert trace(turns, "#....." * 30).count("-") * 100 == LONGEST_HOLD_MS
+    assert trace(turns, "#....." * 30).count("-") * 100 == MAX_HOLD_MS
     assert trace(turns, "#" + "." * 20 + "#") == ". " * 21 + "-"
     trace(turns, "#....." * 30)
     assert trace(turns, "###") == ". . <X"
@@ -112,7 +120,10 @@ def test_the_words_decide_a_short_burst(sounds, words, interrupts):
     turns = make(transcribes=True)
     assert trace(turns, sounds + "...") == "- " * len(sounds) + "- ? -"
     assert turns.question.length_ms == 100 * len(sounds) + 200
-    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
+    assert (
+        turns.answer(turns.question, words)
+        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
+    )
     assert not turns.holding
 
 
@@ -125,7 +136,10 @@ def test_what_the_detector_is_not_sure_of_must_have_words(heeds_words, words, in
     turns = make(transcribes=True)
     turns.heeds_words = heeds_words
     assert trace(turns, "~~~~..") == "- - - - - ?"
-    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
+    assert (
+        turns.answer(turns.question, words)
+        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
+    )
     assert not turns.holding
 
 
@@ -145,7 +159,10 @@ def test_what_is_probably_speech_ends_the_voice_unless_the_noise_is_named(words,
     turns = make(transcribes=True)
     turns.heeds_words = False
     assert trace(turns, "~++~..") == "- - - - - ?"
-    assert turns.answer(turns.question, words) == [Cue.STARTED, Cue.INTERRUPT] * interrupts
+    assert (
+        turns.answer(turns.question, words)
+        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
+    )
 
 
 def test_a_laugh_holds_the_voice_until_it_turns_into_words():
@@ -153,7 +170,7 @@ def test_a_laugh_holds_the_voice_until_it_turns_into_words():
     assert trace(turns, "~" * 10) == "- " * 7 + "? - -"
     assert turns.answer(turns.question, "Ha ha ha!") == []
     assert trace(turns, "~" * 6) == "- " * 5 + "?"
-    assert turns.answer(turns.question, "Ha ha, but") == [Cue.STARTED, Cue.INTERRUPT]
+    assert turns.answer(turns.question, "Ha ha, but") == [TurnAction.STARTED, TurnAction.INTERRUPT]
     assert trace(turns, "~..") == "X - -"
 
 
@@ -191,7 +208,7 @@ def test_without_an_answer_the_sound_decides():
 def test_a_stop_word_that_comes_after_the_voice_has_gone_on_still_ends_it():
     turns = make(transcribes=True)
     assert trace(turns, "#" + "." * 10).endswith("- . . .")
-    assert turns.answer(turns.question, "Stop.") == [Cue.STARTED, Cue.INTERRUPT]
+    assert turns.answer(turns.question, "Stop.") == [TurnAction.STARTED, TurnAction.INTERRUPT]
 
 
 def test_an_answer_about_a_burst_that_has_gone_on_is_ignored():
@@ -204,19 +221,23 @@ def test_an_answer_about_a_burst_that_has_gone_on_is_ignored():
 
 def test_push_to_talk():
     turns = make(push_to_talk=True)
-    assert turns.press(True) == [Cue.STARTED, Cue.INTERRUPT]
+    assert turns.press(True) == [TurnAction.STARTED, TurnAction.INTERRUPT]
     assert trace(turns, "..") == "X X"
-    assert (turns.press(False), turns.press(False), turns.holding) == ([Cue.STOPPED], [], False)
+    assert (turns.press(False), turns.press(False), turns.holding) == (
+        [TurnAction.STOPPED],
+        [],
+        False,
+    )
     turns.press(True)
-    assert turns.feed(False, LONGEST_PRESS_MS, interruptible=True) == [Cue.STOPPED]
+    assert turns.feed(False, MAX_PRESS_MS, interruptible=True) == [TurnAction.STOPPED]
     turns.press(True)
-    assert turns.configure(TurnSettings()) == [Cue.STOPPED]
+    assert turns.configure(TurnSettings()) == [TurnAction.STOPPED]
 
 
 def test_sensitivity_moves_the_threshold_and_a_run_may_dip_below_it():
-    assert [make(sensitivity=s).least_score for s in (0, 0.5, 1)] == pytest.approx([0.8, 0.5, 0.2])
+    assert [make(sensitivity=s).min_score for s in (0, 0.5, 1)] == pytest.approx([0.8, 0.5, 0.2])
     trace(turns := make(), "#")
-    assert turns.least_score == pytest.approx(0.35)
+    assert turns.min_score == pytest.approx(0.35)
 
 
 @pytest.mark.parametrize(
@@ -260,15 +281,15 @@ EVENTS = st.one_of(
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
 @given(st.booleans(), st.booleans(), st.lists(EVENTS, max_size=60))
 def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, graded, events):
-    turns = Turns(TurnSettings(), 64, transcribes=transcribes, graded=graded)
+    turns = TurnDetector(TurnSettings(), 64, transcribes=transcribes, graded=graded)
     questions, marks, held_ms = [], [], 0
 
     def note(cues):
         nonlocal held_ms
         for cue in cues:
-            if cue is Cue.TRANSCRIBE:
+            if cue is TurnAction.TRANSCRIBE:
                 questions.append(turns.question)
-            elif cue is Cue.INTERRUPT:
+            elif cue is TurnAction.INTERRUPT:
                 assert turns.settings.barge_in and marks[-1] == "<"
                 held_ms = 0
             else:
@@ -280,7 +301,7 @@ def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, graded, eve
                 for _ in range(windows):
                     held_ms = held_ms + 32 if turns.holding and interruptible else 0
                     note(turns.feed(score, 32, interruptible=interruptible))
-                    assert held_ms <= LONGEST_HOLD_MS + 32
+                    assert held_ms <= MAX_HOLD_MS + 32
             case "answer", words, age if questions:
                 note(turns.answer(questions[-1 - age % len(questions)], words))
             case "press", pressed if turns.settings.push_to_talk:

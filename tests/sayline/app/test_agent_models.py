@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from chat_engine.interface import ChatError, ChatMessage, Prompt
-from sayline.app.agent_models import connected_companions, running_companions
+from sayline.app.agent_models import connected_agent_models, running_agent_models
 from sayline.app.local_models import local_models
 from sayline.cli.doctor import models as doctor_models
 from sayline.settings.options import Settings, UsageError
@@ -55,20 +55,23 @@ def test_only_what_was_asked_for_is_required():
 
 
 async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, caplog):
-    async with running_companions(Settings()) as companions, tone_server(None, companions) as http:
-        await companions.ready()
-        assert companions.agent_state() == "loading"
+    async with (
+        running_agent_models(Settings()) as agent_models,
+        tone_server(None, agent_models) as http,
+    ):
+        await agent_models.ready()
+        assert agent_models.agent_state() == "loading"
         await get(http, "/health")
-        assert await companions.judge.finished(PAUSED) is None
+        assert await agent_models.judge.finished(PAUSED) is None
         await until(lambda: len(caplog.messages) == 3, timeout=120)
 
-        assert companions.agent_state() == "failed"
+        assert agent_models.agent_state() == "failed"
         await get(http, "/health")
-        assert await companions.judge.finished(PAUSED) is None
+        assert await agent_models.judge.finished(PAUSED) is None
         with pytest.raises(TranscriptionError, match="could not be loaded"):
-            await companions.transcriber.transcribe(PAUSED)
+            await agent_models.transcriber.transcribe(PAUSED)
         with pytest.raises(ChatError, match="could not be loaded"):
-            await anext(companions.responder.respond(QUESTION))
+            await anext(agent_models.chat_model.respond(QUESTION))
     assert [line.split(",")[0] for line in sorted(caplog.messages)] == [
         f"Going on without {what}" for what in ("Smart Turn", "a chat model", "a transcriber")
     ]
@@ -76,10 +79,10 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, 
 
 
 async def test_a_model_that_was_asked_for_and_cannot_start_is_fatal():
-    async with running_companions(Settings(stt_model="none", llm_model="gpt-4o")) as companions:
+    async with running_agent_models(Settings(stt_model="none", llm_model="gpt-4o")) as agent_models:
         with pytest.raises(ModelError, match="gpt-4o needs --llm-url"):
-            await companions.ready()
-        assert not companions.has_loaded()
+            await agent_models.ready()
+        assert not agent_models.has_loaded()
 
 
 async def test_another_process_shares_the_workers_and_can_summon_smart_turn(empty_hub):
@@ -88,9 +91,9 @@ async def test_another_process_shares_the_workers_and_can_summon_smart_turn(empt
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(snapshot.name)
     write_turn_model(snapshot / FILE)
-    async with running_companions(settings := Settings(**NEITHER)) as first:
+    async with running_agent_models(settings := Settings(**NEITHER)) as first:
         addresses = json.loads(json.dumps(first.addresses()))
-        async with connected_companions(addresses, settings) as second:
+        async with connected_agent_models(addresses, settings) as second:
             await first.ready()
             await asyncio.sleep(0)
             assert not workers()
@@ -102,13 +105,13 @@ async def test_another_process_shares_the_workers_and_can_summon_smart_turn(empt
 
 async def test_the_local_model_answers_from_its_worker():
     async with (
-        running_companions(settings := Settings(stt_model="none", llm_model="135M")) as first,
-        connected_companions(first.addresses(), settings) as second,
+        running_agent_models(settings := Settings(stt_model="none", llm_model="135M")) as first,
+        connected_agent_models(first.addresses(), settings) as second,
     ):
         assert not second.has_loaded()
         await first.ready()
-        assert second.has_loaded() and second.responder.is_demo
-        *text, finish = [part async for part in second.responder.respond(QUESTION)]
+        assert second.has_loaded() and second.chat_model.is_demo
+        *text, finish = [part async for part in second.chat_model.respond(QUESTION)]
         assert "Paris" in "".join(text)
         assert finish.output_tokens == len(text)
         [worker] = workers()
@@ -121,11 +124,11 @@ async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(cap
         settings = Settings(**NEITHER, llm_url=server.url, llm_key="sesame")
         assert await doctor_models.chat(settings, False) == "scripted answers on the server"
         assert len(server.requests) == 1
-        async with running_companions(Settings(**NEITHER, llm_url=server.url)) as companions:
+        async with running_agent_models(Settings(**NEITHER, llm_url=server.url)) as agent_models:
             with pytest.raises(ModelError, match=r"refused access.*--llm-key"):
-                await companions.ready()
-    async with running_companions(settings) as companions:
-        await companions.ready()
+                await agent_models.ready()
+    async with running_agent_models(settings) as agent_models:
+        await agent_models.ready()
     assert "cannot be reached. Check --llm-url" in caplog.text
     with pytest.raises(ModelError, match="cannot be reached"):
         await doctor_models.chat(settings, False)
@@ -134,7 +137,7 @@ async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(cap
 @pytest.mark.parametrize("kind", ["stt", "llm"])
 async def test_a_key_needs_its_url(kind):
     with pytest.raises(UsageError, match=f"--{kind}-key needs --{kind}-url"):
-        async with running_companions(Settings(**{f"{kind}_key": "sesame"})):
+        async with running_agent_models(Settings(**{f"{kind}_key": "sesame"})):
             pass
 
 

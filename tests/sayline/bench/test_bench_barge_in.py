@@ -16,10 +16,10 @@ from sayline.bench.barge_in.material import Clip, audible, deal, load_clips
 from sayline.bench.barge_in.parts import Bench
 from sayline.bench.barge_in.timeline import CLEARED, Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
-from sayline.bench.barge_in.words import words_reached
 from sayline.bench.simulators.webrtc_caller import Caller, Loss, Received, dial
 from sayline.cli.main import main
 from sayline.settings.options import UsageError
+from stt_engine.word_errors import words_reached
 from tests.support.doubles import CHAR_S, until
 from tests.support.servers import tone_server
 

@@ -77,7 +77,7 @@ def test_a_rehearsal_on_a_bare_machine_writes_every_figure(tiny, tmp_path, monke
     assert "Whisper is absent" in summary
 
     samples = results["samples-float32"]
-    assert 0 < samples["snac_fp16_error"] < self_check.MOST_CODEC_ERROR
+    assert 0 < samples["snac_fp16_error"] < self_check.MAX_CODEC_ERROR
     assert len(list(out.glob("wav/*-prompt-silence.wav"))) == len(samples["samples"]) / 2 == 4
     assert all(each["lead_in_ms"] is not None for each in samples["samples"])
     with wave.open(str(out / "wav/float32-2-leo.wav")) as file:
@@ -142,7 +142,7 @@ def test_a_precision_that_fails_its_check_is_not_timed_and_has_no_stale_figures(
 async def test_a_stage_that_hangs_is_killed_with_its_children_and_keeps_its_figures(
     run_with_fault, monkeypatch
 ):
-    monkeypatch.setattr(run, "_LEAST_S", 0)
+    monkeypatch.setattr(run, "_MIN_S", 0)
     monkeypatch.setattr(run, "allowance_s", lambda s, _: 3 if s[0].name == "baseline" else 60)
     status, results = run_with_fault("baseline hangs")
     assert (status, results["tuning"]["status"]) == (1, "passed")
@@ -188,7 +188,7 @@ def test_a_card_is_tried_in_the_precisions_that_it_can_hold(
 
 
 @pytest.mark.parametrize(
-    ("paced", "seats", "target", "loads"),
+    ("paced", "slots", "target", "loads"),
     [
         (600, 750, 500, [330, 450, 500, 630]),
         (160, 200, 500, [88, 120, 144, 168]),
@@ -196,8 +196,8 @@ def test_a_card_is_tried_in_the_precisions_that_it_can_hold(
         (0, 4, None, [1]),
     ],
 )
-def test_loads_lie_around_the_measured_pace(paced, seats, target, loads):
-    assert choose_loads(paced, seats, target) == loads
+def test_loads_lie_around_the_measured_pace(paced, slots, target, loads):
+    assert choose_loads(paced, slots, target) == loads
 
 
 def test_the_table_says_what_is_known_of_the_limit_and_what_was_not_measured():
@@ -270,4 +270,4 @@ def test_the_eviction_check_evicts(sound, monkeypatch):
 
 @pytest.fixture(scope="module")
 def sound(tiny):
-    return make_loader(tiny, seats=4).with_own_runner(checkpoint(tiny.model))
+    return make_loader(tiny, slots=4).with_own_runner(checkpoint(tiny.model))

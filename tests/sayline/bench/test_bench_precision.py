@@ -17,14 +17,14 @@ SCORES, STOP = SpeechScores(ORPHEUS), LAYOUT.codebook_size
 @pytest.fixture(scope="module")
 def head():
     torch.manual_seed(0)
-    return torch.randn(LAYOUT.slot_ids(6).stop, 1) * 3
+    return torch.randn(LAYOUT.ids_at(6).stop, 1) * 3
 
 
 def test_the_chances_are_those_of_the_servers_sampler(head):
-    ids = LAYOUT.slot_ids(2)
+    ids = LAYOUT.ids_at(2)
     logits = head[ids.start : ids.stop].T
     best = int(logits.argmax())
-    made = [LAYOUT.slot_ids(index % 7)[best if index == 2 else 0] for index in range(9)]
+    made = [LAYOUT.ids_at(index % 7)[best if index == 2 else 0] for index in range(9)]
     chances = SCORES.chances(SCORES.next_logits(torch.ones(1), head, made))
 
     draws = (torch.arange(400) + 0.5) / 400
@@ -40,18 +40,18 @@ def test_the_chances_are_those_of_the_servers_sampler(head):
 
 def test_a_stop_may_come_only_between_frames_and_after_the_least_length(head):
     scores = SpeechScores(replace(ORPHEUS, min_frames=1))
-    made = [LAYOUT.slot_ids(index % 7)[0] for index in range(15)]
+    made = [LAYOUT.ids_at(index % 7)[0] for index in range(15)]
     logits = [scores.next_logits(torch.ones(1), head, made[:count]) for count in range(16)]
     assert [count for count, each in enumerate(logits) if each[STOP].isfinite()] == [7, 14]
 
 
-def test_a_change_is_put_down_to_its_own_slot_or_to_the_stop_id():
+def test_a_change_is_put_down_to_its_own_frame_pos_or_to_the_stop_id():
     exact = torch.zeros(8, STOP + 1, dtype=torch.float64)
     exact[:, 5], exact[:7, STOP], exact[7, STOP] = 30, -torch.inf, 30
     rounded = exact.clone()
     rounded[3, 6] = 60
     figures = SCORES.compare([exact], [rounded])
-    assert [slot["total_variation"] for slot in figures["slots"]] == [0, 0, 0, 1, 0, 0, 0]
+    assert [frame_pos["total_variation"] for frame_pos in figures["slots"]] == [0, 0, 0, 1, 0, 0, 0]
     assert figures["kl"] == pytest.approx(30 / 8)
     assert figures["stop"] == {"places": 1, "largest_change": 0}
     rounded[7, STOP] = 0

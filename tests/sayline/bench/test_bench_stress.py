@@ -44,7 +44,7 @@ async def test_calls_that_end_in_every_way_leave_nothing_behind(bench, monkeypat
     assert ENDINGS.count("hangup") == len(ENDINGS) / 2
     monkeypatch.setattr("sayline.bench.stress.soak.ENDINGS", tuple(dict.fromkeys(ENDINGS)))
     monkeypatch.setattr(WebRtcLeg, "__init__", partialmethod(WebRtcLeg.__init__, peer_timeout_s=2))
-    async with tone_server(ToneBackend(seats=8)) as http:
+    async with tone_server(ToneBackend(slots=8)) as http:
         figures = await bench(http, "soak", "--calls", 8, "--at-once", 3, "--long-seconds", 1)
     assert figures["short_calls"] == {"hangup": 2, "close": 2, "delete": 2, "vanish": 2}
     # The threads are this process's, and a pool may grow.
@@ -79,13 +79,13 @@ def test_drift_is_told_from_jitter(pace, drift_ms):
     assert drift.figures() == {"packets": 2989, "skipped_packets": 1, "drift_ms": drift_ms}
 
 
-@pytest.mark.parametrize("seats", [2, 1])
-async def test_twice_the_load_is_half_refused_and_too_few_seats_are_a_miss(bench, seats):
-    async with tone_server(ToneBackend(seats), max_calls=2) as http:
+@pytest.mark.parametrize("slots", [2, 1])
+async def test_twice_the_load_is_half_refused_and_too_few_slots_are_a_miss(bench, slots):
+    async with tone_server(ToneBackend(slots), max_calls=2) as http:
         figures = await bench(http, "overload", "--seconds", 1)
     assert (figures["admitted"], figures["dropped_calls"]) == (2, 0)
     assert figures["answers"] == {"too_many_calls": 2}
-    assert bool(figures["errors"]) == (seats == 1)
+    assert bool(figures["errors"]) == (slots == 1)
 
 
 async def test_a_server_that_cannot_be_used_is_named(bench):
@@ -94,6 +94,6 @@ async def test_a_server_that_cannot_be_used_is_named(bench):
             await bench(http, "soak")
         with pytest.raises(UsageError, match="--url must be"):
             await bench(http, "soak", "--url", "nonsense")
-    async with tone_server(ToneBackend(seats=4)) as http:
+    async with tone_server(ToneBackend(slots=4)) as http:
         with pytest.raises(UsageError, match="--max-streams are at least 9"):
             await bench(http, "soak")

@@ -113,7 +113,7 @@ async def test_doctor_asks_the_workers_that_stand_in_for_a_local_engine(capsys):
         flags += ["--stt-model", "none"]
         await asyncio.to_thread(main, [*flags, "--worker-secret", "right"])
         report = capsys.readouterr().out
-        assert re.search(r"ok +Worker +127.0.0.1:\d+: 0 of \d+ seats in use", report)
+        assert re.search(r"ok +Worker +127.0.0.1:\d+: 0 of \d+ slots in use", report)
         assert "first sound after" in report and "/no/model" not in report
         assert await asyncio.to_thread(main, [*flags, "--worker-secret", "wrong"]) == 1
         assert re.search(r"problem +Worker .*secret", capsys.readouterr().out)

@@ -10,7 +10,7 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from sayline.preflight import cards, hub
 from sayline.preflight.cards import chosen_cards, find_gpu
-from sayline.preflight.checks import LONGEST_STEP_MS, NO_GPU, Preflight, Workload
+from sayline.preflight.checks import MAX_STEP_MS, NO_GPU, Preflight, Workload
 from sayline.preflight.model import PUBLISHED_SIZE
 from sayline.preflight.toolchain import find_torch
 from tests.support.machine import (
@@ -29,7 +29,7 @@ AUTO, NAMED = Workload(ORPHEUS, optional=True), Workload(ORPHEUS)
 
 
 @pytest.fixture
-def complaints(machine, monkeypatch):
+def throttled_log(machine, monkeypatch):
     """Runs the preflight in this process, and gives each finding that is not "ok"."""
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(machine.folder / "hf" / "token"))
     monkeypatch.setattr(
@@ -83,13 +83,13 @@ def test_a_token_reads_the_layers_of_orpheus():
 
 
 def test_the_estimate_is_held_to_the_limit_of_the_measured_step():
-    under, over = (Pace((LONGEST_STEP_MS + ms) / 1000, 0.001) for ms in (-0.5, 0.5))
+    under, over = (Pace((MAX_STEP_MS + ms) / 1000, 0.001) for ms in (-0.5, 0.5))
     assert (under.streams, over.streams) == (1, 0)
 
 
-def test_a_card_that_hides_its_bandwidth_is_tried(machine, complaints):
+def test_a_card_that_hides_its_bandwidth_is_tried(machine, throttled_log):
     machine.plug(replace(CARDS["4090"], memory_mhz=0))
-    assert complaints() == ""
+    assert throttled_log() == ""
 
 
 def test_unified_memory_counts_what_the_system_can_free(machine):
@@ -98,22 +98,22 @@ def test_unified_memory_counts_what_the_system_can_free(machine):
     assert find_gpu("0").card.free_bytes > find_gpu("1").card.free_bytes == 2**20
 
 
-def test_only_a_visible_card_counts(machine, complaints):
+def test_only_a_visible_card_counts(machine, throttled_log):
     machine.plug("T4", "H100")
-    assert "T4 is too slow" in complaints()
+    assert "T4 is too slow" in throttled_log()
     machine.setenv("CUDA_VISIBLE_DEVICES", "1,0")
-    assert complaints() == ""
+    assert throttled_log() == ""
     machine.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert "no card with CUDA_VISIBLE_DEVICES=''" in complaints()
+    assert "no card with CUDA_VISIBLE_DEVICES=''" in throttled_log()
 
 
 @pytest.mark.parametrize("script", [None, "echo Failed to initialize NVML; exit 255"])
-def test_nvidia_smi_is_not_needed(machine, complaints, script):
+def test_nvidia_smi_is_not_needed(machine, throttled_log, script):
     machine.plug("H100", "A10")
     (machine.bin / "nvidia-smi").unlink()
     if script:
         write_script(machine.bin / "nvidia-smi", script)
-    assert complaints() == ""
+    assert throttled_log() == ""
     assert chosen_cards("all") == {0: "0", 1: "1"}
 
 
@@ -122,12 +122,12 @@ def test_each_mig_instance_is_a_card(machine):
     assert chosen_cards("all") == {0: "MIG-0", 1: "MIG-1"}
 
 
-def test_a_driver_without_its_library_is_told_from_no_driver(machine, complaints):
+def test_a_driver_without_its_library_is_told_from_no_driver(machine, throttled_log):
     (machine.folder / "libcuda.so.1").write_text("not a library")
     machine.setenv("LD_LIBRARY_PATH", f"{machine.folder}:{os.environ['LD_LIBRARY_PATH']}")
-    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility" in complaints()
+    assert "NVIDIA_DRIVER_CAPABILITIES=compute,utility" in throttled_log()
     (machine.bin / "nvidia-smi").unlink()
-    assert complaints() == f"problem GPU: {NO_GPU}"
+    assert throttled_log() == f"problem GPU: {NO_GPU}"
     assert machine.hub.requests == []
 
 
@@ -156,10 +156,10 @@ def test_a_driver_that_hangs_is_given_up(machine, monkeypatch):
     ],
 )
 def test_the_model_must_fit_in_the_smallest_format_allowed(
-    machine, complaints, card, changes, complaint
+    machine, throttled_log, card, changes, complaint
 ):
     machine.plug(card)
-    assert re.search(complaint, complaints(NAMED, **changes))
+    assert re.search(complaint, throttled_log(NAMED, **changes))
 
 
 @pytest.mark.parametrize(
@@ -175,11 +175,11 @@ def test_the_model_must_fit_in_the_smallest_format_allowed(
     ],
 )
 def test_the_installed_torch_decides_what_is_needed(
-    machine, complaints, card, version, cuda, complaint
+    machine, throttled_log, card, version, cuda, complaint
 ):
     machine.plug(card, driver=version)
     install_torch(machine, cuda)
-    assert re.search(complaint, complaints(NAMED))
+    assert re.search(complaint, throttled_log(NAMED))
 
 
 def test_the_real_torch_is_read_without_importing_it():
@@ -190,76 +190,82 @@ def test_the_real_torch_is_read_without_importing_it():
     assert (found.cuda and "{}.{}".format(*found.cuda)) == torch.version.cuda
 
 
-def test_the_compiler_is_the_one_that_triton_would_take(machine, complaints):
+def test_the_compiler_is_the_one_that_triton_would_take(machine, throttled_log):
     machine.setenv("CC", "missing-cc")
-    assert "There is no C compiler" in complaints()
+    assert "There is no C compiler" in throttled_log()
     machine.plug("T4")  # which does not run Triton's kernels
-    assert "compiler" not in complaints()
+    assert "compiler" not in throttled_log()
 
 
-def test_a_remote_runner_needs_no_large_card_no_compiler_and_no_weights(machine, complaints):
+def test_a_remote_runner_needs_no_large_card_no_compiler_and_no_weights(machine, throttled_log):
     (machine.bin / "gcc").unlink()
     install_torch(machine, "13.0")
     machine.setenv("FAKE_FREE_GB", "1")
     machine.plug(replace(CARDS["L4"], total_mib=2000))
-    assert complaints(NAMED, runner="remote") == ""
+    assert throttled_log(NAMED, runner="remote") == ""
     machine.plug()
-    assert complaints(NAMED, runner="remote").startswith("warning GPU")
+    assert throttled_log(NAMED, runner="remote").startswith("warning GPU")
     machine.delenv("HF_TOKEN")
-    assert "problem Access" in complaints(NAMED, runner="remote")
+    assert "problem Access" in throttled_log(NAMED, runner="remote")
 
 
-def test_small_and_random_weights_need_no_card(machine, complaints, tiny):
+def test_small_and_random_weights_need_no_card(machine, throttled_log, tiny):
     machine.plug()
     machine.hub.files["config.json"] = json.loads((tiny.model / "config.json").read_bytes())
     for model in (None, str(tiny.model), "acme/tiny"):
-        assert "problem" not in complaints(Workload(model, published=not model))
+        assert "problem" not in throttled_log(Workload(model, published=not model))
     write_model(machine.folder / "large", ["one", "two"])
-    assert "problem GPU" in complaints(Workload(str(machine.folder / "large"), published=False))
+    assert "problem GPU" in throttled_log(Workload(str(machine.folder / "large"), published=False))
 
 
-def test_a_model_that_is_here_needs_no_network_and_no_disk(machine, complaints):
+def test_a_model_that_is_here_needs_no_network_and_no_disk(machine, throttled_log):
     install_torch(machine, "13.0")
     machine.setenv("FAKE_FREE_GB", "0")
     cache_model(machine, "one", "two")
     write_model(machine.folder / "own", ["one", "two"])
-    assert complaints() == complaints(Workload(str(machine.folder / "own"), published=False)) == ""
+    assert (
+        throttled_log()
+        == throttled_log(Workload(str(machine.folder / "own"), published=False))
+        == ""
+    )
     assert machine.hub.requests == []
 
 
-def test_the_disk_must_hold_the_missing_shards_and_torch(machine, complaints):
+def test_the_disk_must_hold_the_missing_shards_and_torch(machine, throttled_log):
     machine.setenv("FAKE_FREE_GB", "10")
     cache_model(machine, "one")
-    assert "14.1 GB is needed for torch and the model" in complaints()
+    assert "14.1 GB is needed for torch and the model" in throttled_log()
     install_torch(machine, "13.0")
-    assert complaints() == ""
+    assert throttled_log() == ""
     machine.delenv("HF_TOKEN")
-    assert "is gated" in complaints()
+    assert "is gated" in throttled_log()
 
 
 @pytest.mark.parametrize("with_client", [True, False])
-def test_a_saved_login_is_used(machine, complaints, monkeypatch, with_client):
+def test_a_saved_login_is_used(machine, throttled_log, monkeypatch, with_client):
     if not with_client:
         monkeypatch.setattr(hub, "find_spec", lambda _: None)
     machine.delenv("HF_TOKEN")
     (machine.folder / "hf" / "token").write_text(f"{TOKEN}\r\n")
-    assert complaints() == ""
+    assert throttled_log() == ""
     machine.setenv("HF_TOKEN", "hf_other")
-    assert "with the account that your token is from" in complaints()
+    assert "with the account that your token is from" in throttled_log()
 
 
-def test_the_token_is_not_redirected_to_another_host(machine, complaints):
+def test_the_token_is_not_redirected_to_another_host(machine, throttled_log):
     with running_hub() as other:
         machine.hub.redirect_to = other.url
-        complaints()
+        throttled_log()
     assert [token for _, token in other.requests] == [None]
 
 
-def test_a_hub_in_trouble_is_left_to_the_download_but_one_out_of_reach_is_not(machine, complaints):
+def test_a_hub_in_trouble_is_left_to_the_download_but_one_out_of_reach_is_not(
+    machine, throttled_log
+):
     machine.hub.status = 503
-    assert complaints() == ""
+    assert throttled_log() == ""
     with running_hub() as gone:
         machine.setenv("HF_ENDPOINT", gone.url)
-    assert re.search("problem Access: Could not download .*refused", complaints())
+    assert re.search("problem Access: Could not download .*refused", throttled_log())
     machine.setenv("HF_HUB_OFFLINE", "1")
-    assert "HF_HUB_OFFLINE is set" in complaints()
+    assert "HF_HUB_OFFLINE is set" in throttled_log()

@@ -6,9 +6,9 @@ import json
 import pytest
 from yarl import URL
 
-from media_server.call.limits import MOST_MESSAGES_AT_ONCE, CallLimits, Meter
+from media_server.call.limits import MAX_MESSAGES_AT_ONCE, CallLimits, UsageLimiter
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS
-from sayline_core.shared_counters import Tally
+from sayline_core.shared_counters import SharedCounters
 from signaling.auth.rate_limits import TOKEN_REQUESTS, RateLimited, Rates
 from tests.support.servers import get, tone_server
 from tests.support.socket_calls import bearing, next_event, refusal, socket_call
@@ -26,7 +26,7 @@ async def test_each_key_has_its_own_requests_a_minute(monkeypatch):
 
 
 def test_a_keys_requests_are_counted_over_the_node_and_start_again_each_minute(tmp_path):
-    one, other = (Rates(3, Tally(1, 2, row, tmp_path / "tally")) for row in (0, 1))
+    one, other = (Rates(3, SharedCounters(1, 2, row, tmp_path / "tally")) for row in (0, 1))
     for rates in (one, other, one):
         rates.count_key(0, 60)
     with pytest.raises(RateLimited):
@@ -38,7 +38,7 @@ def test_a_keys_requests_are_counted_over_the_node_and_start_again_each_minute(t
 
 
 def test_a_token_uses_up_only_its_own_requests():
-    rates = Rates(1, Tally())
+    rates = Rates(1, SharedCounters())
     for _ in range(TOKEN_REQUESTS):
         rates.count_token("greedy", 0)
     with pytest.raises(RateLimited):
@@ -49,7 +49,7 @@ def test_a_token_uses_up_only_its_own_requests():
 
 
 def test_speech_or_a_message_keeps_a_call_from_idling_but_not_past_its_length():
-    meter = Meter(CallLimits(length_s=10, idle_s=1))
+    meter = UsageLimiter(CallLimits(length_s=10, idle_s=1))
     assert not any(meter.count_packet(in_use=n % 50 == 0) for n in range(200))
     meter.count_message(0)
     assert [meter.count_packet(in_use=False) for _ in range(50)][-2:] == [None, "idle_timeout"]
@@ -65,11 +65,11 @@ async def test_the_server_ends_a_call_that_is_idle_or_too_long():
 
 
 def test_the_longest_utterance_may_come_a_character_at_a_time():
-    assert MOST_MESSAGES_AT_ONCE > MAX_UTTERANCE_CHARS
+    assert MAX_MESSAGES_AT_ONCE > MAX_UTTERANCE_CHARS
 
 
 async def test_a_flood_of_messages_ends_only_its_own_call(monkeypatch):
-    monkeypatch.setattr("media_server.call.limits.MOST_MESSAGES_AT_ONCE", 20)
+    monkeypatch.setattr("media_server.call.limits.MAX_MESSAGES_AT_ONCE", 20)
     monkeypatch.setattr("media_server.call.limits.MESSAGES_PER_S", 1)
     async with tone_server() as http:
         (flooder, _), (other, other_id) = await socket_call(http), await socket_call(http)

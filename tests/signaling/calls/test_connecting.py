@@ -230,7 +230,7 @@ async def test_replies_far_apart_are_all_heard_on_one_steady_rtp_clock():
 
 
 async def test_200_calls_half_dropped_in_mid_reply_leave_nothing_behind():
-    backend = ToneBackend(seats=16)
+    backend = ToneBackend(slots=16)
 
     async def one_call(http, index):
         async with dial(http) as caller:

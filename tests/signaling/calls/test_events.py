@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import ClientSession, WSCloseCode, WSMsgType
 
-from signaling.calls import event_hub as switchboard
+from signaling.calls import event_hub as event_hub
 from signaling.calls import events
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
@@ -50,7 +50,7 @@ async def test_a_shutdown_is_told_before_the_socket_closes():
 
 
 async def test_a_reader_that_falls_behind_is_dropped_and_the_calls_go_on(monkeypatch):
-    monkeypatch.setattr(events, "_MOST_UNSENT_EVENTS", 2)
+    monkeypatch.setattr(events, "_MAX_UNSENT_EVENTS", 2)
     unblocked, send = asyncio.Event(), events._Outbox._send_to
 
     async def stuck(*arguments):
@@ -92,7 +92,7 @@ async def test_only_a_young_call_is_replayed_and_only_if_asked(monkeypatch):
 
     async with tone_server() as http:
         for replay_s in (60, 0):
-            monkeypatch.setattr(switchboard, "_REPLAY_S", replay_s)
+            monkeypatch.setattr(event_hub, "_REPLAY_S", replay_s)
             call, id = await call_in(http)
             await call.send_json({"type": "nonsense"})
             while (await call.receive_json())["type"] != "error":

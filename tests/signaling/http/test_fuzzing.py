@@ -8,7 +8,7 @@ import sys
 from contextlib import AsyncExitStack
 
 from media_server.call.messages import Message
-from sayline.app.agent_models import Companions
+from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.doubles import until
@@ -40,7 +40,7 @@ VALUES = [
 
 
 def models():
-    return Companions(ScriptedEar(), ScriptedResponder())
+    return AgentModels(ScriptedEar(), ScriptedResponder())
 
 
 async def is_idle(http):
@@ -50,7 +50,7 @@ async def is_idle(http):
 
 async def test_schemathesis_finds_no_fault(tmp_path, caplog):
     async with (
-        tone_server(companions=models(), api_key=("key",)) as http,
+        tone_server(agent_models=models(), api_key=("key",)) as http,
         AsyncExitStack() as stack,
     ):
         http.headers["Authorization"] = "Bearer key"
@@ -89,7 +89,7 @@ def random_message(chance):
 
 async def test_no_message_breaks_a_call(caplog):
     chance = random.Random(0)
-    async with tone_server(companions=models()) as http:
+    async with tone_server(agent_models=models()) as http:
         await get(http, "/v1/stats")
         tasks = len(asyncio.all_tasks())
         socket, _ = await socket_call(http)

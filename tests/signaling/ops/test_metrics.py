@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from sayline.app.agent_models import Companions
+from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import Loss, dial
 from signaling.ops.metrics import merge_metrics
 from tests.support.agent import ScriptedEar, ScriptedResponder
@@ -45,9 +45,9 @@ async def test_it_needs_a_key():
 
 
 async def test_a_calls_figures_are_those_that_its_events_and_description_gave(caller_speech):
-    backend, loss = ToneBackend(seats=3), Loss(0.1, seed=1)
-    companions = Companions(ScriptedEar(), ScriptedResponder())
-    async with tone_server(backend, companions, max_calls=1) as http:
+    backend, loss = ToneBackend(slots=3), Loss(0.1, seed=1)
+    agent_models = AgentModels(ScriptedEar(), ScriptedResponder())
+    async with tone_server(backend, agent_models, max_calls=1) as http:
         async with dial(http, loss) as caller:
             caller.send("configure", agent=True)
             caller.send("say", id="a", text=LONG)
@@ -128,7 +128,7 @@ async def is_down(http):
 
 
 async def test_a_nodes_processes_are_told_apart_and_their_engine_is_counted_once():
-    async with tone_server(ToneBackend(seats=3), max_calls=7) as http:
+    async with tone_server(ToneBackend(slots=3), max_calls=7) as http:
         first = await scrape(http)
         await get(http, "/v1/voices")
         merged = merge_metrics([first, "", await scrape(http)])

@@ -1,6 +1,6 @@
 import pytest
 
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tests.support.servers import tone_server
 from tests.support.speech import ScriptedBackend
 from tts_engine.interface import Notice
@@ -9,7 +9,7 @@ from tts_engine.interface import Notice
 @pytest.fixture
 def backend():
     return ScriptedBackend(
-        breaks={"error": SpeechError("the model broke on 'breaks'")},
+        breaks={"error": EngineError("the model broke on 'breaks'")},
         mute={"notice": Notice("no_audio", "no sound for 'mute'")},
         rambles={"notice": Notice("length_guard", "cut 'rambles' short")},
     )

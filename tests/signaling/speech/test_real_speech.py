@@ -25,8 +25,8 @@ def voice_pitch(pcm, rate=24000):
     """The median over the loud frames, by autocorrelation."""
     frames = pcm[: len(pcm) // 1024 * 1024].reshape(-1, 1024).astype(float)
     loud = frames[frames.std(axis=1) > pcm.std()]
-    likeness = np.fft.irfft(np.abs(np.fft.rfft(loud, 2048)) ** 2)
-    return np.median(rate / (likeness[:, 60:400].argmax(axis=1) + 60))
+    similarity = np.fft.irfft(np.abs(np.fft.rfft(loud, 2048)) ** 2)
+    return np.median(rate / (similarity[:, 60:400].argmax(axis=1) + 60))
 
 
 async def test_faster_speech_has_the_same_words_and_pitch(piper, whisper):

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import aiohttp
 import pytest
 
-from sayline.app.http_server import listening
+from sayline.app.http_server import running_server
 from sayline.settings.options import Settings
 from signaling.http import connections
 from signaling.speech import replies, requests, synthesis
@@ -99,7 +99,7 @@ async def test_the_history_is_bounded_but_keeps_what_is_running(http, monkeypatc
 
 @pytest.mark.parametrize("kind", KINDS)
 async def test_a_full_server_says_so_before_any_200(http, backend, kind):
-    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(backend.seats)]
+    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(backend.slots)]
     refused = await post(http, "Hi", **kind)
     assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
     assert (await refused.json())["error"]["code"] == "overloaded"
@@ -114,10 +114,10 @@ async def is_full(http):
     return stats["active_requests"] == stats["max_concurrent"]
 
 
-async def test_a_client_that_drops_a_reply_has_its_seat_for_the_next(http, backend, monkeypatch):
+async def test_a_client_that_drops_a_reply_has_its_slot_for_the_next(http, backend, monkeypatch):
     monkeypatch.setattr(connections, "_WATCH_EVERY_S", 60)
     monkeypatch.setattr(synthesis, "_HANDOVER_S", 20)
-    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(1, backend.seats)]
+    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(1, backend.slots)]
     backend.gate.clear()  # so that no failed write tells the server
     async with raw_request(http, input=ENDLESS, request_id="dropped"):
         await until(lambda: is_full(http))
@@ -213,7 +213,7 @@ async def test_timeout_sec_cancels(http, backend):
 async def test_a_client_that_does_not_read_holds_the_engine_back_and_is_dropped(
     http, backend, monkeypatch
 ):
-    monkeypatch.setattr(synthesis, "READER_PATIENCE_S", 0.1)
+    monkeypatch.setattr(synthesis, "READER_TIMEOUT_S", 0.1)
     async with raw_request(http, input=ENDLESS):
         record = await reaches(http, "it", "cancelled")
     assert record["reason"] == "slow_reader"
@@ -222,7 +222,7 @@ async def test_a_client_that_does_not_read_holds_the_engine_back_and_is_dropped(
 
 
 async def test_a_player_may_stop_reading_while_it_has_audio(http, monkeypatch):
-    monkeypatch.setattr(synthesis, "READER_PATIENCE_S", 0.05)
+    monkeypatch.setattr(synthesis, "READER_TIMEOUT_S", 0.05)
     async with raw_request(http, input=ENDLESS) as reader:
         await reader.readexactly(60 * 48000)
         await asyncio.sleep(0.5)
@@ -243,7 +243,7 @@ async def test_a_full_disk_fails_the_file(backend, monkeypatch):
 
 async def test_shutting_down_ends_streams_and_sockets(backend):
     async with Engine(backend).running() as engine, aiohttp.ClientSession() as http:
-        async with listening(Settings(port=0), engine) as url:
+        async with running_server(Settings(port=0), engine) as url:
             response = await http.post(f"{url}/predict", json={"prompt": ENDLESS})
             idle = await http.ws_connect(f"{url}/v1/audio/stream")
         with pytest.raises(aiohttp.ClientPayloadError):

@@ -236,7 +236,7 @@ async def test_maya_refuses_in_its_own_words(maya, backend):
 
 
 async def test_maya_takes_eight_contexts():
-    backend = ScriptedBackend(seats=9)
+    backend = ScriptedBackend(slots=9)
     async with tone_server(backend) as http, http.ws_connect("/v1/tts/stream") as maya:
         assert (await maya.receive_json())["max_contexts"] == 8
         backend.gate.clear()
@@ -248,7 +248,7 @@ async def test_maya_takes_eight_contexts():
 
 
 async def test_maya_tells_a_client_that_did_not_read_in_time(http, maya, backend, monkeypatch):
-    monkeypatch.setattr(Synthesis, "patience", lambda _: asyncio.timeout(0.2))
+    monkeypatch.setattr(Synthesis, "timeout", lambda _: asyncio.timeout(0.2))
     await maya.send_json(speak("a", ENDLESS, request_id="it"))
     assert (await reaches(http, "it", "cancelled"))["reason"] == "slow_reader"
     await goes_idle(http, backend)

@@ -94,7 +94,7 @@ async def test_silent_peers_are_given_up(http, caplog, monkeypatch):
 
 
 async def test_idle_sockets_are_few_and_cannot_keep_a_carrier_out(http, monkeypatch):
-    monkeypatch.setattr("signaling.telephony.streams.MOST_WAITING", 2)
+    monkeypatch.setattr("signaling.telephony.streams.MAX_WAITING", 2)
     monkeypatch.setattr("signaling.telephony.streams.START_TIMEOUT_S", 60)
     idle = [await stream(http) for _ in range(4)]
     async with await stream(http, START) as socket:

@@ -11,7 +11,7 @@ from yarl import URL
 from sayline.bench.barge_in.phone import open_stream
 from sayline.bench.barge_in.scripts import CALL_ID, SCRIPTS
 from signaling.telephony.proof import CarrierProof
-from signaling.telephony.tickets import LIFE_S, Ring, Tickets
+from signaling.telephony.tickets import LIFE_S, Tickets, WebhookInfo
 from tests.support.doubles import until
 from tests.support.servers import tone_server
 from tests.support.sockets import CARRIERS, farewell
@@ -153,7 +153,7 @@ async def test_a_full_server_gives_the_busy_signal():
 
 
 def test_a_token_is_for_one_carrier_one_secret_and_a_short_time():
-    ring = Ring(caller_id="+15550100")
+    ring = WebhookInfo(caller_id="+15550100")
     token = Tickets("plivo", ["hush"]).issue(ring, 1000)
     assert Tickets("plivo", ["new", "hush"]).redeem(token, 1000 + LIFE_S) == ring
     for carrier, secret, now, complaint in [
@@ -167,7 +167,7 @@ def test_a_token_is_for_one_carrier_one_secret_and_a_short_time():
 
 def test_no_damaged_token_is_taken():
     chance, tickets = random.Random(0), Tickets("plivo", ["hush"])
-    token = tickets.issue(Ring(), 0)
+    token = tickets.issue(WebhookInfo(), 0)
     for _ in range(1000):
         at = chance.randrange(len(token))
         other = token[:at] + chance.choice(["", "A", "=", "é", "\ud800", "zz"]) + token[at + 1 :]

@@ -9,13 +9,14 @@ import av
 import numpy as np
 import openai
 import pytest
-from openai.types.audio import Transcription, TranscriptionVerbose
+from openai.types.audio import Transcription as SdkTranscription
+from openai.types.audio import TranscriptionVerbose
 
 from media_server.transcription.passages import find_passages
-from sayline.app.agent_models import Companions, running_companions
+from sayline.app.agent_models import AgentModels, running_agent_models
 from sayline.settings.options import Settings
-from signaling.transcription.routes import MAX_FILE_BYTES, MOST_AT_ONCE
-from stt_engine.interface import Busy, Reading, TranscriptionError
+from signaling.transcription.routes import MAX_AT_ONCE, MAX_FILE_BYTES
+from stt_engine.interface import Busy, Transcription, TranscriptionError
 from tests.support.audio import noise, words
 from tests.support.doubles import until
 from tests.support.servers import tone_server
@@ -37,12 +38,12 @@ class Reader:
         await self.open.wait()
         if number in self.faults:
             raise self.faults[number]
-        return Reading(f" <Part\n{number}>", language)
+        return Transcription(f" <Part\n{number}>", language)
 
 
 @asynccontextmanager
-async def serving(companions, **settings):
-    async with tone_server(None, companions, **settings) as http:
+async def serving(agent_models, **settings):
+    async with tone_server(None, agent_models, **settings) as http:
         url = str(http._base_url.with_path("/v1"))
         async with openai.AsyncOpenAI(base_url=url, api_key="any", max_retries=0) as sdk:
             yield http, sdk.audio.transcriptions
@@ -50,7 +51,7 @@ async def serving(companions, **settings):
 
 @pytest.fixture
 async def reader():
-    async with serving(Companions(reader := Reader()), stt_language="de") as (http, api):
+    async with serving(AgentModels(reader := Reader()), stt_language="de") as (http, api):
         reader.http, reader.api = http, api
         reader.create = lambda file, **fields: api.create(file=file, model="any", **fields)
         yield reader
@@ -72,10 +73,10 @@ def wav(twice):
 
 async def test_whisper_transcribes_for_openais_client(twice, caller_speech):
     async with (
-        running_companions(Settings(stt_model="base", llm_model="none")) as companions,
-        serving(companions) as (_, api),
+        running_agent_models(Settings(stt_model="base", llm_model="none")) as agent_models,
+        serving(agent_models) as (_, api),
     ):
-        await companions.ready()
+        await agent_models.ready()
         mp3 = audio_file(twice // 20, 16000, "mp3", "libmp3lame")
         reply = await api.create(file=mp3, model="whisper-1", response_format="verbose_json")
         TranscriptionVerbose.model_validate(reply.to_dict())
@@ -96,7 +97,7 @@ async def test_whisper_transcribes_for_openais_client(twice, caller_speech):
 
 async def test_each_format(reader, wav):
     reply = await reader.create(wav, prompt="Hi.", keywords=["Ab", "Cd"], temperature=0.2)
-    assert Transcription.model_validate(reply.to_dict()).usage.seconds == 12
+    assert SdkTranscription.model_validate(reply.to_dict()).usage.seconds == 12
     assert reply.text == "<Part\n1> <Part\n2>"
     text = await reader.create(wav, response_format="text", languages=["fr"])
     assert text == "<Part\n3> <Part\n4>\n"
@@ -132,7 +133,7 @@ async def test_what_has_no_speech_has_no_words(reader, pcm):
 
 @pytest.mark.parametrize(("sure", "silent", "kept"), [(-2, 0.9, 0), (-0.5, 0.9, 2), (-2, 0.1, 2)])
 async def test_words_that_whisper_doubts_twice_over_are_dropped(reader, wav, sure, silent, kept):
-    reader.read = AsyncMock(return_value=Reading(" Bye.", "en", [1], sure, silent))
+    reader.read = AsyncMock(return_value=Transcription(" Bye.", "en", [1], sure, silent))
     assert (await reader.create(wav)).text.count("Bye.") == kept
 
 
@@ -147,7 +148,7 @@ async def test_bad_requests_name_their_field(reader, wav, monkeypatch):
     assert "cut short" in (await refusal(wav[:40000]))[2]
     for field in ({"response_format": "diarized_json"}, {"timestamp_granularities": ["word"]}):
         assert (await refusal(wav, **field))[:2] == (400, *field)
-    monkeypatch.setattr("media_server.transcription.file_transcriber.LONGEST_FILE_S", 5)
+    monkeypatch.setattr("media_server.transcription.file_transcriber.MAX_FILE_S", 5)
     assert await refusal(wav) == (400, "file", "file lasts over 5 s")
 
     no_file = aiohttp.FormData({"model": "any"}, default_to_multipart=True)
@@ -176,8 +177,8 @@ async def test_a_playlist_opens_nothing(reader, wav, tmp_path, monkeypatch):
 
 async def test_too_many_are_refused_and_one_who_leaves_costs_no_more(reader, wav):
     reader.open.clear()
-    waiting = [asyncio.create_task(reader.create(wav)) for _ in range(MOST_AT_ONCE)]
-    await until(lambda: len(reader.asked) == MOST_AT_ONCE)
+    waiting = [asyncio.create_task(reader.create(wav)) for _ in range(MAX_AT_ONCE)]
+    await until(lambda: len(reader.asked) == MAX_AT_ONCE)
     with pytest.raises(openai.InternalServerError, match=r"503.*already"):
         await reader.create(wav)
     for task in waiting:
@@ -186,11 +187,11 @@ async def test_too_many_are_refused_and_one_who_leaves_costs_no_more(reader, wav
     async with reader.http.get("/health"):  # by now the server has seen them go
         reader.open.set()
     await reader.create(wav)
-    assert len(reader.asked) == MOST_AT_ONCE + 2
+    assert len(reader.asked) == MAX_AT_ONCE + 2
 
 
 async def test_a_server_with_no_transcriber_says_so(wav):
-    async with serving(Companions()) as (_, api):
+    async with serving(AgentModels()) as (_, api):
         with pytest.raises(openai.BadRequestError, match="no transcriber"):
             await api.create(file=wav, model="any")
 

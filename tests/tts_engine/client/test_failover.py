@@ -11,7 +11,7 @@ import pytest
 from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from sayline_core.errors import Overloaded, Unavailable, WorkerLost
 from tests.support.audio import pitch, tone
 from tests.support.contract import Contract, idle
@@ -89,23 +89,23 @@ class Mortal:
 class TestContract(Contract):
     @pytest.fixture
     async def synthesizer(self, stack):
-        pool, _ = await pool_of(stack, ToneBackend(seats=2))
+        pool, _ = await pool_of(stack, ToneBackend(slots=2))
         yield Failover(pool)
         await idle(pool)
 
 
-async def test_a_burst_is_spread_by_seats_and_takes_them_all(stack):
-    pool, workers = await pool_of(stack, ToneBackend(seats=4), ToneBackend(seats=2))
+async def test_a_burst_is_spread_by_slots_and_takes_them_all(stack):
+    pool, workers = await pool_of(stack, ToneBackend(slots=4), ToneBackend(slots=2))
 
-    async def seat(count):
+    async def slot(count):
         await asyncio.gather(
             *(stack.enter_async_context(pool.speak(SpeechRequest())) for _ in range(count))
         )
         return [len(worker.engine._utterances) for worker in workers]
 
-    assert [await seat(3), await seat(3)] == [[2, 1], [4, 2]]
+    assert [await slot(3), await slot(3)] == [[2, 1], [4, 2]]
     with pytest.raises(Overloaded):
-        await seat(1)
+        await slot(1)
     status = await pool.status()
     assert (status.active_requests, status.waiting_requests, status.max_concurrent) == (6, 6, 6)
 
@@ -126,7 +126,7 @@ async def test_a_worker_with_another_engine_is_left_out(stack, caplog):
 async def test_a_call_goes_on_from_the_piece_that_was_cut_off(stack):
     backends = ToneBackend(), ToneBackend()
     pool, workers = await pool_of(stack, *backends)
-    call = Call(leg := BenchLeg(), Failover(pool), Hearing(WebRtcVad))
+    call = Call(leg := BenchLeg(), Failover(pool), ListenerConfig(WebRtcVad))
     running = asyncio.create_task(call.run(60))
     call.connected()
     call.say(Say(text=TEXT))
@@ -204,7 +204,7 @@ async def test_text_and_cuts_that_come_while_no_worker_is_up_are_kept(stack):
 async def test_it_does_not_wait_for_ever(stack):
     pool, (worker,) = await pool_of(stack, ToneBackend())
     with pytest.raises(WorkerLost):
-        async for _ in speak_through(Failover(pool, patience_s=0.2), SpeechRequest(), TEXT):
+        async for _ in speak_through(Failover(pool, timeout_s=0.2), SpeechRequest(), TEXT):
             await worker.die()
 
 

@@ -82,8 +82,8 @@ class TestContract(Contract):
     async def synthesizer(self):
         async with AsyncExitStack() as stack:
             main, other = [
-                await stack.enter_async_context(Engine(ToneBackend(seats)).running())
-                for seats in (0, 2)
+                await stack.enter_async_context(Engine(ToneBackend(slots)).running())
+                for slots in (0, 2)
             ]
             router = Router(main, {"other": other})
             yield router

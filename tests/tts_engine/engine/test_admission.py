@@ -30,7 +30,7 @@ def pace():
 class Outcome:
     heard: list[Listener] = field(default_factory=list)
     refused: int = 0
-    most_at_once: int = 0
+    max_at_once: int = 0
     # The underruns that only made a pause between sentences longer.
     long_pauses: int = 0
 
@@ -57,7 +57,7 @@ def simulate(arrivals, headroom, slowdown=1.0, lead_in_frames=(0, 3, 6, 8), piec
                 continue
             playing[stream] = listener
             outcome.heard.append(listener)
-        outcome.most_at_once = max(outcome.most_at_once, len(playing))
+        outcome.max_at_once = max(outcome.max_at_once, len(playing))
         for stream, listener in playing.items():
             if now > stream.playing_until - PLAYING_S + 0.4:  # reports are that far apart
                 stream.note_played(listener.played(now), now)
@@ -103,7 +103,7 @@ def test_overload_is_refused_and_the_admitted_never_run_dry(slowdown):
     true_capacity = (FRAME_S / slowdown - FIXED_S) / STREAM_S
     assert outcome.refused
     assert outcome.underruns == 0
-    assert 0.65 * true_capacity < outcome.most_at_once < true_capacity
+    assert 0.65 * true_capacity < outcome.max_at_once < true_capacity
 
 
 def test_nobody_runs_dry_in_the_lead_in_of_a_later_sentence():
@@ -137,7 +137,7 @@ def test_without_admission_the_same_overload_breaks_up():
     assert simulate(steadily(2 * CAPACITY, seconds=6), None).underruns > 1000
 
 
-def test_one_stalled_step_costs_few_seats_and_they_come_back():
+def test_one_stalled_step_costs_few_slots_and_they_come_back():
     headroom = pace()
     headroom.observe(10, 5.0, now=0)
     assert headroom.allows(120, now=0)

@@ -6,13 +6,13 @@ import random
 import numpy as np
 import pytest
 
-from sayline_core.errors import Overloaded, SpeechError
+from sayline_core.errors import EngineError, Overloaded
 from tests.support.doubles import PAUSE_SAMPLES, ToneBackend, until
 from tts_engine.client.whole import speak_whole
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import Progress
 from tts_engine.engine.engine import Engine
-from tts_engine.engine.scheduler import BACKGROUND_PATIENCE_S, PARALLEL_PIECES, Scheduler
+from tts_engine.engine.scheduler import BACKGROUND_TIMEOUT_S, PARALLEL_PIECES, Scheduler
 from tts_engine.engine.stream import Stream
 from tts_engine.interface import SpeechRequest
 from tts_engine.text import Splitter
@@ -21,9 +21,9 @@ FOUR = "Red one. Blue two. Green three. Pink four."
 FOUR_SAMPLES = len(FOUR) * 1200 + 3 * PAUSE_SAMPLES
 
 
-def admit(scheduler, delivery, text=FOUR, in_hand_ms=0):
+def admit(scheduler, delivery, text=FOUR, buffered_ms=0):
     stream = Stream(SpeechRequest("v", delivery=delivery), 1000, Splitter(100))
-    stream.made_samples = in_hand_ms
+    stream.made_samples = buffered_ms
     stream.add_text(text, now=0)
     stream.end_text()
     scheduler.admit(stream, now=0)
@@ -39,7 +39,7 @@ def progress(job, ms, done=False):
 
 
 def test_a_files_pieces_are_made_side_by_side_and_given_in_order():
-    scheduler = Scheduler(seats=3, batch_size=3)
+    scheduler = Scheduler(slots=3, batch_size=3)
     file = admit(scheduler, "file")
     red, blue, green = scheduler.plan(0).batch
     assert (red.first_chunk_frames, blue.first_chunk_frames) == (0, 0)
@@ -58,7 +58,7 @@ def test_a_files_pieces_are_made_side_by_side_and_given_in_order():
 
 
 def test_the_pieces_ahead_are_bounded_while_nobody_takes_the_audio():
-    scheduler = Scheduler(seats=100, batch_size=100)
+    scheduler = Scheduler(slots=100, batch_size=100)
     file, made = admit(scheduler, "file", "Red one. " * 1000), 0
     while batch := scheduler.plan(0).batch:
         for job in batch:
@@ -67,8 +67,8 @@ def test_the_pieces_ahead_are_bounded_while_nobody_takes_the_audio():
     assert PARALLEL_PIECES < made <= 2 * PARALLEL_PIECES
 
 
-def test_a_call_takes_a_seat_from_a_file_whose_piece_starts_over_later():
-    scheduler = Scheduler(seats=2, batch_size=2)
+def test_a_call_takes_a_slot_from_a_file_whose_piece_starts_over_later():
+    scheduler = Scheduler(slots=2, batch_size=2)
     file = admit(scheduler, "file")
     red, blue = scheduler.plan(0).batch
     file.advance(progress(blue, 7), 0)
@@ -83,7 +83,7 @@ def test_a_call_takes_a_seat_from_a_file_whose_piece_starts_over_later():
 
 
 def test_files_fill_the_server_for_all_but_calls():
-    scheduler = Scheduler(seats=2, batch_size=2)
+    scheduler = Scheduler(slots=2, batch_size=2)
     admit(scheduler, "file"), admit(scheduler, "file")
     for delivery in ("file", "stream"):
         with pytest.raises(Overloaded):
@@ -94,20 +94,20 @@ def test_files_fill_the_server_for_all_but_calls():
 
 
 def test_a_file_keeps_out_of_a_starting_calls_steps_but_is_not_forgotten():
-    scheduler = Scheduler(seats=8, batch_size=8)
+    scheduler = Scheduler(slots=8, batch_size=8)
     admit(scheduler, "file")
     assert len(scheduler.plan(0).batch) == 4
     call = admit(scheduler, "call", "Hello.")
     assert colours(scheduler.plan(0.1)) == ["Hello."]
-    assert colours(scheduler.plan(BACKGROUND_PATIENCE_S)) == ["Hello.", "Red"]
+    assert colours(scheduler.plan(BACKGROUND_TIMEOUT_S)) == ["Hello.", "Red"]
     call.made_samples = 600
     assert colours(scheduler.plan(0.3)) == ["Hello.", "Red", "Blue", "Green", "Pink"]
 
 
 def test_with_one_job_a_step_a_file_waits_until_every_call_has_its_lead():
-    scheduler = Scheduler(seats=4, batch_size=1)
+    scheduler = Scheduler(slots=4, batch_size=1)
     admit(scheduler, "file")
-    call = admit(scheduler, "call", "Hello.", in_hand_ms=999)
+    call = admit(scheduler, "call", "Hello.", buffered_ms=999)
     assert colours(scheduler.plan(10)) == ["Hello."]
     call.made_samples = 1000
     assert colours(scheduler.plan(10)) == ["Red"]
@@ -120,9 +120,9 @@ def test_files_never_make_a_step_slower_than_real_time():
 
 
 def test_a_streamed_response_is_urgent_only_until_it_is_ahead_of_real_time():
-    scheduler = Scheduler(seats=4, batch_size=1)
+    scheduler = Scheduler(slots=4, batch_size=1)
     response = admit(scheduler, "stream")
-    admit(scheduler, "call", "Hello.", in_hand_ms=500)
+    admit(scheduler, "call", "Hello.", buffered_ms=500)
     (red,) = scheduler.plan(0).batch
     response.advance(progress(red, 3000), now=0)
     response.note_played(3000, now=0)
@@ -131,7 +131,7 @@ def test_a_streamed_response_is_urgent_only_until_it_is_ahead_of_real_time():
 
 
 def test_a_streamed_responses_later_pieces_wait_until_it_is_ahead():
-    scheduler = Scheduler(seats=4, batch_size=4, shares_time=False)
+    scheduler = Scheduler(slots=4, batch_size=4, shares_time=False)
     response = admit(scheduler, "stream")
     (red,) = scheduler.plan(0).batch
     response.advance(progress(red, 1000), now=0)
@@ -139,14 +139,14 @@ def test_a_streamed_responses_later_pieces_wait_until_it_is_ahead():
     assert colours(scheduler.plan(0)) == ["Red", "Blue", "Green", "Pink"]
 
 
-def test_text_is_not_read_ahead_while_no_seat_could_be_had_for_it():
-    scheduler = Scheduler(seats=2, batch_size=100)
+def test_text_is_not_read_ahead_while_no_slot_could_be_had_for_it():
+    scheduler = Scheduler(slots=2, batch_size=100)
     file = admit(scheduler, "file", "Red one. " * 100)
     assert list(scheduler.plan(0).batch) == file.jobs
 
 
 def test_a_file_does_not_fill_the_queue_of_another_server():
-    scheduler = Scheduler(seats=4, batch_size=4, may_queue=True)
+    scheduler = Scheduler(slots=4, batch_size=4, may_queue=True)
     file = admit(scheduler, "file")
     red, blue = scheduler.plan(0).batch
     assert colours(scheduler.plan(1)) == ["Red", "Blue"]
@@ -158,7 +158,7 @@ def test_a_file_does_not_fill_the_queue_of_another_server():
 
 @pytest.mark.parametrize("delivery", ["call", "stream"])
 def test_a_clause_is_spoken_when_its_listener_runs_low_though_no_more_text_comes(delivery):
-    scheduler, clause = Scheduler(seats=2, batch_size=2), " Now let me look that order up for you,"
+    scheduler, clause = Scheduler(slots=2, batch_size=2), " Now let me look that order up for you,"
     stream = Stream(SpeechRequest("v", delivery=delivery), 1000, Splitter(100))
     stream.add_text("Red one." + clause, now=0)
     scheduler.admit(stream, now=0)
@@ -172,16 +172,16 @@ def test_a_clause_is_spoken_when_its_listener_runs_low_though_no_more_text_comes
 
 
 def test_a_sample_rate_is_learnt_from_the_audio_and_may_not_change():
-    scheduler = Scheduler(seats=1, batch_size=1)
+    scheduler = Scheduler(slots=1, batch_size=1)
     call = admit(scheduler, "call")
     (red,) = scheduler.plan(0).batch
     (first,) = call.advance(progress(red, 2000)._replace(sample_rate=32000), 0)
     (second,) = call.advance(progress(red, 10)._replace(sample_rate=16000), 0)
-    assert (first.sample_rate, type(second)) == (32000, SpeechError)
+    assert (first.sample_rate, type(second)) == (32000, EngineError)
 
 
 async def test_a_call_takes_the_cache_that_a_file_holds():
-    backend = ToneBackend(seats=4, room=1)
+    backend = ToneBackend(slots=4, room=1)
     backend.gate.clear()
     async with Engine(backend).running() as engine:
         file = asyncio.create_task(speak_whole(engine, SpeechRequest(delivery="file"), FOUR))
@@ -197,22 +197,22 @@ async def test_a_call_takes_the_cache_that_a_file_holds():
 class StrictBackend(ToneBackend):
     def start(self, job):
         assert job not in self.held
-        self.overbooked = getattr(self, "overbooked", False) or len(self.held) >= self.seats
+        self.overbooked = getattr(self, "overbooked", False) or len(self.held) >= self.slots
         return super().start(job)
 
 
 @pytest.mark.parametrize(("room", "batch_size"), [(4, 4), (2, 4), (1, 4), (4, 1), (1, 1)])
-async def test_in_any_mix_each_gets_all_its_audio_and_no_seat_is_given_twice(room, batch_size):
-    backend, chance = StrictBackend(seats=4, room=room), random.Random(room + batch_size)
+async def test_in_any_mix_each_gets_all_its_audio_and_no_slot_is_given_twice(room, batch_size):
+    backend, chance = StrictBackend(slots=4, room=room), random.Random(room + batch_size)
     backend.batch_size, finished = batch_size, []
 
     async def client(engine):
         for _ in range(15):
             request = SpeechRequest(delivery=chance.choice(["call", "stream", "file"]))
             speaking = asyncio.create_task(speak_whole(engine, request, FOUR))
-            patience_s = chance.choice([0.002, 0.01, 60, 60])
-            await asyncio.wait([speaking], timeout=patience_s)
-            assert speaking.done() or patience_s < 1
+            timeout_s = chance.choice([0.002, 0.01, 60, 60])
+            await asyncio.wait([speaking], timeout=timeout_s)
+            assert speaking.done() or timeout_s < 1
             speaking.cancel()
             (chunks,) = await asyncio.gather(speaking, return_exceptions=True)
             if isinstance(chunks, list):

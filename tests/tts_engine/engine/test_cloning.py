@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from sayline_core.errors import InvalidRequest, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest
 from tests.support.audio import tone
 from tests.support.doubles import ToneBackend, until
 from tests.support.llm import make_orpheus
@@ -84,7 +84,7 @@ async def test_others_speak_while_a_prompt_is_made_and_it_outlives_the_one_who_a
 
 async def test_a_failure_to_clone_ends_that_utterance_alone(cloning):
     _, synthesizer = cloning
-    with pytest.raises(SpeechError, match="could not clone"):
+    with pytest.raises(EngineError, match="could not clone"):
         await speak_whole(synthesizer, cloned("broken"), "Hi.")
     assert await speak_whole(synthesizer, cloned("fine"), "Hi.")
 
@@ -93,7 +93,7 @@ async def test_cloning_that_hangs_is_given_up_on(cloning, monkeypatch):
     monkeypatch.setattr("tts_engine.engine.prompt_cache._TIMEOUT_S", 0.05)
     backend, synthesizer = cloning
     backend.may_clone.clear()
-    with pytest.raises(SpeechError, match="could not clone"):
+    with pytest.raises(EngineError, match="could not clone"):
         await speak_whole(synthesizer, cloned("mine"), "Hi.")
 
 
@@ -132,7 +132,7 @@ async def test_orpheus_is_shown_the_recording_as_a_turn_of_its_own(orpheus, monk
     assert (prompt[: len(before)], prompt[len(before) + 35 :]) == (before, after)
 
     ids = np.reshape(prompt[len(before) : -len(after)], (5, 7))
-    frames = ids - [LAYOUT.slot_ids(slot).start for slot in range(7)]
+    frames = ids - [LAYOUT.ids_at(frame_pos).start for frame_pos in range(7)]
     pcm = await request.reference.load()
     coarse, middle, fine = orpheus._snac.encode(torch.tensor(pcm)[None, None] / 32768)
     assert len(set(fine[0].tolist())) > 4

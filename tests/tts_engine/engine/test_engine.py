@@ -3,7 +3,7 @@ from unittest.mock import patch
 
 import pytest
 
-from sayline_core.errors import Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, Overloaded, Unavailable
 from tests.support.doubles import ToneBackend, until
 from tts_engine.client.whole import speak_whole
 from tts_engine.engine.admission import StepPace
@@ -41,7 +41,7 @@ async def test_stopping_leaves_the_back_end_holding_nothing():
 
 
 async def test_a_full_cache_delays_admitted_work_and_refuses_new():
-    backend = ToneBackend(seats=4, room=1)
+    backend = ToneBackend(slots=4, room=1)
     async with Engine(backend).running() as engine:
         async with engine.speak(SpeechRequest()) as hog:
             begin(hog)
@@ -86,7 +86,7 @@ async def test_text_that_the_model_rejects_fails_that_utterance_alone():
             speak_whole(engine, SpeechRequest(), "Fine."),
             return_exceptions=True,
         )
-    assert isinstance(bad, SpeechError)
+    assert isinstance(bad, EngineError)
     assert "This is unspeakable." in str(bad)
     assert good[-1].span[1] == 5
 
@@ -103,7 +103,7 @@ async def test_a_failed_step_stops_the_engine_and_tells_every_utterance():
 
 async def test_with_no_memory_for_any_step_utterances_are_refused_and_the_engine_lives(monkeypatch):
     monkeypatch.setattr("tts_engine.engine.scheduler.CRAMPED_S", 0.02)
-    monkeypatch.setattr("tts_engine.engine.scheduler.MEMORY_PATIENCE_S", 0.1)
+    monkeypatch.setattr("tts_engine.engine.scheduler.MEMORY_TIMEOUT_S", 0.1)
     backend = ToneBackend()
     async with Engine(backend).running() as engine:
         with patch.object(backend, "step", side_effect=OutOfMemory):

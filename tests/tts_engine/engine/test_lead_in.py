@@ -153,7 +153,7 @@ def start(scheduler, text="One. Two."):
 
 
 def test_a_stream_with_no_sound_yet_goes_before_one_that_has_run_dry():
-    scheduler = Scheduler(seats=2, batch_size=1)
+    scheduler = Scheduler(slots=2, batch_size=1)
     dry, silent = start(scheduler), start(scheduler)
     dry.advance(Progress(dry.job_at(0, 0), VOWEL, 1), now=0)
     dry.note_played(len(VOWEL), now=0)
@@ -162,7 +162,7 @@ def test_a_stream_with_no_sound_yet_goes_before_one_that_has_run_dry():
 
 
 def test_a_later_piece_does_not_sit_out_in_its_lead_in():
-    scheduler = Scheduler(seats=2, batch_size=2)
+    scheduler = Scheduler(slots=2, batch_size=2)
     fed = start(scheduler)
     fed.advance(Progress(fed.job_at(0, 0), tone(0.5), 4, done=True), now=0)
     fed.advance(Progress(second := fed.job_at(0, 0), noise(0.3, -50), 0), now=0)
@@ -175,7 +175,7 @@ def test_a_later_piece_does_not_sit_out_in_its_lead_in():
 
 @pytest.mark.parametrize(("step_s", "steps"), [(0.014, 1), (0.068, 2)])
 def test_a_short_first_sound_waits_only_if_the_next_step_would_come_too_late(step_s, steps):
-    stream = start(Scheduler(seats=1, batch_size=1))
+    stream = start(Scheduler(slots=1, batch_size=1))
     audio = [*[noise(0.1, -50)] * 5, VOWEL[:960], VOWEL[:FRAME], VOWEL[:FRAME]]
     job = stream.job_at(0, 0)
     given = [stream.advance(Progress(job, pcm, 0), n * step_s) for n, pcm in enumerate(audio)]

@@ -28,12 +28,12 @@ class TestPiper(Contract):
 class TestTones(Contract):
     @pytest.fixture
     def backend(self):
-        return ToneBackend(seats=2)
+        return ToneBackend(slots=2)
 
 
 class TestWorker(Contract):
     @pytest.fixture
     async def synthesizer(self):
-        async with worker_in_process(ToneBackend(seats=2)) as client:
+        async with worker_in_process(ToneBackend(slots=2)) as client:
             yield client
             await idle(client)

@@ -33,7 +33,7 @@ def test_logits_match_on_real_weights_after_prefill_and_cached_decoding():
     with torch.no_grad():
         expected = [reference(torch.tensor([ids])).logits[0] for ids in prompts]
     llama = Llama.for_batch(checkpoint(SMOL).load(), ops, sequences=2, tokens=128)
-    rows = [[(t, seat, at) for at, t in enumerate(ids)] for seat, ids in enumerate(prompts)]
+    rows = [[(t, slot, at) for at, t in enumerate(ids)] for slot, ids in enumerate(prompts)]
     assert len(prompts[0]) > 64 + 10  # more than a page
 
     prefilled = logits(llama, rows[0][:-10] + rows[1][:-10])

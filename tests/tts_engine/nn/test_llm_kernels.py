@@ -42,10 +42,10 @@ def case(request, fp8):
 
 
 def places():
-    """Rows at both ends of a page, two of them of one seat, in pages out of order."""
-    seats, positions = [2, 0, 1, 1], [0, 63, 64, 150]
+    """Rows at both ends of a page, two of them of one slot, in pages out of order."""
+    slots, positions = [2, 0, 1, 1], [0, 63, 64, 150]
     table = [[4, 9, 9], [5, 0, 3], [1, 9, 9]]
-    return ops.Places(*(torch.tensor(each, device=DEVICE) for each in (seats, positions, table)))
+    return ops.Places(*(torch.tensor(each, device=DEVICE) for each in (slots, positions, table)))
 
 
 @pytest.mark.parametrize("width", [192, 3072])
@@ -78,12 +78,12 @@ def test_attend(case, heads, kv_heads, dim):
 def test_attend_over_many_shuffled_pages(case):
     """A page buffer is reused many times. The longest row ends in its 25th page."""
     positions = torch.tensor([191, 192, 700, 1599, 1540])
-    seats, table = torch.tensor([2, 0, 3, 1, 1]), torch.randperm(100).view(4, 25)
+    slots, table = torch.tensor([2, 0, 3, 1, 1]), torch.randperm(100).view(4, 25)
     cache = torch.full((2, 100, 2, 64, 128), torch.nan).to(case.draw(1))
-    for seat, position in zip(seats, positions, strict=True):
+    for slot, position in zip(slots, positions, strict=True):
         at = torch.arange(position + 1)
-        cache[:, table[seat, at // 64], :, at % 64] = case.draw(len(at), 2, 2, 128)
-    rows = ops.Places(seats.to(DEVICE), positions.to(DEVICE), table.to(DEVICE))
+        cache[:, table[slot, at // 64], :, at % 64] = case.draw(len(at), 2, 2, 128)
+    rows = ops.Places(slots.to(DEVICE), positions.to(DEVICE), table.to(DEVICE))
     # Sharp attention: an average of a thousand values would be near zero, whatever pages it read.
     case.agree("attend", case.draw(5, 6, 128) * 3, cache.to(case.narrow), rows)
 

@@ -31,7 +31,7 @@ def test_gives_the_expected_ids_in_a_changing_batch(tiny, runner):
 
 def test_gives_the_expected_ids_in_fp8(tiny):
     runner = make_runner(
-        tiny.model, replace(CPU, dtype=torch.bfloat16, quantization="fp8"), seats=22
+        tiny.model, replace(CPU, dtype=torch.bfloat16, quantization="fp8"), slots=22
     )
     requests = [request(s["prompt_ids"], seed=seed) for seed, s in enumerate(tiny.sentences)]
     assert generate(runner, requests) == [s["output_ids"] for s in tiny.sentences]
@@ -58,7 +58,7 @@ def test_the_replay_double_refuses_what_a_graph_would(step):
 
 
 def test_a_flood_of_prompts_is_read_in_parts_and_holds_no_speech_up(tiny):
-    runner, story = make_runner(tiny.model, seats=5), tiny.sentence("Let me")
+    runner, story = make_runner(tiny.model, slots=5), tiny.sentence("Let me")
     speaking, *new = [request(story["prompt_ids"]) for _ in range(5)]
     assert 3 * len(speaking.prompt) < PROMPT_TOKENS < 4 * len(speaking.prompt)
     codes = [(token - LAYOUT.first_id) % 4096 for token in story["output_ids"]]
@@ -100,7 +100,7 @@ def test_a_seed_gives_the_same_ids_in_any_company(tiny):
 
 
 def test_the_penalty_follows_each_requests_own_history(tiny):
-    llama = make_llama(tiny.model, seats=1)
+    llama = make_llama(tiny.model, slots=1)
     # With no attention and no MLP, the model would say one frame over and over.
     for layer in llama.weights.layers:
         layer.attention_out.weight.zero_()
@@ -129,7 +129,7 @@ def test_waits_for_pages_and_gets_them_back(tiny):
 def test_sequences_that_outgrow_the_cache_are_delayed_and_still_right(tiny, monkeypatch):
     runner, evicted = make_runner(tiny.model, pages=6), []
     empty = runner.book._empty
-    monkeypatch.setattr(runner.book, "_empty", lambda seat: (evicted.append(seat), empty(seat)))
+    monkeypatch.setattr(runner.book, "_empty", lambda slot: (evicted.append(slot), empty(slot)))
     sentences = [
         tiny.sentence(text, voice) for text in ("Hello", "Please") for voice in ("tara", "leo")
     ]
@@ -159,7 +159,7 @@ def test_pipelined_steps_give_the_expected_ids_in_a_changing_batch(tiny, pages):
     runner.pipelined = True
     sentences = [s for s in tiny.sentences if len(s["output_ids"]) < 7 * 32]
     ids = generate(runner, [request(s["prompt_ids"], max_frames=32) for s in sentences], churn=5)
-    assert len(sentences) > 4  # so that seats are used again while a frame is in flight
+    assert len(sentences) > 4  # so that slots are used again while a frame is in flight
     assert ids == [s["output_ids"] for s in sentences]
     assert runner.book.unclaimed == pages
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from sayline_core import model_server as endpoint
-from sayline_core.errors import ModelError, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, ModelError, Overloaded, Unavailable
 from tests.support import inference_servers as doubles
 from tests.support.doubles import until
 from tests.support.token_streams import FRAMES, LAYOUT, follow, ids_of, opened, request, speak
@@ -155,13 +155,13 @@ def choice(**fields):
         (sending(b"data: [DONE]\r\n\r\n"), Unavailable, "broke off"),
         (sending(choice(token_ids=[], finish_reason="abort")), Unavailable, "(abort)"),
         (sending(doubles.event({"error": {"message": "full", "code": 429}})), Overloaded, "full"),
-        (sending(doubles.event({"error": "it broke"})), SpeechError, "it broke"),
-        (sending(b"data: {no\n\n"), SpeechError, "malformed"),
-        (sending(b"data: \xff\n\n"), SpeechError, "malformed"),
-        (sending(b"data: [1]\n\n"), SpeechError, "malformed"),
-        (sending(choice(token_ids=["1"])), SpeechError, "unknown form"),
-        (sending(doubles.event({})), SpeechError, "unknown form"),
-        (sending(b"data: " + b"x" * 2**21), SpeechError, "over-long"),
+        (sending(doubles.event({"error": "it broke"})), EngineError, "it broke"),
+        (sending(b"data: {no\n\n"), EngineError, "malformed"),
+        (sending(b"data: \xff\n\n"), EngineError, "malformed"),
+        (sending(b"data: [1]\n\n"), EngineError, "malformed"),
+        (sending(choice(token_ids=["1"])), EngineError, "unknown form"),
+        (sending(doubles.event({})), EngineError, "unknown form"),
+        (sending(b"data: " + b"x" * 2**21), EngineError, "over-long"),
     ],
 )
 async def test_a_failure_follows_the_frames_that_came_and_spares_the_rest(mishap, kind, words):

@@ -10,8 +10,8 @@ from tts_engine.runners.resync import Resync
 A, B, C = FRAMES[2:5]
 codes = st.sampled_from([0, 4095]) | st.integers(0, 4095)
 speech = st.lists(st.lists(codes, min_size=7, max_size=7), min_size=1, max_size=6)
-any_id = st.integers(LAYOUT.first_id - 20, LAYOUT.slot_ids(6).stop + 20) | st.builds(
-    lambda slot, code: LAYOUT.slot_ids(slot)[code], st.integers(0, 6), codes
+any_id = st.integers(LAYOUT.first_id - 20, LAYOUT.ids_at(6).stop + 20) | st.builds(
+    lambda frame_pos, code: LAYOUT.ids_at(frame_pos)[code], st.integers(0, 6), codes
 )
 
 
@@ -27,22 +27,22 @@ def test_a_sound_frame_is_given_with_its_last_id():
     assert resync.finish() == []
 
 
-@pytest.mark.parametrize("stray", [0, 128261, LAYOUT.first_id - 1, LAYOUT.slot_ids(6).stop])
+@pytest.mark.parametrize("stray", [0, 128261, LAYOUT.first_id - 1, LAYOUT.ids_at(6).stop])
 def test_ids_outside_the_audio_range_cost_nothing(stray):
     assert frames_of(token for good in ids_of([A, B]) for token in (stray, good)) == [A, B]
 
 
-@pytest.mark.parametrize("slot", range(7))
-def test_a_skipped_slot_takes_its_code_from_the_frame_before(slot):
+@pytest.mark.parametrize("frame_pos", range(7))
+def test_a_skipped_frame_pos_takes_its_code_from_the_frame_before(frame_pos):
     ids = ids_of([A, B, C])
-    del ids[7 + slot]
-    assert frames_of(ids) == [A, [*B[:slot], A[slot], *B[slot + 1 :]], C]
+    del ids[7 + frame_pos]
+    assert frames_of(ids) == [A, [*B[:frame_pos], A[frame_pos], *B[frame_pos + 1 :]], C]
 
 
-@pytest.mark.parametrize("slot", range(7))
-def test_a_repeated_slot_keeps_its_first_code(slot):
+@pytest.mark.parametrize("frame_pos", range(7))
+def test_a_repeated_frame_pos_keeps_its_first_code(frame_pos):
     ids = ids_of([A, B, C])
-    ids.insert(7 + slot + 1, LAYOUT.slot_ids(slot)[999])
+    ids.insert(7 + frame_pos + 1, LAYOUT.ids_at(frame_pos)[999])
     assert frames_of(ids) == [A, B, C]
 
 

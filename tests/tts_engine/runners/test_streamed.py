@@ -15,13 +15,13 @@ def test_waiting_in_a_servers_queue_is_no_silence(monkeypatch):
     monkeypatch.setattr("tts_engine.runners.streamed._SILENCE_S", 0.5)
 
     class OneSlot:
-        context, slot = 4096, asyncio.Lock()
+        context, frame_pos = 4096, asyncio.Lock()
 
         async def generate(self, request):
-            async with self.slot:
+            async with self.frame_pos:
                 for _ in range(request.max_frames):
                     await asyncio.sleep(0.05)
-                    yield [LAYOUT.slot_ids(slot)[1] for slot in range(7)]
+                    yield [LAYOUT.ids_at(frame_pos)[1] for frame_pos in range(7)]
 
     @asynccontextmanager
     async def opening():
@@ -52,7 +52,7 @@ class Fed:
 
         self._inlets.put(feed)
         while True:
-            yield [LAYOUT.slot_ids(slot)[1] for slot in range(7)] * await counts.get()
+            yield [LAYOUT.ids_at(frame_pos)[1] for frame_pos in range(7)] * await counts.get()
             taken.put(None)
 
     def next_inlet(self):
@@ -60,11 +60,11 @@ class Fed:
 
 
 @pytest.mark.parametrize(
-    ("in_hand", "waits", "given"),
+    ("buffered", "waits", "given"),
     [((1, 0), 1, 2), ((1, 1), 0, 2), ((2, 0), 0, 1), ((0, 0), 0, 0)],
     ids=["one is yet to come", "all have come", "one is behind", "none has come"],
 )
-def test_a_step_waits_for_the_rest_of_a_batch(monkeypatch, in_hand, waits, given):
+def test_a_step_waits_for_the_rest_of_a_batch(monkeypatch, buffered, waits, given):
     source, requests, slept = Fed(), [request([1]), request([1])], []
 
     @asynccontextmanager
@@ -78,7 +78,7 @@ def test_a_step_waits_for_the_rest_of_a_batch(monkeypatch, in_hand, waits, given
     monkeypatch.setattr("tts_engine.runners.streamed.time", SimpleNamespace(sleep=sleep))
     with closing(StreamedRunner(opening(), LAYOUT)) as runner:
         inlets = [runner.add(each) and source.next_inlet() for each in requests]
-        for feed, frames in zip(inlets, in_hand, strict=True):
+        for feed, frames in zip(inlets, buffered, strict=True):
             feed(frames)
         assert runner.step(requests).count([1] * 7) == given
     assert len(slept) == waits

@@ -11,7 +11,7 @@ from safetensors.torch import save_file
 
 from sayline.app.engine_spec import EngineSpec
 from sayline.settings.options import EngineSettings
-from sayline_core.errors import ModelError, SpeechError
+from sayline_core.errors import EngineError, ModelError
 from sayline_core.hub import ModelSource
 from tests.support.doubles import until
 from tests.support.tensorrt_llm_double import RequestError, TensorrtLlm
@@ -70,7 +70,7 @@ def built_engine(folder):
 
 
 def start(model, **changes):
-    options = {"seats": 4, "context": 4096, "precision": "auto", "max_memory_bytes": None}
+    options = {"slots": 4, "context": 4096, "precision": "auto", "max_memory_bytes": None}
     return trtllm.start(model, LAYOUT, **options | changes)
 
 
@@ -151,7 +151,7 @@ async def test_a_failed_request_gives_its_frames_and_then_an_error(package, runn
     package.mishap_at, package.mishap = 14, mishap
     *frames, error = await speak(runner, request())
     assert frames == FRAMES[:2]
-    assert isinstance(error, SpeechError)
+    assert isinstance(error, EngineError)
     package.mishap = None
     assert await speak(runner, request()) == WHOLE
 

@@ -8,9 +8,9 @@ import pytest
 from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from sayline.app.engine_spec import PIPER_VOICES
-from sayline_core.errors import CallError, InvalidRequest, ModelError, Unavailable
+from sayline_core.errors import ApiError, InvalidRequest, ModelError, Unavailable
 from tests.support.audio import pitch
 from tests.support.contract import Contract
 from tests.support.doubles import BenchLeg, ToneBackend, until
@@ -24,9 +24,9 @@ from tts_engine.voices import prompts
 from tts_engine.voices import registry as library_module
 from tts_engine.voices.aliases import ALIASES
 from tts_engine.voices.catalog import Catalog
-from tts_engine.voices.registry import open_library
+from tts_engine.voices.registry import open_voice_registry
 from tts_engine.voices.store import Store
-from tts_engine.voices.voice import Shelf, Voice
+from tts_engine.voices.voice import Voice, VoiceSnapshot
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,7 @@ def store(tmp_path):
 async def library_on(backend, store):
     async with (
         Engine(backend).running() as engine,
-        open_library(engine, store.path.parent) as library,
+        open_voice_registry(engine, store.path.parent) as library,
     ):
         yield library
 
@@ -66,7 +66,7 @@ class TestContract(Contract):
     @pytest.fixture
     async def synthesizer(self, store):
         add(store, "calm", base="nova", temperature=0.2)
-        async with library_on(ToneBackend(seats=2), store) as library:
+        async with library_on(ToneBackend(slots=2), store) as library:
             yield library
 
 
@@ -80,7 +80,7 @@ class TestContract(Contract):
     ],
 )
 def test_openais_names_stand_for_fitting_voices(names, women, men):
-    catalog = Catalog(Voices(names), Shelf())
+    catalog = Catalog(Voices(names), VoiceSnapshot())
     female = {"alloy", "coral", "marin", "nova", "sage", "shimmer"}
     assert (len(ALIASES), list(catalog.voices.names)) == (13, list(names))
     assert {catalog.resolve(alias).source for alias in female} == women
@@ -136,7 +136,7 @@ async def test_the_request_beats_the_preset_which_beats_its_base(store):
 async def test_with_no_voice_of_its_own_an_engine_speaks_as_the_first_clone(store):
     async with (
         worker_in_process(ToneCloner(names=(), described=False)) as worker,
-        open_library(worker, store.path.parent) as library,
+        open_voice_registry(worker, store.path.parent) as library,
     ):
         with pytest.raises(InvalidRequest, match="no voice yet"):
             await spoken(library, "alloy")
@@ -146,7 +146,7 @@ async def test_with_no_voice_of_its_own_an_engine_speaks_as_the_first_clone(stor
         await until(lambda: library.voices.names == ("ada", "calm", "bo"))
         assert [pitch(await spoken(library, name)) for name in (None, "onyx", "calm")] == [500] * 3
 
-        call = Call(leg := BenchLeg(), library, Hearing(WebRtcVad))
+        call = Call(leg := BenchLeg(), library, ListenerConfig(WebRtcVad))
         running = asyncio.create_task(call.run(60))
         call.connected()
         call.say(Say(text="Hello there."))
@@ -188,18 +188,18 @@ async def test_prompts_are_computed_beforehand_and_hold_no_speech_up(store):
         assert (pitch(await spoken(library, "ada")), len(backend.cloned)) == (500, 1)
 
 
-async def test_a_prompt_gives_the_last_seat_up(store):
+async def test_a_prompt_gives_the_last_slot_up(store):
     add(store, "ada", 500)
-    (backend := ToneCloner(seats=1)).may_clone.clear()
+    (backend := ToneCloner(slots=1)).may_clone.clear()
     async with (
         worker_in_process(backend) as worker,
-        open_library(worker, store.path.parent) as library,
+        open_voice_registry(worker, store.path.parent) as library,
     ):
 
-        async def seated():
+        async def has_slot():
             return (await library.status()).active_requests
 
-        await until(seated)
+        await until(has_slot)
         try:
             assert pitch(await spoken(library)) == 440
         finally:
@@ -211,7 +211,7 @@ async def test_a_library_for_one_utterance_prepares_no_other_voice(store):
     add(store, "bo", 600)
     async with (
         Engine(backend := ToneCloner()).running() as engine,
-        open_library(engine, store.path.parent, once=True) as library,
+        open_voice_registry(engine, store.path.parent, once=True) as library,
     ):
         assert (pitch(await spoken(library, "bo")), len(backend.cloned)) == (600, 1)
 
@@ -220,7 +220,7 @@ async def test_first_use_computes_a_prompt_that_was_put_off(store, monkeypatch):
     monkeypatch.setattr(prompts, "CACHED_PROMPTS", 1)
     add(store, "ada", 500)
     add(store, "bo", 600)
-    async with library_on(backend := ToneCloner(seats=1), store) as library:
+    async with library_on(backend := ToneCloner(slots=1), store) as library:
         await prompt_becomes("ready", library, "ada")
         async with library.speak(SpeechRequest()):
             add(store, "cy", 700)
@@ -241,7 +241,7 @@ async def test_follows_other_writers_and_outlives_damage(store, caplog):
             file.write(b"?" * 100)
         await until(lambda: "is damaged" in caplog.text)
         assert pitch(await spoken(library, "high")) == 1000
-        with pytest.raises(CallError, match="is damaged"):
+        with pytest.raises(ApiError, match="is damaged"):
             await library.pin("high", 1)
         with pytest.raises(ModelError, match="is damaged"):
             async with library_on(ToneCloner(), store):
@@ -254,8 +254,8 @@ async def test_follows_other_writers_and_outlives_damage(store, caplog):
 async def test_a_shared_library_answers_only_after_the_others_have_looked(tmp_path, monkeypatch):
     async with (
         Engine(ToneCloner()).running() as engine,
-        open_library(engine, tmp_path, shared=True) as one,
-        open_library(engine, tmp_path, shared=True) as other,
+        open_voice_registry(engine, tmp_path, shared=True) as one,
+        open_voice_registry(engine, tmp_path, shared=True) as other,
     ):
         # A loaded machine may be slow to lend a thread, and that is not the point here.
         async def at_once(function, *args):

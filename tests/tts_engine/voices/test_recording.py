@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 import pytest
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tests.support.audio import noise, pitch, strength, tone
 from tests.support.voices import audio_file
 from tts_engine.voices.recording import MAX_FILE_BYTES, read_recording
@@ -34,7 +34,7 @@ def is_the_tone(pcm, seconds=2):
 
 
 def refused(data, problem):
-    with pytest.raises(CallError, match=problem) as caught:
+    with pytest.raises(ApiError, match=problem) as caught:
         read_recording(data)
     assert (caught.value.code, caught.value.param) == ("invalid_request", "ref_audio")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sayline_core.errors import CallError
+from sayline_core.errors import ApiError
 from tests.support.audio import pitch, tone
 from tests.support.voices import add
 from tts_engine.voices import store as store_module
@@ -36,7 +36,7 @@ def edit(store, sql):
 
 def test_makes_nothing_until_the_first_write_and_then_keeps_it_private(store, tmp_path):
     assert not store.read().voices
-    with pytest.raises(CallError, match="no voice 'ada'"):
+    with pytest.raises(ApiError, match="no voice 'ada'"):
         store.remove("ada")
     assert not list(tmp_path.iterdir())
     add(store, "ada", 500)
@@ -48,27 +48,27 @@ def test_opens_a_store_of_format_1(tmp_path):
     frozen = Path(__file__).with_name("format-1.db.gz")  # never to be made again
     (store := Store(tmp_path)).path.write_bytes(gzip.decompress(frozen.read_bytes()))
     add(store, "newer", 700)
-    shelf = store.read()
+    snapshot = store.read()
     digest = "6cc2fa804278c46efdb7b5a24b5ea316c4d286cbec1c7a49a97a18ed58117bf9"
-    assert list(shelf.voices.values())[:3] == [
+    assert list(snapshot.voices.values())[:3] == [
         Voice("Zoë", "clone", "Grüß dich.", "de", {}, "tone", digest, 12000),
         Voice("长乐", "described", "A calm, low voice"),
         Voice("calm", "preset", "Zoë", None, {"temperature": 0.25, "top_k": 40}),
     ]
-    assert shelf.seeds == {"calm": 2**63 - 1, "tara": 0}
+    assert snapshot.seeds == {"calm": 2**63 - 1, "tara": 0}
     assert pitch(store.recording(digest)) == 500
 
 
 def test_replacing_must_be_asked_for_and_keeps_the_place_and_the_seed(store):
     add(store, "ada", 500, seed=7)
     add(store, "bo", 600)
-    with pytest.raises(CallError, match="'ada' exists"):
+    with pytest.raises(ApiError, match="'ada' exists"):
         add(store, "ada", 700, seed=8)
     add(store, "ada", 800, replace=True)
-    shelf = store.read()
-    assert (list(shelf.voices), shelf.seeds) == (["ada", "bo"], {"ada": 7})
-    assert pitch(store.recording(shelf.voices["ada"].digest)) == 800
-    assert store.read(shelf) is shelf
+    snapshot = store.read()
+    assert (list(snapshot.voices), snapshot.seeds) == (["ada", "bo"], {"ada": 7})
+    assert pitch(store.recording(snapshot.voices["ada"].digest)) == 800
+    assert store.read(snapshot) is snapshot
 
 
 def test_a_removed_voice_leaves_nothing_in_the_file(store):
@@ -85,15 +85,15 @@ def test_presets_keep_their_bases_and_form_no_circle(store):
     for depth in range(1, MAX_PRESET_DEPTH):
         add(store, f"p{depth}", base=f"p{depth - 1}")
     before = store.read()
-    with pytest.raises(CallError, match="'p0' is the base of 'p1'"):
+    with pytest.raises(ApiError, match="'p0' is the base of 'p1'"):
         store.remove("p0")
-    with pytest.raises(CallError, match="p0 -> p1 -> p0"):
+    with pytest.raises(ApiError, match="p0 -> p1 -> p0"):
         add(store, "p0", base="p1", replace=True)
-    with pytest.raises(CallError, match="me -> me"):
+    with pytest.raises(ApiError, match="me -> me"):
         add(store, "me", base="me")
-    with pytest.raises(CallError, match="8 deep"):
+    with pytest.raises(ApiError, match="8 deep"):
         add(store, "top", base=f"p{MAX_PRESET_DEPTH - 1}")
-    with pytest.raises(CallError, match="8 deep"):
+    with pytest.raises(ApiError, match="8 deep"):
         add(store, "tara", base="leo")
     assert store.read() == before
 
@@ -102,10 +102,10 @@ def test_holds_a_bounded_number(store, monkeypatch):
     monkeypatch.setattr(store_module, "MAX_VOICES", 2)
     monkeypatch.setattr(store_module, "MAX_SEEDS", 1)
     add(store, "a", 500, seed=1)
-    with pytest.raises(CallError, match="1 seeds are pinned"):
+    with pytest.raises(ApiError, match="1 seeds are pinned"):
         add(store, "b", 500, seed=2)
     add(store, "c", 500)
-    with pytest.raises(CallError, match="there are 2 voices"):
+    with pytest.raises(ApiError, match="there are 2 voices"):
         add(store, "d", 500)
     add(store, "a", 600, seed=3, replace=True)
     assert (list(store.read().voices), store.read().seeds) == (["a", "c"], {"a": 3})
@@ -129,7 +129,7 @@ def test_a_file_that_it_cannot_read_is_named_and_left_alone(store, spoil, proble
     spoil(store)
     before, again = store.path.read_bytes(), Store(store.path.parent)
     for use in (again.read, lambda: add(again, "bo", 600), lambda: again.pin("ada", 1)):
-        with pytest.raises(CallError, match=f"voices.db.*{problem}") as caught:
+        with pytest.raises(ApiError, match=f"voices.db.*{problem}") as caught:
             use()
         assert caught.value.code == "storage_failed"
     assert store.path.read_bytes() == before
@@ -140,15 +140,15 @@ def test_a_damaged_recording_is_not_cloned(store):
     data = bytearray(store.path.read_bytes())
     data[-5000] ^= 1
     store.path.write_bytes(data)
-    with pytest.raises(CallError, match="damaged recording of 'ada'"):
+    with pytest.raises(ApiError, match="damaged recording of 'ada'"):
         store.recording(store.read().voices["ada"].digest)
 
 
 def test_says_why_it_cannot_write(tmp_path):
     (tmp_path / "file").touch()
-    with pytest.raises(CallError, match=r"cannot be written: its folder is a file.*--data-dir"):
+    with pytest.raises(ApiError, match=r"cannot be written: its folder is a file.*--data-dir"):
         add(Store(tmp_path / "file"), "ada", 500)
-    with pytest.raises(CallError, match="cannot be written: Not a directory"):
+    with pytest.raises(ApiError, match="cannot be written: Not a directory"):
         add(Store(tmp_path / "file" / "below"), "ada", 500)
 
 
@@ -157,7 +157,7 @@ def test_a_disk_that_fills_up_loses_nothing(store):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (store.path.stat().st_size + 8192, limits[1]))
     try:
-        with pytest.raises(CallError, match=r"cannot be written.*free space"):
+        with pytest.raises(ApiError, match=r"cannot be written.*free space"):
             add(store, "bo", 600)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -216,14 +216,14 @@ def test_writers_that_race_and_are_killed_lose_nothing_acknowledged(store, tmp_p
         assert parent.communicate(timeout=60)[1] == ""
 
     last = dict(reversed(line.split()) for line in _read_all(logs).splitlines())
-    shelf = store.read()
+    snapshot = store.read()
     assert mid_write >= 5 and {"added", "removed"} <= set(last.values())
-    assert {name for name, did in last.items() if did == "added"} <= set(shelf.voices)
-    assert not {name for name, did in last.items() if did == "removed"} & set(shelf.voices)
-    assert set(shelf.seeds) == set(shelf.voices)
-    for name, voice in shelf.voices.items():
+    assert {name for name, did in last.items() if did == "added"} <= set(snapshot.voices)
+    assert not {name for name, did in last.items() if did == "removed"} & set(snapshot.voices)
+    assert set(snapshot.seeds) == set(snapshot.voices)
+    for name, voice in snapshot.voices.items():
         step = int(name.split("-")[1])
-        assert shelf.seeds[name] == step
+        assert snapshot.seeds[name] == step
         assert np.array_equal(store.recording(voice.digest), tone(0.5, hz=100 + 2 * step))
 
 

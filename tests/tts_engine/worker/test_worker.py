@@ -99,7 +99,7 @@ async def test_a_hung_worker_loses_its_utterances_and_is_replaced(fault, monkeyp
     monkeypatch.setattr("sayline_core.supervisor._PROBE_TIMEOUT_S", 0.3)
     async with supervise([sys.executable, "-c", WORKER]) as worker:
         await worker.ready()
-        first, client = worker.pid, WorkerClient(worker.client.address, patience_s=2.0)
+        first, client = worker.pid, WorkerClient(worker.client.address, timeout_s=2.0)
         with pytest.raises(WorkerLost, match=r"stuck|stopped answering"):
             async with closing(client), client.speak(SpeechRequest()) as utterance:
                 if fault == "frozen":
@@ -117,7 +117,7 @@ async def test_a_hung_worker_loses_its_utterances_and_is_replaced(fault, monkeyp
 async def test_a_slow_step_is_not_taken_for_a_hung_one():
     async with supervise([sys.executable, "-c", WORKER]) as worker:
         await worker.ready()
-        client = WorkerClient(worker.client.address, patience_s=2.0)
+        client = WorkerClient(worker.client.address, timeout_s=2.0)
         async with closing(client):
             assert await speak_whole(client, SpeechRequest(), "Now toil.")
 
@@ -136,10 +136,10 @@ def test_a_step_is_at_work_while_it_computes_on_a_cpu(on_gpu, cpu_share, stuck_a
     assert not watchdog.stuck
 
 
-async def test_a_file_that_waits_long_for_a_seat_is_not_given_up_on(monkeypatch):
+async def test_a_file_that_waits_long_for_a_slot_is_not_given_up_on(monkeypatch):
     monkeypatch.setattr("tts_engine.worker.conversation._REASSURE_EVERY_S", 0.05)
-    async with worker_in_process(ToneBackend(seats=1)) as patient:
-        client = WorkerClient(patient.address, patience_s=1.5)
+    async with worker_in_process(ToneBackend(slots=1)) as patient:
+        client = WorkerClient(patient.address, timeout_s=1.5)
         async with closing(client), client.speak(SpeechRequest(delivery="file")) as file:
             async with patient.speak(SpeechRequest()):
                 file.add_text("Hi.")
@@ -175,7 +175,7 @@ async def test_a_worker_that_dies_while_loading_is_not_tried_again():
 @pytest.fixture
 async def http():
     async with (
-        Engine(ToneBackend(seats=1)).running() as engine,
+        Engine(ToneBackend(slots=1)).running() as engine,
         TestClient(TestServer(worker_app(engine))) as client,
     ):
         yield client

@@ -10,7 +10,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
-from sayline_core.errors import SpeechError, WorkerLost
+from sayline_core.errors import EngineError, WorkerLost
 from tests.support.contract import idle
 from tests.support.doubles import ToneBackend, until
 from tests.support.workers import closing, tcp_worker
@@ -130,7 +130,7 @@ async def test_draining_refuses_new_speech_and_waits_for_the_old(worker, http):
         assert (await draining).status == 204
 
 
-async def test_a_client_that_has_hung_loses_its_seat_and_a_quiet_one_does_not(
+async def test_a_client_that_has_hung_loses_its_slot_and_a_quiet_one_does_not(
     worker, http, monkeypatch
 ):
     monkeypatch.setattr("tts_engine.worker.conversation._SILENCE_TIMEOUT_S", 1.5)
@@ -214,5 +214,5 @@ async def test_whatever_a_false_worker_sends_is_an_error_of_speech():
         for _ in range(60):
             with pytest.raises(WorkerLost):
                 await client.status()
-            with pytest.raises(SpeechError):
+            with pytest.raises(EngineError):
                 await speak_whole(client, SpeechRequest(), "Hi.")

@@ -19,11 +19,11 @@ from tts_engine.models.higgs.speaker_cache import (
     AUDITION_SEED,
     AUDITION_TEXT,
     DESCRIPTIONS,
-    Cast,
+    SpeakerCache,
     described,
 )
 from tts_engine.models.higgs.vocoder import FrameStream, vocode
-from tts_engine.models.higgs.writer import Settings, Take, write_rows
+from tts_engine.models.higgs.writer import Generation, Settings, write_rows
 from tts_engine.text import speech_length
 
 # In frames a character. A recording outside this range is mostly pause, or is not all there.
@@ -40,7 +40,7 @@ _SILENCE = np.empty(0, np.float32)
 class _Work:
     job: Job
     speaker: Speaker
-    take: Take
+    take: Generation
     audio: FrameStream
     # Its frames so far, while the take is an audition.
     audition: list[Codes] | None
@@ -61,13 +61,13 @@ class HiggsBackend(Backend):
         settings: Settings,
         used_bytes: Callable[[], int],
     ) -> None:
-        self.seats, self.batch_size = llm.seats, llm.batch_size
+        self.slots, self.batch_size = llm.slots, llm.batch_size
         self._llm = llm
         self._codec = codec
         self._prompter = prompter
         self._settings = settings
         self._used_bytes = used_bytes
-        self._cast = Cast()
+        self._cast = SpeakerCache()
         self._work: dict[Job, _Work] = {}
 
     def sample_rate(self, voice: str) -> int:
@@ -92,16 +92,16 @@ class HiggsBackend(Backend):
         speaker = job.prompt or self._cast.find(job.voice)
         # The room is claimed now for whatever an audition may give, so that no job waits half-way.
         prompt, max_frames = self._script(job, speaker or _longest_audition(job.voice))
-        seat = self._llm.open(len(prompt.ids) + max_frames + DELAY_ROWS)
-        if seat is None:
+        slot = self._llm.open(len(prompt.ids) + max_frames + DELAY_ROWS)
+        if slot is None:
             return False
         audio = FrameStream(job.first_chunk_frames)
         if speaker:
-            work = _Work(job, speaker, self._take(job, seat, prompt, max_frames), audio, None)
+            work = _Work(job, speaker, self._take(job, slot, prompt, max_frames), audio, None)
         else:
             speaker = described(job.voice)
             prompt = self._prompter.build(speaker, AUDITION_TEXT)
-            take = Take(seat, prompt, self._settings, AUDITION_SEED, _guard(AUDITION_TEXT))
+            take = Generation(slot, prompt, self._settings, AUDITION_SEED, _guard(AUDITION_TEXT))
             work = _Work(job, speaker, take, audio, [])
         self._work[job] = work
         return True
@@ -124,7 +124,7 @@ class HiggsBackend(Backend):
 
     def release(self, job: Job) -> None:
         if work := self._work.pop(job, None):
-            self._llm.close(work.take.seat)
+            self._llm.close(work.take.slot)
 
     def _script(self, job: Job, speaker: Speaker) -> tuple[Prompt, int]:
         """The prompt, and the most frames that may follow it."""
@@ -132,10 +132,10 @@ class HiggsBackend(Backend):
         max_rows = min(CONTEXT - len(prompt.ids), job.sampling.max_tokens or CONTEXT)
         return prompt, max(1, min(_guard(job.piece.text), max_rows - DELAY_ROWS))
 
-    def _take(self, job: Job, seat: int, prompt: Prompt, max_frames: int) -> Take:
+    def _take(self, job: Job, slot: int, prompt: Prompt, max_frames: int) -> Generation:
         settings = self._settings.overridden(asdict(job.sampling))
         seed = secrets.randbits(63) if job.sampling.seed is None else job.sampling.seed
-        return Take(seat, prompt, settings, seed, max_frames)
+        return Generation(slot, prompt, settings, seed, max_frames)
 
     def _receive(self, work: _Work, frame: Codes | None) -> None:
         job, take = work.job, work.take
@@ -147,7 +147,7 @@ class HiggsBackend(Backend):
             work.audio.close()
         else:
             work.speaker = self._cast.add(job.voice, work.audition if take.ended else [])
-            work.take = self._take(job, take.seat, *self._script(job, work.speaker))
+            work.take = self._take(job, take.slot, *self._script(job, work.speaker))
             work.audition = None
 
     def _report(self, work: _Work, pcm: Pcm) -> Progress:

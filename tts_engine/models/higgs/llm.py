@@ -1,7 +1,7 @@
 """transformers' Higgs, with our paged cache for its attention.
 
 transformers' own caches hold one rectangular batch from start to end. With pages, each token names
-its seat and position, so any streams can share a step and none is padded or copied.
+its slot and position, so any streams can share a step and none is padded or copied.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,50 +32,50 @@ def backbone(network: Any) -> LlamaConfig:
 
 
 class Llm:
-    """Scores each seat's next row: [seat, codebook, candidate]. Scores last until the next call.
+    """Scores each slot's next row: [slot, codebook, candidate]. Scores last until the next call.
 
     A token overwrites whatever was at its position, so a call that failed can be made again.
     """
 
     def __init__(
-        self, network: Any, placement: Placement, *, seats: int, pages: int, batch_size: int
+        self, network: Any, placement: Placement, *, slots: int, pages: int, batch_size: int
     ) -> None:
         AttentionInterface.register(_ATTENTION, _attention)
         network.set_attn_implementation(_ATTENTION)
-        self.seats, self.batch_size = seats, batch_size
+        self.slots, self.batch_size = slots, batch_size
         self._network = network
         self._ops = placement.llm_ops
         self._device = placement.device
         self._cache = KvCache(
             backbone(network),
-            seats=seats,
+            slots=slots,
             pages=pages,
             context=CONTEXT,
             device=placement.device,
             dtype=placement.dtype,
         )
-        self._book = PageAllocator(seats, pages, self._cache.context)
-        idle = np.array([self._cache.idle_seat, 0, *[0] * CODEBOOKS])
+        self._book = PageAllocator(slots, pages, self._cache.context)
+        idle = np.array([self._cache.idle_slot, 0, *[0] * CODEBOOKS])
         self._step = BatchedStep(
             self._score_rows, idle, batch_size, placement.device, placement.capture()
         )
 
     def open(self, tokens: int) -> int | None:
-        """A seat with all the pages for this many tokens, unless there is no room."""
-        seat = self._book.open(tokens)
-        if seat is not None:
-            self._book.grow(seat, tokens)
-            self._cache.table[seat].copy_(torch.from_numpy(self._book.table[seat]))
-        return seat
+        """A slot with all the pages for this many tokens, unless there is no room."""
+        slot = self._book.open(tokens)
+        if slot is not None:
+            self._book.grow(slot, tokens)
+            self._cache.table[slot].copy_(torch.from_numpy(self._book.table[slot]))
+        return slot
 
-    def close(self, seat: int) -> None:
-        self._book.close(seat)
+    def close(self, slot: int) -> None:
+        self._book.close(slot)
 
     @torch.no_grad()
     def read_prompts(self, prompts: Mapping[int, Prompt]) -> Tensor:
         """They are laid end to end, as one sequence."""
         lengths = [len(prompt.ids) for prompt in prompts.values()]
-        ids, rows, seats, positions = (
+        ids, rows, slots, positions = (
             torch.from_numpy(array).to(self._device)
             for array in (
                 np.concatenate([prompt.ids for prompt in prompts.values()]),
@@ -84,22 +84,22 @@ class Llm:
                 np.concatenate([np.arange(length) for length in lengths]),
             )
         )
-        states = self._run(seats, positions, input_ids=ids[None], audio_input_ids=rows[None])
+        states = self._run(slots, positions, input_ids=ids[None], audio_input_ids=rows[None])
         return self._score(states[(np.cumsum(lengths) - 1).tolist()])
 
     def read_rows(
-        self, seats: Sequence[int], positions: Sequence[int], rows: Sequence[Codes]
+        self, slots: Sequence[int], positions: Sequence[int], rows: Sequence[Codes]
     ) -> Tensor:
-        return self._step(np.column_stack([seats, positions, rows]))
+        return self._step(np.column_stack([slots, positions, rows]))
 
     @torch.no_grad()
     def _score_rows(self, numbers: Tensor) -> Tensor:
-        seats, positions = columns(numbers[:, :2])
-        return self._score(self._run(seats, positions, audio_input_ids=numbers[None, :, 2:]))
+        slots, positions = columns(numbers[:, :2])
+        return self._score(self._run(slots, positions, audio_input_ids=numbers[None, :, 2:]))
 
-    def _run(self, seats: Tensor, positions: Tensor, **inputs: Tensor) -> Tensor:
-        places = Places(seats, positions, self._cache.table)
-        pages = places.table[seats, positions // PAGE_TOKENS]
+    def _run(self, slots: Tensor, positions: Tensor, **inputs: Tensor) -> Tensor:
+        places = Places(slots, positions, self._cache.table)
+        pages = places.table[slots, positions // PAGE_TOKENS]
         offsets = positions % PAGE_TOKENS
 
         def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -19,16 +19,16 @@ from tts_engine.models.higgs.prompt import Prompt, Prompter, Speaker
 from tts_engine.models.higgs.speaker_cache import AUDITION_TEXT
 from tts_engine.models.higgs.trial import measure_pace, trial_scores, warm_up
 from tts_engine.models.higgs.writer import Settings
-from tts_engine.models.orpheus.sizing import PLAIN_SEATS, plan_cache
+from tts_engine.models.orpheus.sizing import PLAIN_SLOTS, plan_cache
 from tts_engine.nn.llm.cache import page_bytes, pages_for
 from tts_engine.nn.placement import Placement
 
 logger = logging.getLogger(__name__)
 
-_GRAPHED_SEATS = 64
+_GRAPHED_SLOTS = 64
 # How far the fast path's scores may be from the plain one's, as a share of their spread. Rounding
 # in 16 bits makes a few hundredths.
-_MOST_ERROR = 0.15
+_MAX_ERROR = 0.15
 # A usual prompt has a recording of this many frames, and so runs over several pages.
 _TRIAL_FRAMES = 100
 
@@ -48,7 +48,7 @@ def fetch(model: ModelSource, codec: ModelSource | None = None) -> str:
 def load(
     model: ModelSource,
     codec: ModelSource | None = None,
-    seats: int | None = None,
+    slots: int | None = None,
     max_bytes: int | None = None,
 ) -> HiggsBackend:
     fetch(model, codec)
@@ -56,7 +56,7 @@ def load(
     # A CPU rounds differently at each batch size, and there a seed must always give the same audio.
     batched = placement.device.type != "cpu"
     try:
-        return assemble(model, _or_default(codec, model), seats, placement, batched=batched)
+        return assemble(model, _or_default(codec, model), slots, placement, batched=batched)
     except torch.OutOfMemoryError as error:
         raise ModelError(
             "The GPU ran out of memory while loading Higgs, which needs about 15 GB. Stop other "
@@ -67,7 +67,7 @@ def load(
 def assemble(
     model: ModelSource,
     codec_source: ModelSource,
-    seats: int | None,
+    slots: int | None,
     placement: Placement,
     *,
     batched: bool,
@@ -88,7 +88,7 @@ def assemble(
     llm = None
     if placement != placement.plain:
         try:
-            llm = _checked_llm(network, placement, seats, prompt, batched=batched)
+            llm = _checked_llm(network, placement, slots, prompt, batched=batched)
         except (ModelError, torch.OutOfMemoryError):
             raise  # the plain path would need no less
         except Exception as error:
@@ -99,14 +99,14 @@ def assemble(
     if llm is None:
         gc.collect()  # one that failed refers to itself, and holds its cache
         placement = placement.plain
-        llm = _sized_llm(network, placement, seats, batched=batched)
+        llm = _sized_llm(network, placement, slots, batched=batched)
 
     backend = HiggsBackend(llm, codec, prompter, settings, placement.used_bytes)
     backend.headroom = measure_pace(llm, codec, prompt)
     backend.setup = f"{placement.device_name}; LLM: {placement.llm_path}; codec: float32"
     backend.fallbacks, backend.on_gpu = fallbacks, placement.device.type == "cuda"
     warm_up(backend)
-    logger.info("higgs has %d seats on %s", backend.seats, backend.setup)
+    logger.info("higgs has %d slots on %s", backend.slots, backend.setup)
     return backend
 
 
@@ -114,24 +114,24 @@ def _or_default(codec: ModelSource | None, model: ModelSource) -> ModelSource:
     return codec or replace(model, name=DEFAULT_CODEC)
 
 
-def _sized_llm(network: Any, placement: Placement, seats: int | None, *, batched: bool) -> Llm:
-    seats, pages = plan_cache(
+def _sized_llm(network: Any, placement: Placement, slots: int | None, *, batched: bool) -> Llm:
+    slots, pages = plan_cache(
         placement.free_bytes(),
         page_bytes(backbone(network), placement.dtype),
-        seats or (_GRAPHED_SEATS if placement.graphed else PLAIN_SEATS),
+        slots or (_GRAPHED_SLOTS if placement.graphed else PLAIN_SLOTS),
         pages_for(CONTEXT),
     )
-    return Llm(network, placement, seats=seats, pages=pages, batch_size=seats if batched else 1)
+    return Llm(network, placement, slots=slots, pages=pages, batch_size=slots if batched else 1)
 
 
 def _checked_llm(
-    network: Any, placement: Placement, seats: int | None, prompt: Prompt, *, batched: bool
+    network: Any, placement: Placement, slots: int | None, prompt: Prompt, *, batched: bool
 ) -> Llm:
     """The fast path, if it agrees with the plain one on the user's own weights and card."""
     pages = pages_for(len(prompt.ids)) + 1
-    wanted = trial_scores(Llm(network, placement.plain, seats=1, pages=pages, batch_size=1), prompt)
-    llm = _sized_llm(network, placement, seats, batched=batched)
+    wanted = trial_scores(Llm(network, placement.plain, slots=1, pages=pages, batch_size=1), prompt)
+    llm = _sized_llm(network, placement, slots, batched=batched)
     error = float((trial_scores(llm, prompt) - wanted).std() / wanted.std())
-    if not error <= _MOST_ERROR:
+    if not error <= _MAX_ERROR:
         raise ArithmeticError(f"its scores are off by {error:.0%}")
     return llm

@@ -22,14 +22,14 @@ DESCRIPTIONS = {
 AUDITION_TEXT = "Good morning, and thank you for calling. How can I help you today?"
 # With one seed for all, a voice that was forgotten comes back as the same person.
 AUDITION_SEED = 0
-_MOST_VOICES = 256
+_MAX_VOICES = 256
 
 
 def described(voice: str) -> Speaker:
     return Speaker(DESCRIPTIONS.get(voice, voice))
 
 
-class Cast:
+class SpeakerCache:
     """Forgets the voice that has gone unused the longest."""
 
     def __init__(self) -> None:
@@ -48,6 +48,6 @@ class Cast:
         else:
             logger.warning("The voice %r may vary, as Higgs could not make a sample of it", voice)
         speaker = self._speakers.setdefault(voice, speaker)
-        if len(self._speakers) > _MOST_VOICES:
+        if len(self._speakers) > _MAX_VOICES:
             self._speakers.popitem(last=False)
         return speaker

@@ -15,7 +15,7 @@ from tts_engine.models.higgs.delay import CODEBOOKS, CODES
 from tts_engine.models.higgs.llm import Llm
 from tts_engine.models.higgs.prompt import Prompt
 from tts_engine.models.higgs.vocoder import REACH_FRAMES, STRIDE_FRAMES
-from tts_engine.models.higgs.writer import Settings, Take, write_rows
+from tts_engine.models.higgs.writer import Generation, Settings, write_rows
 from tts_engine.text import Piece
 
 logger = logging.getLogger(__name__)
@@ -29,12 +29,12 @@ _REPEATS = 3
 def trial_scores(llm: Llm, prompt: Prompt) -> Tensor:
     """The scores after a prompt and a few fixed rows, for comparing two ways to run the model."""
     rows = np.random.default_rng(0).integers(CODES, size=(_REPEATS, CODEBOOKS))
-    seat = llm.open(len(prompt.ids) + len(rows))
-    assert seat is not None
-    scores = llm.read_prompts({seat: prompt})
+    slot = llm.open(len(prompt.ids) + len(rows))
+    assert slot is not None
+    scores = llm.read_prompts({slot: prompt})
     for position, row in enumerate(rows, len(prompt.ids)):
-        scores = llm.read_rows([seat], [position], [row])
-    llm.close(seat)
+        scores = llm.read_rows([slot], [position], [row])
+    llm.close(slot)
     return scores.float().clone()
 
 
@@ -61,15 +61,17 @@ def warm_up(backend: Backend) -> None:
 
 def _time_step(llm: Llm, codec: Codec, prompt: Prompt, wanted: int) -> tuple[int, float]:
     """How many streams there was room for, and their step with its share of the vocoder."""
-    seats = (llm.open(len(prompt.ids) + _REPEATS) for _ in range(wanted))
-    takes = [Take(seat, prompt, Settings(), 0, _REPEATS) for seat in seats if seat is not None]
+    slots = (llm.open(len(prompt.ids) + _REPEATS) for _ in range(wanted))
+    takes = [
+        Generation(slot, prompt, Settings(), 0, _REPEATS) for slot in slots if slot is not None
+    ]
     for take in takes:
         write_rows(llm, [take])
     windows = np.zeros((len(takes), STRIDE_FRAMES + 2 * REACH_FRAMES, CODEBOOKS), np.int64)
     llm_s = _quickest(lambda: write_rows(llm, takes))
     codec_s = _quickest(lambda: codec.decode(windows))
     for take in takes:
-        llm.close(take.seat)
+        llm.close(take.slot)
     return len(takes), llm_s + codec_s / STRIDE_FRAMES
 
 

@@ -49,13 +49,13 @@ class Settings:
         return self.temperature, self.top_p, top_k, 1.0
 
 
-class Take:
+class Generation:
     """One reading of one prompt."""
 
     def __init__(
-        self, seat: int, prompt: Prompt, settings: Settings, seed: int, max_frames: int
+        self, slot: int, prompt: Prompt, settings: Settings, seed: int, max_frames: int
     ) -> None:
-        self.seat, self.prompt, self.settings = seat, prompt, settings
+        self.slot, self.prompt, self.settings = slot, prompt, settings
         self._seed = seed
         self._max_rows = max_frames + DELAY_ROWS
         self._pattern = Pattern()
@@ -86,7 +86,7 @@ class Take:
         return self._pattern.add(row)
 
 
-def write_rows(llm: Llm, takes: Sequence[Take]) -> dict[Take, Codes | None]:
+def write_rows(llm: Llm, takes: Sequence[Generation]) -> dict[Generation, Codes | None]:
     """One more row for each take, and the frame that it completes. A new take may be left out.
 
     If this raises, no take has changed.
@@ -99,18 +99,18 @@ def write_rows(llm: Llm, takes: Sequence[Take]) -> dict[Take, Codes | None]:
     going = [take for take in takes if take.rows]
     scores = []
     if new:
-        scores.append(llm.read_prompts({take.seat: take.prompt for take in new}))
+        scores.append(llm.read_prompts({take.slot: take.prompt for take in new}))
     if going:
-        seats, rows = [take.seat for take in going], [take.last_row for take in going]
+        slots, rows = [take.slot for take in going], [take.last_row for take in going]
         positions = [len(take.prompt.ids) + take.rows - 1 for take in going]
-        scores.append(llm.read_rows(seats, positions, rows))
+        scores.append(llm.read_rows(slots, positions, rows))
     if not scores:
         return {}
     drawn = _sample(torch.cat(scores), new + going)
     return {take: take.add(*codes) for take, codes in zip(new + going, drawn, strict=True)}
 
 
-def _sample(scores: Tensor, takes: Sequence[Take]) -> Codes:
+def _sample(scores: Tensor, takes: Sequence[Generation]) -> Codes:
     """[take, with its limits or with none, codebook]. Drawing both saves a wait for the device."""
     scores = scores[:, None].expand(-1, 2, -1, -1).reshape(-1, CANDIDATES)
     limits = np.array([(take.settings.limits, _NO_LIMITS) for take in takes], np.float32)

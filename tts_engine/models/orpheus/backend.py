@@ -11,7 +11,7 @@ import torch
 from snac import SNAC
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import InvalidRequest, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.engine.lead_in import NO_AUDIO, find_onset
 from tts_engine.interface import MAX_REFERENCE_S, MAX_VOICE_CHARS, Notice, Reference, Sampling
@@ -26,7 +26,7 @@ from tts_engine.text import Piece, Reading, speech_length
 PIECE_LIMIT = 280
 # Speech takes about 5 tokens a character, and 9 in the slowest voice. The guard allows more than
 # that, and two seconds on top for a breath.
-_USUAL_FRAMES_PER_CHAR = 5 / LAYOUT.slots
+_USUAL_FRAMES_PER_CHAR = 5 / LAYOUT.frame_size
 _GUARD_TOKENS_PER_CHAR = 12
 _GUARD_EXTRA_TOKENS = 168
 # A laugh takes longer than its tag would to read out: about this many characters longer.
@@ -53,7 +53,7 @@ def longest_context(family: Family) -> int:
     """The longest piece's guard, and its prompt at the worst rate of a token a byte."""
     prompt_chars = PIECE_LIMIT + MAX_VOICE_CHARS * family.voices.described
     example_frames = math.ceil(MAX_REFERENCE_S * SAMPLE_RATE / FRAME_SAMPLES)
-    example_tokens = example_frames * LAYOUT.slots * bool(family.voices.cloners)
+    example_tokens = example_frames * LAYOUT.frame_size * bool(family.voices.cloners)
     return guard_tokens(PIECE_LIMIT) + 4 * prompt_chars + example_tokens
 
 
@@ -66,7 +66,7 @@ class _Work:
     # The frame that is waiting for the decoder.
     frame: list[int] | None = None
     # Why there will be no more frames, once the runner has been freed of the request.
-    ending: NoFrame | SpeechError | None = None
+    ending: NoFrame | EngineError | None = None
     # Each step's audio that has not been given out, and the tokens that have not been reported.
     pcm: list[Pcm] = field(default_factory=list)
     input_tokens: int = 0
@@ -87,12 +87,12 @@ class OrpheusBackend(Backend):
         decoder: Decoder,
         snac: SNAC,
         *,
-        seats: int,
+        slots: int,
         batch_size: int,
         used_bytes: Callable[[], int],
     ) -> None:
         self.name, self.voices = family.name, family.voices
-        self.seats, self.batch_size = seats, batch_size
+        self.slots, self.batch_size = slots, batch_size
         self._family = family
         self._encode = encode
         self._runner = runner
@@ -128,7 +128,7 @@ class OrpheusBackend(Backend):
         length = speech_length(text) + _TAG_CHARS * sum(map(text.count, family.voices.tags))
         prompt = self._prompt(job, length)
         most = min(guard_tokens(length), self._runner.context - len(prompt))
-        max_frames = max(1, min(most, sampling.max_tokens or most) // LAYOUT.slots)
+        max_frames = max(1, min(most, sampling.max_tokens or most) // LAYOUT.frame_size)
         pace = self._frames_per_char.get(job.voice, _USUAL_FRAMES_PER_CHAR)
         request = TokenRequest(
             prompt,
@@ -178,7 +178,7 @@ class OrpheusBackend(Backend):
     def close(self) -> None:
         self._runner.close()
 
-    def learn_silence(self, most_frames: int) -> None:
+    def learn_silence(self, max_frames: int) -> None:
         """Have each named voice's prompts end with frames of its own lead-in.
 
         The model reads those in one pass, where it would have taken a step to make each. Call this
@@ -197,9 +197,11 @@ class OrpheusBackend(Backend):
                 onset = find_onset(np.concatenate(work.pcm or [NO_AUDIO]), SAMPLE_RATE)
             self.release(job)
             # The frame before the onset is left out, since it has begun to lead into the words.
-            quiet = frames[: min(most_frames, max(0, (onset or 0) // FRAME_SAMPLES - 1))]
+            quiet = frames[: min(max_frames, max(0, (onset or 0) // FRAME_SAMPLES - 1))]
             self._silence[voice] = [
-                LAYOUT.slot_ids(slot)[code] for frame in quiet for slot, code in enumerate(frame)
+                LAYOUT.ids_at(frame_pos)[code]
+                for frame in quiet
+                for frame_pos, code in enumerate(frame)
             ]
 
     def _prompt(self, job: Job, length: int) -> list[int]:
@@ -207,7 +209,7 @@ class OrpheusBackend(Backend):
             turn = build_prompt(self._encode, self._family, job.voice, job.piece.text)
             return [*turn, *self._silence.get(job.voice, ())]
         prompt = [*job.prompt, *build_turn(self._encode, job.piece.text)]
-        if len(prompt) + length * _USUAL_FRAMES_PER_CHAR * LAYOUT.slots > self._runner.context:
+        if len(prompt) + length * _USUAL_FRAMES_PER_CHAR * LAYOUT.frame_size > self._runner.context:
             raise InvalidRequest(
                 f"the voice's recording leaves no room to speak in a context of "
                 f"{self._runner.context} tokens; register a shorter one",
@@ -230,7 +232,7 @@ class OrpheusBackend(Backend):
                 work.ending = NoFrame.STOPPED
             else:
                 work.frame = result
-                work.output_tokens += LAYOUT.slots
+                work.output_tokens += LAYOUT.frame_size
                 if work.audio.frames + 1 == work.request.max_frames:
                     work.ending = NoFrame.CUT_OFF
             if work.ending:
@@ -259,7 +261,7 @@ class OrpheusBackend(Backend):
     def _conclude(self, work: _Work) -> Progress:
         job, last = work.job, self._carry_on(work)._replace(done=True)
         self.release(job)
-        if isinstance(work.ending, SpeechError):
+        if isinstance(work.ending, EngineError):
             return last._replace(error=work.ending)
         if work.ending is NoFrame.CUT_OFF:
             notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
@@ -274,7 +276,7 @@ class OrpheusBackend(Backend):
 
 
 def _holds_any(frame: list[int], ids: Sequence[int]) -> bool:
-    return any(LAYOUT.slot_ids(slot)[code] in ids for slot, code in enumerate(frame))
+    return any(LAYOUT.ids_at(frame_pos)[code] in ids for frame_pos, code in enumerate(frame))
 
 
 def _given(value: _T | None, default: _T) -> _T:

@@ -16,6 +16,6 @@ def build_example(encode: Encode, snac: SNAC, transcript: str, pcm: Pcm) -> list
         coarse, middle, fine = snac.encode(torch.tensor(pcm)[None, None] / 32768)
     halves = torch.cat([middle.view(-1, 2, 1), fine.view(-1, 2, 2)], dim=2)
     frames = torch.cat([coarse.view(-1, 1), halves.flatten(1)], dim=1)
-    ids = frames + LAYOUT.first_id + LAYOUT.codebook_size * torch.arange(LAYOUT.slots)
+    ids = frames + LAYOUT.first_id + LAYOUT.codebook_size * torch.arange(LAYOUT.frame_size)
     audio = ids.flatten().tolist()
     return [*build_turn(encode, transcript), *audio, LAYOUT.stop_id, _END_OF_AI_TURN]

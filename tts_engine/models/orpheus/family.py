@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from tts_engine.interface import Voices
 from tts_engine.runners.interface import FrameLayout
 
-LAYOUT = FrameLayout(first_id=128266, slots=7, codebook_size=4096, stop_id=128258)
+LAYOUT = FrameLayout(first_id=128266, frame_size=7, codebook_size=4096, stop_id=128258)
 
 ORPHEUS_VOICES = {
     "en": ("tara", "leah", "jess", "leo", "dan", "mia", "zac", "zoe"),

@@ -40,7 +40,7 @@ _PRECISION_TIMING = "The timing for --precision auto"
 
 def fetch_weights(model: ModelSource) -> None:
     """Make sure that the LLM's files are at hand. The small one goes first, to fail early."""
-    if read_config(model).vocab_size < LAYOUT.slot_ids(LAYOUT.slots - 1).stop:
+    if read_config(model).vocab_size < LAYOUT.ids_at(LAYOUT.frame_size - 1).stop:
         raise ModelError(f"{model.name} has no audio tokens. Give an Orpheus model as --model.")
     weight_files(model)
 
@@ -65,8 +65,8 @@ class Loaded(NamedTuple):
 class Loader:
     """All that a back end needs but for its tokens, which come from our runner or another.
 
-    Without `seats`, there are as many as the measured pace can use; or, if it is not `paced`, as
-    many as memory allows.
+    Without `frame positions`, there are as many as the measured pace can use; or, if it is not
+    `paced`, as many as memory allows.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Loader:
         encode: Encode,
         snac: SNAC,
         placement: Placement,
-        seats: int | None,
+        slots: int | None,
         fallbacks: Fallbacks,
         *,
         paced: bool = True,
@@ -84,7 +84,7 @@ class Loader:
         self.encode = encode
         self.snac = snac
         self._placement = placement
-        self._seats = seats
+        self._slots = slots
         self._paced = paced
         self._attempts = Attempts(fallbacks)
         text = sentence_check.SENTENCES["en"]
@@ -126,14 +126,14 @@ class Loader:
     def with_other_runner(
         self, name: str, start: Callable[[int, int], StreamedRunner]
     ) -> OrpheusBackend:
-        """`start` is given the seats and the context. SNAC has its memory by then."""
-        seats = self._seats or sizing.seats_beside_other_engine(self._placement)
+        """`start` is given the slots and the context. SNAC has its memory by then."""
+        slots = self._slots or sizing.slots_beside_other_engine(self._placement)
         with _enough_memory():
-            codec = self._load_codec(seats, speech=[])
-        runner = start(seats, longest_context(self.family))
-        backend = self._backend(runner, codec, seats, name)
+            codec = self._load_codec(slots, speech=[])
+        runner = start(slots, longest_context(self.family))
+        backend = self._backend(runner, codec, slots, name)
         backend.headroom, backend.may_queue = runner, True
-        logger.info("%s has %d seats on %s", backend.name, seats, backend.setup)
+        logger.info("%s has %d slots on %s", backend.name, slots, backend.setup)
         return backend
 
     def _load(
@@ -141,11 +141,11 @@ class Loader:
     ) -> Loaded:
         watching = partial(self._attempts.watching, name, placement)
         weights = checkpoint.load(placement.quantization)
-        seats = self._wanted_seats(weights, name, placement)
-        # Seats that were asked for get room for long sentences, as nothing else limits them.
-        each = sizing.USUAL_PAGES * (1 if self._paced and not self._seats else 2)
+        slots = self._wanted_slots(weights, name, placement)
+        # Slots that were asked for get room for long sentences, as nothing else limits them.
+        each = sizing.USUAL_PAGES * (1 if self._paced and not self._slots else 2)
         with watching():
-            runner = self._runner(weights, placement, seats, each)
+            runner = self._runner(weights, placement, slots, each)
         speech = self._check_llm(runner, checkpoint, name, placement)
         codec = self._load_codec(runner.batch_size, speech)
         backend = self._backend(runner, codec, runner.batch_size, placement.llm_path)
@@ -155,7 +155,7 @@ class Loader:
                 pace = self._best_pace(runner, codec.decoder)
             warnings = self._check_sentence(runner, codec.decoder, pace, must_speak=must_speak)
 
-        backend.headroom, backend.pipelined = pace.headroom(backend.seats), runner.pipelined
+        backend.headroom, backend.pipelined = pace.headroom(backend.slots), runner.pipelined
         backend.exact_seeds = not backend.on_gpu  # where it would cost the whole card's time
         for warning in warnings:
             logger.warning("%s.", warning)
@@ -170,20 +170,20 @@ class Loader:
         logger.info(
             "%s serves %d at once, with a KV cache of %.1f GB, on %s",
             backend.name,
-            min(backend.seats, max(1, pace.streams)) if self._paced else backend.seats,
+            min(backend.slots, max(1, pace.streams)) if self._paced else backend.slots,
             runner.model.cache.pages * page_bytes(weights.config, weights.matrix_dtype) / 1e9,
             backend.setup,
         )
         return Loaded(backend, runner, placement, codec, pace, checkpoint, self)
 
-    def _wanted_seats(self, weights: Weights, name: str, placement: Placement) -> int:
-        if self._seats or not placement.graphed:
-            return self._seats or sizing.PLAIN_SEATS
+    def _wanted_slots(self, weights: Weights, name: str, placement: Placement) -> int:
+        if self._slots or not placement.graphed:
+            return self._slots or sizing.PLAIN_SLOTS
         if not self._paced:
-            return sizing.MOST_SEATS
+            return sizing.MAX_SLOTS
         pace = self._trial_pace(weights, name, placement)
         release_memory()
-        return sizing.seats_for(pace.streams)
+        return sizing.slots_for(pace.streams)
 
     def _trial_pace(self, weights: Weights, name: str, placement: Placement) -> Pace:
         """The pace of a small runner and decoder, which are then dropped."""
@@ -199,18 +199,18 @@ class Loader:
         return max(paces, key=lambda pace: pace.streams)
 
     def _runner(
-        self, weights: Weights, placement: Placement, seats: int, pages_per_seat: int
+        self, weights: Weights, placement: Placement, slots: int, pages_per_slot: int
     ) -> TorchRunner:
         context = min(longest_context(self.family), weights.config.max_positions)
-        seats, pages = sizing.plan_cache(
+        slots, pages = sizing.plan_cache(
             placement.free_bytes(),
             page_bytes(weights.config, weights.matrix_dtype),
-            seats,
+            slots,
             pages_for(context),
-            pages_per_seat,
+            pages_per_slot,
         )
-        model = Llama(weights, placement.llm_ops, seats=seats, pages=pages, context=context)
-        return TorchRunner(model, LAYOUT, seats, placement.capture())
+        model = Llama(weights, placement.llm_ops, slots=slots, pages=pages, context=context)
+        return TorchRunner(model, LAYOUT, slots, placement.capture())
 
     def _check_llm(
         self, runner: TorchRunner, checkpoint: Checkpoint, name: str, placement: Placement
@@ -225,16 +225,16 @@ class Loader:
         self_check.check_llm(spoken, plain)
         return list(spoken.values())
 
-    def _load_codec(self, seats: int, speech: Iterable[Frames] | None) -> Codec:
+    def _load_codec(self, slots: int, speech: Iterable[Frames] | None) -> Codec:
         """With None for `speech`, the decoder is only to be timed, and is not checked."""
 
         def attempt(name: str, placement: Placement) -> Codec:
             with self._attempts.watching(name, placement):
-                decoder = StreamingDecoder(self.snac, seats, seats, placement)
+                decoder = StreamingDecoder(self.snac, slots, slots, placement)
                 if placement == placement.plain:
                     self_check.check_plain_codec(self.snac, placement)
                 elif speech is not None:
-                    self_check.check_codec(decoder, self.snac, placement, seats, speech)
+                    self_check.check_codec(decoder, self.snac, placement, slots, speech)
             return Codec(decoder, placement)
 
         paths = {f"SNAC in {each.codec_path}": each for each in self._placement.codec_choices()}
@@ -244,7 +244,7 @@ class Loader:
         self, runner: TorchRunner, decoder: StreamingDecoder, pace: Pace, *, must_speak: bool
     ) -> list[str]:
         """Gives the warning, if there is one. Random weights may not stop, and are not tried."""
-        may_stop = self.family.min_frames < sentence_check.MOST_FRAMES
+        may_stop = self.family.min_frames < sentence_check.MAX_FRAMES
         try:
             if may_stop and pace.alone_s <= _SLOWEST_SENTENCE_STEP_S:
                 sentence_check.check_sentence(runner, decoder, self.encode, self.family)
@@ -256,7 +256,7 @@ class Loader:
         return []
 
     def _backend(
-        self, runner: TokenRunner, codec: Codec, seats: int, llm_path: str
+        self, runner: TokenRunner, codec: Codec, slots: int, llm_path: str
     ) -> OrpheusBackend:
         placement = self._placement
         backend = OrpheusBackend(
@@ -265,8 +265,8 @@ class Loader:
             runner,
             codec.decoder,
             self.snac,
-            seats=seats,
-            batch_size=seats,
+            slots=slots,
+            batch_size=slots,
             used_bytes=placement.used_bytes,
         )
         backend.on_gpu = placement.device.type == "cuda"

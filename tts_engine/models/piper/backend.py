@@ -10,8 +10,8 @@ from tts_engine.models.piper.voice import Part, Voice
 from tts_engine.text import Reading
 
 # A medium voice takes up to a seventh of a slow core for each real-time stream.
-_SEATS_PER_CORE = 4
-_MOST_CORES = 8
+_SLOTS_PER_CORE = 4
+_MAX_CORES = 8
 
 
 class PiperBackend(Backend):
@@ -19,11 +19,11 @@ class PiperBackend(Backend):
     # The encoder takes a whole piece in one step, for which other callers wait.
     piece_limit = 300
 
-    def __init__(self, files: Sequence[VoiceFiles], seats: int | None = None) -> None:
+    def __init__(self, files: Sequence[VoiceFiles], slots: int | None = None) -> None:
         self._voices = {voice.name: Voice(voice) for voice in files}
         self.voices = Voices(list(self._voices))
-        self.batch_size = min(spare_cores(), _MOST_CORES)
-        self.seats = seats or _SEATS_PER_CORE * self.batch_size
+        self.batch_size = min(spare_cores(), _MAX_CORES)
+        self.slots = slots or _SLOTS_PER_CORE * self.batch_size
         self._threads = ThreadPoolExecutor(self.batch_size, "piper")  # ONNX Runtime frees the GIL
         self._work: dict[Job, Iterator[tuple[list[Part], bool]]] = {}
         for voice in self._voices.values():  # a session's first run is slow

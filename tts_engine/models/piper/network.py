@@ -51,7 +51,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Manner:
+class SynthesisOptions:
     """How one piece is spoken."""
 
     # Of the noise in its sound, of its length, and of the noise in its phonemes' lengths.
@@ -79,7 +79,7 @@ class SplitNetwork:
         self._flow = _session(cut([_PRIOR, _MASK], [_LATENT]))
         self._vocoder = _session(cut([_LATENT], ["output"]))
 
-    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+    def speak(self, ids: list[int], manner: SynthesisOptions) -> Iterator[Stretch]:
         prior, ends = self._encode_opening(ids, manner)
         latent = prior[:, :, :0]
         start = 0
@@ -95,18 +95,22 @@ class SplitNetwork:
                 return
             start = stop
 
-    def _encode(self, ids: list[int], manner: Manner) -> Encoded:
+    def _encode(self, ids: list[int], manner: SynthesisOptions) -> Encoded:
         prior, durations = self._encoder.run(None, _inputs(ids, manner))
         return prior, durations.cumsum().astype(np.int64)
 
-    def _encode_opening(self, ids: list[int], manner: Manner) -> Encoded:
+    def _encode_opening(self, ids: list[int], manner: SynthesisOptions) -> Encoded:
         if len(ids) <= _LONG_IDS:
             return self._encode(ids, manner)
         prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], manner)
         return prior[:, :, : ends[_OPENING_IDS - 1]], ends[:_OPENING_IDS]
 
     def _encode_rest(
-        self, ids: list[int], manner: Manner, opening: Floats, opening_ends: NDArray[np.int64]
+        self,
+        ids: list[int],
+        manner: SynthesisOptions,
+        opening: Floats,
+        opening_ends: NDArray[np.int64],
     ) -> Encoded:
         # The prior is each phoneme's mean plus fresh noise, so a join between two leaves no seam.
         prior, ends = self._encode(ids, manner)
@@ -139,12 +143,12 @@ class WholeNetwork:
         several = any(tensor.name == "sid" for tensor in model.graph.input)
         self._speaker = {"sid": np.zeros(1, np.int64)} if several else {}
 
-    def speak(self, ids: list[int], manner: Manner) -> Iterator[Stretch]:
+    def speak(self, ids: list[int], manner: SynthesisOptions) -> Iterator[Stretch]:
         audio = self._session.run(None, _inputs(ids, manner) | self._speaker)[0].ravel()
         yield Stretch(audio, np.arange(1, len(ids) + 1) * len(audio) // len(ids), last=True)
 
 
-def _inputs(ids: list[int], manner: Manner) -> dict[str, NDArray[Any]]:
+def _inputs(ids: list[int], manner: SynthesisOptions) -> dict[str, NDArray[Any]]:
     return {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),

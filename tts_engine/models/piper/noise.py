@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 # More than the longest piece uses, at 192 numbers for each frame.
 _POOL = 1 << 20
 # A voice has two sources: one for its phonemes' lengths, and one for their sound.
-_MOST_SOURCES = 8
+_MAX_SOURCES = 8
 
 
 def expose_noise(model: onnx.ModelProto) -> None:
@@ -20,12 +20,12 @@ def expose_noise(model: onnx.ModelProto) -> None:
     graph.input.extend(
         [
             helper.make_tensor_value_info("noise", TensorProto.FLOAT, [_POOL]),
-            helper.make_tensor_value_info("noise_starts", TensorProto.INT64, [_MOST_SOURCES]),
+            helper.make_tensor_value_info("noise_starts", TensorProto.INT64, [_MAX_SOURCES]),
         ]
     )
     nodes, sources = [], 0
     for node in graph.node:
-        if node.op_type == "RandomNormalLike" and sources < _MOST_SOURCES:
+        if node.op_type == "RandomNormalLike" and sources < _MAX_SOURCES:
             nodes += _read_pool(node.input[0], node.output[0], sources)
             sources += 1
         else:
@@ -36,7 +36,7 @@ def expose_noise(model: onnx.ModelProto) -> None:
 
 def draw(chance: np.random.Generator) -> dict[str, NDArray[Any]]:
     """The inputs for one run."""
-    return {"noise": _pool(), "noise_starts": chance.integers(_POOL, size=_MOST_SOURCES)}
+    return {"noise": _pool(), "noise_starts": chance.integers(_POOL, size=_MAX_SOURCES)}
 
 
 @cache

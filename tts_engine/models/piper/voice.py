@@ -10,7 +10,7 @@ from sayline_core.audio.pcm import Pcm, to_pcm
 from sayline_core.hub import read_json, reading
 from tts_engine.models.piper.alignment import word_ends
 from tts_engine.models.piper.catalog import VoiceFiles
-from tts_engine.models.piper.network import Manner, Stretch, load_network
+from tts_engine.models.piper.network import Stretch, SynthesisOptions, load_network
 from tts_engine.text import tidy
 
 # isort: split
@@ -21,7 +21,7 @@ from piper import PiperConfig, PiperVoice
 _GAIN = 1.4
 # A little more than the longest piece of English. espeak spells out emoji and foreign letters, to
 # ten times their length, and encoding all that at once would hold up every other call for seconds.
-_MOST_PHONEMES = 360
+_MAX_PHONEMES = 360
 
 # Audio, and how many characters of the text have been spoken at its end.
 Part = tuple[Pcm, int]
@@ -48,12 +48,14 @@ class Voice:
         phonemes = self._phonemes(text)
         runs = list(_in_runs(phonemes))
         ids = [self._phonemizer.phonemes_to_ids(run) for run in runs]
-        stretches = self._speak_runs(ids, Manner(self._scales, np.random.default_rng(seed)))
+        stretches = self._speak_runs(
+            ids, SynthesisOptions(self._scales, np.random.default_rng(seed))
+        )
         words = list(re.finditer(r"\S+", text))
         ends = word_ends([self._phonemes(word.group()) for word in words], phonemes)
         return _by_words(stretches, [0, *(word.end() for word in words)], _id_at(runs, ids)[ends])
 
-    def _speak_runs(self, runs: list[list[int]], manner: Manner) -> Iterator[Stretch]:
+    def _speak_runs(self, runs: list[list[int]], manner: SynthesisOptions) -> Iterator[Stretch]:
         passed = np.zeros(0, np.int64)
         for ids in runs:
             for stretch in self._network.speak(ids, manner):
@@ -68,9 +70,9 @@ class Voice:
 
 
 def _in_runs(phonemes: list[str]) -> Iterator[list[str]]:
-    while len(phonemes) > _MOST_PHONEMES:
-        spaces = (at for at in range(_MOST_PHONEMES, 0, -1) if phonemes[at - 1] == " ")
-        cut = next(spaces, _MOST_PHONEMES)
+    while len(phonemes) > _MAX_PHONEMES:
+        spaces = (at for at in range(_MAX_PHONEMES, 0, -1) if phonemes[at - 1] == " ")
+        cut = next(spaces, _MAX_PHONEMES)
         yield phonemes[:cut]
         phonemes = phonemes[cut:]
     yield phonemes

@@ -13,7 +13,7 @@ from sayline_core.errors import Overloaded
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import Backend, Job, Progress
 from tts_engine.interface import REFERENCE_RATE, Notice, Reference, Sampling, Voices
-from tts_engine.models.qwen3.model import FRAME_SAMPLES, SAMPLE_RATE, Model, Take
+from tts_engine.models.qwen3.model import FRAME_SAMPLES, SAMPLE_RATE, Generation, Model
 from tts_engine.text import Piece, speech_length
 
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
@@ -29,9 +29,9 @@ _LIKELY_FRAMES_PER_CHAR = (0.55, 1.3)
 _GUARD_FRAMES_PER_CHAR = 2
 _GUARD_EXTRA_FRAMES = 25
 # The model is not allowed to stop sooner. If it stops then, it has said nothing.
-_FEWEST_FRAMES = 2
-# Each seat may have a cache parked on the GPU.
-_MOST_SEATS = 8
+_MIN_FRAMES = 2
+# Each slot may have a cache parked on the GPU.
+_MAX_SLOTS = 8
 _WARM_UP_TEXT = "Warming up takes about one sentence of this length."
 _WARM_UP_FRAMES = 32
 _SILENCE = np.empty(0, np.int16)
@@ -46,7 +46,7 @@ class _Voice:
 
 @dataclass(eq=False)
 class _Work:
-    take: Take
+    take: Generation
     likely_frames: float
     # How many frames there will be when the next chunk is due.
     due_frames: int
@@ -62,12 +62,12 @@ class Qwen3Backend(Backend):
     piece_limit = 300
     on_gpu = True
 
-    def __init__(self, model: Model, seats: int | None = None) -> None:
+    def __init__(self, model: Model, slots: int | None = None) -> None:
         self._model = model
         self._work: dict[Job, _Work] = {}
         self.setup = model.setup
         self.headroom = pace = StepPace(0, self._warm_up(), _FRAME_S, self.batch_size)
-        self.seats = seats or max(1, sum(pace.allows(n + 1, 0) for n in range(_MOST_SEATS)))
+        self.slots = slots or max(1, sum(pace.allows(n + 1, 0) for n in range(_MAX_SLOTS)))
 
     def sample_rate(self, voice: str) -> int:
         return SAMPLE_RATE
@@ -85,12 +85,12 @@ class Qwen3Backend(Backend):
         pace = len(pcm) / REFERENCE_RATE / _FRAME_S / length
         return _Voice(speaker, float(np.clip(pace, *_LIKELY_FRAMES_PER_CHAR)))
 
-    def start(self, job: Job, fewest_frames: int = _FEWEST_FRAMES) -> bool:
+    def start(self, job: Job, min_frames: int = _MIN_FRAMES) -> bool:
         text, length = job.piece.text, speech_length(job.piece.text)
         guard = length * _GUARD_FRAMES_PER_CHAR + _GUARD_EXTRA_FRAMES
         most = min(guard, job.sampling.max_tokens or guard)
         take = self._model.begin(
-            text, job.prompt.speaker, job.language, job.sampling, fewest_frames, most
+            text, job.prompt.speaker, job.language, job.sampling, min_frames, most
         )
         first = _FIRST_CHUNK_FRAMES if job.first_chunk_frames is None else job.first_chunk_frames
         self._work[job] = _Work(take, length * job.prompt.frames_per_char, first or _CHUNK_FRAMES)
@@ -133,9 +133,9 @@ class Qwen3Backend(Backend):
     def _conclude(self, job: Job, work: _Work) -> Progress:
         last = self._give(job, work)._replace(done=True)
         self.release(job)
-        if work.made_frames == work.take.most_frames:
+        if work.made_frames == work.take.max_frames:
             notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-        elif work.made_frames <= _FEWEST_FRAMES:
+        elif work.made_frames <= _MIN_FRAMES:
             notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
         else:
             return last._replace(spoken_chars=len(job.piece.text))

@@ -40,14 +40,14 @@ def fetch(model: str, *, download: bool) -> str:
     return model
 
 
-def load(model: str, seats: int | None) -> Backend:
+def load(model: str, slots: int | None) -> Backend:
     _check_environment()  # before gigabytes are downloaded
     folder = _find_folder(ModelSource(model))
     from tts_engine.models.qwen3.backend import Qwen3Backend
     from tts_engine.models.qwen3.model import Model
 
     try:
-        return Qwen3Backend(Model(folder), seats)
+        return Qwen3Backend(Model(folder), slots)
     except AttributeError as error:  # as from transformers 5.17 on, which the package allows
         raise _broken_environment(error) from error
     except Exception as error:  # of any kind, from the package, transformers or CUDA

@@ -31,7 +31,7 @@ _LEAD_IN_FRAMES = 25
 # Without this much silence after it, a reference's last sound carries over into the speech.
 _PAUSE_SAMPLES = REFERENCE_RATE // 2
 # Dividing by less can overflow, which on a GPU ends the process.
-_LEAST_TEMPERATURE = 0.01
+_MIN_TEMPERATURE = 0.01
 # The tokenizer would turn <|im_end|> or <tts_pad> into a control token.
 _CONTROL = re.compile(r"<[|/]?(\w+)\|?>")
 _LANGUAGES = {
@@ -49,7 +49,7 @@ _LANGUAGES = {
 
 
 @dataclass(eq=False)
-class Take:
+class Generation:
     """One piece of text being spoken."""
 
     frames: Generator[tuple[torch.Tensor, Any], None, None]
@@ -57,7 +57,7 @@ class Take:
     codes: list[torch.Tensor]
     seed: int
     prompt_tokens: int
-    most_frames: int
+    max_frames: int
     # Its cache and the state of its random numbers, while another take has the model.
     parked: tuple[SimpleNamespace, torch.Tensor] | None = None
 
@@ -74,7 +74,7 @@ class Model:
         # For what runs outside the graphs, cuDNN would build a plan for every new length.
         torch.backends.cuda.enable_cudnn_sdp(False)
         self._languages = set(self._tts.model.get_supported_languages())
-        self._current: Take | None = None
+        self._current: Generation | None = None
         precision = "bf16" if dtype is torch.bfloat16 else "float32"
         self.setup = f"{torch.cuda.get_device_name()}, {precision} with CUDA graphs"
 
@@ -98,15 +98,15 @@ class Model:
         speaker: Any,
         language: str | None,
         sampling: Sampling,
-        fewest_frames: int,
-        most_frames: int,
-    ) -> Take:
+        min_frames: int,
+        max_frames: int,
+    ) -> Generation:
         """Touches nothing that takes share: the prompt is read along with the first frame."""
         tts = self._tts
         _, talker, config, prompt, mask, later_text, padding, reference = tts._prepare_generation(
             _plain(text), language=self._name_of(language), voice_clone_prompt=[speaker]
         )
-        most_frames = min(most_frames, _CONTEXT - 1 - prompt.shape[1])
+        max_frames = min(max_frames, _CONTEXT - 1 - prompt.shape[1])
         frames = fast_generate_streaming(
             talker,
             prompt,
@@ -116,17 +116,17 @@ class Model:
             config,
             tts.predictor_graph,
             tts.talker_graph,
-            max_new_tokens=most_frames,
-            min_new_tokens=fewest_frames,
+            max_new_tokens=max_frames,
+            min_new_tokens=min_frames,
             chunk_size=1,
             **_options(sampling),
         )
         codes = [] if reference is None else [reference[-_LEAD_IN_FRAMES:].to(prompt.device)]
         seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
-        return Take(frames, codes, seed, prompt.shape[1], most_frames)
+        return Generation(frames, codes, seed, prompt.shape[1], max_frames)
 
     @torch.inference_mode()
-    def advance(self, take: Take, stop_ids: Sequence[int]) -> bool:
+    def advance(self, take: Generation, stop_ids: Sequence[int]) -> bool:
         """Make one more frame, unless the take has ended."""
         if take is not self._current:
             self._switch_to(take)
@@ -136,14 +136,14 @@ class Model:
         take.codes.append(frame)
         return True
 
-    def decode(self, take: Take, frames: int) -> Pcm:
+    def decode(self, take: Generation, frames: int) -> Pcm:
         """The audio of the take's last so many frames. The codec never looks ahead."""
         window = frames + _LEAD_IN_FRAMES
         codes = torch.cat(take.codes[-window:])[-window:]
         (audio,), _ = self._tts.speech_tokenizer.decode({"audio_codes": codes[None]})
         return to_pcm(audio[-frames * FRAME_SAMPLES :])
 
-    def end(self, take: Take) -> None:
+    def end(self, take: Generation) -> None:
         take.frames.close()
         if take is self._current:
             self._current = None
@@ -153,7 +153,7 @@ class Model:
         free, total = torch.cuda.mem_get_info()
         return total - free
 
-    def _switch_to(self, take: Take) -> None:
+    def _switch_to(self, take: Generation) -> None:
         # The graph's mask and position offset depend only on padding, and no prompt has any.
         graph = self._tts.talker_graph
         if self._current:
@@ -187,7 +187,7 @@ def _options(sampling: Sampling) -> dict[str, float]:
     """What is left out stays at the package's default."""
     names = ("temperature", "top_p", "top_k", "repetition_penalty")
     given = {name: value for name in names if (value := getattr(sampling, name)) is not None}
-    return given | {"do_sample": given.get("temperature", 1) >= _LEAST_TEMPERATURE}
+    return given | {"do_sample": given.get("temperature", 1) >= _MIN_TEMPERATURE}
 
 
 def _plain(text: str) -> str:

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm, to_pcm
-from sayline_core.errors import SpeechError, Unavailable
+from sayline_core.errors import EngineError, Unavailable
 
 NO_AUDIO: Pcm = np.zeros(0, np.int16)
 
 _INTEGER, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _ENCODINGS = {(_INTEGER, 16), (_INTEGER, 24), (_INTEGER, 32), (_FLOAT, 32)}
-_LONGEST_FORMAT = 64
+_MAX_FORMAT = 64
 # A stream's header gives its length as 0, or as nearly 2 or 4 GiB.
 _ENDLESS_BYTES = 2**30
 # How MP3, Ogg, FLAC and a JSON error begin, which would be loud noise if taken for samples.
@@ -40,7 +40,7 @@ class Format(NamedTuple):
     def check(self) -> None:
         usual = 8000 <= self.rate <= 192_000 and 1 <= self.channels <= 8
         if not usual or (self.encoding, self.bits) not in _ENCODINGS:
-            raise SpeechError(f"the speech server sent audio that cannot be read: {self}")
+            raise EngineError(f"the speech server sent audio that cannot be read: {self}")
 
     def decode(self, data: bytes | bytearray) -> Pcm:
         if self.encoding == _FLOAT:
@@ -84,7 +84,7 @@ class AudioReader:
         elif bare and not self._unread.startswith(_NOT_SAMPLES):
             yield from self._samples(bare, math.inf)
         else:
-            raise SpeechError(f"the speech server's reply ({self._label:.60}) is not WAV or PCM")
+            raise EngineError(f"the speech server's reply ({self._label:.60}) is not WAV or PCM")
 
     def _chunks(self) -> _Parsing:
         """A second RIFF header is followed too: some servers send a file for each sentence."""
@@ -95,7 +95,7 @@ class AudioReader:
             self._may_end = False
             if name == b"RIFF":
                 yield from self._skip(4)
-            elif name == b"fmt " and 16 <= size <= _LONGEST_FORMAT:
+            elif name == b"fmt " and 16 <= size <= _MAX_FORMAT:
                 yield from self._await(size)
                 form = _format(self._take(size))
             elif name == b"data" and form:
@@ -104,7 +104,7 @@ class AudioReader:
             elif name != b"data" and name.replace(b" ", b"").isalnum():
                 yield from self._skip(size)
             else:
-                raise SpeechError("the speech server sent a malformed WAV file")
+                raise EngineError("the speech server sent a malformed WAV file")
             self._may_end = bool(self.rate) and name not in (b"RIFF", b"fmt ")
             yield from self._await(1)
             if size % 2 and self._unread[0] == 0:  # padding, which not every writer adds
@@ -113,7 +113,7 @@ class AudioReader:
     def _samples(self, form: Format, size: float) -> _Parsing:
         form.check()
         if self.rate not in (0, form.rate):
-            raise SpeechError("the speech server changed its sample rate in mid-reply")
+            raise EngineError("the speech server changed its sample rate in mid-reply")
         self.rate, self._may_end = form.rate, size == math.inf
         while size >= form.frame_bytes:
             yield from self._await(form.frame_bytes)

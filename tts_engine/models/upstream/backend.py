@@ -1,6 +1,6 @@
 """A speech server under the engine's scheduler: each piece is one request.
 
-A reply is read as fast as it comes, which frees the server's seat, and is handed out in steps.
+A reply is read as fast as it comes, which frees the server's slot, and is handed out in steps.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import SpeechError
+from sayline_core.errors import EngineError
 from tts_engine.engine.backend import Backend, Job, Progress
 from tts_engine.interface import Notice, Reference, Voices
 from tts_engine.models.upstream.audio import NO_AUDIO
@@ -40,7 +40,7 @@ class _Work:
     audio: deque[Pcm] = field(default_factory=deque)
     rate: int | None = None
     received_s: float = 0.0
-    error: SpeechError | None = None
+    error: EngineError | None = None
     notice: Notice | None = None
     ended: bool = False
     task: asyncio.Task[None] | None = None
@@ -71,12 +71,12 @@ class UpstreamBackend(Backend):
     shares_time = False
     may_queue = True
 
-    def __init__(self, name: str, background: Background[Server], seats: int | None) -> None:
+    def __init__(self, name: str, background: Background[Server], slots: int | None) -> None:
         self._background = background
         self._server = server = background.held
         self.name = name
         self.voices = Voices(list(server.voices), cloners=[name] if server.dialect.clones else [])
-        self.seats = self.batch_size = seats or server.dialect.seats
+        self.slots = self.batch_size = slots or server.dialect.slots
         self.piece_limit = server.dialect.piece_limit
         self.headroom = self
         self.setup = server.setup
@@ -131,7 +131,7 @@ class UpstreamBackend(Backend):
 
         try:
             await self._server.speak(work.job, hear)
-        except SpeechError as error:
+        except EngineError as error:
             work.error = error
         except _RanOn:
             problem = f"the speech server ran on after {work.job.quoted}, and was cut off"

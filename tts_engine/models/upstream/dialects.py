@@ -70,7 +70,7 @@ class Dialect:
     # Ways to ask for audio, best first: WAV states its rate. The last is the likeliest to say why
     # it fails.
     forms: Sequence[Json] = (_WAV, _STREAMED_WAV, _STREAMED_PCM, _PCM)
-    seats = 16
+    slots = 16
     piece_limit = 300
     one_at_a_time = False
     # Whether it may know tags such as <laugh>. One that does not would read them aloud.
@@ -186,7 +186,7 @@ class GptSovits(Dialect):
     version, route, text_field = "", "/tts", "text"
     # Only WAV states the rate, which depends on the model. An older server has no mode 2.
     forms = tuple({"media_type": "wav", "streaming_mode": mode} for mode in (2, True, False))
-    seats = 2
+    slots = 2
     piece_limit = 200
     # The server keeps the reference in one place for all requests, so two would mix their voices.
     one_at_a_time = True

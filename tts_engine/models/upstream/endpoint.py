@@ -4,7 +4,7 @@ import re
 
 import aiohttp
 
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
 from sayline_core.model_server import Endpoint, error_fields
 
 # Longer than most pauses in a call, and shorter than a firewall's memory.
@@ -12,7 +12,7 @@ _KEEP_ALIVE_S = 60.0
 _OUR_NAMES = {"input": "text", "max_new_tokens": "max_tokens", "max_frames": "max_tokens"}
 
 
-class Exists(SpeechError):
+class Exists(EngineError):
     """Status 409."""
 
 
@@ -38,7 +38,7 @@ class SpeechEndpoint(Endpoint):
     def _connector(self) -> aiohttp.TCPConnector:
         return aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S)
 
-    def _refusal(self, status: object, body: bytes) -> SpeechError:
+    def _refusal(self, status: object, body: bytes) -> EngineError:
         error, fields = super()._refusal(status, body), error_fields(body)
         said, code, param = str(error), fields.get("code"), fields.get("param")
         param = _OUR_NAMES.get(param, param) if isinstance(param, str) else None

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from sayline_core.errors import ModelError, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, ModelError, Overloaded, Unavailable
 from sayline_core.model_server import Json, KeyRefused, Lost, once_loaded
 from tts_engine.engine.backend import Backend, Job
 from tts_engine.interface import Sampling
@@ -42,7 +42,7 @@ def connect(
     key: str | None,
     model: str | None,
     voices: Mapping[str, Mapping[str, str]],
-    seats: int | None,
+    slots: int | None,
 ) -> Backend:
     """Blocks until the server has been heard to speak, or raises `ModelError`."""
     dialect = KINDS[kind]()
@@ -51,7 +51,7 @@ def connect(
     if isinstance(dialect, GptSovits):
         _check_gpt_sovits(model, given)
     opening = _opened(f"Cannot use {kind} at {endpoint.url}", endpoint, dialect, model, given)
-    return UpstreamBackend(kind, Background(opening, "speech server"), seats)
+    return UpstreamBackend(kind, Background(opening, "speech server"), slots)
 
 
 def _typed(voice: str, fields: Mapping[str, str]) -> Json:
@@ -132,7 +132,7 @@ async def _listing(endpoint: SpeechEndpoint, route: str) -> Json:
         return {}
     except (Unavailable, Overloaded):
         raise
-    except SpeechError:
+    except EngineError:
         return {}
     return listing
 
@@ -172,7 +172,7 @@ async def _choose_form(server: Server, voice: str) -> None:
     for form in server.dialect.forms:
         try:
             server.rate, server.streams = await _try_out(server, greeting(voice), form)
-        except SpeechError as error:
+        except EngineError as error:
             no_fault_of_the_form = isinstance(error, Unavailable | Overloaded)
             if not works and (no_fault_of_the_form or form is server.dialect.forms[-1]):
                 raise
@@ -188,7 +188,7 @@ async def _offer_sampling(server: Server, voice: str) -> None:
     plain, server.dialect = server.dialect, Lenient()
     try:
         await _try_out(server, greeting(voice, _EVERY_SETTING), server.form)
-    except SpeechError:
+    except EngineError:
         server.dialect = plain
 
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 import aiohttp
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
 from sayline_core.model_server import Json, Lost, NotReady
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
@@ -26,8 +26,8 @@ _STALL_S = 10.0
 # A server may compile kernels for its first request, or load a model for its first recording.
 _TRIAL_S = 120.0
 # How long a full server is asked again, and how long if it is our own requests that fill it.
-_PATIENCE_S = 2.0
-_LONG_PATIENCE_S = 30.0
+_TIMEOUT_S = 2.0
+_LONG_TIMEOUT_S = 30.0
 _ASK_AGAIN_S = 0.1
 _TIDY_UP_S = 1.0
 
@@ -87,7 +87,7 @@ class Server:
         """Take recordings back. Another worker that uses one will register it again."""
 
         async def remove(name: str) -> None:
-            with suppress(SpeechError):
+            with suppress(EngineError):
                 async with self.endpoint.request("DELETE", f"/voices/{name}"):
                     pass
 
@@ -106,8 +106,8 @@ class Server:
         its client can go elsewhere, unless a request of ours is about to make room."""
         clock = asyncio.get_running_loop().time
         begun = job.piece.start > 0
-        at_the_latest = clock() + (_LONG_PATIENCE_S if begun else _PATIENCE_S)
-        deadline = clock() + (_PATIENCE_S if begun else 0.0)
+        at_the_latest = clock() + (_LONG_TIMEOUT_S if begun else _TIMEOUT_S)
+        deadline = clock() + (_TIMEOUT_S if begun else 0.0)
         self._taken.add(job)
         try:
             while True:
@@ -116,7 +116,7 @@ class Server:
                 except (Overloaded, NotReady):
                     self._taken.discard(job)
                     if self._taken:
-                        deadline = min(clock() + _PATIENCE_S, at_the_latest)
+                        deadline = min(clock() + _TIMEOUT_S, at_the_latest)
                     if clock() >= deadline:
                         raise
                 self.turned_away.add(job)
@@ -153,7 +153,7 @@ class Server:
             raise (error if response else _Unanswered(str(error))) from error.__cause__
         # Kokoro-FastAPI answers a failure in this way. Tags alone may rightly make no sound.
         if not heard and re.search(r"\w", _TAG.sub("", job.piece.text)):
-            raise SpeechError(f"the speech server sent no audio for {job.quoted}")
+            raise EngineError(f"the speech server sent no audio for {job.quoted}")
         return reader, response.content_length is None and not reader.sized
 
     async def _read(
@@ -170,7 +170,7 @@ class Server:
             if not heard and reader.rate == self.dialect.failure_rate and not pcm.any():
                 silent_samples += len(pcm)
                 if silent_samples >= reader.rate:
-                    raise SpeechError("the speech server failed, and sent silence; see its log")
+                    raise EngineError("the speech server failed, and sent silence; see its log")
             elif len(pcm):
                 heard = True
                 deadline.reschedule(asyncio.get_running_loop().time() + _STALL_S)
@@ -196,7 +196,7 @@ class Server:
                 int(headers.get("X-Bit-Depth") or 16),
             )
         except ValueError:
-            raise SpeechError("the speech server's headers garble the audio's format") from None
+            raise EngineError("the speech server's headers garble the audio's format") from None
 
 
 def greeting(

@@ -18,26 +18,26 @@ def page_bytes(config: LlamaConfig, dtype: torch.dtype) -> int:
 
 
 class KvCache:
-    """Keys and values in pages, and for each seat the table of the pages that it holds.
+    """Keys and values in pages, and for each slot the table of the pages that it holds.
 
-    One more seat and one more page are scratch, for the rows that pad a batch.
+    One more slot and one more page are scratch, for the rows that pad a batch.
     """
 
     def __init__(
         self,
         config: LlamaConfig,
         *,
-        seats: int,
+        slots: int,
         pages: int,
         context: int,
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self.seats = self.idle_seat = seats
+        self.slots = self.idle_slot = slots
         self.pages = self.idle_page = pages
         self.context = min(context, pages * PAGE_TOKENS)
         # A layer's is [keys or values, page, KV head, token, head_dim]. Nothing past a
         # sequence's end is ever read, so it needs no clearing.
         shape = (2, pages + 1, config.kv_heads, PAGE_TOKENS, config.head_dim)
         self.layers = [torch.empty(shape, device=device, dtype=dtype) for _ in range(config.layers)]
-        self.table = torch.full((seats + 1, pages_for(self.context)), pages, device=device)
+        self.table = torch.full((slots + 1, pages_for(self.context)), pages, device=device)

@@ -27,7 +27,7 @@ class Reads(NamedTuple):
     """Tokens to put in the cache. Each field has an entry for each."""
 
     tokens: ArrayLike
-    seats: ArrayLike
+    slots: ArrayLike
     positions: ArrayLike
     pages: ArrayLike
 
@@ -35,13 +35,13 @@ class Reads(NamedTuple):
 class Writes(NamedTuple):
     """Frames to make. Each follows the token that has the same place in the `Reads`."""
 
-    seats: ArrayLike
+    slots: ArrayLike
     positions: ArrayLike
     last_pages: ArrayLike
     is_first: ArrayLike
     may_stop: ArrayLike
     settings: ArrayLike  # [frames, 4], as `Ops.sample` takes them
-    draws: ArrayLike  # [frames, slots]
+    draws: ArrayLike  # [frames, frame positions]
 
 
 class FrameStep:
@@ -57,62 +57,67 @@ class FrameStep:
         self._layout = layout
         cache, head = model.cache, model.weights.head
 
-        # A slot scores its own codes alone. The first has one more candidate, the stop id, whose
-        # code is the codebook's size.
-        candidates = [list(layout.slot_ids(slot)) for slot in range(layout.slots)]
+        # A frame position scores its own codes alone. The first has one more candidate, the stop
+        # id, whose code is the codebook's size.
+        candidates = [list(layout.ids_at(frame_pos)) for frame_pos in range(layout.frame_size)]
         candidates[0] += [layout.stop_id] * _ALIGNMENT
         self._ids = [torch.tensor(ids, device=head.device) for ids in candidates]
         self._heads = [head[ids] for ids in self._ids]
         self._codes = torch.arange(len(candidates[0]), device=head.device)
         self._seen = torch.zeros(
-            layout.slots, cache.seats + 1, len(self._codes), dtype=torch.bool, device=head.device
+            layout.frame_size,
+            cache.slots + 1,
+            len(self._codes),
+            dtype=torch.bool,
+            device=head.device,
         )
         self._generated = torch.zeros(
-            cache.seats + 1, cache.context, dtype=torch.int32, device=head.device
+            cache.slots + 1, cache.context, dtype=torch.int32, device=head.device
         )
-        self._slots = torch.arange(layout.slots, device=head.device)
+        self._frame_positions = torch.arange(layout.frame_size, device=head.device)
         self._hidden = head.new_zeros(batch_size + PROMPT_TOKENS, head.shape[1])
 
-        seat, page = cache.idle_seat, cache.idle_page
-        idle_read = np.hstack(Reads(0, seat, 0, page))
-        idle_write = np.hstack(Writes(seat, 0, page, 1, 0, np.ones(4), np.zeros(layout.slots)))
+        slot, page = cache.idle_slot, cache.idle_page
+        idle_read = np.hstack(Reads(0, slot, 0, page))
+        idle_write = np.hstack(Writes(slot, 0, page, 1, 0, np.ones(4), np.zeros(layout.frame_size)))
         self._reading = BatchedStep(self._read, idle_read, len(self._hidden), head.device, capture)
         self._writing = BatchedStep(self._write, idle_write, batch_size, head.device, capture)
 
     def launch(self, reads: Reads, writes: Writes) -> Download:
-        """Gives the codes, [frames, slots]. On a GPU it returns before they have been made."""
+        """Gives the codes, [frames, frame positions]. On a GPU it returns before they have been
+        made."""
         self._reading(np.column_stack(reads))
         rows = np.column_stack(writes)  # in float64, which holds the whole numbers exactly
-        return Download(self._writing(rows) if len(rows) else self._slots[None][:0])
+        return Download(self._writing(rows) if len(rows) else self._frame_positions[None][:0])
 
-    def map_pages(self, seat: int, pages: NDArray[np.int64]) -> None:
-        """Give a seat its first pages, which another seat has filled."""
-        upload(pages, self._model.cache.table[seat, : len(pages)])
+    def map_pages(self, slot: int, pages: NDArray[np.int64]) -> None:
+        """Give a slot its first pages, which another slot has filled."""
+        upload(pages, self._model.cache.table[slot, : len(pages)])
 
     def _read(self, rows: Tensor) -> Tensor:
-        tokens, seats, positions, pages = columns(rows)
-        tokens = torch.where(tokens == GENERATED, self._generated[seats, positions], tokens)
-        self._model.cache.table[seats, positions // PAGE_TOKENS] = pages
-        return self._hidden[: len(rows)].copy_(self._model(tokens, seats, positions))
+        tokens, slots, positions, pages = columns(rows)
+        tokens = torch.where(tokens == GENERATED, self._generated[slots, positions], tokens)
+        self._model.cache.table[slots, positions // PAGE_TOKENS] = pages
+        return self._hidden[: len(rows)].copy_(self._model(tokens, slots, positions))
 
     def _write(self, rows: Tensor) -> Tensor:
         model, layout = self._model, self._layout
-        whole, settings, draws = rows.split([5, 4, layout.slots], dim=1)
-        seats, positions, last_pages, is_first, may_stop = columns(whole)
+        whole, settings, draws = rows.split([5, 4, layout.frame_size], dim=1)
+        slots, positions, last_pages, is_first, may_stop = columns(whole)
         settings, draws = settings.float().contiguous(), columns(draws, torch.float32)
-        model.cache.table[seats, (positions + layout.slots - 1) // PAGE_TOKENS] = last_pages
-        seen = self._seen.index_select(1, seats).masked_fill_(is_first.bool()[:, None], False)
+        model.cache.table[slots, (positions + layout.frame_size - 1) // PAGE_TOKENS] = last_pages
+        seen = self._seen.index_select(1, slots).masked_fill_(is_first.bool()[:, None], False)
 
         barred = self._codes >= layout.codebook_size + may_stop[:, None]
         logits = linear(self._hidden[: len(rows)], self._heads[0]).masked_fill_(barred, -torch.inf)
         codes = [model.ops.sample(logits, seen[0], settings, draws[0])]
-        for slot in range(1, layout.slots):
-            hidden = model(self._ids[slot - 1][codes[-1]], seats, positions + slot)
-            logits = linear(hidden, self._heads[slot])
-            codes.append(model.ops.sample(logits, seen[slot], settings, draws[slot]))
+        for frame_pos in range(1, layout.frame_size):
+            hidden = model(self._ids[frame_pos - 1][codes[-1]], slots, positions + frame_pos)
+            logits = linear(hidden, self._heads[frame_pos])
+            codes.append(model.ops.sample(logits, seen[frame_pos], settings, draws[frame_pos]))
         frame = torch.stack(codes, dim=1)
-        ids = frame + (layout.first_id + layout.codebook_size * self._slots)
+        ids = frame + (layout.first_id + layout.codebook_size * self._frame_positions)
         ids[:, 0] = self._ids[0][codes[0]]
-        self._generated[seats[:, None], positions[:, None] + 1 + self._slots] = ids.int()
-        self._seen[:, seats] = seen.scatter_(2, frame.T[:, :, None], True)
+        self._generated[slots[:, None], positions[:, None] + 1 + self._frame_positions] = ids.int()
+        self._seen[:, slots] = seen.scatter_(2, frame.T[:, :, None], True)
         return frame

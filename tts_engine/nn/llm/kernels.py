@@ -23,7 +23,7 @@ ATTENTION_WARPS = 4
 # What a program's page buffers may take of the 99 KB of shared memory on the smallest cards.
 _PAGE_BUFFER_BYTES = 80 << 10
 _FP8_MAX = tl.constexpr(scaled.FP8_MAX)
-_LEAST_PEAK = tl.constexpr(scaled.LEAST_PEAK)
+_MIN_PEAK = tl.constexpr(scaled.MIN_PEAK)
 _GREEDY = tl.constexpr(ops.GREEDY)
 
 
@@ -40,7 +40,7 @@ def _load_scaled(at, inside, scales):
 def _store_scaled(at, x, inside, scales):
     """The whole of that row. A GPU's conversion to FP8 saturates, so nothing here clamps."""
     if scales is not None:
-        scale = tl.maximum(tl.max(tl.abs(x)), _LEAST_PEAK) / _FP8_MAX
+        scale = tl.maximum(tl.max(tl.abs(x)), _MIN_PEAK) / _FP8_MAX
         tl.store(scales + tl.program_id(0), scale)
         x *= 1 / scale
     tl.store(at, x, inside)
@@ -95,7 +95,7 @@ def _rotate_and_store(
     queries,
     keys,
     values,
-    seats,
+    slots,
     positions,
     table,
     table_width,
@@ -111,7 +111,7 @@ def _rotate_and_store(
     row = tl.program_id(0)
     half, whole = tl.arange(0, DIM // 2)[None, :], tl.arange(0, DIM)[None, :]
     position = tl.load(positions + row)
-    page = tl.load(table + tl.load(seats + row) * table_width + position // PAGE)
+    page = tl.load(table + tl.load(slots + row) * table_width + position // PAGE)
     cos = tl.load(rotations + position * DIM + half)
     sin = tl.load(rotations + position * DIM + DIM // 2 + half)
     qkv += row * (HEADS + 2 * KV_HEADS) * DIM
@@ -153,7 +153,7 @@ def _attend(
     out,
     keys,
     values,
-    seats,
+    slots,
     positions,
     table,
     table_width,
@@ -174,7 +174,7 @@ def _attend(
     if keys.dtype.element_ty == tl.float8e4nv:
         query = query.to(tl.float32).to(tl.float16)  # which FP8 widens to in one instruction
     length = tl.load(positions + row).to(tl.int32) + 1
-    pages = table + tl.load(seats + row) * table_width
+    pages = table + tl.load(slots + row) * table_width
 
     top = tl.full([GROUP_BLOCK], float("-inf"), tl.float32)
     total = tl.zeros([GROUP_BLOCK], tl.float32)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import linear
 
 from tts_engine.nn.llm.ops import Ops
-from tts_engine.nn.llm.scaled import FP8, LEAST_PEAK, Scaled
+from tts_engine.nn.llm.scaled import FP8, MIN_PEAK, Scaled
 
 # With fast accumulation, cuBLAS leaves an FP8 product's whole sum in the tensor cores' accumulator,
 # which on Hopper has fewer bits than float32 but far more than e4m3's three. It is on because FP8
@@ -35,7 +35,7 @@ class Int8Matrix(Matrix):
     @classmethod
     def of(cls, matrix: Matrix) -> "Int8Matrix":
         weight = matrix.weight.float()
-        scales = weight.abs().amax(dim=1).clamp(min=LEAST_PEAK) / _INT8_MAX
+        scales = weight.abs().amax(dim=1).clamp(min=MIN_PEAK) / _INT8_MAX
         return cls((weight / scales[:, None]).round_().to(torch.int8), scales)
 
     def __call__(self, x: Scaled, ops: Ops) -> Scaled:

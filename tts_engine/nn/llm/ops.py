@@ -16,9 +16,9 @@ GREEDY = 1e-5
 class Places(NamedTuple):
     """Where each row of a batch belongs. A row is one token of one sequence."""
 
-    seats: Tensor  # [rows]
+    slots: Tensor  # [rows]
     positions: Tensor  # [rows]
-    table: Tensor  # [seat, page]
+    table: Tensor  # [slot, page]
 
 
 class Ops(Protocol):
@@ -42,7 +42,7 @@ class Ops(Protocol):
         """
 
     def attend(self, queries: Tensor, cache: Tensor, places: Places) -> Tensor:
-        """Each row attends to its seat's cache, up to and including its own position.
+        """Each row attends to its slot's cache, up to and including its own position.
 
         The result has the type and the scale of the cached values.
         """
@@ -87,7 +87,7 @@ def rotate_and_store(
     cos, sin = rotations[places.positions, :, None].unbind(1)  # [rows, 1, dim / 2]
     low, high = heads[:, :-kv_heads].chunk(2, dim=-1)
     rotated = torch.cat([low * cos - high * sin, high * cos + low * sin], dim=-1)
-    pages = places.table[places.seats, places.positions // PAGE_TOKENS]
+    pages = places.table[places.slots, places.positions // PAGE_TOKENS]
     offsets = places.positions % PAGE_TOKENS
     cache[0, pages, :, offsets] = narrow(rotated[:, -kv_heads:] / key_scale, cache.dtype)
     cache[1, pages, :, offsets] = narrow(heads[:, -kv_heads:] / value_scale, cache.dtype)
@@ -96,11 +96,11 @@ def rotate_and_store(
 
 def attend(queries: Tensor, cache: Tensor, places: Places) -> Tensor:
     result = torch.empty_like(queries)
-    for seat in set(places.seats.tolist()):
-        mine = places.seats == seat
+    for slot in set(places.slots.tolist()):
+        mine = places.slots == slot
         positions = places.positions[mine]
         length = int(positions.max()) + 1
-        pages = cache.index_select(1, places.table[seat, : pages_for(length)]).to(queries.dtype)
+        pages = cache.index_select(1, places.table[slot, : pages_for(length)]).to(queries.dtype)
         keys, values = pages.transpose(1, 2).flatten(2, 3)[:, None, :, :length]
         visible = torch.arange(length, device=positions.device) <= positions[:, None]
         result[mine] = functional.scaled_dot_product_attention(

@@ -31,100 +31,100 @@ class PageAllocator:
     A prefix stays cached after its last sequence has ended, until its pages are needed.
     """
 
-    def __init__(self, seats: int, pages: int, context: int) -> None:
-        # For each seat: its pages, how many those are, and how many tokens are in them.
-        self.table = np.zeros((seats, pages_for(context)), np.int64)
-        self.held = np.zeros(seats, np.int64)
-        self.filled = np.zeros(seats, np.int64)
+    def __init__(self, slots: int, pages: int, context: int) -> None:
+        # For each slot: its pages, how many those are, and how many tokens are in them.
+        self.table = np.zeros((slots, pages_for(context)), np.int64)
+        self.held = np.zeros(slots, np.int64)
+        self.filled = np.zeros(slots, np.int64)
         self.unclaimed = pages
         self._free_pages = list(reversed(range(pages)))
-        self._free_seats = list(reversed(range(seats)))
-        # The pages that each seat is likely to need, or has come to. The oldest is first.
+        self._free_slots = list(reversed(range(slots)))
+        # The pages that each slot is likely to need, or has come to. The oldest is first.
         self._claims: dict[int, int] = {}
 
-        # A prefix's key is its tokens. Its pages are claimed once, however many seats have it.
+        # A prefix's key is its tokens. Its pages are claimed once, however many slots have it.
         self._keys: dict[int, bytes] = {}
-        self._seats_by_key: Counter[bytes] = Counter()
-        self._prefix_pages = np.zeros(seats, np.int64)
+        self._slots_by_key: Counter[bytes] = Counter()
+        self._prefix_pages = np.zeros(slots, np.int64)
         # The least recently used is first.
         self._prefixes: dict[bytes, _Prefix] = {}
 
     def open(self, likely_tokens: int, prefix: Sequence[int] = ()) -> int | None:
-        """A seat, unless there is no room. The whole pages of `prefix` are shared."""
+        """A slot, unless there is no room. The whole pages of `prefix` are shared."""
         shared = len(prefix) // PAGE_TOKENS
         key = np.array(prefix[: shared * PAGE_TOKENS], np.int32).tobytes()
         claim = pages_for(likely_tokens)
-        newly_claimed = claim - shared if self._seats_by_key[key] else claim
-        if not self._free_seats or newly_claimed > self.unclaimed:
+        newly_claimed = claim - shared if self._slots_by_key[key] else claim
+        if not self._free_slots or newly_claimed > self.unclaimed:
             return None
-        seat = self._free_seats.pop()
-        self._claims[seat], self._prefix_pages[seat] = claim, shared
+        slot = self._free_slots.pop()
+        self._claims[slot], self._prefix_pages[slot] = claim, shared
         self.unclaimed -= newly_claimed
         if shared:
-            self._keys[seat] = key
-            self._seats_by_key[key] += 1
-        return seat
+            self._keys[slot] = key
+            self._slots_by_key[key] += 1
+        return slot
 
-    def grow(self, seat: int, tokens: int) -> None:
+    def grow(self, slot: int, tokens: int) -> None:
         """Give it the pages for this many tokens, if they can be had."""
-        needed, held, key = pages_for(tokens), int(self.held[seat]), self._keys.get(seat)
-        overrun = max(0, needed - self._claims[seat])
-        self._claims[seat] += overrun
+        needed, held, key = pages_for(tokens), int(self.held[slot]), self._keys.get(slot)
+        overrun = max(0, needed - self._claims[slot])
+        self._claims[slot] += overrun
         self.unclaimed -= overrun
         cached = self._prefixes[key].pages if not held and key in self._prefixes else []
         missing = needed - held - len(cached)
         self._drop_idle_prefixes(missing, but=key)
         # One that holds nothing evicts nobody, or a single eviction would run down the line.
         for younger in reversed(self._claims) if held else ():
-            if younger == seat or missing <= len(self._free_pages):
+            if younger == slot or missing <= len(self._free_pages):
                 break
             self._empty(younger)
             self._drop_idle_prefixes(missing, but=key)
         if needed <= held or missing > len(self._free_pages):
             return
         pages = cached + [self._free_pages.pop() for _ in range(missing)]
-        self.table[seat, held:needed], self.held[seat] = pages, needed
+        self.table[slot, held:needed], self.held[slot] = pages, needed
         if key and not held:
-            prefix = self._prefixes.pop(key, None) or _Prefix(pages[: self._prefix_pages[seat]])
+            prefix = self._prefixes.pop(key, None) or _Prefix(pages[: self._prefix_pages[slot]])
             prefix.holders += 1
             self._prefixes[key] = prefix
 
-    def cached_prefixes(self, seats: Integers) -> Iterator[tuple[int, Integers]]:
-        """Each seat that can skip tokens which another has read, and the pages that hold them."""
-        for seat in self._inside_prefix(seats):
-            prefix = self._prefixes[self._keys[seat]]
-            if prefix.filled > self.filled[seat]:
-                yield seat, self.table[seat, : len(prefix.pages)]
-                self.filled[seat] = prefix.filled
+    def cached_prefixes(self, slots: Integers) -> Iterator[tuple[int, Integers]]:
+        """Each slot that can skip tokens which another has read, and the pages that hold them."""
+        for slot in self._inside_prefix(slots):
+            prefix = self._prefixes[self._keys[slot]]
+            if prefix.filled > self.filled[slot]:
+                yield slot, self.table[slot, : len(prefix.pages)]
+                self.filled[slot] = prefix.filled
 
-    def fill(self, seats: Integers, tokens: Integers) -> None:
-        """So many more tokens of each seat are now in the cache."""
-        readers = self._inside_prefix(seats)
-        self.filled[seats] += tokens
-        for seat in readers:
-            prefix = self._prefixes[self._keys[seat]]
-            read = min(int(self.filled[seat]), len(prefix.pages) * PAGE_TOKENS)
+    def fill(self, slots: Integers, tokens: Integers) -> None:
+        """So many more tokens of each slot are now in the cache."""
+        readers = self._inside_prefix(slots)
+        self.filled[slots] += tokens
+        for slot in readers:
+            prefix = self._prefixes[self._keys[slot]]
+            read = min(int(self.filled[slot]), len(prefix.pages) * PAGE_TOKENS)
             prefix.filled = max(prefix.filled, read)
 
-    def close(self, seat: int) -> None:
-        self._empty(seat)
-        self.unclaimed += self._claims.pop(seat)
-        self._free_seats.append(seat)
-        if key := self._keys.pop(seat, None):
-            self._seats_by_key[key] -= 1
-            if self._seats_by_key[key]:
-                self.unclaimed -= int(self._prefix_pages[seat])
+    def close(self, slot: int) -> None:
+        self._empty(slot)
+        self.unclaimed += self._claims.pop(slot)
+        self._free_slots.append(slot)
+        if key := self._keys.pop(slot, None):
+            self._slots_by_key[key] -= 1
+            if self._slots_by_key[key]:
+                self.unclaimed -= int(self._prefix_pages[slot])
             else:
-                del self._seats_by_key[key]
+                del self._slots_by_key[key]
 
-    def _inside_prefix(self, seats: Integers) -> list[int]:
-        return list(seats[self.filled[seats] < self._prefix_pages[seats] * PAGE_TOKENS].tolist())
+    def _inside_prefix(self, slots: Integers) -> list[int]:
+        return list(slots[self.filled[slots] < self._prefix_pages[slots] * PAGE_TOKENS].tolist())
 
-    def _empty(self, seat: int) -> None:
-        if self.held[seat] and seat in self._keys:
-            self._prefixes[self._keys[seat]].holders -= 1
-        self._free_pages += self.table[seat, self._prefix_pages[seat] : self.held[seat]].tolist()
-        self.held[seat] = self.filled[seat] = 0
+    def _empty(self, slot: int) -> None:
+        if self.held[slot] and slot in self._keys:
+            self._prefixes[self._keys[slot]].holders -= 1
+        self._free_pages += self.table[slot, self._prefix_pages[slot] : self.held[slot]].tolist()
+        self.held[slot] = self.filled[slot] = 0
 
     def _drop_idle_prefixes(self, wanted_pages: int, *, but: bytes | None) -> None:
         if wanted_pages <= len(self._free_pages):

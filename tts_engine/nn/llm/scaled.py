@@ -11,7 +11,7 @@ from torch import Tensor
 FP8 = torch.float8_e4m3fn
 FP8_MAX = 448.0
 # Stands in for the peak of a row of zeros, which would have no scale.
-LEAST_PEAK = 1e-20
+MIN_PEAK = 1e-20
 
 
 class Scaled(NamedTuple):
@@ -24,7 +24,7 @@ class Scaled(NamedTuple):
     def of(cls, exact: Tensor, dtype: torch.dtype) -> "Scaled":
         if dtype != FP8:
             return cls(exact.to(dtype))
-        scales = exact.abs().amax(dim=1).clamp(min=LEAST_PEAK) / FP8_MAX
+        scales = exact.abs().amax(dim=1).clamp(min=MIN_PEAK) / FP8_MAX
         return cls(narrow(exact / scales[:, None], dtype), scales)
 
     def exact(self) -> Tensor:

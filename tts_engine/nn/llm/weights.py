@@ -16,7 +16,7 @@ from sayline_core.errors import ModelError
 from sayline_core.hub import MissingFile, ModelSource, read_json, reading
 from tts_engine.nn.llm.config import LlamaConfig
 from tts_engine.nn.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
-from tts_engine.nn.llm.scaled import FP8, FP8_MAX, LEAST_PEAK
+from tts_engine.nn.llm.scaled import FP8, FP8_MAX, MIN_PEAK
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Layer:
         A normalised input has the length sqrt(width), so no output exceeds that times the length
         of its row of weights. RoPE adds at most sqrt(2), and attention only averages values.
         """
-        rows = (self.qkv.weight.float() * self.attention_norm).norm(dim=1).clamp(min=LEAST_PEAK)
+        rows = (self.qkv.weight.float() * self.attention_norm).norm(dim=1).clamp(min=MIN_PEAK)
         scales = rows * math.sqrt(config.width) / FP8_MAX
         keys, values = scales[config.heads * config.head_dim :].chunk(2)
         value_scale = float(values.max())

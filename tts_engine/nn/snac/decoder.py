@@ -23,7 +23,7 @@ FRAME_CODES = 7
 
 @dataclass(eq=False, slots=True)
 class CodeStream:
-    seat: int
+    slot: int
     noise_offset: int
     frames: int = 0
     # The frames that the network has had: those, and then the silence that flushes their end.
@@ -52,13 +52,13 @@ class StreamingDecoder:
     of it takes three more steps. Audio is 16-bit PCM, or float32 with `exact`."""
 
     def __init__(
-        self, model: SNAC, seats: int, batch_size: int, placement: Placement, *, exact: bool = False
+        self, model: SNAC, slots: int, batch_size: int, placement: Placement, *, exact: bool = False
     ) -> None:
-        device, idle_seat = placement.device, seats
-        self.network = Network(model, seats + 1, placement.codec_ops, device, placement.codec_dtype)
+        device, idle_slot = placement.device, slots
+        self.network = Network(model, slots + 1, placement.codec_ops, device, placement.codec_dtype)
         self._exact = exact
-        self._free_seats = list(range(seats))
-        idle = np.array([idle_seat, 0, 0, 0, 0, *[0] * FRAME_CODES])
+        self._free_slots = list(range(slots))
+        idle = np.array([idle_slot, 0, 0, 0, 0, *[0] * FRAME_CODES])
         self._batched = BatchedStep(self._step, idle, batch_size, device, placement.capture())
         # On a stream of its own, a frame's audio need not wait for the LLM's next step to end.
         self._cuda_stream = None
@@ -68,10 +68,10 @@ class StreamingDecoder:
 
     def open(self, seed: int) -> CodeStream:
         offset = int(np.random.default_rng(seed).integers(NOISE_SAMPLES))
-        return CodeStream(self._free_seats.pop(), offset)
+        return CodeStream(self._free_slots.pop(), offset)
 
     def close(self, stream: CodeStream) -> None:
-        self._free_seats.append(stream.seat)
+        self._free_slots.append(stream.slot)
 
     def decode(
         self, streams: Sequence[CodeStream], codes: Sequence[Sequence[int] | None]
@@ -84,7 +84,7 @@ class StreamingDecoder:
         numbers: list[int] = []
         for s, each in zip(streams, codes, strict=True):
             end = s.frames + count if each else s.frames
-            numbers += (s.seat, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
+            numbers += (s.slot, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
         rows = np.array(numbers).reshape(len(streams), -1)
         with torch.cuda.stream(self._cuda_stream) if self._cuda_stream else nullcontext():
             audio = Download(self._batched(rows)).wait()

@@ -65,20 +65,20 @@ def _recall(signal, at):
 @triton.jit
 def _open(x, kept, cursor, time, length, rate, delay, channels, LANES: tl.constexpr):
     """This row's signal, for `_recall`. Also writes these lanes of the memory's other side."""
-    seats, sides, frames, ends = cursor
+    slots, sides, frames, ends = cursor
     row = _row()
-    seat, side = tl.load(seats + row), tl.load(sides + row)
+    slot, side = tl.load(slots + row), tl.load(sides + row)
     # The utterance's ends are brought within reach before they are narrowed to 32 bits.
     first = delay - tl.load(frames + row) * rate
     last = first + tl.load(ends + row) * rate
     start = tl.minimum(tl.maximum(first, -length), time).to(tl.int32) * channels
     stop = tl.minimum(tl.maximum(last, -length), time).to(tl.int32) * channels
     size, memory_size = time * channels, length * channels
-    signal = x + row * size, kept + (seat * 2 + side + 1) * memory_size, start, stop
+    signal = x + row * size, kept + (slot * 2 + side + 1) * memory_size, start, stop
     if tl.program_id(0) * LANES < memory_size:
         at = _lanes(LANES)
         newest = _recall(signal, size - memory_size + at)
-        tl.store(kept + (seat * 2 + 1 - side) * memory_size + at, newest, at < memory_size)
+        tl.store(kept + (slot * 2 + 1 - side) * memory_size + at, newest, at < memory_size)
     return signal
 
 

@@ -15,8 +15,8 @@ from torch.nn.functional import linear
 
 from tts_engine.nn.snac.ops import Cursor, Filter, Memory, Ops, Tap
 
-# A frame has four latent steps. For each step, the slot that holds each codebook's code.
-_SLOTS = ((0, 1, 2), (0, 1, 3), (0, 4, 5), (0, 4, 6))
+# A frame has four latent steps. For each step, the frame position that holds each codebook's code.
+_FRAME_POSITIONS = ((0, 1, 2), (0, 1, 3), (0, 4, 5), (0, 4, 6))
 # Noise is read from one long table, at a place given by the seed and the sample's position. So
 # chunking and batching cannot change it, and a graph needs no random state. It repeats after 43 s.
 NOISE_SAMPLES = 1 << 20
@@ -34,9 +34,9 @@ class Network:
     """Builds its layers in order, tracking the delay as it grows."""
 
     def __init__(
-        self, model: SNAC, seats: int, ops: Ops, device: torch.device, dtype: torch.dtype
+        self, model: SNAC, slots: int, ops: Ops, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self._seats, self._ops, self._device, self._dtype = seats, ops, device, dtype
+        self._slots, self._ops, self._device, self._dtype = slots, ops, device, dtype
         table = np.random.default_rng(0).standard_normal(NOISE_SAMPLES, np.float32)
         self.noise = torch.from_numpy(table).to(device)
 
@@ -44,9 +44,9 @@ class Network:
         shares = [q.out_proj(q.codebook.weight.T[None])[0].T for q in model.quantizer.quantizers]
         self._latents = self._own(torch.stack(shares), dtype)
         self._codebooks = torch.arange(len(shares), device=device)
-        self._slots = torch.tensor(_SLOTS, device=device)
+        self._frame_positions = torch.tensor(_FRAME_POSITIONS, device=device)
 
-        self._tap = Tap(len(_SLOTS), 0)
+        self._tap = Tap(len(_FRAME_POSITIONS), 0)
         self._layers: list[_Layer] = []
         *body, snake, conv, _tanh = model.decoder.model
         for module in body:
@@ -56,8 +56,13 @@ class Network:
         self.delay = self._tap.delay
 
     def __call__(self, codes: Tensor, cursor: Cursor, noise_offsets: Tensor) -> Tensor:
-        """From codes [rows, frames, slots] to audio [rows, time], which runs `delay` behind."""
-        x = self._latents[self._codebooks, codes[:, :, self._slots]].sum(dim=3).flatten(1, 2)
+        """From codes [rows, frames, frame positions] to audio [rows, time], which runs `delay`
+        behind."""
+        x = (
+            self._latents[self._codebooks, codes[:, :, self._frame_positions]]
+            .sum(dim=3)
+            .flatten(1, 2)
+        )
         for layer in self._layers:
             x = layer(x, cursor, noise_offsets)
         return x
@@ -129,7 +134,7 @@ class Network:
         return memory, Filter(curve, self._own(conv.weight.permute(2, 1, 0)), self._own(conv.bias))
 
     def _memory(self, length: int, channels: int) -> Memory:
-        shape = (self._seats, 2, length, channels)
+        shape = (self._slots, 2, length, channels)
         return Memory(torch.zeros(shape, device=self._device, dtype=self._dtype), self._tap)
 
     def _snake(self, snake: nn.Module) -> Tensor:

@@ -2,9 +2,9 @@
 
 A signal is [rows, time, channels], and is fed a stretch at a time. A convolution that looks ahead
 cannot finish a sample until later input has come, so each layer's output runs some samples behind
-its input. Each layer keeps, per seat, the end of the input that it last saw. What lies outside the
+its input. Each layer keeps, per slot, the end of the input that it last saw. What lies outside the
 utterance reads as zero, which is the padding that a whole decode has, and which also hides
-whatever the seat's last user left.
+whatever the slot's last user left.
 """
 
 from typing import NamedTuple, Protocol
@@ -17,7 +17,7 @@ from torch.nn import functional
 class Cursor(NamedTuple):
     """Where each row of a batch stands in its utterance. Each is [rows]."""
 
-    seats: Tensor
+    slots: Tensor
     # The side of each `Memory` to read. The other is written.
     sides: Tensor
     # The first frame of this stretch, and how many the utterance has so far.
@@ -39,7 +39,7 @@ class Memory(NamedTuple):
     fails half-way can be run again.
     """
 
-    kept: Tensor  # [seat, side, time, channels]
+    kept: Tensor  # [slot, side, time, channels]
     tap: Tap
 
 
@@ -106,9 +106,9 @@ def _recall(x: Tensor, memory: Memory, cursor: Cursor) -> Tensor:
     steps = torch.arange(-length - delay, x.shape[1] - delay, device=x.device)
     at = cursor.frames[:, None] * rate + steps
     outside = (at < 0) | (at >= cursor.ends[:, None] * rate)
-    joined = torch.cat([kept[cursor.seats, cursor.sides], x], dim=1)
+    joined = torch.cat([kept[cursor.slots, cursor.sides], x], dim=1)
     joined.masked_fill_(outside[:, :, None], 0)
-    kept[cursor.seats, 1 - cursor.sides] = joined[:, -length:]
+    kept[cursor.slots, 1 - cursor.sides] = joined[:, -length:]
     return joined.float()
 
 

@@ -14,7 +14,7 @@ MINUS = r"""(?:(?<![^\s(\["“=:~≈])[-–]|−)"""
 TO = r"(?:[-–—]|[ ][-–][ ])"
 
 # Past the trillions, nobody follows a number's name.
-_MOST_DIGITS = 15
+_MAX_DIGITS = 15
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _NO_MORE_WORDS = re.compile(r"[\W_]*\Z")
 
@@ -44,7 +44,7 @@ def pair(written: str) -> str:
 def number(written: str) -> str:
     """What `NUMBER` matches."""
     whole, point, decimals = written.replace(",", "").partition(".")
-    has_name = 0 < len(whole) <= _MOST_DIGITS and whole[0] != "0"
+    has_name = 0 < len(whole) <= _MAX_DIGITS and whole[0] != "0"
     said = cardinal(whole) if has_name else digits(whole)
     return f"{said} point {digits(decimals)}".lstrip() if point else said
 

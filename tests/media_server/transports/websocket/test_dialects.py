@@ -124,7 +124,7 @@ def test_damaged_frames_are_read_or_refused_in_one_short_line(via):
     frames = [script.played("3"), '{"event": "error", "payload": {}}', '{"type": "hangup"}']
     if via in CARRIERS:
         frames += [*script.opening({"a": "b"}), script.media(bytes(20)), script.digit("1")]
-    complaints = []
+    throttled_log = []
     for _ in range(3000):
         frame = damaged(chance.choice(frames), chance)
         with suppress(BadFrame):
@@ -137,6 +137,6 @@ def test_damaged_frames_are_read_or_refused_in_one_short_line(via):
         if isinstance(meaning, Audio):
             dialect.wire.decode(meaning.data)
         elif isinstance(meaning, Ignored):
-            complaints.append(meaning.what)
-    assert 50 < len(complaints) < 3000
-    assert all(len(line) < 300 and line.isprintable() for line in complaints)
+            throttled_log.append(meaning.what)
+    assert 50 < len(throttled_log) < 3000
+    assert all(len(line) < 300 and line.isprintable() for line in throttled_log)

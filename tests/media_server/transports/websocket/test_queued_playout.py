@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 import pytest
 
 from media_server.call.call import Call
-from media_server.playout.queued_playout import LEAD_PACKETS, MOST_UNPLAYED_PACKETS
+from media_server.playout.queued_playout import LEAD_PACKETS, MAX_UNPLAYED_PACKETS
 from media_server.transports.websocket.dialect import Audio, Mark
-from media_server.turns.listener import Hearing
+from media_server.turns.listener import ListenerConfig
 from sayline.bench.barge_in.exchange import JITTER_S, Exchange
 from tests.support.audio import noise, pitch, sounds
 from tests.support.pitches import GAP_S, WORD_S, Loudness, Pitches
@@ -32,7 +32,7 @@ class Rig:
         self.exchange = Exchange(self.script, 0.007, **network)
         self.now, self.returned_mark, self.gets_marks, self.sent_packets = 0.0, 0, True, 0
         self.events = {}
-        self.call = Call(self, Pitches(), Hearing(Loudness))
+        self.call = Call(self, Pitches(), ListenerConfig(Loudness))
 
     def attach(self, line):
         pass
@@ -108,7 +108,7 @@ async def test_a_small_lead_leaves_no_gap_in_the_jitter(via, delay_s):
     async with speaking(via, delay_s=delay_s, seed=len(via)) as rig:
         ended = await rig.run(5, until="speech.ended")
     assert (rig.words, rig.exchange.gaps, rig.exchange.clears) == (WHOLE, [], [])
-    assert rig.exchange.most_queued_s <= LEAD_PACKETS * 0.02 + JITTER_S + 0.02
+    assert rig.exchange.max_queued_s <= LEAD_PACKETS * 0.02 + JITTER_S + 0.02
     assert (ended["reason"], ended["heard_text"]) == ("completed", TEXT)
     assert ended["played_ms"] == pytest.approx(TEXT_S * 1000, abs=20)
 
@@ -197,7 +197,7 @@ async def test_when_marks_stop_the_queue_stays_bounded_and_the_speech_still_ends
     async with speaking("twilio") as rig:
         rig.gets_marks = False
         await rig.run(2.5)
-        assert rig.sent_packets <= MOST_UNPLAYED_PACKETS + 5
+        assert rig.sent_packets <= MAX_UNPLAYED_PACKETS + 5
         assert rig.call.describe()["speech"]["played_ms"] <= 100
         ended = await rig.run(6, until="speech.ended")
         await rig.run(0.5)
@@ -228,7 +228,7 @@ async def test_any_order_of_events_ends_in_a_whole_utterance(seed):
         rig.tell("say", text="2000 2100")
         await rig.run(2, until="speech.ended")
     assert rig.words == [(2000, True), (2100, True)]
-    assert rig.exchange.most_queued_s <= MOST_UNPLAYED_PACKETS * 0.02
+    assert rig.exchange.max_queued_s <= MAX_UNPLAYED_PACKETS * 0.02
 
 
 async def test_jitter_does_not_make_what_was_played_seem_less():

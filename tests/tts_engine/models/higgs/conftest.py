@@ -15,7 +15,7 @@ def tiny_higgs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def higgs(tiny_higgs):
-    """With two seats, and batched as on a GPU."""
+    """With two slots, and batched as on a GPU."""
     backend = assemble(*tiny_higgs.sources, 2, CPU, batched=True)
     backend.headroom = None
     return backend

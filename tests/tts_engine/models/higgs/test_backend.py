@@ -127,14 +127,14 @@ def test_a_described_voice_has_one_audition_and_is_then_cloned(higgs, prompts_bu
     assert (unheard.frames, text) == (None, cast.AUDITION_TEXT)
     assert (speaker.description, len(speaker.frames), again) == (voice, FRAMES, speaker)
 
-    monkeypatch.setattr(higgs, "_cast", cast.Cast())
+    monkeypatch.setattr(higgs, "_cast", cast.SpeakerCache())
     speak(higgs, job_for(voice=voice, seed=3, temperature=2.0, max_tokens=8))
     assert np.array_equal(prompts_built[-1][0].frames, speaker.frames)
 
 
 def test_the_cast_is_bounded_and_survives_a_failed_audition(monkeypatch, caplog):
-    monkeypatch.setattr(cast, "_MOST_VOICES", 2)
-    voices = cast.Cast()
+    monkeypatch.setattr(cast, "_MAX_VOICES", 2)
+    voices = cast.SpeakerCache()
     assert voices.add("a b", []).frames is None and "may vary" in caplog.text
     voices.add("c d", [np.zeros(8)])
     assert voices.find("a b")

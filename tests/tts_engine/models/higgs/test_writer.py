@@ -14,7 +14,7 @@ from tts_engine.models.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, END
 from tts_engine.models.higgs.llm import Llm
 from tts_engine.models.higgs.prompt import Speaker
 from tts_engine.models.higgs.trial import trial_scores
-from tts_engine.models.higgs.writer import Settings, Take, write_rows
+from tts_engine.models.higgs.writer import Generation, Settings, write_rows
 from tts_engine.nn.llm import ops
 
 GREEDY = Settings(temperature=0, ras_win_max_num_repeat=99)
@@ -52,11 +52,11 @@ def expected(prompts, generate):
 
 
 def make_llm(network, placement=CPU):
-    return Llm(network, placement, seats=3, pages=20, batch_size=3)
+    return Llm(network, placement, slots=3, pages=20, batch_size=3)
 
 
 def open_take(llm, prompt, settings=GREEDY, seed=0):
-    return Take(llm.open(len(prompt.ids) + 60), prompt, settings, seed, 50)
+    return Generation(llm.open(len(prompt.ids) + 60), prompt, settings, seed, 50)
 
 
 def write_all(llm, take):
@@ -64,7 +64,7 @@ def write_all(llm, take):
     while not (take.ended or take.cut_off):
         write_rows(llm, [take])
         rows.append(take.last_row)
-    llm.close(take.seat)
+    llm.close(take.slot)
     return np.array(rows)
 
 
@@ -121,7 +121,7 @@ def test_and_so_they_are_in_a_changing_batch(network, prompts, expected, graphed
             live[take][1].append(take.last_row)
         cancelled = [next(iter(live))] if step == 9 else []
         for take in cancelled + [take for take in live if take.ended]:
-            llm.close(take.seat)
+            llm.close(take.slot)
             written.append(live.pop(take))
         if not live:
             break
@@ -157,7 +157,7 @@ def test_each_take_has_its_own_settings_and_seed(network, prompts, expected):
         for _ in range(10):
             write_rows(llm, takes)
         for take in takes:
-            llm.close(take.seat)
+            llm.close(take.slot)
         return [take.last_row.tolist() for take in takes]
 
     hot = replace(GREEDY, temperature=2.0)
@@ -168,7 +168,7 @@ def test_each_take_has_its_own_settings_and_seed(network, prompts, expected):
 
 
 def test_a_code_that_keeps_coming_is_drawn_again(prompts):
-    take, rows = Take(0, prompts[0], Settings(), 0, 50), []
+    take, rows = Generation(0, prompts[0], Settings(), 0, 50), []
     for code in [5, 5, 5, 1, 2, 3, 4, 5, 5, 5, 5, BEGIN, BEGIN, BEGIN]:
         take.add(np.full(CODEBOOKS, code), np.full(CODEBOOKS, 900 + take.rows))
         rows.append(take.last_row[0])

@@ -33,7 +33,7 @@ def placement(request):
 
 
 def test_the_runner_gives_the_expected_ids_in_a_changing_batch(tiny, placement):
-    runner = make_runner(tiny.model, placement, seats=12, pages=200)
+    runner = make_runner(tiny.model, placement, slots=12, pages=200)
     ids = generate(runner, [request(s["prompt_ids"]) for s in tiny.sentences], churn=1)
     assert ids == [s["output_ids"] for s in tiny.sentences]
 
@@ -67,7 +67,7 @@ def test_every_precision_of_the_card_can_be_timed(caplog):
 
 
 def test_the_engine_passes_its_self_check_and_speaks_many_sentences_at_once(tiny, placement):
-    backend = make_orpheus(tiny, placement, seats=32)
+    backend = make_orpheus(tiny, placement, slots=32)
     assert not backend.fallbacks
 
     async def speak_all():

@@ -26,7 +26,7 @@ GIB = 1 << 30
 
 @pytest.fixture(scope="module")
 def backend(tiny):
-    return make_orpheus(tiny, seats=3)
+    return make_orpheus(tiny, slots=3)
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +97,7 @@ async def test_the_first_chunk_has_the_frames_that_were_asked_for(backend):
     assert (firsts[0], firsts[10] < 2) == (5, True)
 
 
-async def test_a_listener_with_plenty_in_hand_gets_longer_chunks(backend):
+async def test_a_listener_with_plenty_buffered_gets_longer_chunks(backend):
     async with Engine(backend).running() as engine, engine.speak(SpeechRequest()) as utterance:
         utterance.add_text("Please hold while I check your order.")
         chunks = aiter(utterance)
@@ -219,7 +219,7 @@ def test_a_loaded_model_has_been_timed_and_holds_nothing(tiny):
     backend = spec.load()
     assert not backend.headroom.allows(10**6, now=0)
     assert backend._runner.book.unclaimed == backend._runner.model.cache.pages
-    assert len(backend.decoder._free_seats) == backend.seats
+    assert len(backend.decoder._free_slots) == backend.slots
 
 
 def test_a_memory_limit_counts_what_the_process_already_holds():

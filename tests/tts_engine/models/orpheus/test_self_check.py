@@ -22,7 +22,7 @@ from tts_engine.nn.llm.scaled import FP8
 from tts_engine.nn.placement import Placement
 from tts_engine.nn.snac import ops as snac_ops
 
-SEATS = 4
+SLOTS = 4
 
 
 def attend_to_the_first_page(queries, cache, places):
@@ -41,22 +41,22 @@ def misread_the_third_page(queries, cache, places):
 
 def swap_two_middle_rows(queries, cache, places):
     result = llm_ops.attend(queries, cache, places)
-    if len(result) == SEATS:
+    if len(result) == SLOTS:
         result[[1, 2]] = result[[2, 1]]
     return result
 
 
 def swap_two_rows_of_audio(*args):
     audio = snac_ops.emit(*args)
-    if len(audio) == SEATS:
+    if len(audio) == SLOTS:
         audio[[1, 2]] = audio[[2, 1]]
     return audio
 
 
-def mix_up_seats(queries, cache, places):
+def mix_up_slots(queries, cache, places):
     """Right for one stream alone."""
     result = llm_ops.attend(queries, cache, places)
-    return result.flip(0) if len(places.seats.unique()) > 1 else result
+    return result.flip(0) if len(places.slots.unique()) > 1 else result
 
 
 def ignore_the_draws(logits, seen, settings, draws):
@@ -107,7 +107,7 @@ FAULTS = {
         "The LLM in fp8 with",
         "LLM: float32 with Triton",
     ),
-    "batching": (fast({"attend": mix_up_seats}), "top-p cut-off", PLAIN_LLM),
+    "batching": (fast({"attend": mix_up_slots}), "top-p cut-off", PLAIN_LLM),
     "third page": (fast({"attend": misread_the_third_page}), "top-p cut-off", PLAIN_LLM),
     "two rows": (fast({"attend": swap_two_middle_rows}), "top-p cut-off", PLAIN_LLM),
     "SNAC's rows": (fast(snac={"emit": swap_two_rows_of_audio}), "off plain torch's", PLAIN_SNAC),
@@ -125,7 +125,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_one_is_given_up_loudly_for_the_next_best(tiny, caplog, fault):
     placement, reason, used = FAULTS[fault]
-    backend = make_orpheus(tiny, placement, SEATS)
+    backend = make_orpheus(tiny, placement, SLOTS)
     (fallback,) = backend.fallbacks
     assert reason in fallback
     assert "\n" not in fallback
@@ -145,36 +145,36 @@ def test_running_out_of_memory_is_not_blamed_on_the_fast_path(tiny):
 
 @pytest.mark.parametrize("graph", ["frame", "prompts"])
 def test_a_fault_in_the_largest_graph_alone_is_found(tiny, graph):
-    seats = 6
-    largest = seats if graph == "frame" else seats + PROMPT_TOKENS
+    slots = 6
+    largest = slots if graph == "frame" else slots + PROMPT_TOKENS
 
     def attend(queries, cache, places):
         is_faulty = len(queries) == largest
         return llm_ops.attend(-queries if is_faulty else queries, cache, places)
 
     placement = fast({"attend": attend}, capture=lambda: lambda run: run)
-    (fallback,) = make_orpheus(tiny, placement, seats).fallbacks
+    (fallback,) = make_orpheus(tiny, placement, slots).fallbacks
     assert "top-p cut-off" in fallback
 
 
 @pytest.mark.parametrize("pipelined", [False, True])
 def test_rows_are_held_until_the_batch_is_full(tiny, pipelined):
-    seats, passes = 30, []
+    slots, passes = 30, []
 
     def attend(queries, cache, places):
         passes.append(len(queries))
         return llm_ops.attend(queries, cache, places)
 
-    llama = make_llama(tiny.model, fast({"attend": attend}), seats=seats, pages=4 * seats)
-    runner = TorchRunner(llama, LAYOUT, seats, None, pipelined=pipelined)
-    prompts = self_check.distinct_prompts(str.encode, ORPHEUS, seats)
+    llama = make_llama(tiny.model, fast({"attend": attend}), slots=slots, pages=4 * slots)
+    runner = TorchRunner(llama, LAYOUT, slots, None, pipelined=pipelined)
+    prompts = self_check.distinct_prompts(str.encode, ORPHEUS, slots)
     requests = [trial.fixed_request(ORPHEUS, each, 5, seed) for seed, each in enumerate(prompts)]
     spoken = trial.generate(runner, requests)
     assert (
         sum(map(len, prompts)) > 5 * PROMPT_TOKENS
     )  # so the first could end before the last began
-    assert seats in passes
-    assert max(passes) > batch_sizes(seats + PROMPT_TOKENS)[-2]
+    assert slots in passes
+    assert max(passes) > batch_sizes(slots + PROMPT_TOKENS)[-2]
     assert self_check.worst_shortfall(spoken, llama.weights) < 1e-4
 
 

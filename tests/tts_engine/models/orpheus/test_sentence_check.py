@@ -87,7 +87,7 @@ def test_a_fast_path_that_cannot_stop_is_given_up(tiny):
 
 
 def test_only_the_published_fine_tune_is_refused_for_it(tiny, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(sentence_check, "MOST_FRAMES", 12)  # fewer than the sentence takes
+    monkeypatch.setattr(sentence_check, "MAX_FRAMES", 12)  # fewer than the sentence takes
 
     def load(name, **options):
         model = shutil.copytree(tiny.model, tmp_path / name, copy_function=os.symlink)
@@ -104,7 +104,7 @@ def test_only_the_published_fine_tune_is_refused_for_it(tiny, tmp_path, monkeypa
 
 @pytest.mark.parametrize("reason", ["it may not stop", "it is too slow"])
 def test_the_sentence_is_left_out_if(tiny, monkeypatch, reason):
-    monkeypatch.setattr(sentence_check, "MOST_FRAMES", 12)
+    monkeypatch.setattr(sentence_check, "MAX_FRAMES", 12)
     family = ORPHEUS
     if reason == "it may not stop":
         family = replace(family, min_frames=10**9)

@@ -1,4 +1,4 @@
-"""Seats and pages, over modelled cards. Their paces are estimates from their bandwidths."""
+"""Slots and pages, over modelled cards. Their paces are estimates from their bandwidths."""
 
 import logging
 
@@ -12,7 +12,7 @@ from tts_engine.models.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.models.orpheus.checks.trial import Pace
 from tts_engine.models.orpheus.family import ORPHEUS
 from tts_engine.models.orpheus.shapes import ORPHEUS_3B
-from tts_engine.models.orpheus.sizing import USUAL_PAGES, plan_cache, seats_for
+from tts_engine.models.orpheus.sizing import USUAL_PAGES, plan_cache, slots_for
 from tts_engine.nn.llm.cache import page_bytes, pages_for
 from tts_engine.nn.llm.config import LlamaConfig
 from tts_engine.nn.llm.weights import input_dtype
@@ -29,16 +29,16 @@ def free_beside_weights(card_gib, quantization):
     return int(card_gib * 2**30 - OTHERS_BYTES - layers - CONFIG.vocab_size * CONFIG.width * 2)
 
 
-def plan(card_gib, quantization, seats, pages_per_seat=USUAL_PAGES):
-    """The seats, the pages, and the cache's gigabytes."""
+def plan(card_gib, quantization, slots, pages_per_slot=USUAL_PAGES):
+    """The slots, the pages, and the cache's gigabytes."""
     each_page = page_bytes(CONFIG, input_dtype(quantization, torch.bfloat16))
     free = free_beside_weights(card_gib, quantization)
-    seats, pages = plan_cache(free, each_page, seats, LONGEST, pages_per_seat)
-    return seats, pages, pages * each_page / 1e9
+    slots, pages = plan_cache(free, each_page, slots, LONGEST, pages_per_slot)
+    return slots, pages, pages * each_page / 1e9
 
 
 @pytest.mark.parametrize(
-    ("card_gib", "quantization", "pace", "streams", "seats", "most_gb"),
+    ("card_gib", "quantization", "pace", "streams", "slots", "max_gb"),
     [
         pytest.param(80, "fp8", Pace(0.014, 0.0001), 543, 678, 27, id="H100, FP8"),
         pytest.param(80, None, Pace(0.020, 0.00016), 302, 377, 31, id="H100, bf16"),
@@ -49,19 +49,19 @@ def plan(card_gib, quantization, seats, pages_per_seat=USUAL_PAGES):
     ],
 )
 def test_a_card_gets_the_cache_that_its_pace_can_use(
-    card_gib, quantization, pace, streams, seats, most_gb
+    card_gib, quantization, pace, streams, slots, max_gb
 ):
     assert pace.streams == streams
-    planned, pages, gigabytes = plan(card_gib, quantization, seats_for(pace.streams))
-    assert planned == seats
-    assert gigabytes <= most_gb
-    assert pages >= seats * USUAL_PAGES + 8 * pages_for(2464)  # eight cloned voices of 30 s
+    planned, pages, gigabytes = plan(card_gib, quantization, slots_for(pace.streams))
+    assert planned == slots
+    assert gigabytes <= max_gb
+    assert pages >= slots * USUAL_PAGES + 8 * pages_for(2464)  # eight cloned voices of 30 s
 
 
-def test_int8_fits_a_card_of_8_gb_with_fewer_seats_than_its_pace_could_use():
-    seats, pages, gigabytes = plan(8, "int8", seats_for(Pace(0.055, 0.0005).streams))
-    assert 16 <= seats < 27
-    assert pages >= max(LONGEST, seats * USUAL_PAGES)
+def test_int8_fits_a_card_of_8_gb_with_fewer_slots_than_its_pace_could_use():
+    slots, pages, gigabytes = plan(8, "int8", slots_for(Pace(0.055, 0.0005).streams))
+    assert 16 <= slots < 27
+    assert pages >= max(LONGEST, slots * USUAL_PAGES)
     assert free_beside_weights(8, "int8") - gigabytes * 1e9 > 1.5e9
 
 
@@ -70,17 +70,17 @@ def test_too_little_memory_says_what_to_do():
         plan(8, None, 4)
 
 
-def test_seats_that_are_asked_for_are_given_as_memory_allows():
+def test_slots_that_are_asked_for_are_given_as_memory_allows():
     assert plan(80, "fp8", 1500, 2 * USUAL_PAGES)[0] == 1500
-    seats, pages, _ = plan(24, "fp8", 1500, 2 * USUAL_PAGES)
-    assert 400 < seats <= pages // USUAL_PAGES
+    slots, pages, _ = plan(24, "fp8", 1500, 2 * USUAL_PAGES)
+    assert 400 < slots <= pages // USUAL_PAGES
 
 
 @pytest.fixture
 def load(tiny, monkeypatch):
     """Loads the small model as if with graphs, on a device of the given pace."""
 
-    def load(pace, seats=None, placement=None, **options):
+    def load(pace, slots=None, placement=None, **options):
         timed = []
 
         def measure(runner, *_):
@@ -89,8 +89,8 @@ def load(tiny, monkeypatch):
 
         monkeypatch.setattr(loader, "measure_pace", measure)
         monkeypatch.setattr(loader, "CROWD", 3)
-        monkeypatch.setattr("tts_engine.models.orpheus.sizing.MOST_SEATS", 9)
-        loading = make_loader(tiny, placement or fast(capture=lambda: None), seats, **options)
+        monkeypatch.setattr("tts_engine.models.orpheus.sizing.MAX_SLOTS", 9)
+        loading = make_loader(tiny, placement or fast(capture=lambda: None), slots, **options)
         return loading.with_own_runner(checkpoint(tiny.model)), timed
 
     return load
@@ -100,21 +100,21 @@ def test_a_small_runner_is_timed_first_and_the_log_offers_only_what_time_can_ser
     caplog.set_level(logging.INFO, "tts_engine")
     loaded, timed = load(Pace(0.05, 0.008))
     assert (timed[0], timed[-1]) == (3, 7)
-    assert loaded.backend.seats == loaded.backend.batch_size == 7
+    assert loaded.backend.slots == loaded.backend.batch_size == 7
     assert loaded.runner.model.cache.pages == 7 * USUAL_PAGES + 4 * LONGEST
     assert "orpheus serves 3 at once" in caplog.text
 
 
-@pytest.mark.parametrize(("options", "seats"), [({"seats": 8}, 8), ({"paced": False}, 9)])
-def test_the_pace_does_not_limit_seats_that_are_asked_for(load, options, seats):
+@pytest.mark.parametrize(("options", "slots"), [({"slots": 8}, 8), ({"paced": False}, 9)])
+def test_the_pace_does_not_limit_slots_that_are_asked_for(load, options, slots):
     loaded, timed = load(Pace(0.06, 0.03), **options)
-    assert (loaded.backend.seats, timed) == (seats, [seats])
+    assert (loaded.backend.slots, timed) == (slots, [slots])
 
 
-def test_a_step_takes_every_seat(load, monkeypatch):
+def test_a_step_takes_every_slot(load, monkeypatch):
     monkeypatch.setattr(loader, "longest_context", lambda family: 768)
     monkeypatch.setattr(Placement, "free_bytes", lambda self: 64 << 30)
-    loaded, _ = load(Pace(0.01, 0.0), seats=600, placement=CPU)
+    loaded, _ = load(Pace(0.01, 0.0), slots=600, placement=CPU)
     assert loaded.backend.batch_size == loaded.runner.batch_size == 600
 
 

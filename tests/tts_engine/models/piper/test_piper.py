@@ -13,7 +13,7 @@ from tts_engine.engine.engine import Engine
 from tts_engine.interface import Sampling, SpeechRequest
 from tts_engine.models.piper.backend import PiperBackend
 from tts_engine.models.piper.catalog import find_voices
-from tts_engine.models.piper.network import Manner, SplitNetwork, WholeNetwork, _session
+from tts_engine.models.piper.network import SplitNetwork, SynthesisOptions, WholeNetwork, _session
 from tts_engine.models.piper.noise import draw, expose_noise
 from tts_engine.text import Piece
 
@@ -33,7 +33,7 @@ def graph(path):
 
 
 async def test_a_seed_fixes_the_audio_whatever_else_is_spoken():
-    async with Engine(PiperBackend(find_voices(NAME), seats=5)).running() as engine:
+    async with Engine(PiperBackend(find_voices(NAME), slots=5)).running() as engine:
         speaking = [
             speak_whole(engine, SpeechRequest(None, Sampling(seed=seed), delivery), "Of course.")
             for seed, delivery in [(5, "call"), (5, "file"), (6, "call"), *[(None, "call")] * 2]
@@ -63,7 +63,7 @@ def test_the_noise_that_replaces_the_graphs_own_is_standard_and_differs_by_sourc
 def test_the_chunks_join_into_what_the_uncut_network_gives(length):
     path = find_voices(NAME)[0].model
     ids = [1, 0, *[id for i in range(length) for id in (14 + i % 25, 0)], 2]
-    no_noise = Manner(np.array([0, 1, 0], np.float32), np.random.default_rng())
+    no_noise = SynthesisOptions(np.array([0, 1, 0], np.float32), np.random.default_rng())
     (whole,) = WholeNetwork(graph(path)).speak(ids, no_noise)
     chunks = [each.audio for each in SplitNetwork(graph(path)).speak(ids, no_noise)]
     assert len(chunks[0]) == 12 * 256
@@ -112,7 +112,7 @@ def test_several_cores_each_take_a_job(monkeypatch):
     monkeypatch.setattr("tts_engine.models.piper.backend.spare_cores", lambda: 2)
     backend = PiperBackend(find_voices(NAME))
     jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
-    assert (backend.batch_size, backend.seats, *map(backend.start, jobs)) == (2, 8, True, True)
+    assert (backend.batch_size, backend.slots, *map(backend.start, jobs)) == (2, 8, True, True)
     progress = backend.step(jobs)
     assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [12 * 256] * 2
 

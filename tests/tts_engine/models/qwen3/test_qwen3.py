@@ -138,7 +138,7 @@ def test_a_release_ends_the_generator_and_harms_no_other(
     assert audio(progress) == alone
 
 
-async def test_a_cancel_stops_it_after_the_frame_in_hand(engine, package, wanted):
+async def test_a_cancel_stops_it_after_the_frame_buffered(engine, package, wanted):
     loop, reached, go_on = asyncio.get_running_loop(), asyncio.Event(), threading.Event()
 
     def hold_the_sixth():

@@ -46,16 +46,16 @@ def test_warms_up_by_cloning_and_speaking_at_full_length(model, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("speed", "asked", "seats", "admitted"),
+    ("speed", "asked", "slots", "admitted"),
     [(0.5, None, 1, 0), (4.2, None, 3, 3), (21, None, 8, 16), (4.2, 6, 6, 3)],
 )
-def test_seats_follow_the_measured_speed(model, monkeypatch, speed, asked, seats, admitted):
+def test_slots_follow_the_measured_speed(model, monkeypatch, speed, asked, slots, admitted):
     clock = itertools.count(0, 32 * 0.08 / speed)
     monkeypatch.setattr(
         "tts_engine.models.qwen3.backend.time", SimpleNamespace(perf_counter=clock.__next__)
     )
     backend = load(model, asked)
-    assert backend.seats == seats
+    assert backend.slots == slots
     assert sum(backend.headroom.allows(n, 0) for n in range(1, 30)) == admitted
 
 
@@ -131,4 +131,4 @@ def test_a_downloaded_model_is_loaded_from_its_folder(model, monkeypatch, tmp_pa
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("abc")
     assert fetch(DEFAULT_MODEL, download=False) == DEFAULT_MODEL
-    assert load(DEFAULT_MODEL, 1).seats == 1
+    assert load(DEFAULT_MODEL, 1).slots == 1

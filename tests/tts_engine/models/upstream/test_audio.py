@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayline_core.errors import SpeechError, Unavailable
+from sayline_core.errors import EngineError, Unavailable
 from tests.support.audio import tone
 from tests.support.speech_servers import ENDLESS, wav_header
 from tts_engine.models.upstream.audio import AudioReader, Format
@@ -80,7 +80,7 @@ def test_a_file_that_stops_anywhere_before_its_length_has_broken_off():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_is_not_sound_audio_is_an_error(data, bare, words):
-    with pytest.raises(SpeechError, match=words):
+    with pytest.raises(EngineError, match=words):
         read(data, bare)
 
 
@@ -90,6 +90,6 @@ def test_a_damaged_header_gives_audio_or_a_speech_error(damage):
     data = bytes(damage.get(at, byte) for at, byte in enumerate(WHOLE))
     try:
         rate, samples = read(data, step=50)
-    except SpeechError:
+    except EngineError:
         return
     assert 8000 <= rate <= 192_000 and len(samples) <= len(PCM)

@@ -7,7 +7,7 @@ from tests.support.contract import Contract
 class Upstream(Contract):
     @pytest.fixture
     async def backend(self):
-        async with self.double().serving() as server, doubles.connected(server, seats=2) as backend:
+        async with self.double().serving() as server, doubles.connected(server, slots=2) as backend:
             yield backend
 
 

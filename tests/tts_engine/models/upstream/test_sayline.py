@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded
 from tests.support.audio import pitch, tone
 from tests.support.contract import FIRST, SECOND, Contract, seconds
 from tests.support.doubles import CHAR_S, ToneBackend, until
@@ -62,7 +62,7 @@ CLONED = SpeechRequest(reference=Reference("ab" * 32, "Some words.", recording))
 class TestSayline(Contract):
     @pytest.fixture
     async def backend(self):
-        async with sayline() as server, connected(server, seats=2) as backend:
+        async with sayline() as server, connected(server, slots=2) as backend:
             yield backend
 
 
@@ -90,15 +90,15 @@ async def test_what_only_sayline_takes_reaches_its_model_too():
     assert (job.sampling.max_tokens, job.first_chunk_frames, *job.stop_token_ids) == (700, 3, 5)
 
 
-async def test_it_refuses_when_full_and_leaving_frees_its_seat(monkeypatch):
-    async with sayline(model := ToneBackend(seats=1)) as server, engine_for(server) as engine:
+async def test_it_refuses_when_full_and_leaving_frees_its_slot(monkeypatch):
+    async with sayline(model := ToneBackend(slots=1)) as server, engine_for(server) as engine:
         model.gate.clear()
         async with engine.speak(PLAIN) as utterance:
             utterance.add_text(SECOND)
             utterance.end_text()
             await until(lambda: model.held)
-            with monkeypatch.context() as patch, pytest.raises(Overloaded, match="seats are taken"):
-                patch.setattr(upstream, "_PATIENCE_S", 0)
+            with monkeypatch.context() as patch, pytest.raises(Overloaded, match="slots are taken"):
+                patch.setattr(upstream, "_TIMEOUT_S", 0)
                 await speak_whole(engine, PLAIN, FIRST)
 
         async def cancelled():
@@ -112,7 +112,7 @@ async def test_it_refuses_when_full_and_leaving_frees_its_seat(monkeypatch):
 
 async def test_its_failure_in_mid_speech_is_an_error():
     async with sayline() as server, engine_for(server) as engine:
-        with pytest.raises(SpeechError, match="speech server"):
+        with pytest.raises(EngineError, match="speech server"):
             await speak_whole(engine, PLAIN, "This will explode before its end.")
 
 

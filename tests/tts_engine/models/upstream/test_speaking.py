@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from sayline_core.errors import InvalidRequest, Overloaded, SpeechError, Unavailable
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
 from tests.support import speech_servers as doubles
 from tests.support.audio import tone
 from tests.support.contract import FIRST, SECOND, idle, seconds
@@ -42,7 +42,7 @@ async def outcome(engine, text, request=PLAIN):
                 items.append(item)
                 samples += len(item.pcm) if isinstance(item, Chunk) else 0
                 utterance.report_played(samples)
-    except SpeechError as error:
+    except EngineError as error:
         items.append(error)
     return items
 
@@ -176,14 +176,14 @@ async def test_spans_follow_the_true_length_once_it_is_known(server, engine):
         (answering(404, "no such voice", param="voice"), InvalidRequest, "no such voice"),
         (answering(429, "slow down"), Overloaded, "slow down"),
         (answering(429, "pay up", code="insufficient_quota"), Unavailable, "pay up"),
-        (answering(500, "oops"), SpeechError, "oops"),
+        (answering(500, "oops"), EngineError, "oops"),
         (answering(502, "bad gateway"), Unavailable, "502"),
         (answering(503, "model is loading", code="unavailable"), Unavailable, "loading"),
         (answering(503, "The request queue is full."), Overloaded, "full"),
         (FULL, Overloaded, "overloaded"),
-        (sending(b""), SpeechError, "sent no audio for 'Of course.'"),
-        (sending(b"<html>Log in</html>", "text/html"), SpeechError, "(text/html) is not WAV"),
-        (sending(bytes(99), **{"X-Sample-Rate": "fast"}), SpeechError, "garble"),
+        (sending(b""), EngineError, "sent no audio for 'Of course.'"),
+        (sending(b"<html>Log in</html>", "text/html"), EngineError, "(text/html) is not WAV"),
+        (sending(bytes(99), **{"X-Sample-Rate": "fast"}), EngineError, "garble"),
         (sending(wav_header(24000, 9600) + bytes(4800)), Unavailable, "broke off"),
     ],
 )
@@ -259,7 +259,7 @@ async def test_a_reply_without_end_is_cut_off(server, engine):
 async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_refused(
     server, engine, monkeypatch
 ):
-    monkeypatch.setattr(upstream, "_PATIENCE_S", 20)
+    monkeypatch.setattr(upstream, "_TIMEOUT_S", 20)
     server.replies = [as_usual, *[FULL] * 1000]
     speaking = asyncio.create_task(outcome(engine, FIRST + SECOND))
     await until(lambda: len(server.bodies) > 2)
@@ -268,7 +268,7 @@ async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_refused(
     server.replies = []
     assert audio(await speaking) == server.speech(FIRST) + server.speech(SECOND.strip())
 
-    monkeypatch.setattr(upstream, "_PATIENCE_S", 0.15)
+    monkeypatch.setattr(upstream, "_TIMEOUT_S", 0.15)
     server.replies = [as_usual, *[FULL] * 1000]
     *chunks, error = await outcome(engine, FIRST + SECOND)
     assert (audio(chunks), type(error)) == (server.speech(FIRST), Overloaded)
@@ -277,8 +277,8 @@ async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_refused(
 async def test_a_newcomer_waits_when_it_is_our_own_request_that_fills_the_server(
     server, engine, monkeypatch
 ):
-    monkeypatch.setattr(upstream, "_PATIENCE_S", 20)
-    server.seats = 1
+    monkeypatch.setattr(upstream, "_TIMEOUT_S", 20)
+    server.slots = 1
     server.gate.clear()
     both = asyncio.gather(outcome(engine, FIRST), outcome(engine, FIRST))
     await until(lambda: server.turned_away > 1)
@@ -286,12 +286,12 @@ async def test_a_newcomer_waits_when_it_is_our_own_request_that_fills_the_server
     assert [audio(items) for items in await both] == [server.speech(FIRST)] * 2
 
 
-async def test_a_file_is_made_side_by_side_even_by_a_server_with_few_seats(
+async def test_a_file_is_made_side_by_side_even_by_a_server_with_few_slots(
     server, engine, monkeypatch
 ):
-    monkeypatch.setattr(upstream, "_PATIENCE_S", 20)
+    monkeypatch.setattr(upstream, "_TIMEOUT_S", 20)
     sentences = [f"This is {word}." for word in ("one", "two", "three", "four")]
-    server.seats = 2
+    server.slots = 2
     server.gate.clear()
     making = asyncio.create_task(
         outcome(engine, " ".join(sentences), SpeechRequest(delivery="file"))
@@ -313,7 +313,7 @@ async def test_a_call_finds_only_two_pieces_of_a_file_in_the_servers_queue(serve
 
 
 async def test_gpt_sovits_is_asked_for_one_piece_at_a_time():
-    async with doubles.GptSovits(seats=1).serving() as server, engine_for(server) as engine:
+    async with doubles.GptSovits(slots=1).serving() as server, engine_for(server) as engine:
         server.gate.clear()
         both = asyncio.gather(outcome(engine, FIRST), outcome(engine, FIRST))
         await until(lambda: server.speaking)
@@ -330,7 +330,7 @@ async def test_the_silence_that_gpt_sovits_sends_for_a_failure_is_an_error(mode)
         async with engine_for(server, voices=voices) as engine:
             server.failing = True
             *chunks, error = await outcome(engine, FIRST)
-    assert (audio(chunks), type(error)) == (b"", SpeechError)
+    assert (audio(chunks), type(error)) == (b"", EngineError)
     assert "sent silence" in str(error)
 
 

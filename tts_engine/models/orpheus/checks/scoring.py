@@ -20,19 +20,19 @@ _CHUNK_TOKENS = 2048
 def shortfalls(weights: Weights, spoken: dict[TokenRequest, Frames]) -> list[Tensor]:
     """For each request, how far each of its tokens is below the plain model's top-p cut-off.
 
-    The unit is the standard deviation of the logits, and the shape is [frames, slots]. An exact
-    path has no shortfall, whatever it draws. `weights` must not be quantised.
+    The unit is the standard deviation of the logits, and the shape is [frames, frame positions]. An
+    exact path has no shortfall, whatever it draws. `weights` must not be quantised.
     """
     sequences = [[*request.prompt, *token_ids(frames)] for request, frames in spoken.items()]
-    slots = LAYOUT.slots * LAYOUT.codebook_size
-    heads = weights.head[LAYOUT.first_id :][:slots].unflatten(0, (LAYOUT.slots, -1))
+    audio_ids = LAYOUT.frame_size * LAYOUT.codebook_size
+    heads = weights.head[LAYOUT.first_id :][:audio_ids].unflatten(0, (LAYOUT.frame_size, -1))
     results = []
     for (request, frames), hidden in zip(
         spoken.items(), read_plainly(weights, sequences), strict=True
     ):
         codes = torch.tensor(frames, device=hidden.device).T
-        before = hidden[len(request.prompt) - 1 : -1].unflatten(0, (-1, LAYOUT.slots))
-        logits = (before.transpose(0, 1) @ heads.mT).float()  # [slots, frames, codes]
+        before = hidden[len(request.prompt) - 1 : -1].unflatten(0, (-1, LAYOUT.frame_size))
+        logits = (before.transpose(0, 1) @ heads.mT).float()  # [frame positions, frames, codes]
         results.append(_shortfall(logits, codes, request).T)
     return results
 
@@ -82,7 +82,7 @@ def _norm(x: Tensor, weight: Tensor, config: LlamaConfig) -> Tensor:
 
 
 def _shortfall(logits: Tensor, codes: Tensor, request: TokenRequest) -> Tensor:
-    """`logits` is [slots, frames, codes], and `codes` is [slots, frames]."""
+    """`logits` is [frame positions, frames, codes], and `codes` is [frame positions, frames]."""
     picked = torch.zeros_like(logits).scatter_(2, codes[:, :, None], 1)
     seen = picked.cumsum(1) > picked
     penalty = request.repetition_penalty
@@ -96,4 +96,6 @@ def _shortfall(logits: Tensor, codes: Tensor, request: TokenRequest) -> Tensor:
 
 def token_ids(frames: Frames) -> list[int]:
     first, size = LAYOUT.first_id, LAYOUT.codebook_size
-    return [first + size * slot + code for frame in frames for slot, code in enumerate(frame)]
+    return [
+        first + size * frame_pos + code for frame in frames for frame_pos, code in enumerate(frame)
+    ]

@@ -30,21 +30,21 @@ Spoken = dict[TokenRequest, Frames]
 # Orpheus begins with up to this many frames of silence, which a broken model might make too.
 LEAD_IN_FRAMES = 8
 # Attention keeps a few pages in flight, and reuses their buffers only in a context this long.
-_LEAST_TOKENS = 5 * PAGE_TOKENS + 1
-_LEAST_FRAMES = LEAD_IN_FRAMES + 24
+_MIN_TOKENS = 5 * PAGE_TOKENS + 1
+_MIN_FRAMES = LEAD_IN_FRAMES + 24
 # A row is judged by its worst stretch of this many frames, so that the lead-in cannot hide a fault
 # in the speech, and a fault in one row or in one page is not averaged away.
 STRETCH_FRAMES = 8
 # The limit for a stretch's mean shortfall. On SmolLM2's weights FP8 reaches 0.04, while a wrong
 # third page or two swapped rows reach 0.46 at least.
-MOST_SHORTFALL = 0.15
+MAX_SHORTFALL = 0.15
 # The share of tokens that two samplers must agree on. Rounding decides the odd one.
-_LEAST_SAME_TOKENS = 0.9
+_MIN_SAME_TOKENS = 0.9
 
 # Enough to fill every memory of the codec.
 _CODEC_FRAMES = 5
 # Half precision leaves an error of about a thousandth of the signal.
-MOST_CODEC_ERROR = 0.02
+MAX_CODEC_ERROR = 0.02
 # The plain decoder takes this many rows at once, in memory that a small card can spare.
 _PLAIN_CODEC_ROWS = 32
 
@@ -75,12 +75,12 @@ def distinct_prompts(encode: Encode, family: Family, count: int) -> list[list[in
 
 
 def sample_llm(runner: TorchRunner, encode: Encode, family: Family) -> Spoken:
-    """Let the runner that will serve speak alone, and then with every seat taken.
+    """Let the runner that will serve speak alone, and then with every slot taken.
 
     That tries its kernels, its smallest and largest graphs, its paging and its precision together.
     """
     prompts = distinct_prompts(encode, family, runner.batch_size + 1)
-    frames = max(_LEAST_FRAMES, math.ceil((_LEAST_TOKENS - min(map(len, prompts))) / LAYOUT.slots))
+    frames = max(_MIN_FRAMES, math.ceil((_MIN_TOKENS - min(map(len, prompts))) / LAYOUT.frame_size))
     requests = [fixed_request(family, each, frames, seed) for seed, each in enumerate(prompts)]
     spoken = generate(runner, requests[:1]) | generate(runner, requests[1:])
     _check_sampler(runner.model.ops, runner.model.weights.head)
@@ -91,8 +91,8 @@ def check_llm(spoken: Spoken, weights: Weights) -> None:
     """The plain model must find every row's tokens among those that it could have drawn itself."""
     worst = worst_shortfall(spoken, weights)
     finding = f"in the worst row, its tokens fall {worst:.3f} below plain torch's top-p cut-off"
-    if not worst <= MOST_SHORTFALL:
-        raise CheckFailed(f"{finding}, and the limit is {MOST_SHORTFALL}")
+    if not worst <= MAX_SHORTFALL:
+        raise CheckFailed(f"{finding}, and the limit is {MAX_SHORTFALL}")
     logger.info("The LLM passed its self-check: %s", finding)
 
 
@@ -126,7 +126,7 @@ def _check_sampler(ops: plain_ops.Ops, like: Tensor) -> None:
     settings = torch.tensor([(1.5, 0.8, 50, 1.3)] * len(logits), device=logits.device)
     draws = torch.linspace(0, 0.99, len(logits), device=logits.device)
     fast, plain = (each.sample(logits, seen, settings, draws) for each in (ops, plain_ops))
-    if (same := float((fast == plain).float().mean())) < _LEAST_SAME_TOKENS:
+    if (same := float((fast == plain).float().mean())) < _MIN_SAME_TOKENS:
         raise CheckFailed(f"its sampler picks what plain torch does only {same:.0%} of the time")
 
 
@@ -141,8 +141,8 @@ def check_codec(
     codes = distinct_codes(speech, batch_size)
     error = codec_error(decoder, model, placement, codes, {1, batch_size})
     finding = f"in the worst row, its audio is {error:.2%} off plain torch's"
-    if not error <= MOST_CODEC_ERROR:
-        raise CheckFailed(f"{finding}, and the limit is {MOST_CODEC_ERROR:.0%}")
+    if not error <= MAX_CODEC_ERROR:
+        raise CheckFailed(f"{finding}, and the limit is {MAX_CODEC_ERROR:.0%}")
     logger.info("SNAC passed its self-check: %s", finding)
 
 
@@ -155,11 +155,11 @@ def check_plain_codec(model: SNAC, placement: Placement) -> None:
 
 def distinct_codes(speech: Iterable[Frames], count: int) -> list[Frames]:
     """Stretches of the model's own speech, past the lead-in. Random codes make up for too few."""
-    starts = range(LEAD_IN_FRAMES, _LEAST_FRAMES - _CODEC_FRAMES + 1, _CODEC_FRAMES)
+    starts = range(LEAD_IN_FRAMES, _MIN_FRAMES - _CODEC_FRAMES + 1, _CODEC_FRAMES)
     rows = list(speech)
     made = (frames[at : at + _CODEC_FRAMES] for at in starts for frames in rows)
     distinct = {str(each): each for each in made if len(each) == _CODEC_FRAMES}
-    shape = (count, _CODEC_FRAMES, LAYOUT.slots)
+    shape = (count, _CODEC_FRAMES, LAYOUT.frame_size)
     drawn = np.random.default_rng(0).integers(LAYOUT.codebook_size, size=shape).tolist()
     return list(islice(chain(distinct.values(), drawn), count))
 
@@ -180,7 +180,7 @@ def codec_error(
     # A pause has next to no signal, so a quiet row is measured against the usual row. Rounding to
     # 16 bits must not count as an error either, even if all the rows are quiet.
     levels = np.sqrt(np.square(expected).mean(1))
-    levels = np.maximum(levels, max(levels.mean(), 2 / MOST_CODEC_ERROR))
+    levels = np.maximum(levels, max(levels.mean(), 2 / MAX_CODEC_ERROR))
     errors = []
     for size in batches:
         difference = decode(decoder, codes[:size]) - expected[:size]

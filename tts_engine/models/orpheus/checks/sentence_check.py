@@ -29,8 +29,8 @@ SENTENCES = {
     "ko": "안녕하세요, 오늘 무엇을 도와드릴까요?",
     "zh": "你好，今天有什么可以帮你的吗？",
 }
-_SHORTEST_S = 0.8
-MOST_FRAMES = round(8 / FRAME_S)
+_MIN_S = 0.8
+MAX_FRAMES = round(8 / FRAME_S)
 # A sound model runs on or says nothing now and then, but not with every one of these.
 _SEEDS = range(3)
 # The loudest frame of speech is above the first. Only noise averages more than the second.
@@ -44,7 +44,7 @@ def check_sentence(
     text = SENTENCES[family.language_of(voice)]
     prompt = build_prompt(encode, family, voice, text)
     for seed in _SEEDS:
-        frames = speak(runner, free_request(family, prompt, MOST_FRAMES, seed))
+        frames = speak(runner, free_request(family, prompt, MAX_FRAMES, seed))
         fault = _length_fault(len(frames)) or _level_fault(decode(decoder, [frames], seed)[0])
         if not fault:
             logger.info("The model said a whole sentence, in %.1f s", len(frames) * FRAME_S)
@@ -52,9 +52,9 @@ def check_sentence(
     raise CheckFailed(f"it could not say {text!r} in {len(_SEEDS)} tries, and at the last {fault}")
 
 
-def free_request(family: Family, prompt: list[int], most_frames: int, seed: int) -> TokenRequest:
+def free_request(family: Family, prompt: list[int], max_frames: int, seed: int) -> TokenRequest:
     """One that may stop by itself."""
-    return replace(fixed_request(family, prompt, most_frames, seed), min_frames=family.min_frames)
+    return replace(fixed_request(family, prompt, max_frames, seed), min_frames=family.min_frames)
 
 
 def speak(runner: TokenRunner, request: TokenRequest) -> Frames:
@@ -73,9 +73,9 @@ def speak(runner: TokenRunner, request: TokenRequest) -> Frames:
 
 
 def _length_fault(frames: int) -> str | None:
-    if frames >= MOST_FRAMES:
+    if frames >= MAX_FRAMES:
         return f"it had not stopped after {frames * FRAME_S:.0f} s"
-    return f"it stopped after {frames * FRAME_S:.1f} s" if frames * FRAME_S < _SHORTEST_S else None
+    return f"it stopped after {frames * FRAME_S:.1f} s" if frames * FRAME_S < _MIN_S else None
 
 
 def _level_fault(pcm: Samples) -> str | None:

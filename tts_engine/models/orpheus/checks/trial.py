@@ -24,7 +24,7 @@ CROWD = 128
 # Half-way through an ordinary sentence. On a GPU, attention is then half of a stream's cost.
 USUAL_CONTEXT_FRAMES = 45
 _TIMED_STEPS = 3
-_MOST_STREAMS = 2048
+_MAX_STREAMS = 2048
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Pace:
     @property
     def streams(self) -> int:
         """How many streams admission would allow at this pace."""
-        headroom = self.headroom(_MOST_STREAMS)
-        counts = range(1, _MOST_STREAMS + 1)
+        headroom = self.headroom(_MAX_STREAMS)
+        counts = range(1, _MAX_STREAMS + 1)
         return bisect_left(counts, True, key=lambda count: not headroom.allows(count, now=0))
 
     def headroom(self, batch_size: int) -> StepPace:
