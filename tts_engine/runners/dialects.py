@@ -118,7 +118,7 @@ class Sglang(Dialect):
                 "min_new_tokens": self._min_tokens,
                 "stop_token_ids": [self._layout.stop_id],
                 "no_stop_trim": True,  # so that the ids agree with their count
-                "stream_interval": self._layout.frame_size,  # each event may repeat the whole output
+                "stream_interval": self._layout.frame_size,  # an event may repeat the whole output
             },
         }
 

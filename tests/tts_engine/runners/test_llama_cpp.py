@@ -101,7 +101,7 @@ async def test_the_stop_id_frees_the_slot(server, runner, tiny):
     runner.add(asked := asking_for(sentence))
     assert as_ids((await follow(runner, [asked]))[0]) == sentence["output_ids"]
     await idle(server)
-    assert (await server.last_request())[1] < asked.max_frames * LAYOUT.slots / 2
+    assert (await server.last_request())[1] < asked.max_frames * LAYOUT.frame_size / 2
 
 
 async def test_an_abort_frees_the_slot(server, runner, tiny):
