@@ -20,10 +20,7 @@ from sayline.settings.options import ENGINE_OPTIONS, Settings, UsageError
 _PLOT_KINDS = (".png", ".svg", ".pdf")
 
 
-def add_benchmarks(commands: Any) -> None:
-    benches = commands.add_parser("bench", help="measure").add_subparsers(
-        required=True, metavar="BENCHMARK"
-    )
+def add_benchmarks(benches: Any) -> None:
     engine = add_benchmark(
         benches, "engine", _engine, ENGINE_OPTIONS, "first sound and real-time streams"
     )

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sayline.bench.commands import add_benchmarks
 from sayline.cli.command import Command, add_command
 from sayline.cli.voices import add_voice_commands
 from sayline.settings.options import ENGINE_OPTIONS, OPTIONS, Settings, UsageError
@@ -25,7 +24,7 @@ _WORKER_OPTIONS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = parse_arguments(sys.argv[1:] if argv is None else argv)
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
@@ -46,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _parser() -> argparse.ArgumentParser:
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser("sayline", description="A realtime voice-agent media server.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -70,8 +69,14 @@ def _parser() -> argparse.ArgumentParser:
     doctor.add_argument("--speak", action="store_true", help="time a sentence, and check its words")
 
     add_voice_commands(commands)
-    add_benchmarks(commands)
-    return parser
+
+    bench = commands.add_parser("bench", help="measure")
+    benchmarks = bench.add_subparsers(required=True, metavar="BENCHMARK")
+    if argv and argv[0] == "bench":
+        from sayline.bench.commands import add_benchmarks
+
+        add_benchmarks(benchmarks)
+    return parser.parse_args(argv)
 
 
 def _serve(settings: Settings, _: argparse.Namespace) -> int:

@@ -10,9 +10,9 @@ import numpy as np
 from media_server.audio.g711 import MULAW
 from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio, read_opening
 from media_server.transports.websocket.plain import Plain
-from sayline.bench.barge_in.exchange import Exchange
-from sayline.bench.barge_in.phone import carry, send_frame
-from sayline.bench.barge_in.scripts import SCRIPTS, Clear
+from sayline.bench.simulators.carrier_scripts import SCRIPTS, Clear
+from sayline.bench.simulators.exchange import Exchange
+from sayline.bench.simulators.phone_caller import carry, send_frame
 
 CARRIERS = {"twilio": Twilio, "telnyx": Telnyx, "plivo": Plivo}
 

@@ -11,11 +11,11 @@ import aiohttp
 from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import SENTENCES, STORY, Clip, deal
-from sayline.bench.barge_in.phone import Phone, ring
 from sayline.bench.barge_in.scores import Figures
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
 from sayline.bench.figures import show, spread_ms
+from sayline.bench.simulators.phone_caller import Phone, ring
 from sayline.bench.simulators.webrtc_caller import Caller, Loss, dial
 from sayline_core.audio.pcm import Pcm
 

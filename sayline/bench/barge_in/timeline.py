@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from media_server.call.leg import Event
-
-# Among the events of a call through a carrier, the moment at which that dropped its queue.
-CLEARED = "audio.clear"
+from sayline.bench.simulators.phone_caller import CLEARED
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS
 from sayline.bench.barge_in.material import Clip, audible
-from sayline.bench.barge_in.phone import Phone
 from sayline.bench.barge_in.timeline import Timeline
+from sayline.bench.simulators.phone_caller import Phone
 from sayline.bench.simulators.webrtc_caller import Caller, Received
 from sayline.settings.options import UsageError
 from sayline_core.audio.pcm import Pcm

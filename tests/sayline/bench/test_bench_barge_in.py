@@ -14,8 +14,9 @@ from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import Clip, audible, deal, load_clips
 from sayline.bench.barge_in.parts import Bench
-from sayline.bench.barge_in.timeline import CLEARED, Timeline
+from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
+from sayline.bench.simulators.phone_caller import CLEARED
 from sayline.bench.simulators.webrtc_caller import Caller, Loss, Received, dial
 from sayline.cli.main import main
 from sayline.settings.options import UsageError

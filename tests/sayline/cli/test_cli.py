@@ -1,6 +1,7 @@
 import asyncio
 import re
 import socket
+import subprocess
 import sys
 import wave
 
@@ -65,6 +66,15 @@ def test_a_mistake_gets_one_clear_line(args, complaint, capsys, tmp_path, monkey
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line
     assert list(tmp_path.iterdir()) == []
+
+
+def test_starting_the_server_imports_no_benchmark():
+    # The command imports all that it needs before it refuses this host.
+    code = "import sys; from sayline.cli.main import main; main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "serve", "--host", "0.0.0.0"]
+    modules = subprocess.check_output(command, text=True, timeout=100).split()
+    assert "sayline.app.http_server" in modules
+    assert [name for name in modules if name.startswith("sayline.bench")] == []
 
 
 def test_a_failed_say_leaves_the_old_file(tiny, tmp_path, capsys):

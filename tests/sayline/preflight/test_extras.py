@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from sayline.app.engine_spec import EngineSpec
-from sayline.cli.main import _parser
+from sayline.cli.main import parse_arguments
 from sayline.preflight.extras import CannotRun, extras_for
 from sayline.preflight.options import Options
 from sayline.settings.sources import load_settings
@@ -15,7 +15,7 @@ from tts_engine.models.orpheus.family import ORPHEUS_VOICES
 
 
 def assert_read_alike(args, environ):
-    flags = vars(_parser().parse_args(args))
+    flags = vars(parse_arguments(args))
     random_weights = flags.get("random_weights", False)
     spec = EngineSpec.of(load_settings(flags, environ), random_weights=random_weights)
     options = Options.read(args, environ)

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from sayline.bench.barge_in.phone import ring
-from sayline.bench.barge_in.scripts import TwilioScript
+from sayline.bench.simulators.carrier_scripts import TwilioScript
+from sayline.bench.simulators.phone_caller import ring
 from tests.support.audio import pitch, received, sounds
 from tests.support.doubles import CHAR_S, until
 from tests.support.servers import get, tone_server

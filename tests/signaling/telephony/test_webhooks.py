@@ -8,8 +8,8 @@ from xml.etree.ElementTree import fromstring
 import pytest
 from yarl import URL
 
-from sayline.bench.barge_in.phone import open_stream
-from sayline.bench.barge_in.scripts import CALL_ID, SCRIPTS
+from sayline.bench.simulators.carrier_scripts import CALL_ID, SCRIPTS
+from sayline.bench.simulators.phone_caller import open_stream
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.tickets import LIFE_S, Tickets, WebhookInfo
 from tests.support.doubles import until

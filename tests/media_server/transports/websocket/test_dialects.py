@@ -18,7 +18,7 @@ from media_server.transports.websocket.dialect import (
     Message,
     Stop,
 )
-from sayline.bench.barge_in.scripts import STREAM_ID, TelnyxScript, TwilioScript
+from sayline.bench.simulators.carrier_scripts import STREAM_ID, TelnyxScript, TwilioScript
 from tests.support.sockets import CARRIERS, both_sides
 
 SILENCE = b64encode(b"\xff" * 160).decode()

@@ -11,7 +11,7 @@ from media_server.call.call import Call
 from media_server.playout.queued_playout import LEAD_PACKETS, MAX_UNPLAYED_PACKETS
 from media_server.transports.websocket.dialect import Audio, Mark
 from media_server.turns.listener import ListenerConfig
-from sayline.bench.barge_in.exchange import JITTER_S, Exchange
+from sayline.bench.simulators.exchange import JITTER_S, Exchange
 from tests.support.audio import noise, pitch, sounds
 from tests.support.pitches import GAP_S, WORD_S, Loudness, Pitches
 from tests.support.sockets import CARRIERS, both_sides, played_by

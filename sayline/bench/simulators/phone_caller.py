@@ -17,14 +17,15 @@ from yarl import URL
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import CALLER_RATE, Event
 from media_server.transports.websocket.dialect import Frame
-from sayline.bench.barge_in.exchange import Exchange
-from sayline.bench.barge_in.scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
-from sayline.bench.barge_in.timeline import CLEARED
+from sayline.bench.simulators.carrier_scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
+from sayline.bench.simulators.exchange import Exchange
 from sayline.bench.simulators.webrtc_caller import Received
 from sayline_core.audio.pcm import Pcm
 
 Socket = aiohttp.ClientWebSocketResponse[bool]
 
+# The type of an event that the simulator adds when the carrier drops its queue of audio.
+CLEARED = "audio.clear"
 _TIMEOUT_S = 10.0
 _MAX_KEPT = 30_000
 
@@ -62,7 +63,7 @@ async def carry(exchange: Exchange, socket: Socket, ticked: Callable[[], object]
 
 
 class Phone:
-    """Does for a benchmark what a WebRTC `Caller` does. Messages and events go as a back end's."""
+    """Has the interface of the WebRTC `Caller`. Messages and events use the events socket."""
 
     def __init__(self, script: CarrierScript, seed: int) -> None:
         self.id = ""
@@ -70,7 +71,7 @@ class Phone:
         self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MAX_KEPT)
         self.received: deque[Received] = deque(maxlen=_MAX_KEPT)
         self._script = script
-        self._wire = PcmCodec(script.encoding, script.rate)
+        self._codec = PcmCodec(script.encoding, script.rate)
         self._messages: asyncio.Queue[str] = asyncio.Queue(64)
 
     def send(self, type: str, **fields: Any) -> None:
@@ -79,17 +80,17 @@ class Phone:
         self._messages.put_nowait(json.dumps({"type": type, **fields}))
 
     async def talk(self, pcm: Pcm) -> float:
-        return self.exchange.talk(soxr.resample(pcm, CALLER_RATE, self._wire.rate))
+        return self.exchange.talk(soxr.resample(pcm, CALLER_RATE, self._codec.rate))
 
     def press(self, digit: str) -> None:
         self.exchange.send(self._script.digit(digit), time.monotonic())
 
     def listen(self) -> None:
-        """Take what the exchange has done since the last time."""
+        """Collect the audio that the exchange has played, and its clears, since the last call."""
         exchange, now = self.exchange, time.monotonic()
         while exchange.played:
             self.received.append(
-                Received(now, 0, self._wire.decode(exchange.played.popleft().data))
+                Received(now, 0, self._codec.decode(exchange.played.popleft().data))
             )
         self.arrivals.extend((at, {"type": CLEARED}) for at in exchange.clears)
         exchange.clears.clear()

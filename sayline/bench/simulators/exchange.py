@@ -10,7 +10,7 @@ import numpy as np
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import PACKET_S
 from media_server.transports.websocket.dialect import Frame
-from sayline.bench.barge_in.scripts import Clear, Order, Script
+from sayline.bench.simulators.carrier_scripts import Clear, Order, Script
 from sayline_core.audio.pcm import Pcm
 
 T = TypeVar("T")
