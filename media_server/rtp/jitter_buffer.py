@@ -40,7 +40,7 @@ class JitterBuffer:
 
     def __init__(self, on_audio: Callable[[Pcm, Packet], None], codec: Codec = OPUS) -> None:
         self._on_audio = on_audio
-        self._codec = codec
+        self.codec = codec
         self._decoder = codec.new_decoder()
         self._bucket = TokenBucket(_FASTEST_PACE * CALLER_RATE, _MAX_BURST_S * CALLER_RATE)
         self._ssrc: int | None = None
@@ -80,6 +80,12 @@ class JitterBuffer:
         while (deadline := self.deadline) is not None and deadline <= now:
             self._skip_gap(now)
 
+    def change_codec(self, codec: Codec, now: float) -> None:
+        """Decodes the packets that are waiting with the old codec, and starts a new decoder."""
+        while self._held:
+            self._skip_gap(now)
+        self.codec, self._decoder = codec, codec.new_decoder()
+
     def _meet(self, packet: Packet, now: float) -> None:
         """A new stream takes over once two of its packets come in a row (RFC 3550, A.1)."""
         first, self._stranger = self._stranger, packet
@@ -94,10 +100,8 @@ class JitterBuffer:
             self._advance(packet, now)
 
     def _restart(self, packet: Packet, now: float) -> None:
-        while self._held:
-            self._skip_gap(now)
+        self.change_codec(self.codec, now)
         self._ssrc, self._last_timestamp, self._stranger = packet.ssrc, None, None
-        self._decoder = self._codec.new_decoder()
         self._advance(packet, now)
 
     def _skip_gap(self, now: float) -> None:
@@ -124,7 +128,7 @@ class JitterBuffer:
         start = (
             self._end_timestamp if packet.timestamp == self._last_timestamp else packet.timestamp
         )
-        gap = wrapped(start - self._end_timestamp, 32) * CALLER_RATE // self._codec.clock_rate
+        gap = wrapped(start - self._end_timestamp, 32) * CALLER_RATE // self.codec.clock_rate
         if self._last_timestamp is None or not _STEP_SAMPLES <= gap <= _MAX_GAP_SAMPLES:
             gap = 0
         self._last_timestamp = packet.timestamp
@@ -156,4 +160,4 @@ class JitterBuffer:
             self._on_audio(pcm[start : start + _PACKET_SAMPLES], stand_in)
 
     def _ticks(self, samples: int) -> int:
-        return samples * self._codec.clock_rate // CALLER_RATE
+        return samples * self.codec.clock_rate // CALLER_RATE

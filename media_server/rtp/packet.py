@@ -1,10 +1,11 @@
-"""What we need of an RTP packet (RFC 3550, section 5.1)."""
+"""The RTP packet and its parser (RFC 3550, section 5.1)."""
 
 import struct
 from dataclasses import dataclass
 
-_HEADER = struct.Struct("!BBHLL")
-_PADDED, _EXTENDED = 0x20, 0x10
+HEADER = struct.Struct("!BBHLL")
+# The bits of the first byte, and then of the second.
+VERSION, _PADDED, EXTENDED = 0x80, 0x20, 0x10
 MARKER = 0x80
 
 
@@ -18,14 +19,22 @@ class Packet:
     payload: bytes = b""
 
 
+def is_rtcp(data: bytes) -> bool:
+    """Tells RTCP from RTP by the second byte (RFC 5761, section 4)."""
+    return len(data) >= 2 and 192 <= data[1] <= 208
+
+
 def parse_packet(data: bytes) -> Packet:
     """Steps over the header's extensions, which aiortc's parser spends most of its time on.
 
-    Raises `struct.error` if there is no header. If its lengths are wrong, there is no payload.
+    Raises `struct.error` or `ValueError` if the data is not RTP. If the lengths in the header are
+    wrong, the packet has no payload.
     """
-    flags, kind, number, timestamp, ssrc = _HEADER.unpack_from(data)
-    start = _HEADER.size + 4 * (flags & 15)
-    if flags & _EXTENDED:
+    flags, kind, number, timestamp, ssrc = HEADER.unpack_from(data)
+    if flags & 0xC0 != VERSION:
+        raise ValueError("the version is not 2")
+    start = HEADER.size + 4 * (flags & 15)
+    if flags & EXTENDED:
         start += 4 + 4 * int.from_bytes(data[start + 2 : start + 4])
     end = max(len(data) - data[-1], 0) if flags & _PADDED else None
     return Packet(kind & 127, kind >= MARKER, number, timestamp, ssrc, data[start:end])

@@ -19,6 +19,9 @@ class PacketCounts(NamedTuple):
     received: int = 0
     lost: int = 0
 
+    def plus(self, *others: "PacketCounts") -> "PacketCounts":
+        return PacketCounts(*map(sum, zip(self, *others, strict=True)))
+
 
 class Reception:
     """The counts for one sender (RFC 3550, A.3 and A.8). Browsers add FEC once told of loss."""

@@ -1,45 +1,60 @@
-"""A call's RTP session (RFC 3550): one stream of audio each way, and the reports on both."""
+"""A call's RTP session (RFC 3550): one stream of audio each way, and the RTCP reports on both.
+
+WebRTC and SIP both use it. The transport owns the sockets, and decides whose datagrams get here.
+"""
 
 import asyncio
 import random
 import secrets
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple
 
 import pylibsrtp
 from aiortc import rtp
 from aiortc.clock import current_ntp_time
-from aiortc.rtcrtpparameters import RTCRtpSendParameters
 
 from media_server.call.leg import PACKET_S
-from media_server.rtp.codecs import CODECS
+from media_server.rtp.codecs import Codec
 from media_server.rtp.dtmf import DtmfDecoder
 from media_server.rtp.jitter_buffer import JitterBuffer
-from media_server.rtp.packet import MARKER, Packet, parse_packet
+from media_server.rtp.packet import EXTENDED, HEADER, MARKER, VERSION, Packet, is_rtcp, parse_packet
 from media_server.rtp.rtcp import LossForecast, PacketCounts, Reception
-from media_server.rtp.track import Track
 from sayline_core.audio.pcm import Pcm
 
-_HEADER = struct.Struct("!BBHL")
-# libsrtp keeps state for each source that it has met, so later ones are not let in.
+# One report has room for 31 sources.
 _MAX_SOURCES = 30
-_REPORT_INTERVAL_S = 1.0
+
+
+class Srtp(NamedTuple):
+    outgoing: pylibsrtp.Session
+    incoming: pylibsrtp.Session
 
 
 @dataclass(frozen=True)
-class Link:
-    """What ICE, DTLS and SDP have settled."""
+class RtpLink:
+    """How packets reach the peer. This stays the same for the whole call."""
 
-    send: Callable[[bytes], None]
-    outgoing: pylibsrtp.Session
-    incoming: pylibsrtp.Session
-    # Its codecs are the one for audio, and then perhaps telephone events.
-    parameters: RTCRtpSendParameters
+    send_rtp: Callable[[bytes], None]
+    send_rtcp: Callable[[bytes], None]
     ssrc: int
-    sends: bool
-    receives: bool
+    cname: str
+    report_interval_s: float
+    srtp: Srtp | None = None
+    # Follows the fixed header of every packet that is sent.
+    header_extension: bytes = b""
+    sends: bool = True
+    receives: bool = True
+
+
+@dataclass(frozen=True)
+class PayloadTypes:
+    """The payload types that SDP has agreed. The codecs must all have one clock rate."""
+
+    sent: int
+    audio: Mapping[int, Codec]
+    dtmf: Collection[int | None]
 
 
 class RtpSession:
@@ -47,56 +62,77 @@ class RtpSession:
 
     def __init__(
         self,
-        link: Link,
-        track: Track,
+        link: RtpLink,
+        payload_types: PayloadTypes,
         on_audio: Callable[[Pcm, Packet], None],
         on_digit: Callable[[str], None],
+        on_expected_loss: Callable[[int], None] = lambda percent: None,
     ) -> None:
         self._link = link
-        self._track = track
+        # A transport replaces this when the call is renegotiated.
+        self.payload_types = payload_types
+        self._on_digit, self._on_expected_loss = on_digit, on_expected_loss
         self._loop = asyncio.get_running_loop()
-        self._on_digit = on_digit
-        audio, *events = link.parameters.codecs
-        codec = CODECS[audio.name.lower()]
-        self._payload_type = cast(int, audio.payloadType)
-        self._event_types = {each.payloadType for each in events}
+        codec = payload_types.audio[payload_types.sent]
         self._clock_rate = codec.clock_rate
         self._packet_ticks = round(codec.clock_rate * PACKET_S)
-        self._blank = _blank_packet(link)
+        self._flags = VERSION | EXTENDED if link.header_extension else VERSION
         # In the lower half, since SRTP cannot follow a wrap that comes before its first packet.
         self._first_number = secrets.randbits(15)
         self._origin_ticks = secrets.randbits(32)
+        self._next_index: int | None = None
         self._sent_packets = self._sent_bytes = self._sent_ticks = 0
         self._sent_at = 0.0
-        self._inbound = JitterBuffer(on_audio, codec)
+        self._jitter_buffer = JitterBuffer(on_audio, codec)
         self._dtmf_decoder = DtmfDecoder()
+        # By SSRC. A source that has sent only RTCP has no `Reception`.
         self._sources: dict[int, Reception | None] = {}
+        self._forgotten_counts = PacketCounts()
         self._forecast = LossForecast()
         self._reorder_timer: asyncio.TimerHandle | None = None
         self._plan_report()
-        track.start(self._send_audio if link.sends else None, codec)
 
     @property
     def packets(self) -> PacketCounts:
-        counts = [source.packets for source in self._sources.values() if source]
-        return PacketCounts(sum(c.received for c in counts), sum(c.lost for c in counts))
+        counts = (source.packets for source in self._sources.values() if source)
+        return self._forgotten_counts.plus(*counts)
 
     def close(self) -> None:
-        self._track.stop()
         self._report_timer.cancel()
         if self._reorder_timer:
             self._reorder_timer.cancel()
         self._send_report(rtp.RtcpByePacket([self._link.ssrc]))
 
-    def receive(self, datagram: bytes) -> bool:
-        """SRTP or SRTCP. False if it is dropped, as forged, repeated or malformed."""
-        is_report = rtp.is_rtcp(datagram)
-        ssrc = int.from_bytes(datagram[4:8] if is_report else datagram[8:12])
+    def send_audio(self, payload: bytes, index: int) -> None:
+        """`index` counts packet times, so the timestamps run on while nothing is sent."""
+        link, payload_type = self._link, self.payload_types.sent
+        self._sent_ticks = self._origin_ticks + index * self._packet_ticks
+        self._sent_at = self._loop.time()
+        header = HEADER.pack(
+            self._flags,
+            payload_type if index == self._next_index else payload_type | MARKER,
+            (self._first_number + self._sent_packets) % 2**16,
+            self._sent_ticks % 2**32,
+            link.ssrc,
+        )
+        self._next_index = index + 1
+        self._sent_packets += 1
+        self._sent_bytes += len(payload)
+        packet = header + link.header_extension + payload
+        link.send_rtp(link.srtp.outgoing.protect(packet) if link.srtp else packet)
+
+    def receive(self, data: bytes) -> bool:
+        """Takes RTP or RTCP. Returns False if it is dropped as forged, replayed or malformed."""
+        is_report, srtp = is_rtcp(data), self._link.srtp
+        ssrc = int.from_bytes(data[4:8] if is_report else data[8:12])
         if ssrc not in self._sources and len(self._sources) >= _MAX_SOURCES:
-            return False
-        srtp = self._link.incoming
+            if srtp:  # libsrtp keeps state for each source that it has met, and never frees it
+                return False
+            self._forget_oldest_source()
         try:
-            data = srtp.unprotect_rtcp(datagram) if is_report else srtp.unprotect(datagram)
+            if srtp:
+                unprotect = srtp.incoming.unprotect_rtcp if is_report else srtp.incoming.unprotect
+                data = unprotect(data)
             self._sources.setdefault(ssrc)
             parsed = rtp.RtcpPacket.parse(data) if is_report else parse_packet(data)
         except (pylibsrtp.Error, ValueError, struct.error):
@@ -107,28 +143,34 @@ class RtpSession:
             self._take_packet(parsed, self._loop.time())
         return True
 
+    def _forget_oldest_source(self) -> None:
+        if source := self._sources.pop(next(iter(self._sources))):
+            self._forgotten_counts = self._forgotten_counts.plus(source.packets)
+
     def _take_packet(self, packet: Packet, now: float) -> None:
-        if packet.payload_type != self._payload_type:
-            if packet.payload_type in self._event_types and (
-                key := self._dtmf_decoder.digit_in(packet)
-            ):
-                self._on_digit(key)
-            packet.payload = b""  # it still takes its turn, so nothing waits for it
+        codec = self.payload_types.audio.get(packet.payload_type)
+        if codec is None:
+            is_dtmf = packet.payload_type in self.payload_types.dtmf
+            if is_dtmf and (digit := self._dtmf_decoder.digit_in(packet)):
+                self._on_digit(digit)
+            packet.payload = b""  # it keeps its sequence number, so no later packet waits for it
+        elif codec is not self._jitter_buffer.codec:
+            self._jitter_buffer.change_codec(codec, now)
         reception = self._sources[packet.ssrc]
         if reception is None:
             reception = self._sources[packet.ssrc] = Reception(packet, self._clock_rate)
         reception.count(packet, now)
-        self._inbound.push(packet, now)
+        self._jitter_buffer.push(packet, now)
         if self._reorder_timer is None:
             self._plan_expiry()
 
     def _plan_expiry(self) -> None:
-        if (deadline := self._inbound.deadline) is not None:
+        if (deadline := self._jitter_buffer.deadline) is not None:
             self._reorder_timer = self._loop.call_at(deadline, self._expire)
 
     def _expire(self) -> None:
         self._reorder_timer = None
-        self._inbound.expire(self._loop.time())
+        self._jitter_buffer.expire(self._loop.time())
         self._plan_expiry()
 
     def _take_reports(self, packets: list[rtp.AnyRtcpPacket], now: float) -> None:
@@ -139,28 +181,15 @@ class RtpSession:
                 for report in packet.reports:
                     if report.ssrc == self._link.ssrc:
                         self._forecast.note(report, now)
-        self._track.expect_loss(self._forecast.percent(now))
-
-    def _send_audio(self, payload: bytes, index: int) -> None:
-        self._sent_ticks = self._origin_ticks + index * self._packet_ticks
-        self._sent_at = self._loop.time()
-        header = _HEADER.pack(
-            self._blank[0],
-            self._payload_type if self._sent_packets else self._payload_type | MARKER,
-            (self._first_number + self._sent_packets) % 2**16,
-            self._sent_ticks % 2**32,
-        )
-        self._sent_packets += 1
-        self._sent_bytes += len(payload)
-        self._link.send(self._link.outgoing.protect(header + self._blank[_HEADER.size :] + payload))
+        self._on_expected_loss(self._forecast.percent(now))
 
     def _plan_report(self) -> None:
-        delay_s = _REPORT_INTERVAL_S * random.uniform(0.5, 1.5)
+        delay_s = self._link.report_interval_s * random.uniform(0.5, 1.5)
         self._report_timer = self._loop.call_later(delay_s, self._report)
 
     def _report(self) -> None:
         self._plan_report()
-        self._track.expect_loss(self._forecast.percent(self._loop.time()))
+        self._on_expected_loss(self._forecast.percent(self._loop.time()))
         self._send_report()
 
     def _send_report(self, *more: rtp.AnyRtcpPacket) -> None:
@@ -172,14 +201,6 @@ class RtpSession:
             counts = (count % 2**32 for count in (ticks, self._sent_packets, self._sent_bytes))
             sent = rtp.RtcpSenderInfo(current_ntp_time(), *counts)
             first = rtp.RtcpSrPacket(link.ssrc, sent, reports)
-        name = rtp.RtcpSdesPacket.cname(link.ssrc, link.parameters.rtcp.cname or "")
-        link.send(link.outgoing.protect_rtcp(b"".join(map(bytes, (first, name, *more)))))
-
-
-def _blank_packet(link: Link) -> bytes:
-    """A header with all that never changes: the source, and the mid if the peer wants that."""
-    extensions = rtp.HeaderExtensionsMap()
-    extensions.configure(link.parameters)
-    packet = rtp.RtpPacket(ssrc=link.ssrc)
-    packet.extensions.mid = link.parameters.muxId
-    return packet.serialize(extensions)
+        name = rtp.RtcpSdesPacket.cname(link.ssrc, link.cname)
+        compound = b"".join(map(bytes, (first, name, *more)))
+        link.send_rtcp(link.srtp.outgoing.protect_rtcp(compound) if link.srtp else compound)

@@ -33,7 +33,7 @@ def _running_sip(settings: Settings, host: str, calls: Calls) -> Iterator[Dial |
     if settings.sip_port is None:
         yield None
         return
-    if not (find_spec("aiosipua") and find_spec("aiortp")):
+    if not find_spec("aiosipua"):
         raise UsageError("--sip-port needs the SIP stack: pip install 'sayline[sip]'")
     from media_server.transports.sip.endpoint import SipEndpoint
 

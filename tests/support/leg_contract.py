@@ -9,12 +9,11 @@ that it has been sent; and `await close()`, which hangs up. For messages it has 
 list `events`, and for digits `await press(digit)`.
 """
 
-import asyncio
-
 import numpy as np
 import pytest
 
 from media_server.call.leg import QueueingLeg
+from media_server.rtp.ticker import choose_ticker
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 
@@ -43,6 +42,16 @@ def attach(leg):
     leg.attach(line)
     leg.send({"type": "early"})
     return line
+
+
+async def packet_times(count):
+    """Returns once the clock that drives the legs has ticked this many times."""
+    ticker, ticks = choose_ticker(), []
+    ticker.add(ticks.append)
+    try:
+        await until(lambda: len(ticks) >= count)
+    finally:
+        ticker.discard(ticks.append)
 
 
 def after_silence(pcm, seconds, rate):
@@ -79,7 +88,7 @@ class LegContract:
         await leg.close()
         pulls = line.pulls
         leg.send({"type": "late"})
-        await asyncio.sleep(0.06)
+        await packet_times(3)
         assert line.pulls == pulls
 
 

@@ -68,6 +68,7 @@ class Phone:
         self.call_id, self.sender = secrets.token_hex(8), f'"A, B" <{self.uri}>;tag=phone'
         self.receiver = "<sip:desk@127.0.0.1>"
         self.law = self.number = self.packets = self.ticks = 0
+        self.ssrc = 7
         self._taken = set()
         return self
 
@@ -140,7 +141,7 @@ class Phone:
 
     def packet(self, kind, payload, marker=False):
         self.packets += 1
-        first = (0x80, kind | marker << 7, self.packets % 2**16, self.ticks, 7)
+        first = (0x80, kind | marker << 7, self.packets % 2**16, self.ticks, self.ssrc)
         return struct.pack("!BBHLL", *first) + payload
 
     async def talk(self, pcm, through=None):

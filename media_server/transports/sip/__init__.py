@@ -1,1 +1,1 @@
-"""The SIP transport: the only code that knows aiosipua and aiortp."""
+"""The SIP transport: the only code that knows aiosipua."""

@@ -4,7 +4,7 @@ import asyncio
 import re
 import socket
 
-from media_server.transports.sip.udp import Address
+from media_server.rtp.udp import Address
 from sayline_core.errors import ApiError
 from sayline_core.peers import IpAllowlist
 

@@ -26,10 +26,10 @@ from aiosipua import (
 from aiosipua.dialog import dialog_matches
 from aiosipua.utils import format_addr
 
+from media_server.rtp.udp import Address
 from media_server.transports.sip.leg import SipLeg
 from media_server.transports.sip.sdp import Unacceptable
 from media_server.transports.sip.transactions import TransactionLayer
-from media_server.transports.sip.udp import Address
 from sayline_core.errors import ApiError
 from sayline_core.peers import ThrottledLogger
 

@@ -10,7 +10,7 @@ from aiosipua import SdpMessage
 
 from media_server.call.leg import CallHandler, Event
 from media_server.rtp.ticker import Ticker, choose_ticker
-from media_server.transports.sip.rtp import Rtp
+from media_server.transports.sip.media import SipMedia
 from media_server.transports.sip.sdp import RATE, Descriptions, NegotiatedMedia
 from media_server.transports.sip.udp import Udp
 
@@ -58,7 +58,7 @@ class SipLeg:
 
     def attach(self, line: CallHandler) -> None:
         self._line = line
-        self._rtp = Rtp(self._ports, line.hear, line.dtmf)
+        self._media = SipMedia(self._ports, line.hear, line.dtmf)
 
     def offer(self) -> SdpMessage:
         return self._descriptions.offer()
@@ -74,7 +74,7 @@ class SipLeg:
 
     def connect(self, about: dict[str, Any]) -> None:
         if not self.is_connected:
-            self._rtp.start()
+            self._media.start()
             self._beat = choose_ticker()
             self._beat.add(self._tick)
             self._line.connected(**about)
@@ -87,7 +87,7 @@ class SipLeg:
         self._line.end(reason)
 
     def figures(self) -> dict[str, int]:
-        received, lost = self._rtp.counts()
+        received, lost = self._media.packets
         return {"packets_received": received, "packets_lost": lost}
 
     def send(self, event: Event) -> None:
@@ -103,22 +103,21 @@ class SipLeg:
                 self.hang_up()
             finally:
                 self.settled.set()
-                await self._rtp.close()
+                self._media.close()
 
     def _follow(self, terms: NegotiatedMedia) -> None:
-        if terms.is_held != self._rtp.is_held:
+        if terms.is_held != self._media.is_held:
             logger.info("A SIP call is %s hold", "on" if terms.is_held else "off")
             self._held_at = self._now()
-        self._rtp.follow(terms, self._descriptions.event_type)
+        self._media.apply(terms, self._descriptions.event_type)
         expects_audio = terms.direction == "sendrecv"
         self._timeout_s = self._timeouts.media_s if expects_audio else self._timeouts.hold_s
 
     def _tick(self, index: int) -> None:
-        self._rtp.expire()
-        if self._rtp.is_held:  # the call's clock stands, so its speech waits
+        if self._media.is_held:  # the call's clock stands, so its speech waits
             if self._now() - self._held_at > self._timeouts.hold_s:
                 self.end("peer_timeout", f"it has been on hold for {self._timeouts.hold_s:g} s")
-        elif self._now() - self._rtp.heard_at > self._timeout_s:
+        elif self._now() - self._media.heard_at > self._timeout_s:
             self.end("peer_timeout", f"no audio has come for {self._timeout_s:g} s")
         else:
-            self._rtp.send(self._line.pull(), index)
+            self._media.send(self._line.pull(), index)

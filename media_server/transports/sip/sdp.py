@@ -7,7 +7,7 @@ from ipaddress import ip_address
 
 from aiosipua import SdpMessage, build_sdp, negotiate_sdp, parse_sdp
 
-from media_server.transports.sip.udp import Address
+from media_server.rtp.udp import Address
 from sayline_core.peers import IpAllowlist
 
 RATE = 8000

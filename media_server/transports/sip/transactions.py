@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from aiosipua import SipMessage, SipRequest, SipResponse, SipTransport
 
+from media_server.rtp.udp import Address
 from media_server.transports.sip.address import SIP_PORT
-from media_server.transports.sip.udp import Address, Udp
+from media_server.transports.sip.udp import Udp
 
 # In units of the first wait, which the RFC calls T1.
 _MAX_WAIT = 8

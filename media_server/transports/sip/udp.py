@@ -1,56 +1,51 @@
-"""UDP sockets that open at once and queue nothing."""
+"""The UDP sockets of SIP and of its calls' audio. They open at once and queue nothing."""
 
 import asyncio
-import errno
-import socket
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
-from sayline_core.errors import ApiError
-from sayline_core.peers import family_of
+from media_server.rtp.socket_poller import SocketPoller
+from media_server.rtp.ticker import poller_of, send_what_is_due
+from media_server.rtp.udp import Address, PortAllocator, bind_udp
 
-Address = tuple[str, int]
 Receive = Callable[[bytes, Address], None]
 
-_ANY_PORTS = range(16384, 32768)
+_DEFAULT_RTP_PORTS = range(16384, 32768)
 
 
 def source_for(host: str, peer: Address) -> str:
     """The address that a socket bound to `host` sends to `peer` from. Nothing is sent."""
-    with socket.socket(family_of(host), socket.SOCK_DGRAM) as probe:
-        probe.bind((host, 0))
+    with bind_udp(host, 0) as probe:
         probe.connect(peer)
         return str(probe.getsockname()[0])
 
 
 class Udp:
     def __init__(self, host: str, port: int) -> None:
-        self._socket = udp = socket.socket(family_of(host), socket.SOCK_DGRAM)
-        try:
-            if udp.family == socket.AF_INET6:
-                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-            udp.setblocking(False)
-            udp.bind((host, port))
-        except OSError:
-            udp.close()
-            raise
-        self.port: int = udp.getsockname()[1]
+        self._socket = bind_udp(host, port, ipv6_only=True)
+        self._readers: SocketPoller | asyncio.AbstractEventLoop | None = None
+        self.port: int = self._socket.getsockname()[1]
 
-    def listen(self, receive: Receive) -> None:
-        asyncio.get_running_loop().add_reader(self._socket, self._read, receive)
+    def listen(self, receive: Receive, *, batched: bool = False) -> None:
+        """On a busy server, a `batched` socket is read with the others once a packet time."""
+        loop = asyncio.get_running_loop()
+        self._readers = poller_of(loop) if batched else loop
+        self._readers.add_reader(self._socket, partial(self._read, loop, receive))
 
-    def send(self, data: bytes, address: Address | None) -> None:
-        """What cannot be sent is lost, as it might have been further on."""
-        if address:
-            with suppress(OSError, OverflowError):
-                self._socket.sendto(data, address)
+    def send(self, data: bytes, address: Address) -> None:
+        """A datagram that cannot be sent is dropped, as the network might have dropped it."""
+        with suppress(OSError, OverflowError):
+            self._socket.sendto(data, address)
 
     def close(self) -> None:
-        if self._socket.fileno() >= 0:
-            asyncio.get_running_loop().remove_reader(self._socket)
-            self._socket.close()
+        if self._readers:
+            self._readers.remove_reader(self._socket)
+            self._readers = None
+        self._socket.close()
 
-    def _read(self, receive: Receive) -> None:
+    def _read(self, loop: asyncio.AbstractEventLoop, receive: Receive) -> None:
+        send_what_is_due(loop)
         try:
             data, source = self._socket.recvfrom(1 << 16)
         except OSError:
@@ -58,29 +53,15 @@ class Udp:
         receive(data, source[:2])
 
 
-class PortPairs:
-    """An even port for RTP, and the next for RTCP. They go round, so stray packets die out."""
+class PortPairs(PortAllocator):
+    """Gives each call an even port for RTP, and the next one for RTCP."""
 
     def __init__(self, host: str, ports: range | None) -> None:
+        super().__init__(ports or _DEFAULT_RTP_PORTS, ports_per_call=2)
         self._host = host
-        self._ports = ports = ports or _ANY_PORTS
-        self._evens = range(ports.start + ports.start % 2, ports.stop - 1, 2)
-        self._turn = 0
-
-    def __len__(self) -> int:
-        return len(self._evens)
 
     def take(self) -> tuple[Udp, Udp]:
-        for _ in self._evens:
-            port = self._evens[self._turn % len(self._evens)]
-            self._turn += 1
-            try:
-                return self._bind(port)
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise ApiError("unavailable", f"no UDP socket for the call: {error}") from None
-        first, last = self._ports[0], self._ports[-1]
-        raise ApiError("no_free_port", f"every UDP port from {first} to {last} is in use")
+        return self.allocate(self._bind)
 
     def _bind(self, port: int) -> tuple[Udp, Udp]:
         rtp = Udp(self._host, port)

@@ -10,9 +10,12 @@ from aioice import Candidate, Connection, stun
 from aioice.candidate import candidate_foundation, candidate_priority
 from aioice.ice import CandidatePair, StunProtocol, server_reflexive_candidate
 from aiortc import RTCIceTransport, RTCPeerConnection, RTCRtpTransceiver, RTCSctpTransport
-from aiortc.rtcrtpparameters import RTCRtpCodecParameters, RTCRtpParameters
+from aiortc.rtcrtpparameters import RTCRtpCodecParameters, RTCRtpParameters, RTCRtpSendParameters
+from aiortc.rtp import HeaderExtensionsMap, RtpPacket
 
-from media_server.rtp.session import Link
+from media_server.rtp.codecs import CODECS
+from media_server.rtp.packet import HEADER
+from media_server.rtp.session import PayloadTypes, RtpLink, Srtp
 from media_server.transports.webrtc.mux import Address, Membership, SharedSocket, is_stun
 from media_server.transports.webrtc.ports import Network
 
@@ -28,13 +31,17 @@ _MAX_STREAMS = 32
 # aioice gives a consent check one try of 500 ms, and so would end every call with a longer round
 # trip after 30 s. These make it 3.5 s.
 _CONSENT_RETRIES = 2
+# A browser adds FEC only once a report tells it of loss, so reports are frequent.
+_REPORT_INTERVAL_S = 1.0
 
 # Takes SRTP or SRTCP, and says whether it was the peer's own, and new.
 OnMedia = Callable[[bytes], bool]
 
 
 def take_over_rtp(
-    connection: RTCPeerConnection, audio: RTCRtpTransceiver, on_link: Callable[[Link], None]
+    connection: RTCPeerConnection,
+    audio: RTCRtpTransceiver,
+    on_link: Callable[[RtpLink, PayloadTypes], None],
 ) -> None:
     """Keep aiortc's sender and receiver from starting, and give what they would have used.
 
@@ -51,12 +58,32 @@ def take_over_rtp(
                 pair.protocol.transport.sendto(datagram, pair.remote_addr)
 
         ours = cast(Any, connection)._RTCPeerConnection__localRtp(audio)
-        sends = audio.currentDirection in ("sendrecv", "sendonly")
-        receives = audio.currentDirection in ("sendrecv", "recvonly")
-        on_link(Link(send, dtls._tx_srtp, dtls._rx_srtp, ours, audio.sender._ssrc, sends, receives))
+        link = RtpLink(
+            send_rtp=send,
+            send_rtcp=send,
+            ssrc=audio.sender._ssrc,
+            cname=ours.rtcp.cname or "",
+            report_interval_s=_REPORT_INTERVAL_S,
+            srtp=Srtp(dtls._tx_srtp, dtls._rx_srtp),
+            header_extension=_mid_extension(ours),
+            sends=audio.currentDirection in ("sendrecv", "sendonly"),
+            receives=audio.currentDirection in ("sendrecv", "recvonly"),
+        )
+        codec, *events = ours.codecs
+        codecs = {codec.payloadType: CODECS[codec.name.lower()]}
+        on_link(link, PayloadTypes(codec.payloadType, codecs, {e.payloadType for e in events}))
 
     # aiortc calls one for each direction that is in use.
     audio.sender.send = audio.receiver.receive = start  # type: ignore[method-assign]
+
+
+def _mid_extension(parameters: RTCRtpSendParameters) -> bytes:
+    """The header extension that names the media section, or nothing if the peer wants none."""
+    extensions = HeaderExtensionsMap()
+    extensions.configure(parameters)
+    packet = RtpPacket()
+    packet.extensions.mid = parameters.muxId
+    return packet.serialize(extensions)[HEADER.size :]
 
 
 def answer_with(audio: RTCRtpTransceiver, codecs: list[RTCRtpCodecParameters]) -> None:

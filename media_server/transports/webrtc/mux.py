@@ -55,7 +55,6 @@ class SharedSocket:
         # Not asyncio's transport, which allocates 256 KiB for each read and queues without limit.
         self._loop = asyncio.get_running_loop()
         self._readers = self._loop if timed else poller_of(self._loop)
-        udp.setblocking(False)
         self._listen()
 
     def send(self, data: bytes, address: Address) -> None:

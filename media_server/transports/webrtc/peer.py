@@ -14,7 +14,7 @@ from aiortc import (
 
 from media_server.rtp.packet import Packet
 from media_server.rtp.rtcp import PacketCounts
-from media_server.rtp.session import Link, RtpSession
+from media_server.rtp.session import PayloadTypes, RtpLink, RtpSession
 from media_server.rtp.track import Track
 from media_server.transports.webrtc import internals, sdp
 from media_server.transports.webrtc.mux import Membership
@@ -87,12 +87,17 @@ class Peer:
         connection = self.connection
         return connection.signalingState != "closed" and connection.connectionState == "connected"
 
-    def _start_audio(self, link: Link) -> None:
+    def _start_audio(self, link: RtpLink, payload_types: PayloadTypes) -> None:
         if self._session is None and self._is_up:
-            self._session = RtpSession(link, self.track, self._on_audio, self._on_digit)
+            self._session = RtpSession(
+                link, payload_types, self._on_audio, self._on_digit, self.track.expect_loss
+            )
+            send = self._session.send_audio if link.sends else None
+            self.track.start(send, payload_types.audio[payload_types.sent])
 
     def _stop_audio_if_over(self) -> None:
         if self._session and not self._is_up:
+            self.track.stop()
             self._session.close()
             self._last_counts, self._session = self._session.packets, None
 

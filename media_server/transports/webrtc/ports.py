@@ -7,9 +7,8 @@ from ipaddress import ip_address
 
 import ifaddr
 
+from media_server.rtp.udp import PortAllocator, bind_udp
 from media_server.transports.webrtc.mux import SharedSocket
-from sayline_core.errors import ApiError
-from sayline_core.peers import family_of
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,7 @@ class Ports:
     def __init__(self, network: Network, *, timed: bool = False) -> None:
         self._timed = timed
         self.network = network
+        self._allocator = PortAllocator(network.ports or range(1))  # port 0 is any free port
         self._shared: list[SharedSocket] = []
 
     async def open(self) -> None:
@@ -43,23 +43,14 @@ class Ports:
 
     async def take(self) -> list[SharedSocket]:
         """A socket on each address. One that is not shared closes when its call leaves it."""
-        if self._shared:
-            return self._shared
-        ports = self.network.ports or range(1)
-        for port in ports:
-            try:
-                return self._bind(port)
-            except OSError as error:
-                if error.errno != errno.EADDRINUSE:
-                    raise ApiError("unavailable", f"no UDP socket for the call: {error}") from error
-        raise ApiError("no_free_port", f"every UDP port from {ports[0]} to {ports[-1]} is in use")
+        return self._shared or self._allocator.allocate(self._bind)
 
     def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
         sockets: list[socket.socket] = []
         addresses = self._addresses()
         for address in addresses:
             try:
-                sockets.append(_bound_socket(address, port))
+                sockets.append(bind_udp(address, port))
             except OSError as error:
                 # One interface of several may be down, or still checking its address.
                 if error.errno == errno.EADDRNOTAVAIL and len(addresses) > 1:
@@ -77,14 +68,3 @@ class Ports:
         found = [ip.ip for adapter in ifaddr.get_adapters() for ip in adapter.ips]
         addresses = [ip if isinstance(ip, str) else ip[0] for ip in found]
         return [a for a in dict.fromkeys(addresses) if not ip_address(a).is_link_local]
-
-
-def _bound_socket(address: str, port: int) -> socket.socket:
-    udp = socket.socket(family_of(address), socket.SOCK_DGRAM)
-    try:
-        udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 20)
-        udp.bind((address, port))
-    except OSError:
-        udp.close()
-        raise
-    return udp

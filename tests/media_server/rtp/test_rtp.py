@@ -20,7 +20,7 @@ from tests.support.rtp import Ear, intercept_audio, is_celt, linked
 
 @pytest.fixture(autouse=True)
 def _frequent_reports(monkeypatch):
-    monkeypatch.setattr("media_server.rtp.session._REPORT_INTERVAL_S", 0.1)
+    monkeypatch.setattr("media_server.transports.webrtc.internals._REPORT_INTERVAL_S", 0.1)
 
 
 def lose_one_in(count):
@@ -56,7 +56,7 @@ async def test_fec_is_sent_while_the_caller_reports_loss_and_no_longer(monkeypat
     async with linked() as (_, leg, caller):
         payloads = []
         await until(lambda: caller.received)
-        caller.peer._session._inbound._on_audio = lambda _, p: (
+        caller.peer._session._jitter_buffer._on_audio = lambda _, p: (
             p.payload and payloads.append(p.payload)
         )
         await until(lambda: len(payloads) > 15)
@@ -114,10 +114,11 @@ async def test_bad_datagrams_and_countless_sources_harm_nothing(caplog):
         await until(lambda: ear.heard)
         link = caller.peer._session._link
         for junk in (b"\x80", b"\x80\xc8" + bytes(40), b"\x80" * 1900, b"\x00", b"\xff" * 9):
-            link.send(junk)
-        link.send(link.outgoing.protect_rtcp(b"\x81\xc8\x00\x01" + link.ssrc.to_bytes(4)))
+            link.send_rtp(junk)
+        link.send_rtp(link.srtp.outgoing.protect_rtcp(b"\x81\xc8\x00\x01" + link.ssrc.to_bytes(4)))
         for ssrc in range(100):
-            link.send(link.outgoing.protect(RtpPacket(96, ssrc=ssrc, payload=b"\xf8").serialize()))
+            packet = RtpPacket(96, ssrc=ssrc, payload=b"\xf8").serialize()
+            link.send_rtp(link.srtp.outgoing.protect(packet))
         count = len(ear.heard)
         await until(lambda: len(ear.heard) > count + 15)
         assert len(leg._peer._session._sources) == 30
@@ -132,7 +133,7 @@ async def test_a_flood_is_dropped_before_it_is_decrypted_and_the_call_goes_on(mo
         receive, began = session.receive, loop.time()
         session.receive = lambda datagram: read.append(datagram) or receive(datagram)
         for _ in range(500):
-            caller.peer._session._link.send(b"\x80" * 40)
+            caller.peer._session._link.send_rtp(b"\x80" * 40)
             await asyncio.sleep(0)
         assert len(read) <= 50 + 500 * (loop.time() - began)
         count = len(ear.heard)

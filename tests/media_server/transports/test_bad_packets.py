@@ -47,7 +47,7 @@ async def test_malformed_rtp_and_rtcp_from_the_caller_itself_harm_nothing(caplog
     chance = random.Random(0)
     async with linked() as (ear, leg, caller):
         await until(lambda: ear.heard)
-        srtp, session, taken = caller.peer._session._link.outgoing, leg._peer._session, 0
+        srtp, session, taken = caller.peer._session._link.srtp.outgoing, leg._peer._session, 0
         for index in range(3000):
             first, rest = 0x80 + chance.randrange(64), chance.randbytes(4 * chance.randrange(20))
             with suppress(pylibsrtp.Error):  # too broken even to be encrypted
@@ -72,7 +72,7 @@ async def test_a_call_outlasts_its_sequence_numbers_and_timestamps(monkeypatch):
         for number in (50_000, 2**16 - 5):  # SRTP follows a jump of under half the range
             session._first_number = number - session._sent_packets
             await assert_it_goes_on(ear, caller)
-        assert leg._peer._session._inbound._next_number < 10_000
+        assert leg._peer._session._jitter_buffer._next_number < 10_000
 
 
 async def test_a_round_trip_longer_than_one_try_of_a_check_does_not_end_the_call(monkeypatch):

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 from media_server.call.messages import Hangup, Say
+from media_server.rtp.ticker import poller_of
 from media_server.transports.sip.address import parse_target
 from media_server.transports.sip.endpoint import SipEndpoint
 from media_server.transports.sip.leg import Timeouts
@@ -18,7 +19,7 @@ from sayline_core.errors import ApiError
 from sayline_core.peers import IpAllowlist
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import until
-from tests.support.leg_contract import DigitContract, LegContract
+from tests.support.leg_contract import DigitContract, LegContract, packet_times
 from tests.support.phones import ContractCalls, event, mutated, tone_calls
 from tests.support.sip import Phone, Socket
 
@@ -104,15 +105,55 @@ class TestBothWays(LegContract, DigitContract):
         await until(lambda: len(line.heard) > 1)
         assert leg.figures() == {"packets_received": 2, "packets_lost": 2}
 
+    async def test_hears_either_law_from_one_packet_to_the_next(self, ends):
+        line, _, phone = ends
+        agreed = phone.law
+        for phone.law in (8, 0, 8):
+            await phone.talk(tone(0.1, 8000, hz=700))
+        phone.law = agreed
+        await until(lambda: len(line.heard) >= 15)
+        assert [len(pcm) for pcm in line.heard] == [320] * 15
+        for pcm in line.heard[2::5]:
+            assert pcm.std() == pytest.approx(tone(0.1).std(), rel=0.05)
+
+    async def test_hears_and_counts_any_number_of_sources_in_turn(self, ends):
+        line, leg, phone = ends
+        for phone.ssrc in range(40):
+            await phone.talk(tone(0.04, 8000))
+        await until(lambda: len(line.heard) == 80)
+        assert leg.figures() == {"packets_received": 80, "packets_lost": 0}
+        assert len(leg._media._session._sources) == 30
+
+    async def test_hears_no_audio_on_the_rtcp_port_and_nothing_that_is_not_rtp(self, ends, caplog):
+        line, leg, phone = ends
+        packet = phone.packet(phone.law, bytes(160))
+        phone.rtcp.send(packet, (phone.media[0], phone.media[1] + 1))
+        phone.rtp.send(b"\0" + packet[1:], phone.media)
+        await phone.press("1")
+        await until(lambda: leg.figures()["packets_received"] >= 5)
+        assert (line.heard, line.digits) == ([], ["1"])
+        assert "malformed packet" in caplog.text
+
+    async def test_audio_waits_for_a_batched_read_and_signalling_does_not(self, ends):
+        line, _, phone = ends
+        poller = poller_of(asyncio.get_running_loop())
+        poller.poll()  # as on a busy server, from now on nothing is read until the next poll
+        await phone.talk(tone(0.02, 8000))
+        await phone.ask("OPTIONS")
+        assert not line.heard
+        await until(lambda: poller.poll() or line.heard)
+
     @pytest.mark.parametrize("hold", [{"way": "sendonly"}, {"host": "0.0.0.0"}], ids=str)
     async def test_hold_stops_the_clock_and_its_music_is_not_heard(self, ends, hold):
-        line, _, phone = ends
+        line, leg, phone = ends
         await until(lambda: line.pulls)
         held = await phone.invite(phone.sdp(str(phone.law), **hold))
         assert ("a=recvonly" if "way" in hold else "a=inactive") in held.body
         pulls = line.pulls
         await phone.talk(tone(0.1, 8000))
-        await asyncio.sleep(0.06)
+        if "way" in hold:  # a peer at 0.0.0.0 has no address, so its packets are not counted
+            await until(lambda: leg.figures()["packets_received"] == 5)
+        await packet_times(3)
         assert (line.pulls, line.heard) == (pulls, [])
         resumed = await phone.invite(phone.sdp(str(phone.law)))
         before, after = (int(re.search(r"o=- \d+ (\d+)", m.body)[1]) for m in (held, resumed))
@@ -245,8 +286,9 @@ async def test_the_answer_and_the_bye_are_repeated_until_they_arrive(serve, call
     phone.respond(bye, 200)
     await phone.ask("OPTIONS")
     count = len(phone.sip.got)
-    await asyncio.sleep(0.4)
-    assert len(phone.sip.got) == count
+    await until(lambda: not endpoint._dialogs)  # it is kept for as long as it may repeat anything
+    await phone.ask("OPTIONS")
+    assert len(phone.sip.got) == count + 1
 
 
 async def test_a_caller_that_never_acknowledges_is_dropped_and_nothing_is_left(serve, calls):
@@ -291,7 +333,7 @@ async def test_reports_go_to_the_next_port(calls, phone):
     await phone.talk(tone(0.1, 8000))
     leg = calls.live[0].leg
     await until(lambda: leg.figures()["packets_received"] == 5)
-    leg._rtp._send_rtcp_report()
+    leg._media._session._send_report()
     report = (await until(lambda: phone.rtcp.got))[-1]
     assert struct.unpack_from("!BB", report) == (0x81, 200)
     assert report[4:8] == phone.rtp.got[0][8:12]
@@ -417,15 +459,26 @@ async def test_mangled_messages_cost_another_call_nothing(endpoint, calls, caplo
 async def test_a_flood_is_cut_short_and_logged(calls, phone, caplog):
     await phone.invite()
     await until(lambda: phone.rtp.got)
+    leg, now = calls.live[0].leg, asyncio.get_running_loop().time
+    began, sent = now(), 0
 
-    def flood():
-        for _ in range(50):
-            phone.send(phone.compose("OPTIONS"))
-            phone.rtp.send(phone.packet(0, bytes(8)), phone.media)
-            phone.rtp.send(phone.packet(0, bytes(8)), phone.media)
-        return "flood of SIP" in caplog.text and "flood of audio" in caplog.text
+    def allowed_messages():
+        return 200 + 20 * (now() - began)
 
-    await until(flood)
+    def allowed_packets():
+        return 1000 + 300 * (now() - began)
+
+    async with asyncio.timeout(60):
+        while sent < 1.5 * allowed_packets():
+            sent += 1
+            phone.rtp.send(phone.packet(0, bytes(8)), phone.media)
+            if sent % 4 == 0:
+                phone.send(phone.compose("OPTIONS"))
+            await asyncio.sleep(0)  # so that the server reads each one, and the kernel drops none
+    await until(lambda: "flood of SIP" in caplog.text and "flood of audio" in caplog.text)
+    answered = [reply for reply in phone.all(200) if reply["CSeq"].endswith("OPTIONS")]
+    assert 190 <= len(answered) <= allowed_messages()
+    assert 1000 <= leg.figures()["packets_received"] <= allowed_packets()
 
 
 @pytest.mark.parametrize(
