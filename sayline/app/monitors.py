@@ -1,6 +1,5 @@
-"""Attaches to a server all that lets an operator see what it is doing."""
+"""Attaches the optional monitors to a server: the log of what is said, and the recorder."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -15,8 +14,7 @@ from media_server.call.registry import Calls
 from media_server.records.recorder import Recorder
 from sayline.settings.options import Settings, UsageError
 from sayline_core.logs.setup import logging_without_waiting
-from signaling.ops.metrics import Metrics
-from signaling.ops.request_log import RequestLog
+from signaling.ops.metrics import REGISTRY
 
 logger = logging.getLogger(__name__)
 
@@ -28,18 +26,12 @@ async def running_monitors(
     """Enter this before `app` starts, and leave it after the calls have closed."""
     async with AsyncExitStack() as stack:
         stack.enter_context(logging_without_waiting())
-        metrics = Metrics(calls)
-        app.router.add_get("/metrics", metrics.serve)
-        RequestLog(calls, metrics.registry).attach(app)
         if settings.log_text:
             calls.on_open.append(_log_what_is_said)
         if settings.record_dir:
-            recorder = Recorder(_recordings_folder(settings.record_dir), metrics.registry)
+            recorder = Recorder(_recordings_folder(settings.record_dir), app[REGISTRY])
             stack.push_async_callback(recorder.close)
             calls.on_open.append(recorder.attach)
-        sampling = asyncio.create_task(metrics.keep_sampling(), name="metrics")
-        stack.push_async_callback(asyncio.wait, [sampling])
-        stack.callback(sampling.cancel)
         yield
 
 

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Sequence
 from ipaddress import ip_address
-from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from aiohttp import web
@@ -14,12 +13,8 @@ from aiohttp.typedefs import Handler
 from sayline_core.errors import ApiError
 from signaling.auth.rate_limits import Rates
 from signaling.auth.tokens import KEY, TOKEN, Tokens
-from signaling.http import page
-
-# Every route is guarded but the page's files and these, which may only be read.
-PUBLIC = ("/health", "/openapi.json")
-# Open WebUI fetches these without its key, and shows OpenAI's lists instead if it is refused.
-KEYLESS = ("/v1/audio/models", "/v1/audio/voices")
+from signaling.http.connections import is_relayed
+from signaling.http.policy import policy_of
 
 _EXPOSED_HEADERS = (
     "Location, Retry-After, X-Should-Retry, X-Request-ID, X-Generation-Time, "
@@ -30,14 +25,6 @@ _EXPOSED_HEADERS = (
 _KEY_PROTOCOL = re.compile(
     r"(?:^|,)\s*(?:openai-insecure-api-key\.([^,\s]+)|sayline-key\.([^,\s]+))"
 )
-
-_H = TypeVar("_H", bound=Handler)
-
-
-def own_proof(handler: _H) -> _H:
-    """Marks a handler that takes other proof than a key, and so checks for either itself."""
-    handler.has_own_proof = True  # type: ignore[attr-defined]
-    return handler
 
 
 def bearer(request: web.Request) -> str:
@@ -56,11 +43,6 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
-def is_relayed(request: web.Request) -> bool:
-    """Whether another process of this node has passed it on. Only they can reach such a socket."""
-    return isinstance(request.get_extra_info("sockname"), str)
-
-
 class Access:
     def __init__(
         self, api_keys: Sequence[str], origins: Sequence[str], rates: Rates, *, local_only: bool
@@ -76,14 +58,12 @@ class Access:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        reads = request.method in ("GET", "HEAD")
-        from_page = request.match_info.handler.__module__ == page.__name__
-        if not (from_page or (reads and request.path in PUBLIC)):
+        auth = policy_of(request).auth
+        if auth != "public":
             self._check_site(request)
             if request.method == "OPTIONS":
                 return _preflight(request)
-            checks_itself = hasattr(request.match_info.handler, "has_own_proof")
-            if not (checks_itself or (reads and request.path in KEYLESS)):
+            if auth == "key":
                 self._check_key_or_token(request)
         return await handler(request)
 

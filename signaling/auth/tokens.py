@@ -14,13 +14,13 @@ from media_server.call.call import Call
 from media_server.call.registry import Calls
 from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
+from signaling.calls.dialling import dial_fields
 from signaling.calls.ice import IceServers
-from signaling.calls.openings import dials, opens_call
 from signaling.http.bodies import parse_object, read_text, validate
+from signaling.http.policy import Policy, policy_of
 
 _PREFIX = "sl_"
-_READABLE = ("/v1/agent", "/v1/voices", "/v1/ice")
-# The token whose request is being handled, for a call that it opens to be known by.
+# The id of the token whose request is being handled. A call that opens meanwhile belongs to it.
 _opener: ContextVar[str | None] = ContextVar("opener", default=None)
 
 
@@ -46,7 +46,7 @@ class Tokens:
         self._signer = Signer(api_keys, "browser token")
 
     def issue(self, key: str, expires_at: int) -> str:
-        """It lasts no longer than `key` does."""
+        """The token stops working if `key` is withdrawn."""
         return _PREFIX + self._signer.sign(secrets.token_bytes(12), expires_at, key)
 
     def read(self, text: str) -> Token | None:
@@ -59,7 +59,7 @@ class TokenScope:
 
     def __init__(self, calls: Calls) -> None:
         self._calls: dict[str, Call] = {}
-        calls.on_open.append(self._note)
+        calls.on_open.append(self._assign)
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -72,20 +72,20 @@ class TokenScope:
             _opener.reset(undo)
 
     async def _check(self, token: Token, request: web.Request) -> None:
-        opens = opens_call(request) and not await dials(request)
-        held, resource = self._calls.get(token.id), request.match_info.route.resource
-        if resource and resource.canonical.startswith("/v1/calls/{id}"):
+        allowed, is_dial = policy_of(request).token, await dial_fields(request)
+        held = self._calls.get(token.id)
+        if allowed == "own_call":
             if not held or held.id != request.match_info["id"]:
                 raise ApiError("call_not_found", "this token has no such call; it may have ended")
         elif time.time() >= token.expires_at:  # but a call may outlast its token
             raise ApiError("token_expired", "this token has expired; get another")
-        elif opens:
-            if held:  # after a change of network, it would hold its slot until it timed out
+        elif allowed == "open_call" and not is_dial:
+            if held:  # after a change of network, the old call would keep its slot for a while
                 held.end("replaced")
-        elif request.method != "GET" or request.path not in _READABLE:
+        elif allowed != "read" or request.method != "GET":
             raise ApiError("forbidden_for_token", "a token can only make a call; use a key")
 
-    def _note(self, call: Call) -> None:
+    def _assign(self, call: Call) -> None:
         if id := _opener.get():
             if held := self._calls.get(id):  # two requests overlapped
                 held.end("replaced")
@@ -97,10 +97,11 @@ def token_routes(tokens: Tokens, ice: IceServers) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.post("/v1/tokens")
+    @Policy(open_in_drain=True, takes=[TokenRequest], status=201)
     async def create(request: web.Request) -> web.Response:
         """Make a short-lived token, with which a browser can open one call at a time."""
-        order = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
-        expires_at = int(time.time()) + 1 + order.expires_in
+        asked = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
+        expires_at = int(time.time()) + 1 + asked.expires_in
         token = tokens.issue(request.get(KEY, ""), expires_at)
         body = {"token": token, "expires_at": expires_at, "ice_servers": ice.issue()}
         return web.json_response(body, status=201, headers={"Cache-Control": "no-store"})

@@ -14,8 +14,9 @@ from media_server.call.messages import dump_event, parse_message
 from media_server.call.registry import Calls
 from sayline_core.errors import ApiError
 from signaling.calls.event_hub import CallEventHub
-from signaling.http.bodies import validate
+from signaling.http.bodies import MAX_BODY_BYTES, validate
 from signaling.http.errors import describe
+from signaling.http.policy import Policy
 
 # A reader that falls this far behind is dropped. The calls go on.
 _MAX_UNSENT_EVENTS = 1024
@@ -30,15 +31,16 @@ class Attachment(BaseModel):
     acks: Literal["true", "false"] = Field(default="false", description="Answer each message.")
 
 
-def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int) -> None:
+def add_event_routes(app: web.Application, calls: Calls) -> None:
     routes = web.RouteTableDef()
     event_hub = CallEventHub(calls)
     server_wide: set[_Outbox] = set()
 
     def new_socket() -> web.WebSocketResponse:
-        return web.WebSocketResponse(timeout=2, heartbeat=20, max_msg_size=max_message_bytes)
+        return web.WebSocketResponse(timeout=2, heartbeat=20, max_msg_size=MAX_BODY_BYTES)
 
     @routes.get("/v1/calls/{id}/events")
+    @Policy(token="own_call", open_in_drain=True, takes=[Attachment], status=101)
     async def call_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes a call's messages and gives its events."""
         call = calls.find(request.match_info["id"])
@@ -65,6 +67,7 @@ def add_event_routes(app: web.Application, calls: Calls, max_message_bytes: int)
         return socket
 
     @routes.get("/v1/events")
+    @Policy(open_in_drain=True, process="all", status=101)
     async def server_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that tells of each call's start and end."""
         socket, outbox = new_socket(), _Outbox()

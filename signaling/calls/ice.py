@@ -10,6 +10,8 @@ from typing import Any
 
 from aiohttp import web
 
+from signaling.http.policy import Policy
+
 # The time in which a call must start. coturn does not end a relay when its credentials expire.
 _LIFETIME_S = 3600
 
@@ -37,6 +39,7 @@ def ice_routes(ice: IceServers) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/ice")
+    @Policy(token="read", open_in_drain=True)
     async def servers(_: web.Request) -> web.Response:
         """Give the TURN servers for one call, with fresh credentials."""
         headers = {"Cache-Control": "no-store"}

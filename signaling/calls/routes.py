@@ -1,21 +1,21 @@
 """`/v1/calls`: offers, trickle ICE and hang-up as in WHIP, and control from a back end."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any, Literal
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from media_server.call.call import Call
-from media_server.call.messages import Interrupt, parse_say
+from media_server.call.messages import Interrupt, Say, parse_say
 from media_server.call.registry import Calls
 from media_server.transports.webrtc.leg import WebRtcLeg
 from sayline_core.errors import ApiError
-from signaling.http.bodies import parse_object, read_text, require_type, validate
+from signaling.calls.dialling import dial_fields
+from signaling.http.bodies import JSON, read_text, require_type, validate
+from signaling.http.policy import Policy, merge_lists
 
 SDP = "application/sdp"
-JSON = "application/json"
 FRAGMENT = "application/trickle-ice-sdpfrag"
 
 # Takes a SIP address and our caller id, and gives the call once it is answered.
@@ -40,13 +40,23 @@ def call_routes(
     routes = web.RouteTableDef()
 
     @routes.post("/v1/calls")
+    @Policy(
+        token="open_call",
+        open_in_drain=True,
+        process="least_busy",
+        may_dial=True,
+        takes=[JsonOffer, JsonDial],
+        also_takes={SDP: None},
+        status=201,
+        gives=[JSON, SDP],
+    )
     async def create(request: web.Request) -> web.Response:
         """Start a call, by answering a WebRTC offer or by dialling a SIP address."""
         require_type(request, SDP, JSON)
+        if fields := await dial_fields(request):
+            return await _place_call(fields, dial)
         offer = await read_text(request)
         if request.content_type == JSON:
-            if fields := _dial_fields(offer):
-                return await _place_call(fields, dial)
             offer = _sdp_in(offer)
         leg = new_leg()
         call = calls.open(leg)
@@ -62,16 +72,19 @@ def call_routes(
         return web.json_response(body, status=201, headers=headers)
 
     @routes.get("/v1/calls")
+    @Policy(open_in_drain=True, log="failures", merge=merge_lists)
     async def index(_: web.Request) -> web.Response:
         """List the calls."""
         return web.json_response({"data": [call.describe() for call in calls.live]})
 
     @routes.get("/v1/calls/{id}")
+    @Policy(token="own_call", open_in_drain=True, log="failures")
     async def show(request: web.Request) -> web.Response:
         """Show a call's state and figures."""
         return web.json_response(calls.find(request.match_info["id"]).describe())
 
     @routes.patch("/v1/calls/{id}")
+    @Policy(token="own_call", open_in_drain=True, also_takes={FRAGMENT: None}, status=204, gives=[])
     async def trickle(request: web.Request) -> web.Response:
         """Add ICE candidates, as in WHIP."""
         leg = calls.find(request.match_info["id"]).leg
@@ -82,6 +95,7 @@ def call_routes(
         return web.Response(status=204)
 
     @routes.delete("/v1/calls/{id}")
+    @Policy(token="own_call", open_in_drain=True)
     async def hang_up(request: web.Request) -> web.Response:
         """Hang up at once."""
         call = calls.find(request.match_info["id"])
@@ -89,6 +103,7 @@ def call_routes(
         return web.json_response(call.describe())
 
     @routes.post("/v1/calls/{id}/say")
+    @Policy(token="own_call", open_in_drain=True, takes=[Say], status=202)
     async def say(request: web.Request) -> web.Response:
         """Queue speech in a call, or add text to an utterance."""
         call = calls.find(request.match_info["id"])
@@ -96,6 +111,7 @@ def call_routes(
         return web.json_response({"id": speech_id}, status=202)
 
     @routes.post("/v1/calls/{id}/interrupt")
+    @Policy(token="own_call", open_in_drain=True)
     async def interrupt(request: web.Request) -> web.Response:
         """Stop a call's speech, and drop its queue."""
         call = calls.find(request.match_info["id"])
@@ -109,19 +125,11 @@ def _location(call: Call) -> dict[str, str]:
     return {"Location": f"/v1/calls/{call.id}"}
 
 
-def _dial_fields(text: str) -> dict[str, Any] | None:
-    with suppress(ApiError):
-        fields = parse_object(text)
-        if "to" in fields and "sdp" not in fields:
-            return fields
-    return None
-
-
 async def _place_call(fields: dict[str, Any], dial: Dial | None) -> web.Response:
-    order = validate(JsonDial, fields)
+    asked = validate(JsonDial, fields)
     if not dial:
         raise ApiError("invalid_request", "the server was started without --sip-port", "to")
-    call = await dial(order.to, order.caller_id)
+    call = await dial(asked.to, asked.caller_id)
     return web.json_response(call.describe(), status=201, headers=_location(call))
 
 

@@ -11,6 +11,7 @@ from media_server.transports.websocket.plain import Plain
 from sayline_core.errors import ApiError
 from signaling.http.bodies import validate
 from signaling.http.connections import limit_unsent
+from signaling.http.policy import Policy
 from signaling.telephony.streams import drop_if_stuck
 
 # A quiet client is pinged after this long, and has half as long again to answer.
@@ -32,24 +33,32 @@ class SocketAudio(BaseModel):
         return rate
 
 
-async def serve_plain(calls: Calls, request: web.Request) -> web.WebSocketResponse:
-    audio = validate(SocketAudio, dict(request.query))
-    socket = web.WebSocketResponse(
-        protocols=["sayline"],
-        heartbeat=PING_AFTER_S,
-        max_msg_size=request.client_max_size,
-        compress=False,
-    )
-    if not socket.can_prepare(request):
-        raise ApiError("invalid_request", "this route takes only a WebSocket")
-    leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
-    call = calls.open(leg)
-    try:
-        await socket.prepare(request)
-    except BaseException:
-        call.end("disconnected")
-        raise
-    limit_unsent(request)
-    await leg.serve(socket)
-    drop_if_stuck(request)
-    return socket
+def socket_call_routes(calls: Calls) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+
+    @routes.get("/v1/calls/socket", allow_head=False)
+    @Policy(token="open_call", open_in_drain=True, takes=[SocketAudio], status=101)
+    async def connect(request: web.Request) -> web.WebSocketResponse:
+        """A WebSocket that is a whole call: its audio, messages and events."""
+        audio = validate(SocketAudio, dict(request.query))
+        socket = web.WebSocketResponse(
+            protocols=["sayline"],
+            heartbeat=PING_AFTER_S,
+            max_msg_size=request.client_max_size,
+            compress=False,
+        )
+        if not socket.can_prepare(request):
+            raise ApiError("invalid_request", "this route takes only a WebSocket")
+        leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
+        call = calls.open(leg)
+        try:
+            await socket.prepare(request)
+        except BaseException:
+            call.end("disconnected")
+            raise
+        limit_unsent(request)
+        await leg.serve(socket)
+        drop_if_stuck(request)
+        return socket
+
+    return routes

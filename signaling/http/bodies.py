@@ -9,6 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from sayline_core.errors import ApiError
 
+JSON = "application/json"
+MULTIPART = "multipart/form-data"
+AUDIO = "audio/*"
+EVENTS = "text/event-stream"
+MAX_BODY_BYTES = 256 * 1024
+
 _BODY_TIMEOUT_S = 10.0
 
 _Model = TypeVar("_Model", bound=BaseModel)

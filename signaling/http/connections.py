@@ -1,4 +1,4 @@
-"""What the speech routes need of a TCP connection, and aiohttp does not offer."""
+"""What the routes need of a TCP connection, and aiohttp does not offer."""
 
 import asyncio
 import socket
@@ -14,6 +14,11 @@ _MAX_UNSENT_BYTES = 64 * 1024
 
 def is_lost(request: web.Request) -> bool:
     return request.transport is None or request.transport.is_closing()
+
+
+def is_relayed(request: web.Request) -> bool:
+    """Whether another process of this node passed the request on, through a Unix socket."""
+    return isinstance(request.get_extra_info("sockname"), str)
 
 
 @contextmanager

@@ -5,12 +5,14 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from signaling.http.policy import Policy
+
 _HEADERS = {
     "Cache-Control": "no-cache",
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
 }
-# Any site may import these. What it may then do is up to `Access`.
+# Any site may import these. Its requests to the API are still checked.
 _SHARED = ("sayline.js", "sayline-worklet.js")
 
 
@@ -25,6 +27,7 @@ def page_routes(folder: Path) -> list[web.RouteDef]:
 def _sender(path: Path) -> Handler:
     headers = _HEADERS | ({"Access-Control-Allow-Origin": "*"} if path.name in _SHARED else {})
 
+    @Policy(auth="public", open_in_drain=True, log="failures", documented=False)
     async def send(_: web.Request) -> web.FileResponse:
         return web.FileResponse(path, headers=headers)
 

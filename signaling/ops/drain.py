@@ -8,13 +8,9 @@ from aiohttp.typedefs import Handler
 
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, DRAINING, WORKING, SharedCounters
+from signaling.http.policy import policy_of
 
-# What a GET or a POST is work at. Calls refuse for themselves, as each kind has its own way to.
-_WORK = (
-    *("/v1/audio/speech", "/v1/audio/stream", "/v1/audio/transcriptions", "/v1/tts/stream"),
-    *("/predict", "/tts", "/tts_to_audio", "/tts_stream"),
-)
-_LOOK_EVERY_S = 0.05
+_POLL_INTERVAL_S = 0.05
 
 
 class Workload:
@@ -26,8 +22,7 @@ class Workload:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        path = request.path.rstrip("/")
-        if path not in _WORK and (request.method, path) != ("POST", ""):
+        if policy_of(request).open_in_drain:
             return await handler(request)
         if self._counters.total(DRAINING):
             raise ApiError("unavailable", "the server is shutting down; try another")
@@ -43,11 +38,11 @@ class Workload:
 
 
 async def drain(counters: SharedCounters, timeout_s: float) -> bool:
-    """The whole node. False if work was left at the deadline."""
+    """Drains every process of the node. Returns False if work was left at the deadline."""
     counters.set(DRAINING, 1)
     deadline = time.monotonic() + timeout_s
     while counters.total(CALLS) or counters.total(WORKING):
         if time.monotonic() >= deadline:
             return False
-        await asyncio.sleep(_LOOK_EVERY_S)
+        await asyncio.sleep(_POLL_INTERVAL_S)
     return True

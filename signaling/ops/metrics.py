@@ -3,7 +3,7 @@
 import asyncio
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 
 from aiohttp import web
@@ -21,7 +21,10 @@ from prometheus_client.registry import Collector
 from media_server.call.metrics import CallMetrics
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
+from signaling.http.policy import Policy
 from tts_engine.interface import Status, Voices, WorkerStatus
+
+REGISTRY = web.AppKey("registry", CollectorRegistry)
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _NO_ENGINE = Status("", Voices(), 0, 0, "", (), 0)
@@ -31,7 +34,7 @@ _PROBES_PER_SAMPLE = 20
 _LAG_BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 5)
 # A worker that hangs must not take the calls' figures with it.
 _STATUS_TIMEOUT_S = 2.0
-# What each process of a node says the same of.
+# Every process of a node reports the same values for these, so they get no `process` label.
 _SHARED = ("sayline_engine_", "sayline_calls_limit")
 _SAMPLE_NAME = re.compile(r"([\w:]+)(\{?)")
 
@@ -52,7 +55,25 @@ class Metrics(Collector):
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    async def keep_sampling(self) -> None:
+    def attach(self, app: web.Application) -> None:
+        @Policy(open_in_drain=True, log="failures", merge=merge_metrics, gives=["text/plain"])
+        async def serve(_: web.Request) -> web.Response:
+            """Give the metrics, in Prometheus's text format."""
+            await self._refresh_status()
+            body = generate_latest(self.registry)
+            return web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
+
+        app.router.add_get("/metrics", serve)
+        app.cleanup_ctx.append(self._sampling)
+        app[REGISTRY] = self.registry
+
+    async def _sampling(self, _: web.Application) -> AsyncIterator[None]:
+        sampling = asyncio.create_task(self._keep_sampling(), name="metrics")
+        yield
+        sampling.cancel()
+        await asyncio.wait([sampling])
+
+    async def _keep_sampling(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
             for _ in range(_PROBES_PER_SAMPLE):
@@ -61,16 +82,13 @@ class Metrics(Collector):
                 self._lag.observe(max(0, loop.time() - due))
             self._calls.sample()
 
-    async def serve(self, _: web.Request) -> web.Response:
-        """Give the metrics, in Prometheus's text format."""
+    async def _refresh_status(self) -> None:
         try:
             async with asyncio.timeout(_STATUS_TIMEOUT_S):
                 self._status = await self._synthesizer.status()
         except (Unavailable, TimeoutError):
             down = [WorkerStatus(each.name, up=False) for each in self._status.workers]
             self._status = replace(_NO_ENGINE, workers=down)
-        body = generate_latest(self.registry)
-        return web.Response(body=body, headers={"Content-Type": _CONTENT_TYPE})
 
     def collect(self) -> Iterator[Metric]:
         status = self._status

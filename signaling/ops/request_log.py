@@ -13,17 +13,15 @@ from prometheus_client import CollectorRegistry, Counter, Histogram
 from media_server.call.metrics import WAIT_BUCKETS
 from media_server.call.registry import Calls
 from sayline_core.logs.ids import LOG_IDS, add_log_ids
-from signaling.auth.access import is_relayed
-from signaling.http import page
+from signaling.http.connections import is_relayed
+from signaling.http.policy import policy_of
 
 logger = logging.getLogger(__name__)
 
 _HEADER = "X-Request-ID"
 _USABLE_ID = re.compile(r"[A-Za-z0-9_.:@+=-]{1,128}")
 _CALL_ID = re.compile(r"call_[a-z0-9_-]{1,128}")
-# Programs and pages ask these every few seconds, which is news only if it fails.
-_POLLED = ("/metrics", "/v1/stats", "/v1/calls", "/v1/calls/{id}")
-# As nginx has it: the client left before there was a reply.
+# nginx's status for a client that left before there was a reply.
 _ABANDONED = 499
 
 
@@ -31,12 +29,12 @@ _ABANDONED = 499
 class _Exchange:
     id: str
     began: float = field(default_factory=time.monotonic)
-    # Once the reply has begun.
+    # None until the reply has begun.
     status: int | None = None
 
 
 class RequestLog:
-    """It names a request by its route, since a path or a query may hold text or a secret."""
+    """Names a request by its route, since a path or a query may hold text or a secret."""
 
     def __init__(self, calls: Calls, registry: CollectorRegistry) -> None:
         self._calls = calls
@@ -86,17 +84,17 @@ class RequestLog:
             exchange.id = response.headers.setdefault(_HEADER, exchange.id)
             exchange.status = response.status
             add_log_ids(request_id=exchange.id)
-            is_news = not (is_relayed(request) or _is_routine(request, response.status))
-            if is_news and response.status < 400:
+            is_timed = not (is_relayed(request) or _is_unlogged(request, response.status))
+            if is_timed and response.status < 400:
                 self._waits.labels(_route(request)).observe(time.monotonic() - exchange.began)
 
     def _note_end(self, request: web.Request, exchange: _Exchange) -> None:
-        if is_relayed(request):  # the process that took it does this
+        if is_relayed(request):  # the process that accepted the request logs it
             return
         method = request.method if request.method in hdrs.METH_ALL else "other"
         route, status = _route(request), exchange.status or _ABANDONED
         self._requests.labels(method, route, status).inc()
-        if not _is_routine(request, status):
+        if not _is_unlogged(request, status):
             ms = round((time.monotonic() - exchange.began) * 1000)
             figures = {"method": method, "route": route, "status": status, "duration_ms": ms}
             extra = {"request_id": exchange.id, "figures": figures}
@@ -107,7 +105,7 @@ _EXCHANGE = web.RequestKey("exchange", _Exchange)
 
 
 def _note_call(call_id: str) -> None:
-    """A call that no request opens may come from a callback that all calls share."""
+    """Tags only a request's logs: a SIP call opens in a context that other calls share."""
     if "request_id" in LOG_IDS.get():
         add_log_ids(call_id=call_id)
 
@@ -117,8 +115,6 @@ def _route(request: web.Request) -> str:
     return resource.canonical if resource else "other"
 
 
-def _is_routine(request: web.Request, status: int) -> bool:
-    route = _route(request)
-    is_page = request.match_info.handler.__module__ == page.__name__
-    is_poll = request.method == "GET" and route in _POLLED
-    return route == "/health" or (status < 400 and (is_page or is_poll))
+def _is_unlogged(request: web.Request, status: int) -> bool:
+    log = policy_of(request).log
+    return log == "none" or (log == "failures" and status < 400)

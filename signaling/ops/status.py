@@ -7,11 +7,12 @@ from aiohttp import web
 
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
+from signaling.http.policy import Policy
 from tts_engine.interface import Status
 
 
 class Models(Protocol):
-    """Those that listen and answer."""
+    """The state of the agent's transcriber and chat model."""
 
     def has_loaded(self) -> bool: ...
 
@@ -22,6 +23,7 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/health")
+    @Policy(auth="public", open_in_drain=True, log="none", has_usual_errors=False)
     async def health(_: web.Request) -> web.Response:
         """Answer 200 once the models are warm, and 503 until then and while draining."""
         try:
@@ -33,6 +35,7 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
         return web.json_response(_health(status))
 
     @routes.get("/v1/stats")
+    @Policy(open_in_drain=True, log="failures")
     async def stats(_: web.Request) -> web.Response:
         """Show how busy the server is."""
         # Calls outlive a worker, so their figures are still given while it is down.
@@ -54,6 +57,7 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
         )
 
     @routes.get("/v1/agent")
+    @Policy(token="read", open_in_drain=True)
     async def agent(_: web.Request) -> web.Response:
         """Show what a call's agent would be."""
         agent_config, chat_model = calls.agent_config, calls.agent_config.chat_model

@@ -10,11 +10,12 @@ from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from media_server.transports.webrtc.leg import WebRtcLeg
 from sayline_core.errors import ApiError
-from signaling.auth.access import Access, bearer, own_proof
+from signaling.auth.access import Access, bearer
 from signaling.auth.tokens import KEY
 from signaling.calls.routes import SDP
-from signaling.http.bodies import read_text
+from signaling.http.bodies import MULTIPART, read_text
 from signaling.http.connections import limit_unsent
+from signaling.http.policy import Policy
 from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
 from signaling.realtime.connections import (
     MAX_MESSAGE_BYTES,
@@ -24,7 +25,7 @@ from signaling.realtime.connections import (
     socket_leg,
 )
 from signaling.realtime.fields import parse_json, read
-from signaling.realtime.offers import read_offer
+from signaling.realtime.offers import RealtimeOffer, read_offer
 from signaling.realtime.session import Session
 from signaling.realtime.settings import RealtimeSession, default_session
 from signaling.telephony.streams import drop_if_stuck
@@ -64,6 +65,7 @@ def add_realtime_routes(
         return session
 
     @routes.post("/v1/realtime/client_secrets")
+    @Policy(open_in_drain=True, takes=[NewClientSecret])
     async def create_secret(request: web.Request) -> web.Response:
         """Make a short-lived key that can only open a Realtime session."""
         asked = read(NewClientSecret, parse_json(await read_text(request) or "{}"))
@@ -75,7 +77,14 @@ def add_realtime_routes(
         return web.json_response(body, headers={"Cache-Control": "no-store"})
 
     @routes.post("/v1/realtime/calls")
-    @own_proof
+    @Policy(
+        auth="key_or_secret",
+        open_in_drain=True,
+        process="least_busy",
+        also_takes={SDP: None, MULTIPART: RealtimeOffer},
+        status=201,
+        gives=[SDP],
+    )
     async def create_call(request: web.Request) -> web.Response:
         """Answer a WebRTC offer, and so start a Realtime session."""
         settings = admit(request)
@@ -93,6 +102,7 @@ def add_realtime_routes(
         return web.Response(status=201, body=answer.encode(), content_type=SDP, headers=headers)
 
     @routes.post("/v1/realtime/calls/{id}/hangup")
+    @Policy(open_in_drain=True)
     async def hang_up(request: web.Request) -> web.Response:
         """Hang up at once."""
         call = calls.find(request.match_info["id"])
@@ -100,7 +110,9 @@ def add_realtime_routes(
         return web.json_response(call.describe())
 
     @routes.get("/v1/realtime")
-    @own_proof
+    @Policy(
+        auth="key_or_secret", open_in_drain=True, max_message_bytes=MAX_MESSAGE_BYTES, status=101
+    )
     async def connect(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket for a new Realtime session, or with `call_id` a sideband to a running one."""
         if "call_id" in request.query:

@@ -13,13 +13,12 @@ from typing import IO, Any
 from aiohttp import web
 
 from sayline_core.errors import ApiError, EngineError
+from signaling.http.bodies import EVENTS
 from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
 from signaling.http.errors import Refusal, describe, error_reply
 from signaling.speech.synthesis import Synthesis
 
 logger = logging.getLogger(__name__)
-
-EVENTS = "text/event-stream"
 
 _BLOCK_BYTES = 256 * 1024
 

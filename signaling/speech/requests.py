@@ -6,6 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from sayline_core.errors import ApiError, Overloaded, Unavailable
+from signaling.http.policy import Policy, merge_lists
 from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.record import Record
 from signaling.speech.synthesis import Admitted, Synthesis
@@ -75,16 +76,19 @@ def request_routes(requests: Requests) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/requests")
+    @Policy(open_in_drain=True, merge=merge_lists)
     async def index(_: web.Request) -> web.Response:
         """List the speech requests that are running, and then the latest that have ended."""
         return web.json_response({"data": requests.describe_all()})
 
     @routes.get("/v1/requests/{id}")
+    @Policy(open_in_drain=True, process="search")
     async def show(request: web.Request) -> web.Response:
         """Show a speech request's state, time per stage and token usage."""
         return web.json_response(requests.describe(request.match_info["id"]))
 
     @routes.delete("/v1/requests/{id}")
+    @Policy(open_in_drain=True, process="search")
     async def cancel(request: web.Request) -> web.Response:
         """Cancel a speech request, unless it has ended."""
         requests.cancel(request.match_info["id"])

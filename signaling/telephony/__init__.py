@@ -1,1 +1,1 @@
-"""Calls that come over a WebSocket: from carriers, and from plain clients."""
+"""Calls from telephone carriers: their webhooks, and the WebSockets that carry the audio."""

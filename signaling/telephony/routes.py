@@ -1,24 +1,19 @@
-"""`/v1/telephony` and `/v1/calls/socket`."""
+"""`/v1/telephony`: each carrier's webhook and stream."""
 
 from aiohttp import web
 
 from media_server.call.registry import Calls
 from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio
-from signaling.auth.access import Access, own_proof
-from signaling.calls.websocket import serve_plain
+from signaling.auth.access import Access
+from signaling.http.policy import Policy
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.streams import Streams
-from signaling.telephony.webhooks import Webhook
+from signaling.telephony.webhooks import FORM, Webhook
 
 
 def add_telephony_routes(
     app: web.Application, calls: Calls, proof: CarrierProof, access: Access
 ) -> None:
-    async def plain(request: web.Request) -> web.WebSocketResponse:
-        """A WebSocket that is a whole call: its audio, messages and events."""
-        return await serve_plain(calls, request)
-
-    app.router.add_get("/v1/calls/socket", plain, allow_head=False)
     streams = Streams(calls)
     app.on_shutdown.append(streams.close)
     for carrier in (Twilio, Telnyx, Plivo):
@@ -26,12 +21,12 @@ def add_telephony_routes(
 
 
 def _add_carrier(app: web.Application, webhook: Webhook, streams: Streams) -> None:
-    @own_proof
+    @Policy(auth="carrier", open_in_drain=True, also_takes={FORM: None}, gives=["text/xml"])
     async def answer(request: web.Request) -> web.Response:
         """Answer a carrier's call with the XML that starts its stream."""
         return await webhook.answer(request)
 
-    @own_proof
+    @Policy(auth="carrier", open_in_drain=True, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """The WebSocket on which a carrier streams a call."""
         return await streams.serve(webhook, request)

@@ -15,15 +15,14 @@ from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.decoding import BadAudio
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
-from signaling.http.bodies import require_type, validate
+from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, validate
 from signaling.http.connections import break_off, is_lost
 from signaling.http.errors import describe
 from signaling.http.forms import MAX_TEXT_BYTES, arriving, read_parts
-from signaling.speech.replies import EVENTS
+from signaling.http.policy import Policy
 from signaling.transcription.formats import Transcript
 from stt_engine.interface import Busy, Refused, TranscriptionError
 
-FORM = "multipart/form-data"
 MAX_FILE_BYTES = 25 * 2**20
 MAX_AT_ONCE = 8
 
@@ -61,9 +60,12 @@ def transcription_routes(listener_config: ListenerConfig) -> web.RouteTableDef:
     slots = asyncio.Semaphore(MAX_AT_ONCE)
 
     @routes.post("/v1/audio/transcriptions")
+    @Policy(
+        also_takes={MULTIPART: TranscriptionRequest}, gives=[JSON, "text/plain", "text/vtt", EVENTS]
+    )
     async def transcribe(request: web.Request) -> web.StreamResponse:
         """Transcribe an audio file, as OpenAI's API does."""
-        require_type(request, FORM)
+        require_type(request, MULTIPART)
         if not listener_config.transcriber:
             raise ApiError("invalid_request", "the server was started with no transcriber")
         if slots.locked():

@@ -1,10 +1,9 @@
 """Which process of the node is to answer each request."""
 
 import asyncio
-import json
 import re
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,22 +14,19 @@ from aiohttp.typedefs import Handler
 from media_server.call.registry import NodeId
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, SEEN_AT_MS
-from signaling.auth.access import is_relayed
 from signaling.auth.tokens import TOKEN
-from signaling.calls.openings import dials, opens_call
+from signaling.calls.dialling import dial_fields
 from signaling.http.bodies import read_bytes
-from signaling.ops.metrics import merge_metrics
+from signaling.http.connections import is_relayed
+from signaling.http.policy import Merge, policy_of
 from signaling.ops.node.siblings import REFUSAL, Siblings, Unreachable
-from signaling.realtime.connections import MAX_MESSAGE_BYTES
 
 _CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
-_BEAT_S = 0.25
+_HEARTBEAT_S = 0.25
 # A process that has not been seen for this long is given no new calls, and left out of lists.
 _GONE_MS = 3000
-# A dial is answered only when the call is.
+# A request to dial gets its reply only when the callee answers.
 _DIAL_TIMEOUT_S = 75.0
-
-Merge = Callable[[Sequence[str]], str]
 
 
 class Routing:
@@ -39,13 +35,6 @@ class Routing:
         self._counters = home.counters
         self._siblings = Siblings(sockets)
         self._all = range(home.counters.rows)
-        # What every process has a part of, and how the parts are put together.
-        self._gathered: dict[tuple[str, str], Merge] = {
-            ("GET", "/v1/calls"): _merge_lists,
-            ("GET", "/v1/requests"): _merge_lists,
-            ("GET", "/metrics"): merge_metrics,
-            ("POST", "/set_tts_settings"): max,
-        }
 
     def add_to(self, app: web.Application) -> None:
         app.middlewares.append(self._route)
@@ -60,30 +49,32 @@ class Routing:
             return await self._send(owner, request, handler)
         if TOKEN in request:
             return await handler(request)
-        if request.method == "POST" and request.path in ("/v1/calls", "/v1/realtime/calls"):
+        policy = policy_of(request)
+        if policy.process == "least_busy":
             with suppress(Unreachable):
-                return await self._send(self._min_busy(), request, handler)
-        elif request.path == "/v1/events" and _is_socket(request):
-            return await self._siblings.join(self._all, request, request.client_max_size)
-        elif merge := self._gathered.get((request.method, request.path)):
-            return await self._gather(merge, request, handler)
-        elif request.path.startswith("/v1/requests/"):
+                return await self._send(self._least_busy(), request, handler)
+        elif policy.process == "all" and _is_socket(request):
+            return await self._siblings.join(self._all, request, policy.max_message_bytes)
+        elif policy.process == "search":
             return await self._search(request, handler)
+        elif policy.merge:
+            return await self._gather(policy.merge, request, handler)
         return await handler(request)
 
     async def _owner(self, request: web.Request) -> int | None:
-        """The one process that can answer, if it matters."""
+        """The only process that can answer the request, or None if any can."""
         for part in (*request.path.split("/"), request.query.get("call_id", "")):
             if (named := _CALL_ID.fullmatch(part)) and named[1] == self._node:
                 return int(named[2]) if int(named[2]) in self._all else None
-        if TOKEN in request and opens_call(request):  # so that it cannot have a call in each
+        if TOKEN in request and policy_of(request).token == "open_call":
+            # A token always goes to the same process, or it could have a call in each.
             return int(request[TOKEN].id, 16) % len(self._all)
-        return 0 if await dials(request) else None
+        return 0 if await dial_fields(request) else None
 
     def _is_alive(self, index: int) -> bool:
         return _now_ms() - self._counters.column(SEEN_AT_MS)[index] < _GONE_MS
 
-    def _min_busy(self) -> int:
+    def _least_busy(self) -> int:
         calls, mine = self._counters.column(CALLS), self._counters.row
         alive = [index for index in self._all if index == mine or self._is_alive(index)]
         return min(alive, key=lambda index: (calls[index], index != mine))
@@ -93,13 +84,11 @@ class Routing:
             return await handler(request)
         if not _is_socket(request):
             ask = partial(self._siblings.ask, index, request, await read_bytes(request))
-            return await (ask(_DIAL_TIMEOUT_S) if await dials(request) else ask())
-        is_realtime = request.path == "/v1/realtime"
-        max_bytes = MAX_MESSAGE_BYTES if is_realtime else request.client_max_size
-        return await self._siblings.join([index], request, max_bytes)
+            return await (ask(_DIAL_TIMEOUT_S) if await dial_fields(request) else ask())
+        return await self._siblings.join([index], request, policy_of(request).max_message_bytes)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
-        """In their order, with None for this process and for any that is down or refuses."""
+        """Each process's reply, with None for this one and for any that is down or refuses."""
         body = await read_bytes(request)
 
         async def ask(index: int) -> web.Response | None:
@@ -132,15 +121,15 @@ class Routing:
             raise
 
     async def _running(self, _: web.Application) -> AsyncIterator[None]:
-        async def beat() -> None:
+        async def send_heartbeats() -> None:
             while True:
                 self._counters.set(SEEN_AT_MS, _now_ms())
-                await asyncio.sleep(_BEAT_S)
+                await asyncio.sleep(_HEARTBEAT_S)
 
-        beating = asyncio.create_task(beat(), name="heartbeat")
+        heartbeat = asyncio.create_task(send_heartbeats(), name="heartbeat")
         yield
-        beating.cancel()
-        await asyncio.wait([beating])
+        heartbeat.cancel()
+        await asyncio.wait([heartbeat])
         await self._siblings.close()
 
 
@@ -153,11 +142,6 @@ async def _repeat_refusal(request: web.Request, response: web.StreamResponse) ->
 
 def _is_socket(request: web.Request) -> bool:
     return request.method == "GET" and web.WebSocketResponse().can_prepare(request).ok
-
-
-def _merge_lists(replies: Sequence[str]) -> str:
-    lists = [json.loads(reply)["data"] for reply in replies if reply]
-    return json.dumps({"data": [item for items in lists for item in items]})
 
 
 def _now_ms() -> int:

@@ -5,6 +5,7 @@ import time
 from aiohttp import web
 
 from sayline_core.errors import Unavailable
+from signaling.http.policy import Policy
 from tts_engine.interface import Synthesizer, Voices
 
 # Any model is accepted. Some clients offer, or allow, only those that they know.
@@ -30,16 +31,20 @@ def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
     ]
 
     @routes.get("/v1/models")
+    @Policy(open_in_drain=True)
     async def openai_models(_: web.Request) -> web.Response:
         """List model names, as OpenAI does."""
         return web.json_response({"object": "list", "data": models})
 
+    # Open WebUI fetches these two without its key, and shows OpenAI's lists if it is refused.
     @routes.get("/v1/audio/models")
+    @Policy(auth="keyless", open_in_drain=True)
     async def audio_models(_: web.Request) -> web.Response:
         """List model names, as Open WebUI reads them."""
         return web.json_response({"models": [{"id": name, "name": name} for name in _MODELS]})
 
     @routes.get("/v1/audio/voices")
+    @Policy(auth="keyless", open_in_drain=True)
     async def audio_voices(_: web.Request) -> web.Response:
         """List the voices, as Open WebUI reads them."""
         names = (await listed_voices(synthesizer)).names

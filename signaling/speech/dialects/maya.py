@@ -11,6 +11,7 @@ from pydantic import Field
 from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal
+from signaling.http.policy import Policy
 from signaling.speech.fields import MAYA_FRAME_S, Lenient, SpeechOptions, Text
 from signaling.speech.job import SAMPLE_RATE, TextInput
 from signaling.speech.sockets import Message, Socket, Sockets
@@ -55,6 +56,7 @@ def maya_routes(sockets: Sockets) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/tts/stream", allow_head=False)
+    @Policy(status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that speaks up to eight texts at once, as Maya's server does."""
         async with sockets.accept(request) as socket, asyncio.TaskGroup() as tasks:

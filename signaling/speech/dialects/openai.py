@@ -6,10 +6,11 @@ from aiohttp import web
 from pydantic import Field
 
 from media_server.audio.encoding import Format
-from signaling.http.bodies import validate
+from signaling.http.bodies import AUDIO, EVENTS, validate
+from signaling.http.policy import Policy
 from signaling.speech.fields import SpeechOptions, Text, either, read_fields
 from signaling.speech.job import TextInput
-from signaling.speech.replies import EVENTS, reply
+from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
 
 
@@ -37,6 +38,7 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.post("/v1/audio/speech")
+    @Policy(takes=[OpenAiSpeech, OrpheusSpeech], gives=[AUDIO, EVENTS])
     async def speech(request: web.Request) -> web.StreamResponse:
         """Speak a text, as OpenAI's API does. With `prompt` for `input`, this is /predict."""
         fields = await read_fields(request)
@@ -45,6 +47,7 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
         return await answer(request, body)
 
     @routes.post("/predict")
+    @Policy(takes=[OrpheusSpeech], gives=[AUDIO, EVENTS])
     async def predict(request: web.Request) -> web.StreamResponse:
         """Speak a text, as Orpheus servers do."""
         return await answer(request, validate(OrpheusSpeech, await read_fields(request)))

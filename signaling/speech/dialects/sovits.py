@@ -10,8 +10,9 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from media_server.audio.encoding import Format
 from sayline_core.errors import ApiError, EngineError
-from signaling.http.bodies import validate
+from signaling.http.bodies import AUDIO, validate
 from signaling.http.errors import Refusal, error_reply
+from signaling.http.policy import Policy
 from signaling.speech.dialects.sovits_cuts import Method, cut
 from signaling.speech.fields import SpeechOptions, Speed, Text, either, read_fields, voice_for_path
 from signaling.speech.job import SpeechJob, TextInput
@@ -86,6 +87,7 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
     @routes.get("/tts", allow_head=False)
     @routes.post("/tts")
     @routes.post("/")  # where SillyTavern's two GPT-SoVITS providers send it
+    @Policy(takes=[SovitsSpeech], gives=[AUDIO])
     async def tts(request: web.Request) -> web.StreamResponse:
         """Speak a text, as GPT-SoVITS does."""
         try:

@@ -9,6 +9,7 @@ from pydantic import Field
 from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal, describe
+from signaling.http.policy import Policy
 from signaling.speech.fields import Lenient, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
 from signaling.speech.record import Record
@@ -36,6 +37,7 @@ def stream_routes(sockets: Sockets) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/audio/stream", allow_head=False)
+    @Policy(status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes text, whole or piecemeal, and gives 24 kHz PCM."""
         async with sockets.accept(request) as socket:

@@ -6,7 +6,8 @@ from urllib.parse import urlencode
 from aiohttp import web
 from pydantic import Field
 
-from signaling.http.bodies import validate
+from signaling.http.bodies import AUDIO, validate
+from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
 from signaling.speech.fields import Lenient, SpeechOptions, Speed, Text, read_fields, voice_for_path
 from signaling.speech.job import TextInput
@@ -33,6 +34,7 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     settings = XttsSettings()
 
     @routes.get("/speakers")
+    @Policy(open_in_drain=True)
     async def speakers(request: web.Request) -> web.Response:
         """List the voices, as SillyTavern reads them."""
         names = (await listed_voices(requests.synthesizer)).names
@@ -48,7 +50,9 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
             ]
         )
 
+    # Every process must take the setting. Their replies are the same, or empty if one is down.
     @routes.post("/set_tts_settings")
+    @Policy(open_in_drain=True, merge=max, takes=[XttsSettings])
     async def set_settings(request: web.Request) -> web.Response:
         """Set the speed of /tts_to_audio/ and /tts_stream/, until the server restarts."""
         nonlocal settings
@@ -59,6 +63,7 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     @routes.post("/tts_to_audio")
     @routes.get("/tts_stream/", allow_head=False)
     @routes.get("/tts_stream", allow_head=False)
+    @Policy(takes=[XttsSpeech], gives=[AUDIO])
     async def speak(request: web.Request) -> web.StreamResponse:
         """Speak a text as WAV, as an XTTS server does."""
         body = validate(XttsSpeech, await read_fields(request))
