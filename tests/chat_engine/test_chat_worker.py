@@ -15,7 +15,7 @@ WORKER = """
 import sys, time
 from pathlib import Path
 from chat_engine.interface import ChatError, Finish
-from chat_engine.worker import run_responder
+from chat_engine.worker import run_chat_model
 
 class Parrot:
     def reply(self, lines, max_tokens, write):
@@ -31,7 +31,7 @@ class Parrot:
     def close(self):
         pass
 
-sys.exit(run_responder(Parrot, Path(sys.argv[1])))
+sys.exit(run_chat_model(Parrot, Path(sys.argv[1])))
 """
 
 

@@ -180,7 +180,7 @@ subprocess.run([sys.executable, "-c", sys.argv[1] + "logging.warning('Hi', exc_i
 def test_a_log_that_nobody_reads_holds_nothing_up():
     code = """
 import sayline_core.logs.setup
-sayline_core.logs.setup._MOST_WAITING_LINES = 10
+sayline_core.logs.setup._MAX_WAITING_LINES = 10
 with logging_without_waiting():
     for _ in range(500):
         logging.warning("x" * 4000)

@@ -19,7 +19,7 @@ WORKER = """
 import sys, time
 from pathlib import Path
 from stt_engine import worker
-from stt_engine.interface import Reading, TranscriptionError
+from stt_engine.interface import Transcription, TranscriptionError
 from sayline_core import job_worker as simple
 
 folder = Path(sys.argv[1])
@@ -37,7 +37,7 @@ class Ear:
         simple._STUCK_AFTER_S = 0.2 if order == "impatient" else 120
         while order == "block" and not (folder / "go").exists():
             time.sleep(0.01)
-        return Reading(f" {len(window)}")
+        return Transcription(f" {len(window)}")
 
     def close(self):
         pass
@@ -48,12 +48,12 @@ SERVER = """
 import asyncio, sys
 import numpy as np
 import sayline.cli.serve
-from sayline.app.agent_models import running_companions
+from sayline.app.agent_models import running_agent_models
 from sayline.settings.options import Settings
 
 async def main():
     settings = Settings(stt_model="base", stt_language="en", llm_model="none")
-    async with running_companions(settings) as running:
+    async with running_agent_models(settings) as running:
         await running.ready()
         text = await running.transcriber.transcribe(np.load(sys.argv[1]), "en")
         print(text, {"ctranslate2", "torch"} & set(sys.modules), flush=True)

@@ -82,4 +82,4 @@ class PieceAudio:
         whole_s = latest.expected_s * self._pace.factor
         if latest.remaining_s is not None:
             whole_s = self._sounded_s + latest.remaining_s
-        return min(int(chars * self._sounded_s / whole_s), chars - 1)
+        return min(int(chars * self._sounded_s / whole_s + 1e-6), chars - 1)

@@ -27,7 +27,9 @@ class CudaCapture:
     def __init__(self) -> None:
         gc.collect()  # an earlier model's graph, if collected during a capture, would spoil it
         self._pool = torch.cuda.graph_pool_handle()
-        self._stream = torch.cuda.Stream()  # only one, as cuBLAS keeps a workspace for each
+        # There is only one, as cuBLAS keeps a workspace for each. A graph's kernels keep the
+        # priority of the stream that they were captured on, wherever the graph is replayed.
+        self._stream = torch.cuda.Stream(priority=torch.cuda.current_stream().priority)
 
     def __call__(self, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
         # Compiling kernels and choosing algorithms cannot be captured, so they happen first.

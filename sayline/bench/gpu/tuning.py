@@ -37,7 +37,7 @@ _LAYERS = 4
 _TRIAL_S = 12
 
 _MATRICES, _ATTENTION, _SNAC = (
-    f"tts_engine.{each}" for each in ("llm.matrices", "llm.kernels", "snac.kernels")
+    f"tts_engine.nn.{each}" for each in ("llm.matrices", "llm.kernels", "snac.kernels")
 )
 _ATTENTION_SETTINGS = {"ATTENTION_WARPS": (2, 8), "ATTENTION_STAGES": (3, 7)}
 _SNAC_SETTINGS = {"TILE_SAMPLES": (4, 16), "TILE_LANES": (256, 1024), "WARPS": (8,)}

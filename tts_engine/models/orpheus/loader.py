@@ -65,7 +65,7 @@ class Loaded(NamedTuple):
 class Loader:
     """All that a back end needs but for its tokens, which come from our runner or another.
 
-    Without `frame positions`, there are as many as the measured pace can use; or, if it is not
+    Without `slots`, there are as many as the measured pace can use; or, if it is not
     `paced`, as many as memory allows.
     """
 

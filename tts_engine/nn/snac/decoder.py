@@ -1,7 +1,7 @@
 """Decodes many SNAC streams together, each exactly as if it were decoded whole."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -59,12 +59,13 @@ class StreamingDecoder:
         self._exact = exact
         self._free_slots = list(range(slots))
         idle = np.array([idle_slot, 0, 0, 0, 0, *[0] * FRAME_CODES])
-        self._batched = BatchedStep(self._step, idle, batch_size, device, placement.capture())
         # On a stream of its own, a frame's audio need not wait for the LLM's next step to end.
         self._cuda_stream = None
         if device.type == "cuda":
             torch.cuda.synchronize()
             self._cuda_stream = torch.cuda.Stream(priority=-1)
+        with self._on_own_stream():
+            self._batched = BatchedStep(self._step, idle, batch_size, device, placement.capture())
 
     def open(self, seed: int) -> CodeStream:
         offset = int(np.random.default_rng(seed).integers(NOISE_SAMPLES))
@@ -86,7 +87,7 @@ class StreamingDecoder:
             end = s.frames + count if each else s.frames
             numbers += (s.slot, s.side, s.fed_frames, end, s.noise_offset, *(each or nothing))
         rows = np.array(numbers).reshape(len(streams), -1)
-        with torch.cuda.stream(self._cuda_stream) if self._cuda_stream else nullcontext():
+        with self._on_own_stream():
             audio = Download(self._batched(rows)).wait()
 
         # Only now do the streams change, so that a step that ran out of memory left no trace.
@@ -99,6 +100,9 @@ class StreamingDecoder:
             stream.side ^= 1
             stream.given_samples += len(samples)
         return kept
+
+    def _on_own_stream(self) -> AbstractContextManager[None]:
+        return torch.cuda.stream(self._cuda_stream) if self._cuda_stream else nullcontext()
 
     def _step(self, rows: Tensor) -> Tensor:
         *cursor, noise_offsets = columns(rows[:, :5])

@@ -77,4 +77,5 @@ def test_the_engine_passes_its_self_check_and_speaks_many_sentences_at_once(tiny
             )
 
     lengths = [sum(len(chunk.pcm) for chunk in chunks) for chunks in asyncio.run(speak_all())]
-    assert lengths == [s["samples"] for s in tiny.sentences]
+    trimmed = [s["samples"] - length for s, length in zip(tiny.sentences, lengths, strict=True)]
+    assert all(0 <= samples <= 480 for samples in trimmed)  # of the silence before its first sound
