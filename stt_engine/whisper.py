@@ -87,14 +87,13 @@ class Whisper:
 
     def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
         """The words in mono audio at `SAMPLE_RATE`. With no language, it is detected."""
-        return "".join(self.hear(window, language) for window in windows(pcm)).strip()
-
-    def hear(self, window: Pcm, language: str | None) -> str:
-        """At most `WINDOW_S` of it. The text starts with a space where its script has them."""
-        return self.read(window, language, None).text
+        return "".join(self.read(window, language, None).text for window in windows(pcm)).strip()
 
     def read(self, window: Pcm, language: str | None, prompt: str | None) -> Transcription:
-        """With a prompt, even an empty one, it also works out the chance that nobody spoke."""
+        """Transcribes at most `WINDOW_S` of audio.
+
+        With a prompt, even an empty one, it also works out the chance that nobody spoke.
+        """
         language = language and self._known(language)
         if not window.any():
             return Transcription("")

@@ -11,8 +11,8 @@ from media_server.audio.g711 import ALAW, MULAW
 from media_server.audio.opus import OPUS_RATE, OpusDecoder, OpusEncoder
 from media_server.call.leg import CALLER_RATE
 from media_server.rtp.concealment import Concealer
-from media_server.rtp.packet_resampler import PacketResampler
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import PacketResampler
 
 # Each of the telephone's codecs makes this many bytes a second, and RTP counts those. That goes
 # for G.722 too, though it has twice as many samples (RFC 3551, section 4.5.2).

@@ -1,16 +1,17 @@
-"""Decodes an audio file from anyone. All of this blocks."""
+"""Decodes an audio file that cannot be trusted. Every function here blocks."""
 
 import io
 import re
 import time
 from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from itertools import groupby
 
 import av
 import numpy as np
 from av.container import InputContainer
 
 from sayline_core.audio.pcm import Samples
+from sayline_core.audio.resampling import resample_file
 
 # Codecs pad their ends, and a container's idea of the length is only so exact.
 _SLACK_S = 0.25
@@ -88,17 +89,17 @@ def _frames(container: InputContainer, longest_s: int) -> Iterator[av.AudioFrame
 
 
 def _mono(frames: Iterable[av.AudioFrame], sample_rate: int) -> Iterator[Samples]:
-    # Files that were joined may change their form on the way, which a resampler cannot.
-    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
-        resampler = av.AudioResampler("flt", rate=sample_rate)
+    resampled = resample_file(frames, sample_rate, "flt")
+    for _, run in groupby(resampled, lambda frame: frame.layout.name):
         blocks, held = [], 0
-        for frame in chain(run, [None]):
-            for block in resampler.resample(frame):
-                blocks.append(block.to_ndarray().reshape(block.samples, -1))
-                held += block.samples
-            if blocks and (frame is None or held > _MIXED_S * sample_rate):
+        for frame in run:
+            blocks.append(frame.to_ndarray().reshape(frame.samples, -1))
+            held += frame.samples
+            if held > _MIXED_S * sample_rate:
                 yield _mix(np.concatenate(blocks))
                 blocks, held = [], 0
+        if blocks:
+            yield _mix(np.concatenate(blocks))
 
 
 def _mix(channels: Samples) -> Samples:

@@ -4,8 +4,8 @@ from base64 import b64encode
 
 from media_server.agent.history import Item
 from media_server.agent.reply import Reply
-from media_server.rtp.packet_resampler import PacketResampler
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import PacketResampler
 from signaling.realtime.client_events import ResponseOrder
 from signaling.realtime.conversation import Conversation, Emit
 from signaling.realtime.fields import Json

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from chat_engine.remote import RemoteChatModel
-from media_server.audio.files import write_audio
 from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.agent import ScriptedEar
+from tests.support.audio_files import write_audio
 from tests.support.chat_server import Call, chat_server
 from tests.support.doubles import CHAR_S, ToneBackend
 from tests.support.environments import python_with

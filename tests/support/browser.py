@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from playwright.sync_api import expect, sync_playwright
 
-from media_server.audio.files import write_audio
+from tests.support.audio_files import write_audio
 from tests.support.chromium import LOOPBACK_ONLY, WEBRTC_FLAGS, find_chromium
 
 FLAGS = ["--use-fake-device-for-media-stream", *WEBRTC_FLAGS, LOOPBACK_ONLY]

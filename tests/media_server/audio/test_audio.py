@@ -5,11 +5,12 @@ import onnxruntime
 import pytest
 
 from media_server.audio import libopus
-from media_server.audio.files import WRITABLE, read_audio, write_audio
+from media_server.audio.files import WRITABLE, read_audio
 from media_server.audio.opus import OpusDecoder, OpusEncoder
 from media_server.audio.vad import SileroModel, packaged_silero
 from sayline_core.errors import ModelError
 from tests.support.audio import noise, pitch, strength, tone
+from tests.support.audio_files import write_audio
 from tests.support.rtp import is_celt
 
 

@@ -16,9 +16,9 @@ from media_server.rtp.codecs import CODECS
 from media_server.rtp.dtmf import DtmfDecoder
 from media_server.rtp.jitter_buffer import JitterBuffer
 from media_server.rtp.packet import Packet
-from media_server.rtp.packet_resampler import PacketResampler
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
+from sayline_core.audio.resampling import PacketResampler
 from sayline_core.errors import ApiError
 from tests.support.audio import has_click, pitch, strength, tone
 from tests.support.doubles import until

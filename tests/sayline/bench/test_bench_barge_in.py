@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from aiortc import RTCSessionDescription
 
-from media_server.audio.files import write_audio
 from media_server.rtp.track import PacedTrack
 from media_server.transports.webrtc.peer import Peer
 from media_server.transports.webrtc.ports import Network, Ports
@@ -21,6 +20,7 @@ from sayline.bench.simulators.webrtc_caller import Caller, Loss, Received, dial
 from sayline.cli.main import main
 from sayline.settings.options import UsageError
 from stt_engine.word_errors import words_reached
+from tests.support.audio_files import write_audio
 from tests.support.doubles import CHAR_S, until
 from tests.support.servers import tone_server
 
