@@ -1,8 +1,8 @@
-"""Starts the workers that are configured, or reaches running ones, and gives them as one."""
+"""Starts the workers that are configured, or reaches running ones, and connects a client."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,11 +13,8 @@ from sayline.app.engine_worker import supervised_worker
 from sayline.app.gpus import Environments, card_environments, fit_for
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import InvalidRequest, ModelError, Unavailable
-from tts_engine.client.failover import Failover
-from tts_engine.client.pool import Pool
-from tts_engine.client.router import Router
+from tts_engine.client.engine_client import EngineClient
 from tts_engine.client.worker_client import WorkerClient
-from tts_engine.interface import Synthesizer
 from tts_engine.worker.process import EngineSupervisor
 
 logger = logging.getLogger(__name__)
@@ -25,25 +22,23 @@ logger = logging.getLogger(__name__)
 # For each engine, its workers by name: a Unix socket's path, or a URL. It can be sent as JSON.
 Addresses = dict[str, dict[str, str]]
 
-# An extra engine's name is never empty.
+# The main engine's key in `Addresses`. An extra engine's name is never empty.
 _MAIN = ""
-# A worker sends something at least once a second, and its listeners have a second of audio in hand.
+# A worker sends something at least once a second, and its listeners have a second buffered.
 _TIMEOUT_S = 2.0
-_LOOK_EVERY_S = 0.25
+_POLL_S = 0.25
 
 
 @dataclass(frozen=True)
 class Engines:
-    synthesizer: Synthesizer
+    synthesizer: EngineClient
     _addresses: Addresses
-    _pools: list[Pool]
-    _fallback_voice: str | None
     workers: list[EngineSupervisor] = field(default_factory=list)
-    # Those of them that the server can start without, with their names.
+    # The workers that the server can start without, with their names.
     _optional: dict[EngineSupervisor, str] = field(default_factory=dict)
 
     def addresses(self) -> Addresses:
-        """They hold while a worker loads, and when it is started again."""
+        """The addresses stay valid while a worker loads, and when it is started again."""
         return self._addresses
 
     async def ready(self) -> None:
@@ -53,10 +48,10 @@ class Engines:
         """
         await asyncio.gather(*map(self._loaded, self.workers))
         while not await self._have_answered():  # noqa: ASYNC110
-            await asyncio.sleep(_LOOK_EVERY_S)
+            await asyncio.sleep(_POLL_S)
         try:
-            if self._fallback_voice:
-                self.synthesizer.voices.choose(self._fallback_voice)
+            if self.synthesizer.fallback_voice:
+                self.synthesizer.voices.choose(self.synthesizer.fallback_voice)
         except InvalidRequest as error:
             raise UsageError(f"--fallback-voice must be an engine's own: {error}.") from None
 
@@ -70,7 +65,7 @@ class Engines:
                 logger.warning("The card %s is left out. %s", self._optional[worker], str(error))
 
     async def _have_answered(self) -> bool:
-        await asyncio.gather(*(pool.refresh() for pool in self._pools))
+        await self.synthesizer.refresh()
         with suppress(Unavailable):
             return bool(await self.synthesizer.status())
         return False
@@ -114,20 +109,15 @@ async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
 
 @asynccontextmanager
 async def connected_engines(addresses: Addresses, settings: Settings) -> AsyncIterator[Engines]:
-    """The engines that are at those addresses, whichever process looks after them."""
+    """Connects to the workers at those addresses, whichever process supervises them."""
     async with AsyncExitStack() as stack:
-
-        async def pool_of(workers: Mapping[str, str]) -> Pool:
-            secret = settings.worker_secret
-            clients = {name: worker_client(at, secret) for name, at in workers.items()}
-            for client in clients.values():
-                stack.push_async_callback(client.close)
-            return await stack.enter_async_context(Pool(clients).running())
-
-        extras = {engine: await pool_of(workers) for engine, workers in addresses.items()}
-        main = extras.pop(_MAIN)
-        synthesizer = Failover(Router(main, extras) if extras else main, settings.fallback_voice)
-        yield Engines(synthesizer, addresses, [main, *extras.values()], settings.fallback_voice)
+        clients: dict[str, dict[str, WorkerClient]] = {engine: {} for engine in addresses}
+        for engine, workers in addresses.items():
+            for name, address in workers.items():
+                clients[engine][name] = worker_client(address, settings.worker_secret)
+                stack.push_async_callback(clients[engine][name].close)
+        client = EngineClient(clients, settings.fallback_voice)
+        yield Engines(await stack.enter_async_context(client.running()), addresses)
 
 
 def worker_client(address: str, secret: str | None) -> WorkerClient:

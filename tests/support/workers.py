@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from aiohttp.test_utils import TestServer
 
+from tests.support.doubles import until
+from tts_engine.client.engine_client import EngineClient
+from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.engine import Engine
 from tts_engine.worker.server import WorkerServer
 
@@ -43,3 +46,18 @@ async def tcp_worker(backend, secret=None, port=None):
         service = WorkerServer(engine)
         server = await stack.enter_async_context(TestServer(service.public_app(secret), port=port))
         yield TcpWorker(engine, service, server)
+
+
+async def client_of(stack, *backends, extras=None, **options):
+    """An `EngineClient`, and its main engine's workers. `extras` has a back end for each other."""
+    engines = {"": {f"w{n}": backend for n, backend in enumerate(backends)}}
+    engines |= {name: {name: backend} for name, backend in (extras or {}).items()}
+    workers, clients = [], {engine: {} for engine in engines}
+    for engine, named in engines.items():
+        for name, backend in named.items():
+            workers.append(await stack.enter_async_context(tcp_worker(backend)))
+            worker_client = closing(WorkerClient(workers[-1].url))
+            clients[engine][name] = await stack.enter_async_context(worker_client)
+    client = await stack.enter_async_context(EngineClient(clients, **options).running())
+    await until(lambda: all(c.voices.known for each in clients.values() for c in each.values()))
+    return client, workers[: len(backends)]

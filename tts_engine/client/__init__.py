@@ -1,1 +1,1 @@
-"""Reaches the engines' workers from a media process: routing, pooling and resuming."""
+"""Reaches the engines' workers from a media process. Start reading at `EngineClient`."""

@@ -1,47 +1,40 @@
-"""Several workers with the same engine, as one `Synthesizer`."""
+"""Tracks the health and the load of the workers that run one engine."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 
-from sayline_core.errors import EngineError, Overloaded, WorkerLost
-from tts_engine.interface import (
-    NOT_READY,
-    SpeechRequest,
-    Status,
-    Synthesizer,
-    Utterance,
-    Voices,
-    WorkerStatus,
-)
+from sayline_core.errors import EngineError, WorkerLost
+from tts_engine.client.worker_client import WorkerClient
+from tts_engine.interface import NOT_READY, Status, Voices, WorkerStatus
 
 logger = logging.getLogger(__name__)
 
 _PROBE_EVERY_S = 1.0
-# How long a caller waits for fresh figures. A worker that is slower counts as it last did.
-_FRESH_S = 0.5
+# How long a caller waits for a fresh status. A worker that is slower keeps its previous one.
+_REFRESH_TIMEOUT_S = 0.5
 
 
-class _Member:
-    def __init__(self, name: str, worker: Synthesizer, check: Callable[[Status], None]) -> None:
+class PooledWorker:
+    def __init__(self, name: str, client: WorkerClient, check: Callable[[Status], None]) -> None:
         self.name = name
+        self.client = client
         self._check = check
-        # What it ran when it last answered.
+        # The engine that the worker ran when it last answered.
         self.engine: str | None = None
-        self.worker = worker
-        # None while it is down.
+        # The status is None while the worker is down.
         self.status: Status | None = None
-        self.problem: str | None = None
-        # The utterances that it holds for this pool, and those that it last held for others.
-        self.ours = self._theirs = 0
+        self._logged_problem: str | None = None
+        # The worker's utterances from this process, and from other processes at the last probe.
+        self._ours = self._theirs = 0
         self.probing: asyncio.Task[None] | None = None
 
     @property
     def load(self) -> float:
+        """The share of the worker's slots that would be in use with one more utterance."""
         slots = self.status.max_concurrent if self.status else 0
-        return (self.ours + self._theirs + 1) / max(1, slots)
+        return (self._ours + self._theirs + 1) / max(1, slots)
 
     def describe(self) -> WorkerStatus:
         if self.status is None:
@@ -50,126 +43,104 @@ class _Member:
             self.name, True, self.status.active_requests, self.status.max_concurrent
         )
 
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Counts an utterance towards the load, and marks the worker down if it loses that one."""
+        self._ours += 1
+        try:
+            yield
+        except WorkerLost as error:
+            self._mark_down(error)
+            self.probe()  # The address may be a load balancer's, which has other workers.
+            raise
+        finally:
+            self._ours -= 1
+
     def probe(self) -> asyncio.Task[None]:
         if self.probing is None or self.probing.done():
             self.probing = asyncio.create_task(self._probe(), name="probe")
         return self.probing
 
-    def lose(self, error: EngineError) -> None:
-        if self.status or str(error) not in (self.problem, NOT_READY):
+    def _mark_down(self, error: EngineError) -> None:
+        if self.status or str(error) not in (self._logged_problem, NOT_READY):
             logger.warning("The worker %s is down: %s", self.name, error)
-            self.problem = str(error)
+            self._logged_problem = str(error)
         self.status = None
 
     async def _probe(self) -> None:
         try:
-            status = await self.worker.status()
+            status = await self.client.status()
             self.engine = status.engine
             self._check(status)
-            self.status = status
         except EngineError as error:
-            self.lose(error)
+            self._mark_down(error)
             return
-        self._theirs = max(0, self.status.active_requests - self.ours)
-        if self.problem:
+        self.status = status
+        self._theirs = max(0, status.active_requests - self._ours)
+        if self._logged_problem:
             logger.info("The worker %s is up", self.name)
-        self.problem = None
+        self._logged_problem = None
 
 
 class Pool:
-    """An utterance goes to the emptiest worker that is up, and if that refuses, to the next."""
+    """Probes its workers while `running()` is entered."""
 
-    def __init__(self, workers: Mapping[str, Synthesizer]) -> None:
-        self._members = [_Member(name, each, self._check_engine) for name, each in workers.items()]
+    def __init__(self, clients: Mapping[str, WorkerClient]) -> None:
+        self.workers = [PooledWorker(name, c, self._check_engine) for name, c in clients.items()]
 
     @property
     def voices(self) -> Voices:
-        """Those of the first worker that has ever answered."""
-        known = (each.worker.voices for each in self._members if each.worker.voices.known)
+        """The voices of the first worker that has ever answered."""
+        known = (each.client.voices for each in self.workers if each.client.voices.known)
         return next(known, Voices())
 
-    async def status(self) -> Status:
-        await self._refresh(self._up or self._members)
-        statuses = [member.status for member in self._members if member.status]
-        if not statuses:
-            raise WorkerLost(NOT_READY)
-        return replace(
-            statuses[0],
-            voices=self.voices,
-            active_requests=sum(each.active_requests for each in statuses),
-            max_concurrent=sum(each.max_concurrent for each in statuses),
-            fallbacks=list(dict.fromkeys(one for each in statuses for one in each.fallbacks)),
-            memory_bytes=sum(each.memory_bytes for each in statuses),
-            gpu_bytes=sum(each.gpu_bytes for each in statuses),
-            waiting_requests=sum(each.waiting_requests for each in statuses),
-            workers=[member.describe() for member in self._members],
-        )
+    async def statuses(self) -> list[Status]:
+        """A fresh status of each worker that is up."""
+        await _refresh(self._up or self.workers)
+        return [worker.status for worker in self.workers if worker.status]
 
-    @asynccontextmanager
-    async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
+    async def least_loaded_first(self) -> list[PooledWorker]:
+        """The workers that are up."""
         if not self._up:
             await self.refresh()
-        refusal: EngineError = WorkerLost(NOT_READY)
-        for member in sorted(self._up, key=lambda member: member.load):
-            async with AsyncExitStack() as stack:
-                try:
-                    utterance = await stack.enter_async_context(self._on(member, request))
-                except (Overloaded, WorkerLost) as error:
-                    refusal = refusal if isinstance(refusal, Overloaded) else error
-                    continue
-                yield utterance
-                return
-        raise refusal
+        return sorted(self._up, key=lambda worker: worker.load)
 
     async def refresh(self) -> None:
-        """Look at every worker now, since one is known to have started."""
-        await self._refresh(self._members)
+        await _refresh(self.workers)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["Pool"]:
+    async def running(self) -> AsyncIterator[None]:
         watching = asyncio.create_task(self._watch(), name="pool")
         try:
-            yield self
+            yield
         finally:
-            tasks = [watching, *(member.probing for member in self._members if member.probing)]
+            tasks = [watching, *(worker.probing for worker in self.workers if worker.probing)]
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
 
     @property
-    def _up(self) -> list[_Member]:
-        return [member for member in self._members if member.status]
+    def _up(self) -> list[PooledWorker]:
+        return [worker for worker in self.workers if worker.status]
 
     def _check_engine(self, status: Status) -> None:
         """Under `--engine auto` a worker may have fallen back to Piper, which has other voices."""
-        first = next(member for member in self._members if member.engine)
+        first = next(worker for worker in self.workers if worker.engine)
         if status.engine != first.engine:
             raise WorkerLost(f"it runs {status.engine}, while {first.name} runs {first.engine}")
 
-    @asynccontextmanager
-    async def _on(self, member: _Member, request: SpeechRequest) -> AsyncIterator[Utterance]:
-        member.ours += 1  # before the worker answers, so that a burst is spread out
-        try:
-            async with member.worker.speak(request) as utterance:
-                yield utterance
-        except WorkerLost as error:
-            member.lose(error)
-            member.probe()  # it may be a balancer, which has other workers
-            raise
-        finally:
-            member.ours -= 1
-
-    async def _refresh(self, members: list[_Member]) -> None:
-        # A probe that is under way may have been answered before the change that the caller made.
-        stale = [each for each in members if each.probing and not each.probing.done()]
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FRESH_S):
-                await asyncio.wait([member.probe() for member in members])
-                if stale:
-                    await asyncio.wait([member.probe() for member in stale])
-
     async def _watch(self) -> None:
         while True:
-            for member in self._members:
-                member.probe()
+            for worker in self.workers:
+                worker.probe()
             await asyncio.sleep(_PROBE_EVERY_S)
+
+
+async def _refresh(workers: list[PooledWorker]) -> None:
+    # A probe that is under way may have been answered before the change that the caller made.
+    stale = [each for each in workers if each.probing and not each.probing.done()]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_REFRESH_TIMEOUT_S):
+            await asyncio.wait([worker.probe() for worker in workers])
+            if stale:
+                await asyncio.wait([worker.probe() for worker in stale])

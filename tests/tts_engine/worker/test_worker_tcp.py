@@ -134,7 +134,7 @@ async def test_a_client_that_has_hung_loses_its_slot_and_a_quiet_one_does_not(
     worker, http, monkeypatch
 ):
     monkeypatch.setattr("tts_engine.worker.conversation._SILENCE_TIMEOUT_S", 1.5)
-    monkeypatch.setattr("tts_engine.client.worker_client._REASSURE_EVERY_S", 0.01)
+    monkeypatch.setattr("tts_engine.client.utterance._KEEPALIVE_EVERY_S", 0.01)
     async with closing(WorkerClient(worker.url, SECRET)) as client, client.speak(SpeechRequest()):
         async with http.ws_connect("/speak", params=ANY, headers=PROOF) as hung:
             await until(lambda: len(worker.engine._utterances) == 1)

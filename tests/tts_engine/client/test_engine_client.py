@@ -1,8 +1,9 @@
-"""Speech goes on when a worker does not: `Failover`, over the `Pool` and `Router` that it needs."""
+"""`EngineClient` spreads speech over its workers, and keeps it going when one of them fails."""
 
 import asyncio
 import random
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import count, pairwise, takewhile
 
 import numpy as np
@@ -16,13 +17,8 @@ from sayline_core.errors import Overloaded, Unavailable, WorkerLost
 from tests.support.audio import pitch, tone
 from tests.support.contract import Contract, idle
 from tests.support.doubles import CHAR_S, PAUSE_S, BenchLeg, ToneBackend, until
-from tests.support.workers import closing, tcp_worker
-from tts_engine.client.failover import Failover
-from tts_engine.client.pool import Pool
-from tts_engine.client.router import Router
+from tests.support.workers import client_of, tcp_worker
 from tts_engine.client.whole import speak_through, speak_whole
-from tts_engine.client.worker_client import WorkerClient
-from tts_engine.engine.engine import Engine
 from tts_engine.interface import Reference, SpeechRequest, Voices
 
 SENTENCES = ["The first is short.", "The second one goes on for a good while longer.", "The end."]
@@ -34,18 +30,6 @@ BREATH = 2880
 async def stack():
     async with AsyncExitStack() as stack:
         yield stack
-
-
-async def pool_of(stack, *backends):
-    workers = [await stack.enter_async_context(tcp_worker(each)) for each in backends]
-    clients = {
-        f"w{n}": await stack.enter_async_context(closing(WorkerClient(worker.url)))
-        for n, worker in enumerate(workers)
-    }
-    pool = await stack.enter_async_context(Pool(clients).running())
-    await pool.refresh()
-    await until(lambda: all(client.voices.known for client in clients.values()))
-    return pool, workers
 
 
 def said(backend):
@@ -63,60 +47,71 @@ def check_spans(chunks, text):
     assert len({chunk.sample_rate for chunk in chunks}) == 1
 
 
-class Mortal:
-    """An engine whose utterances each fail after so many chunks."""
-
-    def __init__(self, engine, lives, error=WorkerLost):
-        self.engine, self.voices, self.lives, self.error = engine, engine.voices, iter(lives), error
-        self.status = engine.status
+def fail_after(worker, lives, error=WorkerLost):
+    """Makes each of the worker's next utterances fail after so many chunks."""
+    speak, lives = partial(type(worker.engine).speak, worker.engine), iter(lives)
 
     @asynccontextmanager
-    async def speak(self, request):
-        async with self.engine.speak(request) as utterance:
-            news, life = utterance.news, next(self.lives, None)
+    async def mortal(request):
+        async with speak(request) as utterance:
+            news, life = utterance.news, next(lives, None)
 
             async def dying():
                 chunks = count()
                 async for item in news():
                     if hasattr(item, "pcm") and next(chunks) == life:
-                        raise self.error("it has gone")
+                        raise error("it has gone")
                     yield item
 
             utterance.news = dying
             yield utterance
 
+    worker.engine.speak = mortal
+
 
 class TestContract(Contract):
     @pytest.fixture
     async def synthesizer(self, stack):
-        pool, _ = await pool_of(stack, ToneBackend(slots=2))
-        yield Failover(pool)
-        await idle(pool)
+        client, _ = await client_of(stack, ToneBackend(slots=2))
+        yield client
+        await idle(client)
+
+
+class TestContractOfAnExtraEngine(Contract):
+    @pytest.fixture
+    def wanted(self):
+        return SpeechRequest("other/1000")
+
+    @pytest.fixture
+    async def synthesizer(self, stack):
+        client, _ = await client_of(stack, ToneBackend(0), extras={"other": ToneBackend(2)})
+        yield client
+        await idle(client)
 
 
 async def test_a_burst_is_spread_by_slots_and_takes_them_all(stack):
-    pool, workers = await pool_of(stack, ToneBackend(slots=4), ToneBackend(slots=2))
+    client, workers = await client_of(stack, ToneBackend(slots=4), ToneBackend(slots=2))
 
     async def slot(count):
         await asyncio.gather(
-            *(stack.enter_async_context(pool.speak(SpeechRequest())) for _ in range(count))
+            *(stack.enter_async_context(client.speak(SpeechRequest())) for _ in range(count))
         )
         return [len(worker.engine._utterances) for worker in workers]
 
     assert [await slot(3), await slot(3)] == [[2, 1], [4, 2]]
     with pytest.raises(Overloaded):
         await slot(1)
-    status = await pool.status()
+    status = await client.status()
     assert (status.active_requests, status.waiting_requests, status.max_concurrent) == (6, 6, 6)
 
 
 async def test_a_worker_with_another_engine_is_left_out(stack, caplog):
     other = ToneBackend()
     other.name = "piper"
-    pool, _ = await pool_of(stack, ToneBackend(), other)
-    await pool.refresh()
-    await asyncio.gather(*(speak_whole(pool, SpeechRequest(), "Hi.") for _ in range(3)))
-    assert (other.started, [each.up for each in (await pool.status()).workers]) == (
+    client, _ = await client_of(stack, ToneBackend(), other)
+    await client.refresh()
+    await asyncio.gather(*(speak_whole(client, SpeechRequest(), "Hi.") for _ in range(3)))
+    assert (other.started, [each.up for each in (await client.status()).workers]) == (
         [],
         [True, False],
     )
@@ -125,12 +120,15 @@ async def test_a_worker_with_another_engine_is_left_out(stack, caplog):
 
 async def test_a_call_goes_on_from_the_piece_that_was_cut_off(stack):
     backends = ToneBackend(), ToneBackend()
-    pool, workers = await pool_of(stack, *backends)
-    call = Call(leg := BenchLeg(), Failover(pool), ListenerConfig(WebRtcVad))
+    client, workers = await client_of(stack, *backends)
+    call = Call(leg := BenchLeg(), client, ListenerConfig(WebRtcVad))
     running = asyncio.create_task(call.run(60))
     call.connected()
     call.say(Say(text=TEXT))
     await leg.play(1.0)
+    # The leg plays faster than real time, so the engine needs a moment to regain its lead.
+    (stream,) = workers[0].engine._utterances
+    await until(lambda: len(backends[0].started) == 2 and not stream.has_credit)
     await workers[0].die()
     heard = []
     async with asyncio.timeout(60):
@@ -142,55 +140,58 @@ async def test_a_call_goes_on_from_the_piece_that_was_cut_off(stack):
     assert (ended["reason"], ended["heard_text"], leg.of("error")) == ("completed", TEXT, [])
     # While words are said a second time, no new ones count as heard.
     assert max(heard.count(chars) for chars in heard) >= 9
-    status = await pool.status()
+    status = await client.status()
     assert ([each.up for each in status.workers], status.max_concurrent) == ([False, True], 4)
     call.end("hangup")
     await running
 
 
 @pytest.mark.parametrize("delivery", ["call", "stream", "file"])
-async def test_wherever_it_is_cut_off_no_piece_is_skipped_and_no_whole_one_repeated(delivery):
-    rng = random.Random(delivery)
-    async with Engine(ToneBackend()).running() as engine:
-        request = SpeechRequest(delivery=delivery)
-        whole = sounding_samples(await speak_whole(engine, request, TEXT))
-        for life in [0, 9, 10, 11, *rng.sample(range(12, 38), 4)]:
-            chunks = await speak_whole(Failover(Mortal(engine, [life])), request, TEXT)
-            check_spans(chunks, TEXT)
-            ends = [each.span[1] for each in chunks if each.ends_piece]
-            assert [TEXT[:end].strip()[-5:] for end in ends] == [s[-5:] for s in SENTENCES]
-            broken = takewhile(lambda each: not each.ends_piece, reversed(chunks[:life]))
-            again = sounding_samples(broken)
-            extra = sounding_samples(chunks) - whole
-            # These tones say even the space that a piece may start with.
-            assert extra == pytest.approx(again and again + BREATH, abs=CHAR_S * 24000)
+async def test_wherever_it_is_cut_off_no_piece_is_skipped_and_no_whole_one_repeated(
+    stack, delivery
+):
+    rng, request = random.Random(delivery), SpeechRequest(delivery=delivery)
+    client, (worker,) = await client_of(stack, ToneBackend())
+    whole = sounding_samples(await speak_whole(worker.engine, request, TEXT))
+    for life in [0, 9, 10, 11, *rng.sample(range(12, 38), 4)]:
+        fail_after(worker, [life])
+        chunks = await speak_whole(client, request, TEXT)
+        check_spans(chunks, TEXT)
+        ends = [each.span[1] for each in chunks if each.ends_piece]
+        assert [TEXT[:end].strip()[-5:] for end in ends] == [s[-5:] for s in SENTENCES]
+        broken = takewhile(lambda each: not each.ends_piece, reversed(chunks[:life]))
+        again = sounding_samples(broken)
+        extra = sounding_samples(chunks) - whole
+        # These tones say even the space that a piece may start with.
+        assert extra == pytest.approx(again and again + BREATH, abs=CHAR_S * 24000)
 
 
-async def test_the_break_makes_no_click():
-    async with Engine(ToneBackend()).running() as engine:
-        chunks = await speak_whole(Failover(Mortal(engine, [3])), SpeechRequest(), TEXT)
+async def test_the_break_makes_no_click(stack):
+    client, (worker,) = await client_of(stack, ToneBackend())
+    fail_after(worker, [3])
+    chunks = await speak_whole(client, SpeechRequest(), TEXT)
     last, breath = chunks[2].pcm[-1], chunks[3].pcm
     assert (breath[0], breath[-1]) == (last, 0)
     assert np.abs(np.diff(breath)).max() <= abs(last) / 100 + 1
 
 
 async def test_text_and_cuts_that_come_while_no_worker_is_up_are_kept(stack):
-    pool, (first,) = await pool_of(stack, ToneBackend())
+    client, (first,) = await client_of(stack, ToneBackend())
     backend, chunks = ToneBackend(), []
 
     async def read(utterance):
         async for chunk in utterance:
             chunks.append(chunk)
 
-    async with Failover(pool).speak(SpeechRequest()) as utterance:
+    async with client.speak(SpeechRequest()) as utterance:
         reading = asyncio.create_task(read(utterance))
         utterance.add_text("Yes.")
         await until(lambda: chunks and chunks[-1].drained)
         await first.die()
-        await until(lambda: not utterance._current)
+        await until(lambda: utterance._splice.restarted)
         with pytest.raises(Unavailable):  # an HTTP client is not kept waiting
-            await speak_whole(Failover(pool), SpeechRequest(delivery="stream"), "No.")
-        queued = asyncio.create_task(speak_whole(Failover(pool), SpeechRequest(), "Next."))
+            await speak_whole(client, SpeechRequest(delivery="stream"), "No.")
+        queued = asyncio.create_task(speak_whole(client, SpeechRequest(), "Next."))
         for words in (" one", " two"):
             utterance.add_text(words)
             utterance.end_piece()
@@ -202,23 +203,24 @@ async def test_text_and_cuts_that_come_while_no_worker_is_up_are_kept(stack):
 
 
 async def test_it_does_not_wait_for_ever(stack):
-    pool, (worker,) = await pool_of(stack, ToneBackend())
+    client, (worker,) = await client_of(stack, ToneBackend(), timeout_s=0.2)
     with pytest.raises(WorkerLost):
-        async for _ in speak_through(Failover(pool, timeout_s=0.2), SpeechRequest(), TEXT):
+        async for _ in speak_through(client, SpeechRequest(), TEXT):
             await worker.die()
 
 
 async def test_a_piece_that_kills_workers_is_not_let_at_them_all(stack):
-    pool, workers = await pool_of(stack, *(ToneBackend() for _ in range(3)))
+    client, workers = await client_of(stack, *(ToneBackend() for _ in range(3)))
     with pytest.raises(WorkerLost):
-        await speak_whole(Failover(pool), SpeechRequest(), "explode now.")
+        await speak_whole(client, SpeechRequest(), "explode now.")
     assert sum(worker.engine.stopped.is_set() for worker in workers) == 2
 
 
-async def test_the_failure_of_a_server_behind_the_worker_is_not_retried():
-    async with Engine(backend := ToneBackend()).running() as engine:
-        with pytest.raises(Unavailable, match="gone"):
-            await speak_whole(Failover(Mortal(engine, [1], Unavailable)), SpeechRequest(), TEXT)
+async def test_the_failure_of_a_server_behind_the_worker_is_not_retried(stack):
+    client, (worker,) = await client_of(stack, backend := ToneBackend())
+    fail_after(worker, [1], Unavailable)
+    with pytest.raises(Unavailable, match="gone"):
+        await speak_whole(client, SpeechRequest(), TEXT)
     assert said(backend) == SENTENCES[:1]
 
 
@@ -238,11 +240,10 @@ class Slower(ToneBackend):
 
 
 async def test_the_fallback_voice_takes_over_at_the_same_rate(stack):
-    main, (worker,) = await pool_of(stack, ToneBackend())
-    spare, _ = await pool_of(stack, backend := Slower())
-    failover, chunks = Failover(Router(main, {"spare": spare}), "700"), []
-    before = await failover.status()
-    async for chunk in speak_through(failover, SpeechRequest(), TEXT):
+    extras, chunks = {"spare": (backend := Slower())}, []
+    client, (worker,) = await client_of(stack, ToneBackend(), extras=extras, fallback_voice="700")
+    before = await client.status()
+    async for chunk in speak_through(client, SpeechRequest(), TEXT):
         chunks.append(chunk)
         if len(chunks) == 12:
             await worker.die()
@@ -252,14 +253,14 @@ async def test_the_fallback_voice_takes_over_at_the_same_rate(stack):
     assert pitch(last) == pytest.approx(700, abs=5)
     assert len(last) == round((PAUSE_S + len(backend.started[-1].piece.text) * CHAR_S) * 24000)
 
-    status = await failover.status()
+    status = await client.status()
     assert (status.engine, status.workers[0].name) == (before.engine, "w0")
     assert (status.max_concurrent, [each.up for each in status.workers]) == (4, [False, True])
-    assert (await speak_whole(failover, SpeechRequest(delivery="stream"), "Hi."))[
+    assert (await speak_whole(client, SpeechRequest(delivery="stream"), "Hi."))[
         0
     ].sample_rate == 8000
     with pytest.raises(WorkerLost):
-        await speak_whole(failover, SpeechRequest(delivery="file"), "Hi.")
+        await speak_whole(client, SpeechRequest(delivery="file"), "Hi.")
 
 
 async def test_the_fallback_voice_says_all_of_a_piece_that_a_server_broke_off(stack):
@@ -268,10 +269,9 @@ async def test_the_fallback_voice_says_all_of_a_piece_that_a_server_broke_off(st
             failure = {"done": True, "error": Unavailable("it broke off")}
             return [p._replace(**failure) if p.spoken_chars > 8 else p for p in super().step(jobs)]
 
-    main, _ = await pool_of(stack, Breaking())
-    spare, _ = await pool_of(stack, backend := Slower())
-    failover = Failover(Router(main, {"spare": spare}), "700")
-    check_spans(await speak_whole(failover, SpeechRequest(), TEXT), TEXT)
+    extras = {"spare": (backend := Slower())}
+    client, _ = await client_of(stack, Breaking(), extras=extras, fallback_voice="700")
+    check_spans(await speak_whole(client, SpeechRequest(), TEXT), TEXT)
     assert said(backend) == SENTENCES
 
 
@@ -291,9 +291,9 @@ async def test_a_cloned_voice_follows_its_speech_to_a_worker_that_joins_later(st
     async def load():
         return tone(0.5)
 
-    pool, (first,) = await pool_of(stack, Cloner())
+    client, (first,) = await client_of(stack, Cloner())
     request, late = SpeechRequest(reference=Reference("ab", "Hi.", load)), None
-    async for _ in speak_through(Failover(pool), request, TEXT):
+    async for _ in speak_through(client, request, TEXT):
         if not late:
             await first.die()
             await stack.enter_async_context(tcp_worker(late := Cloner(), port=first.server.port))
