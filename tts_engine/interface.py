@@ -35,7 +35,9 @@ NOT_READY = "the speech engine is not ready; try again soon"
 #   stream  A client that reports what it has taken, and is assumed to play it as it comes. Once it
 #           is `LEAD_S` ahead of that, the rest is made like a file.
 #   file    Nobody. Its pieces are made side by side, with the slots and the time that are left.
-Delivery = Literal["call", "stream", "file"]
+#   prompt  Nobody, and no audio is made. The utterance takes no slot, and ends once the cloning
+#           prompt for its reference is cached.
+Delivery = Literal["call", "stream", "file", "prompt"]
 
 
 SAMPLING_RANGES: dict[str, tuple[float, float]] = {
@@ -86,7 +88,7 @@ class SpeechRequest:
     voice: str | None = None
     sampling: Sampling = field(default_factory=Sampling)
     delivery: Delivery = "call"
-    # Takes the place of `voice`. With no text, the utterance ends once its prompt is cached.
+    # A recording to clone, which takes the place of `voice`.
     reference: Reference | None = None
     # The text's language, if not the voice's own: a code such as "en" or "pt-BR".
     language: str | None = None
@@ -177,7 +179,7 @@ class Voices:
 
 @dataclass(frozen=True)
 class WorkerStatus:
-    """A worker, or a balancer before several. Its figures are 0 while it is down."""
+    """A worker, or a load balancer in front of several. Its figures are 0 while it is down."""
 
     name: str
     up: bool
@@ -191,12 +193,12 @@ class Status:
     voices: Voices
     active_requests: int
     max_concurrent: int
-    # What it runs on and how, for people to read.
+    # The device and the code path that the engine runs on, for people to read.
     setup: str
     # Each fast path that failed its self-check, and why.
     fallbacks: Sequence[str]
     memory_bytes: int
-    # How much of that is a GPU's.
+    # The part of `memory_bytes` that is on a GPU.
     gpu_bytes: int = 0
     # Of the active requests, those that have had no audio yet.
     waiting_requests: int = 0
@@ -206,7 +208,7 @@ class Status:
 class Utterance(Protocol):
     """One stretch of speech. Iterating ends once `end_text` was called and all is spoken."""
 
-    # By `time.monotonic`, when the model started on it. It is kept up while this is iterated.
+    # When the model started on the utterance, by `time.monotonic`. It is set during iteration.
     began_at: float | None
 
     def add_text(self, text: str) -> None: ...
@@ -217,7 +219,7 @@ class Utterance(Protocol):
     def end_text(self) -> None: ...
 
     def report_played(self, samples: int) -> None:
-        """Tell how many samples have been played in all: this is both credit and deadline."""
+        """Report the total played, which sets how far and how soon the engine must go on."""
 
     def __aiter__(self) -> AsyncIterator[Chunk | Notice]: ...
 

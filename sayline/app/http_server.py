@@ -45,34 +45,34 @@ async def running_server(
     settings: Settings,
     synthesizer: Synthesizer,
     agent_models: AgentModels | None = None,
-    place: ProcessContext | None = None,
+    process: ProcessContext | None = None,
 ) -> AsyncIterator[str]:
     """Take calls in this process, and give the server's URL."""
     agent_models = agent_models or AgentModels()
     async with AsyncExitStack() as stack:
-        place = place or stack.enter_context(first_process_context(settings))
+        process = process or stack.enter_context(first_process_context(settings))
         shared = settings.processes > 1 or settings.node_name != Settings.node_name
         voices = open_voice_registry(synthesizer, settings.data_folder, shared=shared)
-        library = await stack.enter_async_context(voices)
+        registry = await stack.enter_async_context(voices)
         calls = Calls(
-            library,
+            registry,
             _listener_config(settings, agent_models),
             settings.max_calls,
             agent_config=_agent_config(settings, agent_models),
             call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
-            home=NodeId(settings.node_name, place.counters),
+            home=NodeId(settings.node_name, process.counters),
         )
-        ports = Ports(_network(settings, place.index))
+        ports = Ports(_network(settings, process.index))
         carriers = CarrierProof(
             settings.public_url, settings.twilio_auth_token, settings.carrier_secret
         )
         dial = None
-        if place.index == 0:
+        if process.index == 0:
             dial = await stack.enter_async_context(running_phones(settings, calls))
-        lines = Transports(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
-        routing = Routing(calls.home, place.sockets) if settings.processes > 1 else None
-        access = _access(settings, place)
-        app = create_app(calls, library, lines, access, page_folder(), agent_models, routing)
+        transports = Transports(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
+        routing = Routing(calls.home, process.sockets) if settings.processes > 1 else None
+        access = _access(settings, process)
+        app = create_app(calls, registry, transports, access, page_folder(), agent_models, routing)
         await stack.enter_async_context(running_monitors(settings, calls, app))
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S
@@ -86,14 +86,14 @@ async def running_server(
         except OSError as error:
             raise cannot_listen(error) from error
         tls = load_tls(settings)
-        await web.SockSite(runner, place.listener, ssl_context=tls, backlog=BACKLOG).start()
+        await web.SockSite(runner, process.listener, ssl_context=tls, backlog=BACKLOG).start()
         if routing:
-            await web.UnixSite(runner, place.sockets[place.index], backlog=BACKLOG).start()
-        yield url_of(settings, place)
+            await web.UnixSite(runner, process.sockets[process.index], backlog=BACKLOG).start()
+        yield url_of(settings, process)
 
 
-def _access(settings: Settings, place: ProcessContext) -> Access:
-    rates = Rates(settings.max_requests, place.counters)
+def _access(settings: Settings, process: ProcessContext) -> Access:
+    rates = Rates(settings.max_requests, process.counters)
     return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
 
 
@@ -122,12 +122,12 @@ def _listener_config(settings: Settings, agent_models: AgentModels) -> ListenerC
 def _agent_config(settings: Settings, agent_models: AgentModels) -> AgentConfig:
     if settings.agent and not (agent_models.transcriber and agent_models.chat_model):
         raise UsageError("--agent needs a transcriber and a chat model, and one of them is none.")
-    manner = ReplyOptions(
+    reply_options = ReplyOptions(
         settings.instructions or ReplyOptions.instructions,
         fallback=settings.fallback_text or ReplyOptions.fallback,
         timeout_s=settings.llm_timeout,
     )
-    return AgentConfig(agent_models.chat_model, settings.agent, manner, settings.greeting)
+    return AgentConfig(agent_models.chat_model, settings.agent, reply_options, settings.greeting)
 
 
 def load_vad(settings: Settings) -> Callable[[], Vad]:

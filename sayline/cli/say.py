@@ -39,8 +39,8 @@ def say(settings: Settings, request: SpeechRequest, text: str, output: Path) -> 
             async with (
                 open_voice_registry(
                     engines.synthesizer, settings.data_folder, once=True
-                ) as library,
-                aclosing(speak_through(library, request, text)) as chunks,
+                ) as registry,
+                aclosing(speak_through(registry, request, text)) as chunks,
             ):
                 return await _encode(chunks, draft, WRITABLE[output.suffix.lower()])
 

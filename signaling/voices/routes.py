@@ -38,14 +38,14 @@ class VoiceSeed(BaseModel):
     seed: Integer = sampling_field("seed", "The seed to pin, or null to clear it.", default=...)
 
 
-def voice_routes(library: VoiceRegistry) -> web.RouteTableDef:
+def voice_routes(registry: VoiceRegistry) -> web.RouteTableDef:
     routes = web.RouteTableDef()
     uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
     @routes.get("/v1/voices")
     async def index(_: web.Request) -> web.Response:
         """List the voices' names, and the tags that a text may hold."""
-        known = await listed_voices(library)
+        known = await listed_voices(registry)
         return web.json_response(
             {
                 "voices": known.names,
@@ -63,7 +63,7 @@ def voice_routes(library: VoiceRegistry) -> web.RouteTableDef:
         except TimeoutError:
             raise ApiError("overloaded", "too many voices are on their way; try again") from None
         try:
-            about = await _register(library, *await read_upload(request))
+            about = await _register(registry, *await read_upload(request))
         finally:
             uploads.release()
         headers = {"Location": f"/v1/voices/{quote(about['name'])}"}
@@ -72,32 +72,32 @@ def voice_routes(library: VoiceRegistry) -> web.RouteTableDef:
     @routes.get("/v1/voices/{name:[^/]+}")
     async def show(request: web.Request) -> web.Response:
         """Show a voice, and the state of its cloning prompt."""
-        return web.json_response(library.describe(request.match_info["name"]))
+        return web.json_response(registry.describe(request.match_info["name"]))
 
     @routes.delete("/v1/voices/{name:[^/]+}")
     async def remove(request: web.Request) -> web.Response:
         """Remove a registered voice, with its recording and its seed."""
-        await library.remove(name := request.match_info["name"])
+        await registry.remove(name := request.match_info["name"])
         return web.json_response({"id": name, "deleted": True})
 
     @routes.post("/voice-seed")
     async def pin(request: web.Request) -> web.Response:
         """Pin a voice's seed, or clear it."""
         wanted = validate(VoiceSeed, parse_object(await read_text(request)))
-        name = await library.pin(wanted.voice, wanted.seed)
+        name = await registry.pin(wanted.voice, wanted.seed)
         return web.json_response({"voice": name, "seed": wanted.seed})
 
     return routes
 
 
 async def _register(
-    library: VoiceRegistry, fields: dict[str, Any], file: bytes | None
+    registry: VoiceRegistry, fields: dict[str, Any], file: bytes | None
 ) -> dict[str, Any]:
     began = time.monotonic()
     new = validate(NewVoice, fields)
     recording = None if file is None else await asyncio.to_thread(read_recording, file)
     voice = new.voice(recording)
-    await library.register(voice, recording, seed=new.seed, replace=new.replace)
+    await registry.register(voice, recording, seed=new.seed, replace=new.replace)
     # What Maya3's clients read.
     maya = {"id": voice.name, "mode": new.mode, "ref_lang": voice.language}
-    return library.describe(voice.name) | maya | {"register_s": round(time.monotonic() - began, 3)}
+    return registry.describe(voice.name) | maya | {"register_s": round(time.monotonic() - began, 3)}

@@ -21,10 +21,12 @@ class ToneCloner(ToneBackend):
         super().__init__(slots)
         self.voices = Voices(names, described=described, cloners=["tone"])
         self.cloned = []
+        self.is_cloning = threading.Event()
         self.may_clone = threading.Event()
         self.may_clone.set()
 
     def clone(self, reference, pcm):
+        self.is_cloning.set()
         assert self.may_clone.wait(30)
         if "mumble" in reference.transcript:
             raise EngineError("nobody could make that out")

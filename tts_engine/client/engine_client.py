@@ -126,8 +126,9 @@ class ResumingUtterance(RemoteUtterance):
         self._client = client
         # The requests that may still be tried, in order of preference.
         self._choices = [request]
-        # A file is never spoken in the fallback voice, since nobody is kept waiting for it.
-        if client.fallback_voice not in (None, request.voice) and request.delivery != "file":
+        # The fallback voice is only for a listener who would otherwise be kept waiting.
+        has_listener = request.delivery in ("call", "stream")
+        if has_listener and client.fallback_voice not in (None, request.voice):
             fallback = SpeechRequest(
                 client.fallback_voice, delivery=request.delivery, normalize=request.normalize
             )

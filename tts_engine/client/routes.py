@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tts_engine.interface import Reference, SpeechRequest, Voices
+from tts_engine.interface import SpeechRequest, Voices
 
 
 class VoiceRoutes:
@@ -42,11 +42,8 @@ class VoiceRoutes:
     def route(self, request: SpeechRequest) -> tuple[str, SpeechRequest]:
         """The engine for a request, and the request with that engine's own name for the voice."""
         if reference := request.reference:
-            routed = replace(request, reference=replace(reference, engine=None))
-            return self.cloner_of(reference), routed
+            engine = self._cloners[self.voices.choose_cloner(reference.engine)]
+            return engine, replace(request, reference=replace(reference, engine=None))
         voice = self.voices.choose(request.voice)
         engine, voice = self._owners.get(voice) or (self._describers[0], voice)
         return engine, replace(request, voice=voice)
-
-    def cloner_of(self, reference: Reference) -> str:
-        return self._cloners[self.voices.choose_cloner(reference.engine)]

@@ -4,10 +4,10 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-from sayline_core.errors import EngineError, Overloaded, Unavailable
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.engine.piece_audio import SpeakingRate
 from tts_engine.engine.prompt_cache import PromptCache
@@ -18,6 +18,9 @@ from tts_engine.interface import Reference, SpeechRequest, Status, Voices
 from tts_engine.text import Splitter, warm_up
 
 logger = logging.getLogger(__name__)
+
+# Requests for a cloning prompt alone take no slot, and so have a limit of their own.
+_MAX_PROMPT_REQUESTS = 32
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Engine:
         )
         self._utterances: dict[Stream, EngineUtterance] = {}
         self._prompts = PromptCache(backend)
+        self._prompt_requests = 0
         self._paces = {name: SpeakingRate() for name in backend.voices.names}
         # The cost of the streams in the last step, which a pipelined back end is still working on.
         self._launched = 0.0
@@ -85,8 +89,20 @@ class Engine:
         """False if one step has gone on for all that time."""
         return self._step_began is None or self._step_began > then
 
+    def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[EngineUtterance]:
+        return self._prepare(request) if request.delivery == "prompt" else self._speak(request)
+
     @asynccontextmanager
-    async def speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
+    async def running(self) -> AsyncIterator["Engine"]:
+        task = asyncio.create_task(self._run(), name="engine")
+        try:
+            yield self
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    @asynccontextmanager
+    async def _speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
         self._check_running()
         stream = self._new_stream(request)
         self._scheduler.admit(stream, asyncio.get_running_loop().time())
@@ -103,13 +119,31 @@ class Engine:
                 await asyncio.wait([cloning])
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator["Engine"]:
-        task = asyncio.create_task(self._run(), name="engine")
+    async def _prepare(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
+        """Caches a cloning prompt. The scheduler never sees the request, so it takes no slot."""
+        self._check_running()
+        if not request.reference:
+            raise InvalidRequest("a cloning prompt needs a reference")
+        if self._prompt_requests >= _MAX_PROMPT_REQUESTS:
+            raise Overloaded("the engine is cloning too many voices; try again soon")
+        utterance = EngineUtterance(self._new_stream(request), self._changed.set)
+
+        async def clone(reference: Reference) -> None:
+            try:
+                if self._prompts.cached(reference) is None:
+                    await self._prompts.make(reference)
+                utterance.put(None)
+            except EngineError as error:
+                utterance.put(error)
+
+        cloning = asyncio.create_task(clone(request.reference), name="clone")
+        self._prompt_requests += 1
         try:
-            yield self
+            yield utterance
         finally:
-            task.cancel()
-            await asyncio.wait([task])
+            self._prompt_requests -= 1
+            cloning.cancel()
+            await asyncio.wait([cloning])
 
     def _check_running(self) -> None:
         if self.stopped.is_set():

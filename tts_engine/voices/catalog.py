@@ -28,12 +28,14 @@ class Catalog:
         registered = self._registered.voices
         # What an alias may stand for. The first is the default voice.
         self._defaults = own.names
-        # Those that can be spoken.
-        self.clones = [v for v in registered.values() if v.kind == "clone" and self._can(v.name)]
+        # The cloned voices that an engine can speak.
+        self.clones = [
+            v for v in registered.values() if v.kind == "clone" and self._can_speak(v.name)
+        ]
         if not own.names:
             self._defaults = [voice.name for voice in self.clones[:1]]
-        names = dict.fromkeys([*self._defaults, *filter(self._can, registered)])
-        # The other registered voices pass as unlisted, so that asking for one tells what is amiss.
+        names = dict.fromkeys([*self._defaults, *filter(self._can_speak, registered)])
+        # The other registered voices pass as unlisted, so that a request is told what is wrong.
         unlisted = dict.fromkeys([*own.unlisted, *registered, *ALIASES])
         self.voices = replace(
             own, names=tuple(names), unlisted=tuple(name for name in unlisted if name not in names)
@@ -74,7 +76,7 @@ class Catalog:
         check_described(self.own)
         return voice.text
 
-    def _can(self, name: str) -> bool:
+    def _can_speak(self, name: str) -> bool:
         try:
             self.resolve(name)
         except EngineError:

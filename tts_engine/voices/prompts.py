@@ -10,46 +10,38 @@ from tts_engine.interface import CACHED_PROMPTS, Reference, SpeechRequest, Synth
 
 logger = logging.getLogger(__name__)
 
-# Few, in case it is this recording that brings the worker down.
+# There are few attempts, because it may be the recording itself that crashes the worker.
 _ATTEMPTS = 3
 _RETRY_S = 1.0
 _TIMEOUT_S = 120.0
 
 
-class Prompt(NamedTuple):
+class PromptState(NamedTuple):
     state: Literal["pending", "ready", "deferred", "failed"]
     problem: str | None = None
 
 
-_PENDING, _READY, _DEFERRED = Prompt("pending"), Prompt("ready"), Prompt("deferred")
+_PENDING, _READY, _DEFERRED = PromptState("pending"), PromptState("ready"), PromptState("deferred")
 
 
-class Prompts:
+class PromptWarmer:
     def __init__(self, engines: Synthesizer) -> None:
         self._engines = engines
-        self._prompts: dict[Reference, Prompt] = {}
+        self._prompts: dict[Reference, PromptState] = {}
         self._changed = asyncio.Event()
-        self._attempt: asyncio.Task[Prompt] | None = None
 
-    def of(self, reference: Reference) -> Prompt:
+    def state_of(self, reference: Reference) -> PromptState:
         return self._prompts.get(reference, _DEFERRED)
 
     def want(self, references: Sequence[Reference]) -> None:
-        """Take on those that are new, and forget those that are gone.
+        """Queue the references that are new, and forget those that are gone.
 
-        No more than the engine caches are taken on, since they would push the first ones out.
+        No more are queued than the engine's cache holds, since they would evict the first ones.
         """
         new = [reference for reference in references if reference not in self._prompts]
         known = self._prompts | dict.fromkeys(new[:CACHED_PROMPTS], _PENDING)
         self._prompts = {reference: known.get(reference, _DEFERRED) for reference in references}
         self._changed.set()
-
-    async def give_way(self) -> bool:
-        """Free the engine's slot for someone who is waiting. Returns whether one was held."""
-        if not (self._attempt and self._attempt.cancel()):
-            return False
-        await asyncio.wait([self._attempt])
-        return True
 
     async def run(self) -> None:
         while await self._changed.wait():
@@ -59,31 +51,25 @@ class Prompts:
                 if reference in self._prompts:
                     self._prompts[reference] = prompt
 
-    async def _compute(self, reference: Reference) -> Prompt:
+    async def _compute(self, reference: Reference) -> PromptState:
         for _ in range(_ATTEMPTS):
-            attempt = self._attempt = asyncio.create_task(self._try(reference), name="prompt")
-            try:
-                await asyncio.wait([attempt])
-            finally:
-                await self.give_way()
-            if not attempt.cancelled() and attempt.result() is not _DEFERRED:
-                return attempt.result()
+            if (state := await self._try(reference)) is not _DEFERRED:
+                return state
             await asyncio.sleep(_RETRY_S)
         return _DEFERRED
 
-    async def _try(self, reference: Reference) -> Prompt:
-        request = SpeechRequest(reference=reference, delivery="file")
+    async def _try(self, reference: Reference) -> PromptState:
+        request = SpeechRequest(reference=reference, delivery="prompt")
         try:
             async with asyncio.timeout(_TIMEOUT_S), self._engines.speak(request) as utterance:
-                utterance.end_text()
                 async for _ in utterance:
                     pass
         except (Overloaded, Unavailable, TimeoutError):
             return _DEFERRED
         except EngineError as error:
             logger.warning("A voice could not be cloned: %s", error)
-            return Prompt("failed", str(error))
+            return PromptState("failed", str(error))
         except Exception:
             logger.exception("A voice could not be cloned")
-            return Prompt("failed", "the server failed; its log has the cause")
+            return PromptState("failed", "the server failed; its log has the cause")
         return _READY

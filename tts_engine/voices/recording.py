@@ -18,7 +18,7 @@ _SILENCE = 10 ** (-60 / 20)
 
 
 def read_recording(data: bytes) -> Pcm:
-    """Mono audio at `REFERENCE_RATE`, or a `ApiError` that says what is wrong with the file."""
+    """Mono audio at `REFERENCE_RATE`, or an `ApiError` that says what is wrong with the file."""
     if len(data) > MAX_FILE_BYTES:
         raise too_large()
     try:
@@ -43,6 +43,6 @@ def refusal(problem: str) -> ApiError:
 
 
 def digest_of(recording: Pcm, transcript: str, language: str | None) -> str:
-    """Part of the store's format."""
+    """Digests are stored, so a change here is a change of the store's format."""
     words = json.dumps([transcript, language]).encode()
     return hashlib.sha256(words + recording.astype("<i2").tobytes()).hexdigest()

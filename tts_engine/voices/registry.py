@@ -1,22 +1,15 @@
-"""The `Synthesizer` that knows more voices than its engines do."""
+"""The voices that users register, and what a request for any voice asks of the engines."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import (
-    ApiError,
-    EngineError,
-    InvalidRequest,
-    ModelError,
-    Overloaded,
-    Unavailable,
-)
+from sayline_core.errors import ApiError, EngineError, InvalidRequest, ModelError, Unavailable
 from tts_engine.interface import (
     NOT_READY,
     Reference,
@@ -28,7 +21,7 @@ from tts_engine.interface import (
     Voices,
 )
 from tts_engine.voices.catalog import Catalog, check_described
-from tts_engine.voices.prompts import Prompts
+from tts_engine.voices.prompts import PromptWarmer
 from tts_engine.voices.store import Store
 from tts_engine.voices.voice import Voice, VoiceSnapshot, spelling
 
@@ -37,12 +30,12 @@ logger = logging.getLogger(__name__)
 # How soon another process's change is noticed.
 _POLL_S = 0.5
 _SHARED_POLL_S = 0.1
-_TURN_TIMEOUT_S = 30.0
-# A worker may need a moment to notice that a slot was given up.
-_SLOT_PAUSES_S = (0, 0.02, 0.1)
+_LOCK_TIMEOUT_S = 30.0
 
 
 class VoiceRegistry:
+    """Calls and routes speak through this, which resolves each request once and hands it on."""
+
     def __init__(
         self, engines: Synthesizer, store: Store, snapshot: VoiceSnapshot, *, shared: bool = False
     ) -> None:
@@ -50,10 +43,10 @@ class VoiceRegistry:
         self._engines = engines
         self._store = store
         self._snapshot = snapshot
-        self._last = Catalog(Voices(), snapshot)
-        self._prompts = Prompts(engines)
-        # Held from a change until it has been read back, so that the shelf never goes back in time.
-        self._turn = asyncio.Lock()
+        self._last_catalog = Catalog(Voices(), snapshot)
+        self._prompts = PromptWarmer(engines)
+        # Held from a change until it is read back, so that no older snapshot replaces a newer one.
+        self._lock = asyncio.Lock()
 
     @property
     def voices(self) -> Voices:
@@ -62,10 +55,24 @@ class VoiceRegistry:
     async def status(self) -> Status:
         return replace(await self._engines.status(), voices=self.voices)
 
-    @asynccontextmanager
-    async def speak(self, request: SpeechRequest) -> AsyncIterator[Utterance]:
-        async with AsyncExitStack() as stack:
-            yield await self._admit(self._resolve(request), stack)
+    def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
+        return self._engines.speak(self.resolve(request))
+
+    def resolve(self, request: SpeechRequest) -> SpeechRequest:
+        """The request with an engine's own voice or a reference, and with the voice's defaults."""
+        if request.reference:
+            return request
+        catalog = self._catalog
+        resolved = catalog.resolve(catalog.voices.choose(request.voice))
+        given = {key: value for key, value in vars(request.sampling).items() if value is not None}
+        request = replace(
+            request,
+            sampling=Sampling(**resolved.sampling | given),
+            language=request.language or resolved.language,
+        )
+        if isinstance(resolved.source, str):
+            return replace(request, voice=resolved.source)
+        return replace(request, voice=None, reference=self._reference(resolved.source))
 
     def describe(self, name: str) -> dict[str, Any]:
         catalog, name = self._warm_catalog(), spelling(name)
@@ -89,7 +96,7 @@ class VoiceRegistry:
         if about["kind"] == "alias":
             about["base"] = source if isinstance(source, str) else source.name
         if isinstance(source, Voice):
-            about["prompt"], about["problem"] = self._prompts.of(self._reference(source))
+            about["prompt"], about["problem"] = self._prompts.state_of(self._reference(source))
         return about
 
     async def register(
@@ -143,43 +150,15 @@ class VoiceRegistry:
     @property
     def _catalog(self) -> Catalog:
         own = self._engines.voices
-        if self._last.snapshot is not self._snapshot or self._last.own != own:
-            self._last = Catalog(own, self._snapshot)
-            self._prompts.want([self._reference(voice) for voice in self._last.clones])
-        return self._last
+        if self._last_catalog.snapshot is not self._snapshot or self._last_catalog.own != own:
+            self._last_catalog = Catalog(own, self._snapshot)
+            self._prompts.want([self._reference(voice) for voice in self._last_catalog.clones])
+        return self._last_catalog
 
     def _warm_catalog(self) -> Catalog:
         if not self.voices.known:
             raise Unavailable(NOT_READY)
         return self._catalog
-
-    def _resolve(self, request: SpeechRequest) -> SpeechRequest:
-        if request.reference:
-            return request
-        catalog = self._catalog
-        meaning = catalog.resolve(catalog.voices.choose(request.voice))
-        given = {key: value for key, value in vars(request.sampling).items() if value is not None}
-        request = replace(
-            request,
-            sampling=Sampling(**meaning.sampling | given),
-            language=request.language or meaning.language,
-        )
-        if isinstance(meaning.source, str):
-            return replace(request, voice=meaning.source)
-        return replace(request, voice=None, reference=self._reference(meaning.source))
-
-    async def _admit(self, request: SpeechRequest, stack: AsyncExitStack) -> Utterance:
-        """Nobody is refused for the sake of a prompt that nobody is waiting for."""
-        gave_way = False
-        for pause_s in _SLOT_PAUSES_S:
-            try:
-                return await stack.enter_async_context(self._engines.speak(request))
-            except Overloaded:
-                gave_way |= await self._prompts.give_way()
-                if not gave_way:
-                    raise
-            await asyncio.sleep(pause_s)
-        return await stack.enter_async_context(self._engines.speak(request))
 
     def _reference(self, clone: Voice) -> Reference:
         digest = clone.digest or ""
@@ -195,7 +174,7 @@ class VoiceRegistry:
     async def _refresh(self, change: Callable[[], None] | None = None) -> None:
         """Make a change to the store, if any, and read what it holds."""
         try:
-            async with asyncio.timeout(_TURN_TIMEOUT_S), self._turn:
+            async with asyncio.timeout(_LOCK_TIMEOUT_S), self._lock:
                 if change:
                     await asyncio.to_thread(change)
                 self._snapshot = await asyncio.to_thread(self._store.read, self._snapshot)
@@ -209,7 +188,7 @@ class VoiceRegistry:
         """Follow the store and the engines. While the store is unreadable, its voices live on."""
         problem = None
         while True:
-            _ = self._catalog  # which starts on new prompts
+            _ = self._catalog  # Building a new catalog queues its cloning prompts.
             await asyncio.sleep(_SHARED_POLL_S if self._shared else _POLL_S)
             try:
                 await self._refresh()
@@ -225,7 +204,7 @@ async def open_voice_registry(
 ) -> AsyncIterator[VoiceRegistry]:
     """Raises `ModelError` if the folder has a store that cannot be read.
 
-    A library that is to speak only `once` neither follows the store nor prepares other voices.
+    A registry that is to speak only `once` neither follows the store nor prepares other voices.
     One that is `shared` serves the same clients as other processes do.
     """
     store = Store(folder)
@@ -233,6 +212,6 @@ async def open_voice_registry(
         snapshot = await asyncio.to_thread(store.read)
     except ApiError as error:
         raise ModelError(f"{error}.") from error
-    library = VoiceRegistry(synthesizer, store, snapshot, shared=shared)
-    async with nullcontext() if once else library.running():
-        yield library
+    registry = VoiceRegistry(synthesizer, store, snapshot, shared=shared)
+    async with nullcontext() if once else registry.running():
+        yield registry

@@ -33,7 +33,7 @@ class Voice:
     samples: int = 0
 
     def describe(self) -> dict[str, Any]:
-        """In the words that it was registered with."""
+        """The voice's fields, under the names that they were registered with."""
         text = {"clone": "ref_text", "described": "description", "preset": "base"}[self.kind]
         about: dict[str, Any] = {"kind": self.kind, text: self.text, "language": self.language}
         if self.kind == "clone":

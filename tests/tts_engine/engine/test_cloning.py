@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from sayline_core.errors import EngineError, InvalidRequest
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded
 from tests.support.audio import tone
 from tests.support.doubles import ToneBackend, until
 from tests.support.llm import make_orpheus
@@ -80,6 +80,20 @@ async def test_others_speak_while_a_prompt_is_made_and_it_outlives_the_one_who_a
     backend.may_clone.set()
     assert await second
     assert backend.cloned == ["mine"]
+
+
+async def test_requests_for_a_prompt_alone_are_limited_and_checked(cloning, monkeypatch):
+    monkeypatch.setattr("tts_engine.engine.engine._MAX_PROMPT_REQUESTS", 1)
+    (backend, synthesizer), loads = cloning, []
+    with pytest.raises(InvalidRequest, match="needs a reference"):
+        await speak_whole(synthesizer, SpeechRequest(delivery="prompt"), "")
+    request = cloned("mine", loads=loads, delivery="prompt")
+    async with synthesizer.speak(request) as first:
+        with pytest.raises(Overloaded, match="too many"):
+            await speak_whole(synthesizer, request, "")
+        assert [item async for item in first] == []
+    assert await speak_whole(synthesizer, request, "This is not spoken.") == []
+    assert (backend.cloned, loads, backend.started) == (["mine"], ["mine"], [])
 
 
 async def test_a_failure_to_clone_ends_that_utterance_alone(cloning):

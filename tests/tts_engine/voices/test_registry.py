@@ -1,6 +1,7 @@
 import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
 from sayline.app.engine_spec import PIPER_VOICES
-from sayline_core.errors import ApiError, InvalidRequest, ModelError, Unavailable
+from sayline_core.errors import ApiError, InvalidRequest, ModelError, Overloaded, Unavailable
 from tests.support.audio import pitch
 from tests.support.contract import Contract
 from tests.support.doubles import BenchLeg, ToneBackend, until
@@ -21,7 +22,7 @@ from tts_engine.engine.engine import Engine
 from tts_engine.interface import Sampling, SpeechRequest, Voices
 from tts_engine.models.orpheus.family import MAYA1, ORPHEUS
 from tts_engine.voices import prompts
-from tts_engine.voices import registry as library_module
+from tts_engine.voices import registry as registry_module
 from tts_engine.voices.aliases import ALIASES
 from tts_engine.voices.catalog import Catalog
 from tts_engine.voices.registry import open_voice_registry
@@ -31,7 +32,7 @@ from tts_engine.voices.voice import Voice, VoiceSnapshot
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(library_module, "_POLL_S", 0.02)
+    monkeypatch.setattr(registry_module, "_POLL_S", 0.02)
     monkeypatch.setattr(prompts, "_RETRY_S", 0.01)
 
 
@@ -41,21 +42,23 @@ def store(tmp_path):
 
 
 @asynccontextmanager
-async def library_on(backend, store):
+async def registry_on(backend, store):
     async with (
         Engine(backend).running() as engine,
-        open_voice_registry(engine, store.path.parent) as library,
+        open_voice_registry(engine, store.path.parent) as registry,
     ):
-        yield library
+        yield registry
 
 
-async def spoken(library, voice=None, **sampling):
-    chunks = await speak_whole(library, SpeechRequest(voice, Sampling(**sampling)), "Hello there.")
+async def spoken(registry, voice=None, **sampling):
+    chunks = await speak_whole(registry, SpeechRequest(voice, Sampling(**sampling)), "Hello there.")
     return np.concatenate([chunk.pcm for chunk in chunks])
 
 
-async def prompt_becomes(state, library, name):
-    await until(lambda: name in library.voices.names and library.describe(name)["prompt"] == state)
+async def prompt_becomes(state, registry, name):
+    await until(
+        lambda: name in registry.voices.names and registry.describe(name)["prompt"] == state
+    )
 
 
 class TestContract(Contract):
@@ -66,8 +69,8 @@ class TestContract(Contract):
     @pytest.fixture
     async def synthesizer(self, store):
         add(store, "calm", base="nova", temperature=0.2)
-        async with library_on(ToneBackend(slots=2), store) as library:
-            yield library
+        async with registry_on(ToneBackend(slots=2), store) as registry:
+            yield registry
 
 
 @pytest.mark.parametrize(
@@ -107,9 +110,9 @@ async def test_speaks_each_kind_of_voice(store):
     add(store, "old", description="An old man")
     add(store, "high", base="1000")
     add(store, "calm", base="ada", language="de")
-    async with library_on(backend := ToneCloner(), store) as library:
-        assert library.voices.names == ("440", "1000", "ada", "old", "high", "calm")
-        heard = [pitch(await spoken(library, name)) for name in (None, *library.voices.names[2:])]
+    async with registry_on(backend := ToneCloner(), store) as registry:
+        assert registry.voices.names == ("440", "1000", "ada", "old", "high", "calm")
+        heard = [pitch(await spoken(registry, name)) for name in (None, *registry.voices.names[2:])]
     assert heard == [440, 500, 300, 1000, 500]
     assert [job.voice for job in backend.started] == ["440", "", "An old man", "1000", ""]
     assert [job.language for job in backend.started] == [None, "en", None, None, "de"]
@@ -120,10 +123,10 @@ async def test_the_request_beats_the_preset_which_beats_its_base(store):
     store.pin("440", 1)
     add(store, "base", base="alloy", temperature=0.1, top_p=0.5, top_k=9)
     add(store, "top", base="base", temperature=0.2, seed=2)
-    async with library_on(backend := ToneCloner(), store) as library:
+    async with registry_on(backend := ToneCloner(), store) as registry:
         for voice in (None, "base", "top"):
-            await spoken(library, voice)
-        await spoken(library, "top", temperature=0.0, seed=0)
+            await spoken(registry, voice)
+        await spoken(registry, "top", temperature=0.0, seed=0)
     base = Sampling(temperature=0.1, top_p=0.5, top_k=9, seed=1)
     assert [job.sampling for job in backend.started] == [
         Sampling(seed=1),
@@ -136,17 +139,17 @@ async def test_the_request_beats_the_preset_which_beats_its_base(store):
 async def test_with_no_voice_of_its_own_an_engine_speaks_as_the_first_clone(store):
     async with (
         worker_in_process(ToneCloner(names=(), described=False)) as worker,
-        open_voice_registry(worker, store.path.parent) as library,
+        open_voice_registry(worker, store.path.parent) as registry,
     ):
         with pytest.raises(InvalidRequest, match="no voice yet"):
-            await spoken(library, "alloy")
+            await spoken(registry, "alloy")
         add(store, "calm", base="alloy")
         add(store, "ada", 500)
         add(store, "bo", 600)
-        await until(lambda: library.voices.names == ("ada", "calm", "bo"))
-        assert [pitch(await spoken(library, name)) for name in (None, "onyx", "calm")] == [500] * 3
+        await until(lambda: registry.voices.names == ("ada", "calm", "bo"))
+        assert [pitch(await spoken(registry, name)) for name in (None, "onyx", "calm")] == [500] * 3
 
-        call = Call(leg := BenchLeg(), library, ListenerConfig(WebRtcVad))
+        call = Call(leg := BenchLeg(), registry, ListenerConfig(WebRtcVad))
         running = asyncio.create_task(call.run(60))
         call.connected()
         call.say(Say(text="Hello there."))
@@ -163,13 +166,13 @@ async def test_a_voice_that_the_engines_cannot_speak_says_why(store):
     add(store, "calm", base="tara")
     add(store, "440", base="1000")
     whys = {"ada": "no engine that can clone", "old": "the description", "calm": "'tara'"}
-    async with library_on(ToneBackend(), store) as library:
-        assert library.voices.names == ("440", "1000")
+    async with registry_on(ToneBackend(), store) as registry:
+        assert registry.voices.names == ("440", "1000")
         for name, why in whys.items():
             with pytest.raises(InvalidRequest, match=f"'{name}' cannot be spoken: .*{why}"):
-                await spoken(library, name)
-            assert why in library.describe(name)["problem"]
-        assert "engine's own voice" in library.describe("440")["problem"]
+                await spoken(registry, name)
+            assert why in registry.describe(name)["problem"]
+        assert "engine's own voice" in registry.describe("440")["problem"]
     assert len(store.read().voices) == 4
 
 
@@ -177,81 +180,81 @@ async def test_prompts_are_computed_beforehand_and_hold_no_speech_up(store):
     add(store, "ada", 500)
     add(store, "bad", 600, ref_text="A mumble.")
     (backend := ToneCloner()).may_clone.clear()
-    async with library_on(backend, store) as library:
-        assert pitch(await spoken(library)) == 440
-        assert library.describe("ada")["prompt"] == "pending"
+    async with registry_on(backend, store) as registry:
+        assert pitch(await spoken(registry)) == 440
+        assert registry.describe("ada")["prompt"] == "pending"
         backend.may_clone.set()
-        await prompt_becomes("ready", library, "ada")
-        await prompt_becomes("failed", library, "bad")
-        assert library.describe("bad")["problem"] == "nobody could make that out"
+        await prompt_becomes("ready", registry, "ada")
+        await prompt_becomes("failed", registry, "bad")
+        assert registry.describe("bad")["problem"] == "nobody could make that out"
         assert len(backend.cloned) == 1
-        assert (pitch(await spoken(library, "ada")), len(backend.cloned)) == (500, 1)
+        assert (pitch(await spoken(registry, "ada")), len(backend.cloned)) == (500, 1)
 
 
-async def test_a_prompt_gives_the_last_slot_up(store):
-    add(store, "ada", 500)
+async def test_a_prompt_takes_no_slot_and_needs_none(store):
     (backend := ToneCloner(slots=1)).may_clone.clear()
     async with (
         worker_in_process(backend) as worker,
-        open_voice_registry(worker, store.path.parent) as library,
+        open_voice_registry(worker, store.path.parent) as registry,
     ):
-
-        async def has_slot():
-            return (await library.status()).active_requests
-
-        await until(has_slot)
         try:
-            assert pitch(await spoken(library)) == 440
+            add(store, "ada", 500)
+            await until(backend.is_cloning.is_set)
+            assert (await registry.status()).active_requests == 0
+            assert pitch(await spoken(registry)) == 440
         finally:
             backend.may_clone.set()
+        async with registry.speak(SpeechRequest()):
+            add(store, "bo", 600)
+            await prompt_becomes("ready", registry, "bo")
 
 
-async def test_a_library_for_one_utterance_prepares_no_other_voice(store):
+async def test_a_registry_for_one_utterance_prepares_no_other_voice(store):
     add(store, "ada", 500)
     add(store, "bo", 600)
     async with (
         Engine(backend := ToneCloner()).running() as engine,
-        open_voice_registry(engine, store.path.parent, once=True) as library,
+        open_voice_registry(engine, store.path.parent, once=True) as registry,
     ):
-        assert (pitch(await spoken(library, "bo")), len(backend.cloned)) == (600, 1)
+        assert (pitch(await spoken(registry, "bo")), len(backend.cloned)) == (600, 1)
 
 
 async def test_first_use_computes_a_prompt_that_was_put_off(store, monkeypatch):
     monkeypatch.setattr(prompts, "CACHED_PROMPTS", 1)
     add(store, "ada", 500)
     add(store, "bo", 600)
-    async with library_on(backend := ToneCloner(slots=1), store) as library:
-        await prompt_becomes("ready", library, "ada")
-        async with library.speak(SpeechRequest()):
+    async with registry_on(backend := ToneCloner(slots=1), store) as registry:
+        await prompt_becomes("ready", registry, "ada")
+        with patch.object(backend, "clone", side_effect=Overloaded("it is short of memory")):
             add(store, "cy", 700)
-            await prompt_becomes("deferred", library, "cy")
-        assert (library.describe("bo")["prompt"], len(backend.cloned)) == ("deferred", 1)
-        assert [pitch(await spoken(library, name)) for name in ("bo", "cy")] == [600, 700]
+            await prompt_becomes("deferred", registry, "cy")
+        assert (registry.describe("bo")["prompt"], len(backend.cloned)) == ("deferred", 1)
+        assert [pitch(await spoken(registry, name)) for name in ("bo", "cy")] == [600, 700]
 
 
 async def test_follows_other_writers_and_outlives_damage(store, caplog):
     add(store, "ada", 500)
-    async with library_on(ToneCloner(), store) as library:
+    async with registry_on(ToneCloner(), store) as registry:
         add(store, "ada", 600, replace=True)
         add(store, "high", base="1000")
-        await until(lambda: "high" in library.voices.names)
-        assert pitch(await spoken(library, "ada")) == 600
+        await until(lambda: "high" in registry.voices.names)
+        assert pitch(await spoken(registry, "ada")) == 600
         (backup := store.path.with_name("backup")).write_bytes(store.path.read_bytes())
         with store.path.open("r+b") as file:
             file.write(b"?" * 100)
         await until(lambda: "is damaged" in caplog.text)
-        assert pitch(await spoken(library, "high")) == 1000
+        assert pitch(await spoken(registry, "high")) == 1000
         with pytest.raises(ApiError, match="is damaged"):
-            await library.pin("high", 1)
+            await registry.pin("high", 1)
         with pytest.raises(ModelError, match="is damaged"):
-            async with library_on(ToneCloner(), store):
+            async with registry_on(ToneCloner(), store):
                 pass
         backup.replace(store.path)
         store.remove("high")
-        await until(lambda: "high" not in library.voices.names)
+        await until(lambda: "high" not in registry.voices.names)
 
 
-async def test_a_shared_library_answers_only_after_the_others_have_looked(tmp_path, monkeypatch):
+async def test_a_shared_registry_answers_only_after_the_others_have_looked(tmp_path, monkeypatch):
     async with (
         Engine(ToneCloner()).running() as engine,
         open_voice_registry(engine, tmp_path, shared=True) as one,
