@@ -5,16 +5,14 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from media_server.call.call import Call
 from media_server.call.registry import Calls
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
-from sayline_core.errors import ApiError
 from signaling.http.bodies import validate
-from signaling.http.connections import limit_unsent
 from signaling.http.policy import Policy
-from signaling.telephony.streams import drop_if_stuck
+from signaling.http.websockets import require_websocket, websocket_for
 
-# A quiet client is pinged after this long, and has half as long again to answer.
 PING_AFTER_S = 10.0
 _USUAL_RATES = {"pcm": 24000, "mulaw": 8000}
 
@@ -41,24 +39,22 @@ def socket_call_routes(calls: Calls) -> web.RouteTableDef:
     async def connect(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that is a whole call: its audio, messages and events."""
         audio = validate(SocketAudio, dict(request.query))
-        socket = web.WebSocketResponse(
-            protocols=["sayline"],
-            heartbeat=PING_AFTER_S,
-            max_msg_size=request.client_max_size,
-            compress=False,
-        )
-        if not socket.can_prepare(request):
-            raise ApiError("invalid_request", "this route takes only a WebSocket")
+        require_websocket(request)
         leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
-        call = calls.open(leg)
-        try:
-            await socket.prepare(request)
-        except BaseException:
-            call.end("disconnected")
-            raise
-        limit_unsent(request)
-        await leg.serve(socket)
-        drop_if_stuck(request)
+        with websocket_for(request, protocols=["sayline"], ping_after_s=PING_AFTER_S) as socket:
+            await carry_call(calls.open(leg), leg, socket, request)
         return socket
 
     return routes
+
+
+async def carry_call(
+    call: Call, leg: SocketLeg, socket: web.WebSocketResponse, request: web.Request
+) -> None:
+    """Completes the handshake for a call that has been admitted, and serves it until it ends."""
+    try:
+        await socket.prepare(request)
+    except BaseException:
+        call.end("disconnected")
+        raise
+    await leg.serve(socket)

@@ -13,9 +13,10 @@ from sayline_core.errors import ApiError
 from signaling.auth.access import Access, bearer
 from signaling.auth.tokens import KEY
 from signaling.calls.routes import SDP
+from signaling.calls.websocket import carry_call
 from signaling.http.bodies import MULTIPART, read_text
-from signaling.http.connections import limit_unsent
 from signaling.http.policy import Policy
+from signaling.http.websockets import require_websocket, websocket_for
 from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
 from signaling.realtime.connections import (
     MAX_MESSAGE_BYTES,
@@ -28,10 +29,8 @@ from signaling.realtime.fields import parse_json, read
 from signaling.realtime.offers import RealtimeOffer, read_offer
 from signaling.realtime.session import Session
 from signaling.realtime.settings import RealtimeSession, default_session
-from signaling.telephony.streams import drop_if_stuck
 
 _CHANNEL_LABEL = "oai-events"
-# A quiet client is pinged after this long, and has half as long again to answer.
 _PING_AFTER_S = 30.0
 
 
@@ -115,37 +114,21 @@ def add_realtime_routes(
     )
     async def connect(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket for a new Realtime session, or with `call_id` a sideband to a running one."""
-        if "call_id" in request.query:
-            access.check_key(request)
-            socket, call = _socket_for(request), calls.find(request.query["call_id"])
-            if call.id not in sessions:
-                problem = "that is no Realtime call; follow it at /v1/calls/{id}/events"
-                raise ApiError("invalid_request", problem, "call_id")
-            await Sideband().serve(sessions[call.id], socket, request)
-        else:
-            settings = admit(request)
-            socket, leg = _socket_for(request), socket_leg()
-            call = open_session(SocketCaller(leg), settings).call
-            try:
-                await socket.prepare(request)
-            except BaseException:
-                call.end("disconnected")
-                raise
-            await leg.serve(socket)
-        drop_if_stuck(request)
+        with websocket_for(request, protocols=["realtime"], ping_after_s=_PING_AFTER_S) as socket:
+            if "call_id" in request.query:
+                access.check_key(request)
+                require_websocket(request)
+                call = calls.find(request.query["call_id"])
+                if call.id not in sessions:
+                    problem = "that is no Realtime call; follow it at /v1/calls/{id}/events"
+                    raise ApiError("invalid_request", problem, "call_id")
+                await Sideband().serve(sessions[call.id], socket, request)
+            else:
+                settings = admit(request)
+                require_websocket(request)
+                leg = socket_leg()
+                call = open_session(SocketCaller(leg), settings).call
+                await carry_call(call, leg, socket, request)
         return socket
 
     app.add_routes(routes)
-
-
-def _socket_for(request: web.Request) -> web.WebSocketResponse:
-    socket = web.WebSocketResponse(
-        protocols=["realtime"],
-        heartbeat=_PING_AFTER_S,
-        max_msg_size=MAX_MESSAGE_BYTES,
-        compress=False,
-    )
-    if not socket.can_prepare(request):
-        raise ApiError("invalid_request", "this route takes only a WebSocket")
-    limit_unsent(request)
-    return socket

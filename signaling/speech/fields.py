@@ -33,7 +33,7 @@ from tts_engine.interface import (
 from tts_engine.voices.registration import Integer, Language, Number, not_a_switch, sampling_field
 
 # In JSON, one character may be escaped as twelve.
-MAX_BODY_BYTES = 12 * MAX_TEXT_CHARS + 64 * 1024
+MAX_SPEECH_BYTES = 12 * MAX_TEXT_CHARS + 64 * 1024
 MAYA_FRAME_S = 0.08
 
 _REGISTER = "register the recording with POST /v1/voices, and give that voice's name"
@@ -162,7 +162,7 @@ async def read_fields(request: web.Request) -> dict[str, Any]:
     if request.method == "GET":
         return dict(request.query)
     try:
-        return parse_object(await read_text(request.clone(client_max_size=MAX_BODY_BYTES)))
+        return parse_object(await read_text(request.clone(client_max_size=MAX_SPEECH_BYTES)))
     except web.HTTPRequestEntityTooLarge:
         problem = f"a text takes at most {MAX_TEXT_CHARS} characters; to clone a voice, {_REGISTER}"
         raise ApiError("request_entity_too_large", problem) from None

@@ -8,28 +8,34 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from signaling.http.connections import break_off, limit_unsent
-from signaling.speech.fields import MAX_BODY_BYTES
+from media_server.transports.websocket.outbox import Outbox, close_socket
+from signaling.http.connections import break_off
+from signaling.http.websockets import websocket_for
 from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.requests import Requests
 from signaling.speech.synthesis import Synthesis
 
-# With no request running, and neither a message nor a ping from the client.
+# A socket is closed after this long with no request running, and no message or ping.
 IDLE_S = 300.0
 SEND_TIMEOUT_S = 30.0
+# Each request waits for its frame to be written, so a socket normally stays far below this.
+_MAX_UNSENT_BYTES = 16 * 2**20
 
 Message = dict[str, Any]
 
 
 class Socket:
-    def __init__(self, request: web.Request, requests: Requests) -> None:
+    def __init__(
+        self,
+        request: web.Request,
+        response: web.WebSocketResponse,
+        outbox: Outbox,
+        requests: Requests,
+    ) -> None:
+        self.response = response
         self._request = request
+        self._outbox = outbox
         self._requests = requests
-        # No heartbeat: a ping waits behind the audio that a client has yet to play. No compression:
-        # it gains little on audio, and would be done on the calls' event loop.
-        self.response = web.WebSocketResponse(
-            timeout=2, max_msg_size=MAX_BODY_BYTES, compress=False
-        )
         self._opened: list[Synthesis] = []
         self._lost = False
 
@@ -43,7 +49,7 @@ class Socket:
         return synthesis
 
     async def messages(self) -> AsyncIterator[str | bytes]:
-        """Until the socket closes. Its requests are then cancelled."""
+        """Yields the client's messages until the socket closes, and then cancels its requests."""
         while not self._lost:
             was_busy = bool(self.running)
             try:
@@ -57,37 +63,31 @@ class Socket:
                 break
             yield message.data
             await asyncio.sleep(0)  # a burst of messages must not hold up the calls
-        self._abandon()
+        self.abandon()
 
     async def send(self, message: Message | bytes) -> None:
-        """For a `Synthesis`, which times it and ends if it fails."""
+        """For a `Synthesis`, which sets its own timeout and ends if this raises."""
         if self._lost:
             raise ConnectionResetError
-        if isinstance(message, bytes):
-            await self.response.send_bytes(message)
-        else:
-            await self.response.send_str(json.dumps(message))
+        await self._outbox.send(message if isinstance(message, bytes) else json.dumps(message))
 
-    async def tell(self, message: Message) -> None:
-        """A client that cannot be told is dropped."""
+    async def send_or_drop(self, message: Message) -> None:
+        """Drops a client that has gone, or that does not read the message in time."""
         if self._lost:
             return
         try:
             async with asyncio.timeout(SEND_TIMEOUT_S):
                 await self.send(message)
         except (ConnectionError, TimeoutError):
-            self._abandon()
+            self.abandon()
             break_off(self._request)
 
     async def close(self, code: WSCloseCode, reason: str) -> None:
-        self._abandon()
-        try:
-            async with asyncio.timeout(2):
-                await self.response.close(code=code, message=reason.encode(), drain=False)
-        except TimeoutError:
-            break_off(self._request)
+        self.abandon()
+        self._outbox.finish(code, reason)
+        await close_socket(self.response, code, reason)
 
-    def _abandon(self) -> None:
+    def abandon(self) -> None:
         self._lost = True
         for synthesis in self.running:
             synthesis.cancel("disconnected")
@@ -100,15 +100,18 @@ class Sockets:
 
     @asynccontextmanager
     async def accept(self, request: web.Request) -> AsyncIterator[Socket]:
-        socket = Socket(request, self._requests)
-        await socket.response.prepare(request)
-        limit_unsent(request)
-        self._open.add(socket)
-        try:
-            yield socket
-        finally:
-            self._open.remove(socket)
-            await socket.close(WSCloseCode.INTERNAL_ERROR, "")  # only a bug leaves it open
+        # There are no pings, as one would wait behind the audio that a client has yet to play.
+        with websocket_for(request) as response:
+            await response.prepare(request)
+            outbox = Outbox(_MAX_UNSENT_BYTES)
+            socket = Socket(request, response, outbox, self._requests)
+            async with outbox.writing_to(response):
+                self._open.add(socket)
+                try:
+                    yield socket
+                finally:
+                    self._open.remove(socket)
+                    socket.abandon()
 
     async def close(self) -> None:
         reason = "the server is shutting down"

@@ -26,7 +26,7 @@ def _add_carrier(app: web.Application, webhook: Webhook, streams: Streams) -> No
         """Answer a carrier's call with the XML that starts its stream."""
         return await webhook.answer(request)
 
-    @Policy(auth="carrier", open_in_drain=True, status=101)
+    @Policy(auth="carrier", open_in_drain=True, max_message_bytes=64 * 1024, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """The WebSocket on which a carrier streams a call."""
         return await streams.serve(webhook, request)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import Any
 
 from aiohttp import WSCloseCode, web
@@ -12,21 +11,21 @@ from media_server.transports.websocket.carrier_frames import Start
 from media_server.transports.websocket.carriers import TOKEN, read_opening, take_token
 from media_server.transports.websocket.dialect import BadFrame
 from media_server.transports.websocket.leg import SocketLeg, frame_in
+from media_server.transports.websocket.outbox import close_socket
 from sayline_core.errors import ApiError
-from signaling.http.connections import break_off, limit_unsent
+from signaling.http.connections import break_off
+from signaling.http.websockets import require_websocket, websocket_for
 from signaling.telephony.webhooks import Webhook
 
 logger = logging.getLogger(__name__)
 
 START_TIMEOUT_S = 5.0
-# Sockets that have yet to start. A carrier's takes milliseconds, so it is the oldest that makes
-# way, and idle ones cannot keep a carrier out.
+# The most sockets that may wait for their start frame. A carrier sends it within milliseconds, so
+# the oldest socket is dropped to make room, and idle ones cannot keep a carrier out.
 MAX_WAITING = 128
 # A carrier sends audio all the time, and is not asked to answer pings.
 PEER_TIMEOUT_S = 30.0
 _MAX_OPENING_FRAMES = 8
-_MAX_FRAME_BYTES = 64 * 1024
-_CLOSE_TIMEOUT_S = 1.0
 
 
 class Streams:
@@ -35,24 +34,19 @@ class Streams:
         self._waiting: list[web.Request] = []
 
     async def serve(self, webhook: Webhook, request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse(
-            receive_timeout=PEER_TIMEOUT_S, max_msg_size=_MAX_FRAME_BYTES, compress=False
-        )
-        if not socket.can_prepare(request):
-            raise ApiError("invalid_request", "this is the stream; set the webhook to use POST")
-        await socket.prepare(request)
-        limit_unsent(request)
-        if len(self._waiting) >= MAX_WAITING:
-            break_off(self._waiting.pop(0))
-        self._waiting.append(request)
-        try:
-            admitted = await self._admit(webhook, request, socket)
-        finally:
-            self._waiting = [each for each in self._waiting if each is not request]
-        if admitted:
-            leg, about = admitted
-            await leg.serve(socket, **about)
-        drop_if_stuck(request)
+        require_websocket(request, "this is the stream; set the webhook to use POST")
+        with websocket_for(request, receive_timeout_s=PEER_TIMEOUT_S) as socket:
+            await socket.prepare(request)
+            if len(self._waiting) >= MAX_WAITING:
+                break_off(self._waiting.pop(0))
+            self._waiting.append(request)
+            try:
+                admitted = await self._admit(webhook, request, socket)
+            finally:
+                self._waiting = [each for each in self._waiting if each is not request]
+            if admitted:
+                leg, about = admitted
+                await leg.serve(socket, **about)
         return socket
 
     async def close(self, _: web.Application) -> None:
@@ -73,21 +67,12 @@ class Streams:
         except ApiError as error:
             code, problem = WSCloseCode.TRY_AGAIN_LATER, str(error)
         logger.warning("Refused a %s stream: %s", webhook.carrier.transport, problem)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSE_TIMEOUT_S):
-                reason = problem.encode("ascii", "replace")[:120]
-                await socket.close(code=code, message=reason, drain=False)
+        await close_socket(socket, code, problem)
         return None
 
 
-def drop_if_stuck(request: web.Request) -> None:
-    """A closed transport waits for ever to write its last bytes to a peer that does not read."""
-    if request.transport and request.transport.get_write_buffer_size():
-        break_off(request)
-
-
 def _identify(webhook: Webhook, request: web.Request, start: Start) -> dict[str, Any]:
-    """Where the two differ the webhook is believed, as only its word is signed."""
+    """Where the start frame and the webhook differ, the webhook wins, as only it is signed."""
     parameters = dict(start.parameters or {})
     ring = webhook.recall(take_token(parameters) or request.query.get(TOKEN, ""))
     return {

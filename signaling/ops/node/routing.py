@@ -19,6 +19,7 @@ from signaling.calls.dialling import dial_fields
 from signaling.http.bodies import read_bytes
 from signaling.http.connections import is_relayed
 from signaling.http.policy import Merge, policy_of
+from signaling.http.websockets import is_websocket
 from signaling.ops.node.siblings import REFUSAL, Siblings, Unreachable
 
 _CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
@@ -53,8 +54,8 @@ class Routing:
         if policy.process == "least_busy":
             with suppress(Unreachable):
                 return await self._send(self._least_busy(), request, handler)
-        elif policy.process == "all" and _is_socket(request):
-            return await self._siblings.join(self._all, request, policy.max_message_bytes)
+        elif policy.process == "all" and is_websocket(request):
+            return await self._siblings.join(self._all, request)
         elif policy.process == "search":
             return await self._search(request, handler)
         elif policy.merge:
@@ -82,10 +83,10 @@ class Routing:
     async def _send(self, index: int, request: web.Request, handler: Handler) -> web.StreamResponse:
         if index == self._counters.row:
             return await handler(request)
-        if not _is_socket(request):
+        if not is_websocket(request):
             ask = partial(self._siblings.ask, index, request, await read_bytes(request))
             return await (ask(_DIAL_TIMEOUT_S) if await dial_fields(request) else ask())
-        return await self._siblings.join([index], request, policy_of(request).max_message_bytes)
+        return await self._siblings.join([index], request)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
         """Each process's reply, with None for this one and for any that is down or refuses."""
@@ -135,13 +136,9 @@ class Routing:
 
 async def _repeat_refusal(request: web.Request, response: web.StreamResponse) -> None:
     is_refusal = isinstance(response, web.Response) and response.content_type == "application/json"
-    if is_refusal and is_relayed(request) and _is_socket(request):
+    if is_refusal and is_relayed(request) and is_websocket(request):
         assert isinstance(response, web.Response)
         response.headers[REFUSAL] = (response.text or "")[:4096]
-
-
-def _is_socket(request: web.Request) -> bool:
-    return request.method == "GET" and web.WebSocketResponse().can_prepare(request).ok
 
 
 def _now_ms() -> int:

@@ -13,8 +13,10 @@ from yarl import URL
 
 from sayline_core.errors import ApiError
 from sayline_core.logs.ids import LOG_IDS
+from signaling.http.websockets import websocket_for
 
 _TIMEOUT_S = 10.0
+_PING_AFTER_S = 20.0
 # These are about one connection, or are added by whichever process answers the client.
 _OWN_HEADERS = (
     *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade", "Expect", "Date", "Server"),
@@ -28,7 +30,7 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Unreachable(ApiError):
-    """It was not sent, so another may be tried."""
+    """The request was not delivered, so another process may be tried."""
 
     def __init__(self) -> None:
         super().__init__("unavailable", "a process of this server is restarting; try again soon")
@@ -65,10 +67,8 @@ class Siblings:
         headers.popall(REFUSAL, None)
         return web.Response(status=reply.status, body=content, headers=headers)
 
-    async def join(
-        self, indexes: Sequence[int], request: web.Request, max_bytes: int
-    ) -> web.StreamResponse:
-        """A WebSocket that gives all that those give. It closes when any of them does."""
+    async def join(self, indexes: Sequence[int], request: web.Request) -> web.StreamResponse:
+        """Relays a WebSocket to the given processes, and closes it when any of them does."""
         async with AsyncExitStack() as stack:
             try:
                 inner = [
@@ -79,12 +79,9 @@ class Siblings:
                 return _refused(refusal)
             except (aiohttp.ClientError, TimeoutError):
                 raise Unreachable from None
-            outer = web.WebSocketResponse(
-                timeout=2,
-                heartbeat=20,
-                protocols=[inner[0].protocol] if inner[0].protocol else [],
-                compress=False,
-                max_msg_size=max_bytes,
+            protocols = [inner[0].protocol] if inner[0].protocol else []
+            outer = stack.enter_context(
+                websocket_for(request, protocols=protocols, ping_after_s=_PING_AFTER_S)
             )
             await outer.prepare(request)
             pairs: list[tuple[_Socket, _Socket]] = [(outer, inner[0])]
@@ -112,7 +109,7 @@ class Siblings:
 
 
 async def _pump(source: _Socket, sink: _Socket) -> tuple[int, bytes]:
-    """Returns how to close them all."""
+    """Copies messages until either socket closes. Returns the close code and its reason."""
     with suppress(ConnectionError, TimeoutError):
         while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             async with asyncio.timeout(_TIMEOUT_S):

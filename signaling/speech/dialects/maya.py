@@ -12,7 +12,7 @@ from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal
 from signaling.http.policy import Policy
-from signaling.speech.fields import MAYA_FRAME_S, Lenient, SpeechOptions, Text
+from signaling.speech.fields import MAX_SPEECH_BYTES, MAYA_FRAME_S, Lenient, SpeechOptions, Text
 from signaling.speech.job import SAMPLE_RATE, TextInput
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
@@ -56,12 +56,12 @@ def maya_routes(sockets: Sockets) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/tts/stream", allow_head=False)
-    @Policy(status=101)
+    @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that speaks up to eight texts at once, as Maya's server does."""
         async with sockets.accept(request) as socket, asyncio.TaskGroup() as tasks:
             session = _Session(socket, tasks)
-            await socket.tell(_METADATA)
+            await socket.send_or_drop(_METADATA)
             async for data in socket.messages():
                 await session.receive(data)
         return socket.response
@@ -88,9 +88,11 @@ class _Session:
                     synthesis.cancel()
                     await asyncio.wait([task])  # the next message may want its id, or its slot
                 case "ping":
-                    await self._socket.tell({"type": "pong"} | ({"context_id": id} if id else {}))
+                    await self._socket.send_or_drop(
+                        {"type": "pong"} | ({"context_id": id} if id else {})
+                    )
         except (ApiError, EngineError) as error:
-            await self._socket.tell(_error(id, error))
+            await self._socket.send_or_drop(_error(id, error))
 
     def _start(self, id: str | None, fields: dict[str, Any]) -> None:
         if id is None:
@@ -118,11 +120,11 @@ class _Session:
             await synthesis.stream(send)
         except (ApiError, EngineError) as error:
             cancelled = error.code == "request_cancelled"
-            last_word = _end(id, synthesis, "cancelled") if cancelled else _error(id, error)
+            last_message = _end(id, synthesis, "cancelled") if cancelled else _error(id, error)
         else:
             cut_off = (word for code, word in _CUT_OFF.items() if code in synthesis.record.warnings)
-            last_word = _end(id, synthesis, next(cut_off, "aeos"))
-        await self._socket.tell(last_word)
+            last_message = _end(id, synthesis, next(cut_off, "aeos"))
+        await self._socket.send_or_drop(last_message)
         del self._contexts[id]
 
 

@@ -10,7 +10,7 @@ from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from signaling.http.bodies import parse_object, validate
 from signaling.http.errors import Refusal, describe
 from signaling.http.policy import Policy
-from signaling.speech.fields import Lenient, SpeechOptions, TextPart
+from signaling.speech.fields import MAX_SPEECH_BYTES, Lenient, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
 from signaling.speech.record import Record
 from signaling.speech.sockets import Message, Socket, Sockets
@@ -37,7 +37,7 @@ def stream_routes(sockets: Sockets) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/audio/stream", allow_head=False)
-    @Policy(status=101)
+    @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes text, whole or piecemeal, and gives 24 kHz PCM."""
         async with sockets.accept(request) as socket:
@@ -122,8 +122,8 @@ class _Session:
 
     async def _answer_in_turn(self) -> None:
         while turn := await self._turns.get():
-            last_word = await self._speak(turn) if isinstance(turn, Synthesis) else turn
-            await self._socket.tell(last_word)
+            last_message = await self._speak(turn) if isinstance(turn, Synthesis) else turn
+            await self._socket.send_or_drop(last_message)
 
     async def _speak(self, synthesis: Synthesis) -> Message:
         record = synthesis.record
@@ -143,7 +143,9 @@ class _Session:
                 return {"status": "cancelled", "request_id": record.id}
             return _error(error, record.id)
         if not announced:
-            await self._socket.tell(_announcement(record))  # clients read it before anything else
+            await self._socket.send_or_drop(
+                _announcement(record)
+            )  # clients read it before anything else
         return {"status": "done", "request_id": record.id, "warnings": sorted(record.warnings)}
 
 

@@ -51,13 +51,13 @@ async def test_a_shutdown_is_told_before_the_socket_closes():
 
 async def test_a_reader_that_falls_behind_is_dropped_and_the_calls_go_on(monkeypatch):
     monkeypatch.setattr(events, "_MAX_UNSENT_EVENTS", 2)
-    unblocked, send = asyncio.Event(), events._Outbox._send_to
+    unblocked, send = asyncio.Event(), events._EventOutbox._write
 
     async def stuck(*arguments):
         await unblocked.wait()
         await send(*arguments)
 
-    monkeypatch.setattr(events._Outbox, "_send_to", stuck)
+    monkeypatch.setattr(events._EventOutbox, "_write", stuck)
     async with tone_server() as http:
         calls = [await call_in(http) for _ in range(3)]  # more than the limit, but no fault of its
         async with http.ws_connect("/v1/events") as socket:

@@ -43,7 +43,7 @@ class TestCarriers(LegContract, DigitContract):
 
 @pytest.mark.parametrize("via", ["websocket"])
 async def test_a_peer_that_does_not_read_is_cut_off(ends, monkeypatch):
-    monkeypatch.setattr("media_server.transports.websocket.leg._FLUSH_TIMEOUT_S", 0.05)
+    monkeypatch.setattr("media_server.transports.websocket.outbox._CLOSE_TIMEOUT_S", 0.05)
     line, leg, far_end = ends
     connection = far_end.socket._conn.transport
     connection.pause_reading()
