@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 import aiohttp
 
 from sayline_core.audio.pcm import Pcm
-from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
+from sayline_core.errors import EngineError, InvalidRequest, Overloaded
+from sayline_core.model_server import NotReady, connection_errors
+from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
 
 # As a WAV file this is within OpenAI's 25 MB.
 MAX_AUDIO_S = 600
 # An answer may take this long, and twice the audio's length: enough for a large model on a CPU.
 _TIMEOUT_S = 60.0
+_ERRORS = {Overloaded: Busy, NotReady: Busy, InvalidRequest: Refused}
 
 
 class HttpTranscriber(ABC):
@@ -40,27 +43,24 @@ class HttpTranscriber(ABC):
             raise Busy(f"{self.peer} is too busy")
         self._pending += 1
         try:
-            return (await self._patiently(pcm, language, None)).text.strip()
+            return (await self._ask_with_timeout(pcm, language, None)).text.strip()
         finally:
             self._pending -= 1
 
     async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
         async with self._passages:
-            return await self._patiently(pcm, language, prompt)
+            return await self._ask_with_timeout(pcm, language, prompt)
 
-    async def _patiently(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
+    async def _ask_with_timeout(
+        self, pcm: Pcm, language: str | None, prompt: str | None
+    ) -> Transcription:
         try:
-            async with asyncio.timeout(_TIMEOUT_S + 2 * len(pcm) / SAMPLE_RATE):
-                return await self._ask(pcm, language and base_language(language), prompt)
-        # Their own messages may hold the address, and with it a password.
-        except TimeoutError:
-            raise TranscriptionError(f"{self.peer} did not answer in time") from None
-        except aiohttp.ClientSSLError:
-            raise TranscriptionError(f"TLS with {self.peer} failed") from None
-        except aiohttp.ClientConnectorError:
-            raise TranscriptionError(f"{self.peer} cannot be reached") from None
-        except (aiohttp.ClientError, OSError):
-            raise TranscriptionError(f"the connection to {self.peer} was lost") from None
+            with connection_errors(self.peer):
+                async with asyncio.timeout(_TIMEOUT_S + 2 * len(pcm) / SAMPLE_RATE):
+                    return await self._ask(pcm, language and base_language(language), prompt)
+        except EngineError as error:
+            kind = _ERRORS.get(type(error), TranscriptionError)
+            raise kind(str(error)) from None  # its cause names the address
 
     @abstractmethod
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:

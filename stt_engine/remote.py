@@ -1,113 +1,69 @@
-"""A transcription server with OpenAI's API. No error names its address or its key."""
+"""A transcription server with OpenAI's API."""
 
-import asyncio
 import io
-import json
-import re
 import wave
-from base64 import b64encode
-from typing import Any
-from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ModelError
+from sayline_core.errors import EngineError, InvalidRequest, ModelError
+from sayline_core.model_server import Endpoint, Lost, json_object, once_loaded
 from stt_engine.client import HttpTranscriber
-from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
 
 DEFAULT_MODEL = "whisper-1"
 
-_ROUTE = "/audio/transcriptions"
-_MAX_REPLY = 2**20
-_CONNECT_TIMEOUT_S = 5.0
-# Longer than most pauses in a call, so that a word seldom waits for a handshake.
-_KEEP_ALIVE_S = 60.0
-_LOADING_TIMEOUT_S = 120.0
-_ASK_AGAIN_S = 1.0
+
+class _TranscriptionEndpoint(Endpoint):
+    peer = "the transcription server"
+    option = "--stt"
+    route = "/audio/transcriptions"
+    takes_query = True  # Azure's URLs give the API's version there
+
+    def _refusal(self, status: int | None, body: bytes) -> EngineError:
+        error = super()._refusal(status, body)
+        return InvalidRequest(str(error)) if status == 400 else error
 
 
 class RemoteTranscriber(HttpTranscriber):
-    """The URL may stop at the host or at the API's version, or go on to the route."""
-
-    peer = "the transcription server"
+    peer = _TranscriptionEndpoint.peer
     max_pending = 64
     max_passages = 4
 
     def __init__(self, url: str, key: str | None, model: str | None) -> None:
-        parts = urlsplit(url)
-        login, _, host = parts.netloc.rpartition("@")
-        path = parts.path.rstrip("/")
-        if not path.endswith(_ROUTE):
-            path += _ROUTE if re.search(r"/v\d", path) else "/v1" + _ROUTE
-        self._url = parts._replace(netloc=host, path=path).geturl()
         self.model = model or DEFAULT_MODEL
-        self._secret = key or b64encode(unquote(login).encode()).decode()
-        if not (self._secret.isascii() and self._secret.isprintable()):
-            raise ModelError("--stt-key must be one line of ASCII.")
-        authorization = f"{'Bearer' if key else 'Basic'} {self._secret}"
-        super().__init__(
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(keepalive_timeout=_KEEP_ALIVE_S),
-                headers={"Authorization": authorization} if self._secret else {},
-                timeout=aiohttp.ClientTimeout(connect=_CONNECT_TIMEOUT_S),
-            )
-        )
+        self._endpoint = _TranscriptionEndpoint(url, key)
+        super().__init__(self._endpoint.open())
 
     async def try_out(self, language: str | None) -> None:
         """Has it transcribe a moment's silence, which tests every option and warms its model."""
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + _LOADING_TIMEOUT_S
-        while True:
-            try:
-                await self.transcribe(np.zeros(SAMPLE_RATE // 2, np.int16), language)
-                return
-            except TranscriptionError as error:
-                if not isinstance(error, Busy) or loop.time() > deadline:
-                    raise ModelError(
-                        f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
-                    ) from error
-            await asyncio.sleep(_ASK_AGAIN_S)
+        silence = np.zeros(SAMPLE_RATE // 2, np.int16)
+        try:
+            await once_loaded(lambda: self.transcribe(silence, language), busy=(Busy,))
+        except TranscriptionError as error:
+            raise ModelError(
+                f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
+            ) from error
 
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         try:
-            status, body = await self._post(pcm, language, prompt)
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-            # A server may close an idle connection just as it is used.
-            status, body = await self._post(pcm, language, prompt)
-        if status != 200:
-            raise self._refusal(status, body)
-        text = _fields(body).get("text")
+            body = await self._post(pcm, language, prompt)
+        except Lost:  # a server may close an idle connection just as it is used
+            body = await self._post(pcm, language, prompt)
+        text = (json_object(body) or {}).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")
         return Transcription(f" {text.strip()}".rstrip(), language)
 
-    async def _post(self, pcm: Pcm, language: str | None, prompt: str | None) -> tuple[int, bytes]:
+    async def _post(self, pcm: Pcm, language: str | None, prompt: str | None) -> bytes:
         form = aiohttp.FormData({"model": self.model, "response_format": "json"})
         if language:
             form.add_field("language", language)
         if prompt:
             form.add_field("prompt", prompt)
         form.add_field("file", _wav(pcm), filename="audio.wav", content_type="audio/wav")
-        async with self._http.post(self._url, data=form, allow_redirects=False) as response:
-            body = b""
-            while len(body) < _MAX_REPLY and (chunk := await response.content.readany()):
-                body += chunk
-            return response.status, body
-
-    def _refusal(self, status: int, body: bytes) -> TranscriptionError:
-        if status in (401, 403):  # its reason may quote a part of the key
-            return TranscriptionError(f"{self.peer} refused access")
-        fields = _fields(body)
-        error = fields.get("error") or fields.get("detail") or body.decode(errors="replace")
-        details = error if isinstance(error, dict) else {}
-        reason = str(details.get("message") or error)
-        if self._secret:
-            reason = reason.replace(self._secret, "***")
-        passes = status in (429, 503) and details.get("code") != "insufficient_quota"
-        kind = Busy if passes else Refused if status == 400 else TranscriptionError
-        return kind(f"{self.peer} answered {status} ({' '.join(reason.split())[:200]})")
+        return await self._endpoint.fetch("POST", self._endpoint.route, data=form)
 
 
 def _wav(pcm: Pcm) -> io.BytesIO:
@@ -117,10 +73,3 @@ def _wav(pcm: Pcm) -> io.BytesIO:
         writer.writeframes(pcm.tobytes())
     file.seek(0)
     return file
-
-
-def _fields(body: bytes) -> dict[str, Any]:
-    try:
-        return dict(json.loads(body))
-    except (ValueError, TypeError, RecursionError):
-        return {}

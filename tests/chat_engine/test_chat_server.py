@@ -89,6 +89,13 @@ async def test_a_server_that_does_not_stream_is_understood():
         assert await reply(chat_model) == ["Hi.", Finish(cut_short=True)]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r", "\r\n"])
+async def test_events_may_have_any_line_ending_and_comments_between_them(end):
+    lines = [": ping", "data:", f"data:{json.dumps(chunk(content='Hi.'))}", "", "data: [DONE]"]
+    async with talking_to([end.join(lines).encode(), END]) as (_, chat_model):
+        assert await reply(chat_model) == ["Hi.", Finish()]
+
+
 async def test_leaving_hangs_up():
     async with talking_to(["Well", STALL]) as (server, chat_model):
         async with aclosing(chat_model.respond(HELLO)) as parts:

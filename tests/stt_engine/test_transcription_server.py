@@ -14,7 +14,7 @@ from sayline.app.agent_models import running_agent_models
 from sayline.cli.doctor.models import listening
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
-from stt_engine.interface import Transcription, TranscriptionError
+from stt_engine.interface import Busy, Refused, Transcription, TranscriptionError
 from stt_engine.remote import RemoteTranscriber
 from tests.support.doubles import until
 
@@ -120,10 +120,20 @@ async def test_a_server_that_will_not_do_stops_the_start(server, remote, reply, 
 
 
 async def test_a_server_that_is_loading_is_waited_for(server, remote, monkeypatch):
-    monkeypatch.setattr("stt_engine.remote._ASK_AGAIN_S", 0)
+    monkeypatch.setattr("sayline_core.model_server._ASK_AGAIN_S", 0)
     server.replies = [refusal(503), refusal(429)]
     await remote.try_out(None)
     assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "kind"), [(400, Refused), (429, Busy), (503, Busy), (404, TranscriptionError)]
+)
+async def test_a_refusal_says_whether_to_ask_again(server, remote, hum, status, kind):
+    server.replies = [refusal(status)]
+    with pytest.raises(TranscriptionError) as raised:
+        await remote.transcribe(hum)
+    assert raised.type is kind
 
 
 async def test_a_dropped_connection_is_tried_once_more(server, remote, hum):

@@ -7,7 +7,8 @@ from typing import ClassVar
 from urllib.parse import quote
 
 from sayline_core.errors import EngineError
-from sayline_core.model_server import Endpoint, Json
+from sayline_core.model_server import Json
+from tts_engine.runners.endpoint import RunnerEndpoint
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import sampling_of
 
@@ -34,7 +35,7 @@ class Dialect(ABC):
         self._min_tokens = min(request.min_frames * layout.frame_size, self._max_tokens)
 
     @classmethod
-    async def context(cls, endpoint: Endpoint, model: Json) -> int:
+    async def context(cls, endpoint: RunnerEndpoint, model: Json) -> int:
         return int(model.get("max_model_len") or _USUAL_CONTEXT)
 
     @abstractmethod
@@ -44,7 +45,7 @@ class Dialect(ABC):
     @abstractmethod
     def read(self, event: Json) -> Reading: ...
 
-    async def abort(self, endpoint: Endpoint) -> None:
+    async def abort(self, endpoint: RunnerEndpoint) -> None:
         """Called before the connection is closed, which for most servers is all that it takes."""
         return
 
@@ -132,7 +133,7 @@ class Sglang(Dialect):
         self._tokens_read += new
         return ids[-new:] if new > 0 else [], finish
 
-    async def abort(self, endpoint: Endpoint) -> None:
+    async def abort(self, endpoint: RunnerEndpoint) -> None:
         """SGLang acts on a closed connection two seconds late, and some builds never do."""
         with suppress(EngineError):
             await endpoint.post("/abort_request", {"rid": self._id}, _ABORT_TIMEOUT_S)
@@ -145,7 +146,7 @@ class LlamaCpp(Dialect):
     route = "/completion"
 
     @classmethod
-    async def context(cls, endpoint: Endpoint, model: Json) -> int:
+    async def context(cls, endpoint: RunnerEndpoint, model: Json) -> int:
         """A slot's share, which may be far less than the model's."""
         properties = await endpoint.get(f"/props?model={quote(model['id'])}")
         return int(properties["default_generation_settings"]["n_ctx"])

@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from sayline_core.errors import EngineError, ModelError, Unavailable
-from sayline_core.model_server import Endpoint, Json, once_loaded
+from sayline_core.model_server import Json, once_loaded
 from tts_engine.runners.dialects import DIALECTS, Dialect
+from tts_engine.runners.endpoint import RunnerEndpoint
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import IdStream, try_out
 from tts_engine.runners.streamed import StreamedRunner
@@ -21,24 +22,26 @@ _MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 def connect(kind: str, url: str, layout: FrameLayout, *, key: str | None = None) -> StreamedRunner:
     """Blocks until the server has been heard to speak, or raises `ModelError`."""
-    return StreamedRunner(_opened(kind, Endpoint(url, key), layout), layout)
+    return StreamedRunner(_opened(kind, RunnerEndpoint(url, key), layout), layout)
 
 
 @dataclass(frozen=True)
 class _Server:
-    endpoint: Endpoint
+    endpoint: RunnerEndpoint
     dialect: type[Dialect]
     layout: FrameLayout
     model: str
     context: int
 
     async def generate(self, request: TokenRequest) -> IdStream:
-        talk, finish = self.dialect(request, self.layout), None
+        exchange, finish = self.dialect(request, self.layout), None
         async with AsyncExitStack() as connection:
             try:
-                reply = self.endpoint.stream(talk.route, talk.body(self.model))
+                reply = self.endpoint.stream(exchange.route, exchange.body(self.model))
                 async for event in await connection.enter_async_context(reply):
-                    ids, finish = _read(talk, event)
+                    if event is None:
+                        break
+                    ids, finish = _read(exchange, event)
                     # Some servers leave the stop id out.
                     yield [*ids, self.layout.stop_id] if finish == "stop" else ids
                     if finish:
@@ -46,12 +49,12 @@ class _Server:
                 raise Unavailable("the inference server's reply broke off")
             finally:
                 if not finish:
-                    await talk.abort(self.endpoint)
+                    await exchange.abort(self.endpoint)
 
 
-def _read(talk: Dialect, event: Json) -> tuple[Sequence[int], str | None]:
+def _read(exchange: Dialect, event: Json) -> tuple[Sequence[int], str | None]:
     try:
-        ids, finish = talk.read(event)
+        ids, finish = exchange.read(event)
         if finish not in (None, "stop", "length"):
             raise Unavailable(f"the inference server gave the request up ({finish!s:.40})")
         if ids is None:
@@ -62,7 +65,9 @@ def _read(talk: Dialect, event: Json) -> tuple[Sequence[int], str | None]:
 
 
 @asynccontextmanager
-async def _opened(kind: str, endpoint: Endpoint, layout: FrameLayout) -> AsyncIterator[_Server]:
+async def _opened(
+    kind: str, endpoint: RunnerEndpoint, layout: FrameLayout
+) -> AsyncIterator[_Server]:
     dialect, problem = DIALECTS[kind], f"Cannot use {kind} at {endpoint.url}"
     async with endpoint:
         with _advising(endpoint, problem, "Start it, or correct --runner and --runner-url."):
@@ -80,14 +85,14 @@ async def _opened(kind: str, endpoint: Endpoint, layout: FrameLayout) -> AsyncIt
         yield server
 
 
-async def _served_model(endpoint: Endpoint) -> Json:
+async def _served_model(endpoint: RunnerEndpoint) -> Json:
     """Of several, which a gateway may list, the first that is named for Orpheus."""
     models: list[Json] = (await once_loaded(lambda: endpoint.get("/v1/models")))["data"]
     return max(models, key=lambda model: "orpheus" in model["id"].lower())
 
 
 @contextmanager
-def _advising(endpoint: Endpoint, problem: str, advice: str) -> Iterator[None]:
+def _advising(endpoint: RunnerEndpoint, problem: str, advice: str) -> Iterator[None]:
     with endpoint.advising(problem, advice):
         try:
             yield
