@@ -68,7 +68,7 @@ def find_model(name: str, *, download: bool = True) -> Checkpoint | ReadyModel:
 
 
 def read_vocabulary(folder: Path) -> list[str]:
-    """The tokens of a converted model. Early converters wrote one to a line."""
+    """The tokens of a converted model. Systran's published models have one to a line."""
     path = either(ModelSource(str(folder)), "vocabulary.json", "vocabulary.txt")
     with reading(path):
         text = path.read_text(encoding="utf-8")

@@ -116,7 +116,7 @@ def ice_username(sdp: str) -> str | None:
 
 
 def _has_sctp_port(media: MediaDescription) -> bool:
-    """Drafts before RFC 8841 had it in the m= line."""
+    """Many releases of aiortc give it in the m= line, as the drafts before RFC 8841 did."""
     port = str(media.fmt[0] if media.profile == "DTLS/SCTP" else media.sctp_port)
     return bool(re.fullmatch(r"[0-9]{1,5}", port)) and 0 < int(port) < 65536
 

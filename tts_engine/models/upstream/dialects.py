@@ -184,8 +184,9 @@ class Maya3(Sayline):
 class GptSovits(Dialect):
     label = "GPT-SoVITS"
     version, route, text_field = "", "/tts", "text"
-    # Only WAV states the rate, which depends on the model. An older server has no mode 2.
-    forms = tuple({"media_type": "wav", "streaming_mode": mode} for mode in (2, True, False))
+    # Only WAV states the rate, which depends on the model. A whole reply is the last
+    # resort, and the only form in which the server can say why it failed.
+    forms = tuple({"media_type": "wav", "streaming_mode": mode} for mode in (2, False))
     slots = 2
     piece_limit = 200
     # The server keeps the reference in one place for all requests, so two would mix their voices.

@@ -37,9 +37,8 @@ class StreamsWithoutItsRate(NeverStreams):
         return await self.stream(request, self.speech(body["input"]), "audio/pcm")
 
 
-class OldGptSovits(doubles.GptSovits):
+class GptSovitsAt48k(doubles.GptSovits):
     rate = 48000
-    modes = (False, True)
 
 
 async def problem_with(server, **options):
@@ -68,7 +67,7 @@ SOVITS = MEI | {"text": TEXT, "text_lang": "auto", "text_split_method": "cut0", 
         (StreamsWithoutItsRate, UNLISTED | PCM | STREAM),
         (doubles.Maya3, {"model": "maya3", "voice": "plain", "input": TEXT} | PCM),
         (doubles.GptSovits, SOVITS | {"streaming_mode": 2}),
-        (OldGptSovits, SOVITS | {"streaming_mode": True}),
+        (GptSovitsAt48k, SOVITS | {"streaming_mode": 2}),
     ],
 )
 async def test_each_server_is_asked_in_the_way_that_it_streams_and_heard_exactly(double, body):
