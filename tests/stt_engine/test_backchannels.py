@@ -11,7 +11,7 @@ from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
 from tests.support.doubles import BenchLeg, ToneBackend, until
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest
 

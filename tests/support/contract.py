@@ -15,7 +15,7 @@ from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
 from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.doubles import BenchLeg, until
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import LEAD_S, MAX_TEXT_CHARS, SpeechRequest, Synthesizer, Voices
 

@@ -21,7 +21,7 @@ from sayline.settings.options import Settings
 from tests.support.doubles import ToneBackend
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.engine import Engine
-from tts_engine.worker.server import worker_app
+from tts_engine.worker.server import WorkerServer
 
 SAYLINE = [sys.executable, "-m", "sayline"]
 
@@ -43,7 +43,7 @@ async def worker_in_process(backend):
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(Engine(backend).running())
         path = Path(stack.enter_context(TemporaryDirectory())) / "socket"
-        runner = web.AppRunner(worker_app(engine))
+        runner = web.AppRunner(WorkerServer(engine).private_app())
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         await web.UnixSite(runner, path).start()

@@ -23,7 +23,7 @@ async def closing(client):
 @dataclass
 class TcpWorker:
     engine: Engine
-    service: WorkerServer
+    worker_server: WorkerServer
     server: TestServer
 
     @property
@@ -43,9 +43,11 @@ class TcpWorker:
 async def tcp_worker(backend, secret=None, port=None):
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(Engine(backend).running())
-        service = WorkerServer(engine)
-        server = await stack.enter_async_context(TestServer(service.public_app(secret), port=port))
-        yield TcpWorker(engine, service, server)
+        worker_server = WorkerServer(engine)
+        server = await stack.enter_async_context(
+            TestServer(worker_server.public_app(secret), port=port)
+        )
+        yield TcpWorker(engine, worker_server, server)
 
 
 async def client_of(stack, *backends, extras=None, **options):

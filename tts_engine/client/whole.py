@@ -23,7 +23,3 @@ async def speak_through(
                 yield item
             else:
                 logger.warning("%s", item.message)
-
-
-async def speak_whole(synthesizer: Synthesizer, request: SpeechRequest, text: str) -> list[Chunk]:
-    return [chunk async for chunk in speak_through(synthesizer, request, text)]

@@ -48,11 +48,11 @@ class EngineUtterance:
             self._wake()
 
     async def __aiter__(self) -> AsyncIterator[Chunk | Notice]:
-        async for item in self.news():
+        async for item in self.events():
             if not isinstance(item, Began):
                 yield item
 
-    async def news(self) -> AsyncIterator[Chunk | Notice | Began]:
+    async def events(self) -> AsyncIterator[Chunk | Notice | Began]:
         while (item := await self._output.get()) is not None:
             if isinstance(item, EngineError):
                 raise item

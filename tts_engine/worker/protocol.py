@@ -4,10 +4,10 @@
 before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels. The
 worker answers the close once the model has let go of the utterance. A secret is a bearer token.
 
-Up go JSON objects with any of `texts` (a piece ends after each but the last), `end` and `played`.
-Down come binary chunks, and JSON of the types `began` and `notice`, then `done` or `error`.
-Neither end is silent for long: an empty object goes up, and the type `waiting` comes down. An error
-that is marked `lost` is this worker's own trouble, and another may do better.
+The client sends JSON objects with any of `texts` (a piece ends after each but the last), `end` and
+`played`. The worker sends binary chunks, and JSON of the types `began` and `notice`, then `done` or
+`error`. As keepalives, the client sends an empty object and the worker the type `waiting`. An error
+that is marked `lost` is this worker's own failure, so another worker may succeed.
 
 A request names its reference without the audio. A worker that has no prompt for it yet sends the
 type `reference`, and is answered with the PCM in one binary message.
@@ -42,7 +42,7 @@ from tts_engine.interface import (
 VERSION = "1"
 VERSION_HEADER = "Sayline-Protocol"
 ERROR_HEADER = "Sayline-Error"
-# A balancer may add these to a status: how many workers are up, and how many utterances they hold.
+# A load balancer may add these to a status: the workers that are up, and their utterances.
 WORKERS_HEADER = "Sayline-Workers"
 UTTERANCES_HEADER = "Sayline-Utterances"
 
@@ -97,7 +97,7 @@ def parse_request(text: str, load_reference: Callable[[], Awaitable[Pcm]]) -> Sp
 def _check(request: SpeechRequest) -> None:
     """A value of the wrong kind would fail a step, and with it everyone else's speech."""
     frames, stop_ids = request.first_chunk_frames, request.stop_token_ids
-    sound = {
+    valid = {
         "voice": isinstance(request.voice, str | None),
         "delivery": request.delivery in get_args(Delivery),
         "language": _is_language(request.language),
@@ -108,25 +108,25 @@ def _check(request: SpeechRequest) -> None:
         and all(_is_count(each, 2**31 - 1) for each in stop_ids),
     }
     if reference := request.reference:
-        sound |= {
+        valid |= {
             "digest": bool(_DIGEST.fullmatch(reference.digest)),
             "transcript": _is_text(reference.transcript, MAX_TRANSCRIPT_CHARS),
             "reference's language": _is_language(reference.language),
         }
-    if wrong := [name for name, is_sound in sound.items() if not is_sound]:
+    if wrong := [name for name, is_valid in valid.items() if not is_valid]:
         raise ValueError(f"bad {', '.join(wrong)}")
 
 
-def _is_text(value: Any, most: int) -> bool:
-    return isinstance(value, str) and len(value) <= most
+def _is_text(value: Any, limit: int) -> bool:
+    return isinstance(value, str) and len(value) <= limit
 
 
 def _is_language(value: Any) -> bool:
     return value is None or _is_text(value, MAX_LANGUAGE_CHARS)
 
 
-def _is_count(value: Any, most: int) -> bool:
-    return type(value) is int and 0 <= value <= most
+def _is_count(value: Any, limit: int) -> bool:
+    return type(value) is int and 0 <= value <= limit
 
 
 def dump_chunk(chunk: Chunk) -> bytes:

@@ -2,29 +2,49 @@
 
 import asyncio
 import hmac
+import json
+import re
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 
+import numpy as np
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, WorkerLost
 from tts_engine.engine.engine import Engine
+from tts_engine.engine.utterance import EngineUtterance
+from tts_engine.interface import MAX_REFERENCE_S, REFERENCE_RATE, Chunk, Notice
 from tts_engine.worker import protocol
-from tts_engine.worker.conversation import Conversation
 from tts_engine.worker.watchdog import Watchdog
 
 _CLOSE_TIMEOUT_S = 1.0
+_REFERENCE_TIMEOUT_S = 30.0
+# A client that sends nothing for this long has hung, or its machine has gone.
+_SILENCE_TIMEOUT_S = 60.0
+# This is well within a client's timeout for a silent worker.
+_KEEPALIVE_EVERY_S = 0.5
 # The longest recording fits, and so does the longest text with every character escaped.
 _MAX_MESSAGE = 2**21
 # A description or a transcript, escaped for JSON and for a URL, can take 16 bytes a character.
 _MAX_LINE = 32768
 _PUBLIC = ("/health", "/metrics")
+# JSON can carry a lone surrogate, which no tokenizer accepts.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_METRICS = """\
+# HELP sayline_engine_seats_used Utterances that the engine holds.
+# TYPE sayline_engine_seats_used gauge
+sayline_engine_seats_used {status.active_requests}
+# HELP sayline_engine_seats Utterances that it can hold.
+# TYPE sayline_engine_seats gauge
+sayline_engine_seats {status.max_concurrent}
+"""
 
 
 @dataclass(frozen=True)
 class TcpBind:
-    """Where a worker takes other machines' utterances."""
+    """The address at which a worker listens for servers on other machines."""
 
     host: str
     port: int
@@ -36,7 +56,7 @@ class WorkerServer:
         self._engine = engine
         self._watchdog = watchdog or Watchdog()
         self._draining = False
-        self._conversations = 0
+        self._open_utterances = 0
         self._idle = asyncio.Event()
 
     def private_app(self) -> web.Application:
@@ -78,7 +98,7 @@ class WorkerServer:
             raise WorkerLost("the speech engine is shutting down")
 
     async def _health(self, _: web.Request) -> web.Response:
-        """A full worker is healthy: a slot may be free long before a balancer asks again."""
+        """A full worker is healthy: a slot may be free long before a load balancer asks again."""
         try:
             self._check_ready()
         except EngineError as error:
@@ -97,24 +117,13 @@ class WorkerServer:
             status = await self._engine.status()
         except EngineError as error:
             return _refusal(error)
-        gauges = [
-            (
-                "sayline_engine_seats_used",
-                "Utterances that the engine holds",
-                status.active_requests,
-            ),
-            ("sayline_engine_seats", "Utterances that it can hold", status.max_concurrent),
-        ]
-        lines = (
-            f"# HELP {n} {about}.\n# TYPE {n} gauge\n{n} {value}\n" for n, about, value in gauges
-        )
-        content_type = "text/plain; version=0.0.4; charset=utf-8"
-        return web.Response(body="".join(lines).encode(), headers={"Content-Type": content_type})
+        headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+        return web.Response(body=_METRICS.format(status=status).encode(), headers=headers)
 
     async def _drain(self, _: web.Request) -> web.Response:
         """Take no more utterances, and answer once the last has ended."""
         self._draining = True
-        if self._conversations:
+        if self._open_utterances:
             self._idle.clear()
             await self._idle.wait()
         return web.Response(status=204)
@@ -126,9 +135,9 @@ class WorkerServer:
             timeout=_CLOSE_TIMEOUT_S,
             max_msg_size=_MAX_MESSAGE,
         )
-        self._conversations += 1
+        self._open_utterances += 1
         try:
-            await self._converse(request, socket)
+            await self._serve_utterance(request, socket)
         except EngineError as error:
             if self._engine.stopped.is_set():
                 error = WorkerLost(str(error))
@@ -143,25 +152,105 @@ class WorkerServer:
             if request.transport:
                 request.transport.abort()  # a close would wait for it to read what it was sent
         finally:
-            self._conversations -= 1
-            if not self._conversations:
+            self._open_utterances -= 1
+            if not self._open_utterances:
                 self._idle.set()
         return socket
 
-    async def _converse(self, request: web.Request, socket: web.WebSocketResponse) -> None:
+    async def _serve_utterance(self, request: web.Request, socket: web.WebSocketResponse) -> None:
         self._check_ready()
-        conversation = Conversation(socket)
-        asked = request.query.get("request", "")
-        wanted = protocol.parse_request(asked, conversation.load_reference)
-        async with self._engine.speak(wanted) as utterance:
+        connection = _UtteranceSocket(socket)
+        query = request.query.get("request", "")
+        speech_request = protocol.parse_request(query, connection.load_reference)
+        async with self._engine.speak(speech_request) as utterance:
             await socket.prepare(request)
-            await conversation.run(utterance, self._watchdog)
+            await connection.run(utterance, self._watchdog)
         with suppress(TimeoutError):
             await asyncio.wait_for(self._engine.released(), _CLOSE_TIMEOUT_S)
 
 
-def worker_app(engine: Engine) -> web.Application:
-    return WorkerServer(engine).private_app()
+class _UtteranceSocket:
+    """The worker's end of one utterance's WebSocket."""
+
+    def __init__(self, socket: web.WebSocketResponse) -> None:
+        self._socket = socket
+        self._open = asyncio.Event()
+        self._has_sent = False
+        # Silence is counted in keepalive rounds, which costs less than a timer for each message.
+        self._client_silent_s = 0.0
+        self._reference: asyncio.Future[Pcm] = asyncio.get_running_loop().create_future()
+
+    async def run(self, utterance: EngineUtterance, watchdog: Watchdog) -> None:
+        """Runs until the client closes or falls silent, or either direction fails."""
+        self._open.set()
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                sending = tasks.create_task(self._send(utterance))
+                keepalive = tasks.create_task(self._keep_alive(utterance, watchdog))
+                async for message in self._socket:
+                    self._client_silent_s = 0.0
+                    self._apply(message.data, utterance)
+                sending.cancel()
+                keepalive.cancel()
+        except* (EngineError, ConnectionError, TimeoutError) as failures:
+            raise failures.exceptions[0] from None
+
+    async def load_reference(self) -> Pcm:
+        try:
+            async with asyncio.timeout(_REFERENCE_TIMEOUT_S):
+                await self._open.wait()
+                await self._socket.send_json({"type": "reference"})
+                return await self._reference
+        except (TimeoutError, ConnectionError):
+            raise EngineError("the voice's recording did not reach the engine") from None
+
+    async def _send(self, utterance: EngineUtterance) -> None:
+        async for item in utterance.events():
+            self._has_sent = True
+            if isinstance(item, Chunk):
+                await self._socket.send_bytes(protocol.dump_chunk(item))
+            elif isinstance(item, Notice):
+                await self._socket.send_json({"type": "notice", **asdict(item)})
+            else:
+                await self._socket.send_json({"type": "began"})
+        await self._socket.send_json({"type": "done"})
+
+    async def _keep_alive(self, utterance: EngineUtterance, watchdog: Watchdog) -> None:
+        """A file may wait long for a slot, and a slow model for its first audio."""
+        while True:
+            await asyncio.sleep(_KEEPALIVE_EVERY_S)
+            self._client_silent_s += _KEEPALIVE_EVERY_S
+            if self._client_silent_s > _SILENCE_TIMEOUT_S:
+                raise TimeoutError
+            if watchdog.stuck and utterance.awaits_engine:
+                raise WorkerLost("the speech engine is stuck")
+            if not self._has_sent:
+                async with asyncio.timeout(_SILENCE_TIMEOUT_S):
+                    await self._socket.send_json({"type": "waiting"})
+            self._has_sent = False
+
+    def _apply(self, data: str | bytes, utterance: EngineUtterance) -> None:
+        try:
+            if isinstance(data, bytes):
+                if not 0 < len(data) <= 2 * MAX_REFERENCE_S * REFERENCE_RATE:
+                    raise ValueError("a recording is empty, or too long")
+                self._reference.set_result(np.frombuffer(data, np.int16))
+                return
+            message = json.loads(data)
+            texts = message.get("texts", [])
+            if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
+                raise TypeError("texts must be a list of strings")
+            for index, text in enumerate(texts):
+                if index:
+                    utterance.end_piece()
+                if text:
+                    utterance.add_text(_SURROGATE.sub(" ", text))
+            if message.get("end"):
+                utterance.end_text()
+            if "played" in message:
+                utterance.report_played(int(message["played"]))
+        except (*protocol.MALFORMED, asyncio.InvalidStateError) as error:
+            raise InvalidRequest(f"malformed message: {error!s:.200}") from error
 
 
 def _refusal(error: EngineError) -> web.Response:

@@ -1,4 +1,4 @@
-"""What a speech worker's process does once its model is loaded."""
+"""Sets up a speech worker's process once its model is loaded: its engine, sockets and watchdog."""
 
 import asyncio
 import gc
@@ -17,14 +17,14 @@ from tts_engine.worker.server import TcpBind, WorkerServer
 from tts_engine.worker.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
-# aiohttp would log the line of a request that it cannot read, which may be the secret's.
+# aiohttp would log the line of a request that it cannot parse, and that line may hold the secret.
 logger.addFilter(
     lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 )
 
 _BACKLOG = 1024
 # With hundreds of sockets open, a collection stops everything for longer than a new listener has
-# audio in hand. An utterance leaves only a few objects in cycles, so one can be this rare.
+# audio buffered. An utterance leaves only a few objects in cycles, so collections can be this rare.
 _OBJECTS_PER_COLLECTION = 200_000
 
 
@@ -41,11 +41,11 @@ async def serve_engine(
             stack.push_async_callback(runner.cleanup)
             return runner
 
-        service = WorkerServer(engine, watchdog)
-        private = await runner_for(service.private_app())
+        server = WorkerServer(engine, watchdog)
+        private = await runner_for(server.private_app())
         await web.UnixSite(private, socket_path, backlog=_BACKLOG).start()
         if tcp_bind:
-            public = await runner_for(service.public_app(tcp_bind.secret))
+            public = await runner_for(server.public_app(tcp_bind.secret))
             try:
                 await web.TCPSite(public, tcp_bind.host, tcp_bind.port, backlog=_BACKLOG).start()
             except OSError as error:

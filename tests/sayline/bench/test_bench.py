@@ -18,7 +18,7 @@ from tts_engine.interface import Chunk
 from tts_engine.models.orpheus.family import ORPHEUS
 from tts_engine.models.orpheus.prompt import build_prompt
 from tts_engine.models.orpheus.shapes import encode_roughly
-from tts_engine.worker.server import worker_app
+from tts_engine.worker.server import WorkerServer
 
 # Runs in every Python process of the benchmark: a machine with no media stack, and a small "3B".
 SITE = """
@@ -82,7 +82,7 @@ async def test_a_cancel_is_timed_until_the_step_in_progress_is_over(tmp_path_fac
     backend, path = ToneBackend(), tmp_path_factory.mktemp("s") / "socket"
     backend.gate.clear()
     async with Engine(backend).running() as engine:
-        runner = web.AppRunner(worker_app(engine))
+        runner = web.AppRunner(WorkerServer(engine).private_app())
         await runner.setup()
         await web.UnixSite(runner, path).start()
         client, listener = WorkerClient(path), Listener(0)

@@ -17,8 +17,9 @@ from sayline_core.errors import Overloaded, Unavailable, WorkerLost
 from tests.support.audio import pitch, tone
 from tests.support.contract import Contract, idle
 from tests.support.doubles import CHAR_S, PAUSE_S, BenchLeg, ToneBackend, until
+from tests.support.speaking import speak_whole
 from tests.support.workers import client_of, tcp_worker
-from tts_engine.client.whole import speak_through, speak_whole
+from tts_engine.client.whole import speak_through
 from tts_engine.interface import Reference, SpeechRequest, Voices
 
 SENTENCES = ["The first is short.", "The second one goes on for a good while longer.", "The end."]
@@ -54,16 +55,16 @@ def fail_after(worker, lives, error=WorkerLost):
     @asynccontextmanager
     async def mortal(request):
         async with speak(request) as utterance:
-            news, life = utterance.news, next(lives, None)
+            events, life = utterance.events, next(lives, None)
 
             async def dying():
                 chunks = count()
-                async for item in news():
+                async for item in events():
                     if hasattr(item, "pcm") and next(chunks) == life:
                         raise error("it has gone")
                     yield item
 
-            utterance.news = dying
+            utterance.events = dying
             yield utterance
 
     worker.engine.speak = mortal

@@ -12,7 +12,7 @@ from tests.support.audio import tone
 from tests.support.doubles import ToneBackend, until
 from tests.support.llm import make_orpheus
 from tests.support.servers import worker_in_process
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Reference, Sampling, SpeechRequest
 from tts_engine.models.orpheus.family import LAYOUT, MAYA1

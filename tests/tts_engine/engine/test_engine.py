@@ -5,7 +5,7 @@ import pytest
 
 from sayline_core.errors import EngineError, Overloaded, Unavailable
 from tests.support.doubles import ToneBackend, until
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import OutOfMemory
 from tts_engine.engine.engine import Engine

@@ -10,8 +10,8 @@ from tests.support.doubles import CHAR_S, ToneBackend
 from tests.support.lead_in import FRAMES, QUIET_IDS, lead_in_s, with_lead_in
 from tests.support.llm import make_orpheus
 from tests.support.servers import tone_server
+from tests.support.speaking import speak_whole
 from tests.support.speech import pcm_of
-from tts_engine.client.whole import speak_whole
 from tts_engine.engine.backend import Progress
 from tts_engine.engine.engine import Engine
 from tts_engine.engine.lead_in import LeadInTrimmer, find_onset

@@ -14,9 +14,9 @@ from sayline.settings.options import EngineSettings
 from sayline_core.errors import EngineError, ModelError
 from sayline_core.hub import ModelSource
 from tests.support.doubles import until
+from tests.support.speaking import speak_whole
 from tests.support.tensorrt_llm_double import RequestError, TensorrtLlm
 from tests.support.token_streams import FRAMES, LAYOUT, follow, opened, request, speak
-from tts_engine.client.whole import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest
 from tts_engine.runners import streamed, trtllm

@@ -16,8 +16,8 @@ from tests.support.audio import pitch
 from tests.support.contract import Contract
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tests.support.servers import worker_in_process
+from tests.support.speaking import speak_whole
 from tests.support.voices import ToneCloner, add
-from tts_engine.client.whole import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Sampling, SpeechRequest, Voices
 from tts_engine.models.orpheus.family import MAYA1, ORPHEUS

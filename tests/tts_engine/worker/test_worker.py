@@ -12,14 +12,14 @@ from aiohttp.test_utils import TestClient, TestServer
 from sayline_core.errors import ModelError, Unavailable, WorkerLost
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import worker_in_process
+from tests.support.speaking import speak_whole
 from tests.support.workers import closing
-from tts_engine.client.whole import speak_whole
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest, Voices
 from tts_engine.worker import protocol
 from tts_engine.worker.process import supervise
-from tts_engine.worker.server import worker_app
+from tts_engine.worker.server import WorkerServer
 from tts_engine.worker.watchdog import Watchdog
 
 WORKER = """
@@ -137,7 +137,7 @@ def test_a_step_is_at_work_while_it_computes_on_a_cpu(on_gpu, cpu_share, stuck_a
 
 
 async def test_a_file_that_waits_long_for_a_slot_is_not_given_up_on(monkeypatch):
-    monkeypatch.setattr("tts_engine.worker.conversation._REASSURE_EVERY_S", 0.05)
+    monkeypatch.setattr("tts_engine.worker.server._KEEPALIVE_EVERY_S", 0.05)
     async with worker_in_process(ToneBackend(slots=1)) as patient:
         client = WorkerClient(patient.address, timeout_s=1.5)
         async with closing(client), client.speak(SpeechRequest(delivery="file")) as file:
@@ -176,7 +176,7 @@ async def test_a_worker_that_dies_while_loading_is_not_tried_again():
 async def http():
     async with (
         Engine(ToneBackend(slots=1)).running() as engine,
-        TestClient(TestServer(worker_app(engine))) as client,
+        TestClient(TestServer(WorkerServer(engine).private_app())) as client,
     ):
         yield client
 
@@ -203,7 +203,7 @@ async def test_a_close_is_answered_once_the_model_has_let_go(monkeypatch):
     backend.gate.clear()
     async with (
         Engine(backend).running() as engine,
-        TestClient(TestServer(worker_app(engine))) as http,
+        TestClient(TestServer(WorkerServer(engine).private_app())) as http,
     ):
         socket = await http.ws_connect("/speak", params=ANY)
         await socket.send_json({"texts": ["Hello there."], "end": True})
@@ -223,7 +223,7 @@ async def test_the_longest_description_reaches_the_engine():
     params = {"request": protocol.dump_request(SpeechRequest(description))}
     async with (
         Engine(backend).running() as engine,
-        TestClient(TestServer(worker_app(engine))) as http,
+        TestClient(TestServer(WorkerServer(engine).private_app())) as http,
         http.ws_connect("/speak", params=params),
     ):
         assert [stream.request.voice for stream in engine._utterances] == [description]

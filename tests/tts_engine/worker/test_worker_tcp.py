@@ -13,8 +13,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from sayline_core.errors import EngineError, WorkerLost
 from tests.support.contract import idle
 from tests.support.doubles import ToneBackend, until
+from tests.support.speaking import speak_whole
 from tests.support.workers import closing, tcp_worker
-from tts_engine.client.whole import speak_whole
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.interface import Reference, SpeechRequest, Voices
 from tts_engine.worker import protocol
@@ -112,7 +112,7 @@ async def test_health_and_metrics_need_no_secret_and_a_full_worker_is_healthy(ht
 async def test_draining_refuses_new_speech_and_waits_for_the_old(worker, http):
     async with (
         closing(WorkerClient(worker.url, SECRET)) as client,
-        TestClient(TestServer(worker.service.private_app())) as private,
+        TestClient(TestServer(worker.worker_server.private_app())) as private,
     ):
         async with client.speak(SpeechRequest()) as utterance:
             draining = asyncio.ensure_future(private.post("/drain"))
@@ -133,7 +133,7 @@ async def test_draining_refuses_new_speech_and_waits_for_the_old(worker, http):
 async def test_a_client_that_has_hung_loses_its_slot_and_a_quiet_one_does_not(
     worker, http, monkeypatch
 ):
-    monkeypatch.setattr("tts_engine.worker.conversation._SILENCE_TIMEOUT_S", 1.5)
+    monkeypatch.setattr("tts_engine.worker.server._SILENCE_TIMEOUT_S", 1.5)
     monkeypatch.setattr("tts_engine.client.utterance._KEEPALIVE_EVERY_S", 0.01)
     async with closing(WorkerClient(worker.url, SECRET)) as client, client.speak(SpeechRequest()):
         async with http.ws_connect("/speak", params=ANY, headers=PROOF) as hung:

@@ -12,7 +12,7 @@ from sayline_core.audio.pcm import to_pcm
 from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.contract import Contract
 from tests.support.higgs import FRAMES
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job, OutOfMemory
 from tts_engine.engine.engine import Engine
 from tts_engine.engine.piece_audio import PieceAudio, SpeakingRate

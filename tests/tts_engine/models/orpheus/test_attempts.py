@@ -8,7 +8,7 @@ import pytest
 
 from sayline_core.fallbacks import Fallbacks
 from tests.support.llm import checkpoint, fast, make_loader, make_orpheus
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.interface import SpeechRequest
 from tts_engine.models.orpheus import loader
 from tts_engine.worker.process import supervise

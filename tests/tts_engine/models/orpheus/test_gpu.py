@@ -8,7 +8,7 @@ import torch
 
 from tests.support.llm import generate, make_orpheus, make_runner, request
 from tests.support.snac import exact_decoder, livened, worst_error
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest
 from tts_engine.models.orpheus.shapes import ORPHEUS_3B

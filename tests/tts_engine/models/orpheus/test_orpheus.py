@@ -12,7 +12,7 @@ from sayline.app.engine_spec import EngineSpec
 from sayline_core.errors import Unavailable
 from sayline_core.hub import ModelSource
 from tests.support.llm import CPU, make_orpheus
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Chunk, Sampling, SpeechRequest
 from tts_engine.models.orpheus import backend as orpheus_backend

@@ -9,7 +9,7 @@ import torch
 from sayline_core.errors import ModelError
 from tests.support.llm import CPU, checkpoint, fast, make_llama, make_loader, make_orpheus
 from tests.support.replay import Replay
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import SpeechRequest
 from tts_engine.models.orpheus.checks import self_check, trial

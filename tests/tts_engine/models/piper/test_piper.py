@@ -7,7 +7,7 @@ from onnx import helper
 
 from sayline_core.errors import ModelError
 from tests.support.audio import words
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Sampling, SpeechRequest

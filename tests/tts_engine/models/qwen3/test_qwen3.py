@@ -13,7 +13,7 @@ from tests.support.contract import FIRST, SECOND, Contract, idle, seconds
 from tests.support.doubles import until
 from tests.support.qwen3_double import FRAME
 from tests.support.qwen3_voice import RECORDING, TRANSCRIPT, reference
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import LEAD_S, MAX_REFERENCE_S, REFERENCE_RATE, Sampling, SpeechRequest

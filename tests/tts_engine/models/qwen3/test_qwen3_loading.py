@@ -11,7 +11,7 @@ from sayline_core.errors import ModelError
 from tests.support import qwen3_double
 from tests.support.contract import SECOND, seconds
 from tests.support.qwen3_voice import reference
-from tts_engine.client.whole import speak_whole
+from tests.support.speaking import speak_whole
 from tts_engine.interface import SpeechRequest
 from tts_engine.models.qwen3.loader import DEFAULT_MODEL, fetch, load
 from tts_engine.worker.process import supervise

@@ -14,8 +14,8 @@ from tests.support.audio import pitch, tone
 from tests.support.contract import FIRST, SECOND, Contract, seconds
 from tests.support.doubles import CHAR_S, ToneBackend, until
 from tests.support.servers import get, run, tone_server
+from tests.support.speaking import speak_whole
 from tests.support.speech_servers import connected, engine_for
-from tts_engine.client.whole import speak_whole
 from tts_engine.interface import Reference, Sampling, SpeechRequest
 from tts_engine.models.upstream import server as upstream
 

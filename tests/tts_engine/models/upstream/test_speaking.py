@@ -10,8 +10,8 @@ from tests.support import speech_servers as doubles
 from tests.support.audio import tone
 from tests.support.contract import FIRST, SECOND, idle, seconds
 from tests.support.doubles import until
+from tests.support.speaking import speak_whole
 from tests.support.speech_servers import connected, engine_for, read_wav, refusal, wav_header
-from tts_engine.client.whole import speak_whole
 from tts_engine.interface import Chunk, Notice, Reference, Sampling, SpeechRequest
 from tts_engine.models.upstream import server as upstream
 

@@ -10,8 +10,8 @@ from aiohttp import web
 from sayline_core import model_server as endpoint
 from sayline_core.errors import ModelError
 from tests.support import speech_servers as doubles
+from tests.support.speaking import speak_whole
 from tests.support.speech_servers import connected, engine_for, refusal
-from tts_engine.client.whole import speak_whole
 from tts_engine.interface import SpeechRequest
 
 TEXT = "Of course."
