@@ -11,6 +11,8 @@ from aiohttp.typedefs import Handler
 from media_server.call.registry import Calls
 from media_server.transports.webrtc.leg import WebRtcLeg
 from signaling.auth.access import Access
+from signaling.auth.keys import ApiKeys
+from signaling.auth.origins import OriginGuard
 from signaling.auth.tokens import TokenScope, token_routes
 from signaling.calls.events import add_event_routes
 from signaling.calls.ice import IceServers, ice_routes
@@ -65,22 +67,23 @@ def create_app(
     routing: Routing | None,
 ) -> web.Application:
     app = web.Application(client_max_size=MAX_BODY_BYTES)
-    app.middlewares.extend([error_replies, access.middleware])
+    origins, keys = OriginGuard(access), ApiKeys(access.api_keys, access.rates)
+    app.middlewares.extend([error_replies, origins.middleware, keys.middleware])
     if routing:
         routing.add_to(app)
     app.middlewares.extend([TokenScope(calls).middleware, Workload(calls.home.counters).middleware])
     app.add_routes(socket_call_routes(calls))
-    add_telephony_routes(app, calls, lines.carriers, access)
+    add_telephony_routes(app, calls, lines.carriers, keys)
     app.add_routes(call_routes(calls, lines.new_webrtc_leg, lines.dial))
-    app.add_routes([*token_routes(access.tokens, lines.ice), *ice_routes(lines.ice)])
-    add_realtime_routes(app, calls, lines.new_webrtc_leg, access)
+    app.add_routes([*token_routes(keys.tokens, lines.ice), *ice_routes(lines.ice)])
+    add_realtime_routes(app, calls, lines.new_webrtc_leg, keys)
     app.add_routes(transcription_routes(calls.listener_config))
     add_event_routes(app, calls)
     app.add_routes(status_routes(calls, models))
     app.add_routes(_voice_routes(library))
     add_speech_routes(app, library)
     app.add_routes([openapi_route(), *page_routes(page)])
-    app.on_response_prepare.append(access.add_cors_headers)
+    app.on_response_prepare.append(origins.add_cors_headers)
     metrics = Metrics(calls)
     metrics.attach(app)
     RequestLog(calls, metrics.registry).attach(app)

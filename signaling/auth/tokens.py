@@ -16,7 +16,7 @@ from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
 from signaling.calls.dialling import dial_fields
 from signaling.calls.ice import IceServers
-from signaling.http.bodies import parse_object, read_text, validate
+from signaling.http.bodies import read_model, read_text
 from signaling.http.policy import Policy, policy_of
 
 _PREFIX = "sl_"
@@ -100,7 +100,9 @@ def token_routes(tokens: Tokens, ice: IceServers) -> web.RouteTableDef:
     @Policy(open_in_drain=True, takes=[TokenRequest], status=201)
     async def create(request: web.Request) -> web.Response:
         """Make a short-lived token, with which a browser can open one call at a time."""
-        asked = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
+        asked = (
+            await read_model(request, TokenRequest) if await read_text(request) else TokenRequest()
+        )
         expires_at = int(time.time()) + 1 + asked.expires_in
         token = tokens.issue(request.get(KEY, ""), expires_at)
         body = {"token": token, "expires_at": expires_at, "ice_servers": ice.issue()}

@@ -14,7 +14,7 @@ from media_server.call.registry import Calls
 from media_server.transports.websocket.outbox import Outbox
 from sayline_core.errors import ApiError
 from signaling.calls.event_hub import CallEventHub
-from signaling.http.bodies import validate
+from signaling.http.bodies import read_model
 from signaling.http.errors import describe
 from signaling.http.policy import Policy
 from signaling.http.websockets import websocket_for
@@ -42,7 +42,7 @@ def add_event_routes(app: web.Application, calls: Calls) -> None:
     async def call_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes a call's messages and gives its events."""
         call = calls.find(request.match_info["id"])
-        asked = validate(Attachment, dict(request.query))
+        asked = await read_model(request, Attachment)
         replay, acks = asked.replay == "true", asked.acks == "true"
         outbox = _EventOutbox()
 

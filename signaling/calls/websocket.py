@@ -9,7 +9,7 @@ from media_server.call.call import Call
 from media_server.call.registry import Calls
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
-from signaling.http.bodies import validate
+from signaling.http.bodies import read_model
 from signaling.http.policy import Policy
 from signaling.http.websockets import require_websocket, websocket_for
 
@@ -38,7 +38,7 @@ def socket_call_routes(calls: Calls) -> web.RouteTableDef:
     @Policy(token="open_call", open_in_drain=True, takes=[SocketAudio], status=101)
     async def connect(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that is a whole call: its audio, messages and events."""
-        audio = validate(SocketAudio, dict(request.query))
+        audio = await read_model(request, SocketAudio)
         require_websocket(request)
         leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
         with websocket_for(request, protocols=["sayline"], ping_after_s=PING_AFTER_S) as socket:

@@ -1,4 +1,4 @@
-"""Reads what a client sent, and says what is wrong with it."""
+"""The media types of bodies, and the way from a body's bytes to text, fields and a model."""
 
 import asyncio
 import json
@@ -36,11 +36,28 @@ async def read_bytes(request: web.Request) -> bytes:
         raise ApiError("invalid_request", "the body could not be decoded") from None
 
 
-async def read_text(request: web.Request) -> str:
+def decode_text(data: bytes | bytearray, refusal: ApiError, *, from_file: bool = False) -> str:
+    """UTF-8, with or without a byte order mark. An editor may save a file as UTF-16 or UTF-32."""
     try:
-        return (await read_bytes(request)).decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data[:4]) if from_file else "utf-8-sig")
     except UnicodeDecodeError:
-        raise ApiError("invalid_request", "the body must be UTF-8 text") from None
+        raise refusal from None
+
+
+async def read_text(request: web.Request) -> str:
+    refusal = ApiError("invalid_request", "the body must be UTF-8 text")
+    return decode_text(await read_bytes(request), refusal)
+
+
+async def read_fields(request: web.Request) -> dict[str, Any]:
+    """The query of a GET, or else the JSON body."""
+    if request.method in ("GET", "HEAD"):
+        return dict(request.query)
+    return parse_object(await read_text(request))
+
+
+async def read_model(request: web.Request, model: type[_Model]) -> _Model:
+    return validate(model, await read_fields(request))
 
 
 def parse_object(text: str | bytes) -> dict[str, Any]:
@@ -68,6 +85,10 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
     elif first["type"] == "string_unicode":
         problem = "is not valid Unicode"
     raise ApiError("invalid_request", f"{param}: {problem}" if param else problem, param)
+
+
+def server_sent_event(kind: str, **fields: object) -> bytes:
+    return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()
 
 
 def _range_of(model: type[BaseModel], param: str | None) -> str | None:

@@ -1,15 +1,15 @@
 """Reads a multipart form a slice at a time, so that calls go on while a large file arrives."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
 from sayline_core.errors import ApiError
+from signaling.http.bodies import decode_text
 
 MAX_TEXT_BYTES = 2**16
 SLICE_BYTES = 2**17
@@ -21,17 +21,17 @@ class Part(NamedTuple):
     data: bytearray
 
     def text(self, file_field: str) -> str:
-        """It may be sent straight from a file, as an editor saved it."""
-        with suppress(UnicodeDecodeError):
-            if len(self.data) <= MAX_TEXT_BYTES:
-                return self.data.decode(json.detect_encoding(bytes(self.data)))
+        """`file_field` names the form's field for a recording, in case this part is one."""
         problem = f"must be a short text in UTF-8; a recording goes in {file_field}"
-        raise ApiError("invalid_request", f"{self.name}: {problem}", self.name)
+        refusal = ApiError("invalid_request", f"{self.name}: {problem}", self.name)
+        if len(self.data) > MAX_TEXT_BYTES:
+            raise refusal
+        return decode_text(self.data, refusal, from_file=True)
 
 
 @asynccontextmanager
 async def arriving(timeout_s: float) -> AsyncIterator[None]:
-    """Turns a body that is late or malformed into a `ApiError`."""
+    """Turns a body that is late or malformed into an `ApiError`."""
     try:
         async with asyncio.timeout(timeout_s):
             yield
@@ -44,7 +44,7 @@ async def arriving(timeout_s: float) -> AsyncIterator[None]:
 async def read_parts(
     request: web.Request, max_parts: int, max_bytes: int, too_large: ApiError
 ) -> list[Part]:
-    """Use it within `arriving`. The bytes are those of all the parts together."""
+    """Use it within `arriving`. `max_bytes` is for all the parts together."""
     parts: list[Part] = []
     async for part in await request.multipart():
         if len(parts) == max_parts or not isinstance(part, BodyPartReader) or not part.name:

@@ -10,7 +10,7 @@ from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from media_server.transports.webrtc.leg import WebRtcLeg
 from sayline_core.errors import ApiError
-from signaling.auth.access import Access, bearer
+from signaling.auth.keys import ApiKeys, bearer
 from signaling.auth.tokens import KEY
 from signaling.calls.routes import SDP
 from signaling.calls.websocket import carry_call
@@ -35,17 +35,17 @@ _PING_AFTER_S = 30.0
 
 
 def add_realtime_routes(
-    app: web.Application, calls: Calls, new_leg: Callable[[], WebRtcLeg], access: Access
+    app: web.Application, calls: Calls, new_leg: Callable[[], WebRtcLeg], keys: ApiKeys
 ) -> None:
     routes = web.RouteTableDef()
     sessions: dict[str, Session] = {}
-    secrets = ClientSecrets(access.api_keys)
+    secrets = ClientSecrets(keys.known)
 
     def admit(request: web.Request) -> RealtimeSession:
         """Takes a key or a client secret, and gives the settings that follow from it."""
         granted = secrets.read(bearer(request), time.time())
         if granted is None:
-            access.check_key(request)
+            keys.check(request)
         if "intent" in request.query:
             raise ApiError("invalid_value", "transcription sessions are not supported", "intent")
         named = read(RealtimeSession, {"model": request.query.get("model")})
@@ -116,7 +116,7 @@ def add_realtime_routes(
         """A WebSocket for a new Realtime session, or with `call_id` a sideband to a running one."""
         with websocket_for(request, protocols=["realtime"], ping_after_s=_PING_AFTER_S) as socket:
             if "call_id" in request.query:
-                access.check_key(request)
+                keys.check(request)
                 require_websocket(request)
                 call = calls.find(request.query["call_id"])
                 if call.id not in sessions:

@@ -19,7 +19,7 @@ from pydantic import (
 
 from media_server.audio.encoding import Format
 from sayline_core.errors import ApiError, InvalidRequest
-from signaling.http.bodies import parse_object, read_text
+from signaling.http.bodies import read_fields
 from signaling.speech.job import SpeechJob
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
@@ -157,12 +157,10 @@ class SpeechOptions(Lenient):
         )
 
 
-async def read_fields(request: web.Request) -> dict[str, Any]:
-    """The query of a GET, or else the body."""
-    if request.method == "GET":
-        return dict(request.query)
+async def read_speech_fields(request: web.Request) -> dict[str, Any]:
+    """`read_fields`, with room for the longest text."""
     try:
-        return parse_object(await read_text(request.clone(client_max_size=MAX_SPEECH_BYTES)))
+        return await read_fields(request.clone(client_max_size=MAX_SPEECH_BYTES))
     except web.HTTPRequestEntityTooLarge:
         problem = f"a text takes at most {MAX_TEXT_CHARS} characters; to clone a voice, {_REGISTER}"
         raise ApiError("request_entity_too_large", problem) from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import json
 import logging
 import os
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from typing import IO, Any
 from aiohttp import web
 
 from sayline_core.errors import ApiError, EngineError
-from signaling.http.bodies import EVENTS
+from signaling.http.bodies import EVENTS, server_sent_event
 from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
 from signaling.http.errors import Refusal, describe, error_reply
 from signaling.speech.synthesis import Synthesis
@@ -82,7 +81,7 @@ async def _send_events(
 ) -> None:
     async def send(kind: str, **fields: Any) -> None:
         await response.prepare(request)
-        await response.write(f"data: {json.dumps({'type': kind, **fields})}\n\n".encode())
+        await response.write(server_sent_event(kind, **fields))
 
     try:
         await synthesis.stream(

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from media_server.call.registry import Calls
 from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio
-from signaling.auth.access import Access
+from signaling.auth.keys import ApiKeys
 from signaling.http.policy import Policy
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.streams import Streams
@@ -12,12 +12,12 @@ from signaling.telephony.webhooks import FORM, Webhook
 
 
 def add_telephony_routes(
-    app: web.Application, calls: Calls, proof: CarrierProof, access: Access
+    app: web.Application, calls: Calls, proof: CarrierProof, keys: ApiKeys
 ) -> None:
     streams = Streams(calls)
     app.on_shutdown.append(streams.close)
     for carrier in (Twilio, Telnyx, Plivo):
-        _add_carrier(app, Webhook(carrier, calls, proof, access), streams)
+        _add_carrier(app, Webhook(carrier, calls, proof, keys), streams)
 
 
 def _add_carrier(app: web.Application, webhook: Webhook, streams: Streams) -> None:

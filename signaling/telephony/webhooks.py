@@ -11,7 +11,7 @@ from media_server.call.registry import Calls
 from media_server.transports.websocket.carriers import Carrier, Twilio
 from media_server.transports.websocket.dialect import BadFrame
 from sayline_core.errors import ApiError
-from signaling.auth.access import Access, bearer
+from signaling.auth.keys import ApiKeys, bearer
 from signaling.http.bodies import read_text, require_type
 from signaling.telephony.proof import CarrierProof
 from signaling.telephony.tickets import Tickets, WebhookInfo
@@ -25,16 +25,16 @@ _MAX_ID_CHARS = 256
 
 class Webhook:
     def __init__(
-        self, carrier: type[Carrier], calls: Calls, proof: CarrierProof, access: Access
+        self, carrier: type[Carrier], calls: Calls, proof: CarrierProof, keys: ApiKeys
     ) -> None:
         self.carrier = carrier
         self.path = f"/v1/telephony/{carrier.transport}"
         self._calls = calls
         self._proof = proof
-        self._access = access
+        self._keys = keys
         own = proof.twilio_auth_token if carrier is Twilio else proof.secret
         # A carrier's own secret is asked for once it is set, even on a server without keys.
-        known_secrets = [own] if own else access.api_keys
+        known_secrets = [own] if own else keys.known
         self._is_guarded = bool(known_secrets)
         self._tickets = Tickets(carrier.transport, known_secrets)
 
@@ -67,8 +67,8 @@ class Webhook:
             require_type(request, FORM)
         form = _fields(await read_text(request))
         base = self._base_url(request)
-        if self._access.api_keys and bearer(request):
-            self._access.check_key(request)
+        if self._keys.known and bearer(request):
+            self._keys.check(request)
         elif self._is_guarded and (problem := self._doubt(request, base, form)):
             raise ApiError("invalid_signature", problem)
         ids = {name: value[:_MAX_ID_CHARS] for name, value in form}

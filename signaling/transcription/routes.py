@@ -1,7 +1,6 @@
 """OpenAI's `POST /v1/audio/transcriptions`."""
 
 import asyncio
-import json
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.decoding import BadAudio
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
-from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, validate
+from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, server_sent_event, validate
 from signaling.http.connections import break_off, is_lost
 from signaling.http.errors import describe
 from signaling.http.forms import MAX_TEXT_BYTES, arriving, read_parts
@@ -151,7 +150,7 @@ async def _stream(request: web.Request, heard: AsyncGenerator[Segment, None]) ->
     async def send(kind: str, **fields: object) -> None:
         async with asyncio.timeout(_WRITE_TIMEOUT_S):
             await response.prepare(request)
-            await response.write(f"data: {json.dumps({'type': kind, **fields})}\n\n".encode())
+            await response.write(server_sent_event(kind, **fields))
 
     text = ""
     try:

@@ -8,7 +8,7 @@ from pydantic import Field
 from media_server.audio.encoding import Format
 from signaling.http.bodies import AUDIO, EVENTS, validate
 from signaling.http.policy import Policy
-from signaling.speech.fields import SpeechOptions, Text, either, read_fields
+from signaling.speech.fields import SpeechOptions, Text, either, read_speech_fields
 from signaling.speech.job import TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
@@ -41,7 +41,7 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
     @Policy(takes=[OpenAiSpeech, OrpheusSpeech], gives=[AUDIO, EVENTS])
     async def speech(request: web.Request) -> web.StreamResponse:
         """Speak a text, as OpenAI's API does. With `prompt` for `input`, this is /predict."""
-        fields = await read_fields(request)
+        fields = await read_speech_fields(request)
         orpheus = fields.get("input") is None and fields.get("prompt") is not None
         body = validate(OrpheusSpeech, fields) if orpheus else validate(OpenAiSpeech, fields)
         return await answer(request, body)
@@ -50,7 +50,7 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
     @Policy(takes=[OrpheusSpeech], gives=[AUDIO, EVENTS])
     async def predict(request: web.Request) -> web.StreamResponse:
         """Speak a text, as Orpheus servers do."""
-        return await answer(request, validate(OrpheusSpeech, await read_fields(request)))
+        return await answer(request, validate(OrpheusSpeech, await read_speech_fields(request)))
 
     async def answer(
         request: web.Request, body: OpenAiSpeech | OrpheusSpeech

@@ -14,7 +14,14 @@ from signaling.http.bodies import AUDIO, validate
 from signaling.http.errors import Refusal, error_reply
 from signaling.http.policy import Policy
 from signaling.speech.dialects.sovits_cuts import Method, cut
-from signaling.speech.fields import SpeechOptions, Speed, Text, either, read_fields, voice_for_path
+from signaling.speech.fields import (
+    SpeechOptions,
+    Speed,
+    Text,
+    either,
+    read_speech_fields,
+    voice_for_path,
+)
 from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
@@ -91,7 +98,7 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
     async def tts(request: web.Request) -> web.StreamResponse:
         """Speak a text, as GPT-SoVITS does."""
         try:
-            body = validate(SovitsSpeech, await read_fields(request))
+            body = validate(SovitsSpeech, await read_speech_fields(request))
             order = body.translate(requests.synthesizer.voices)
             script = await asyncio.to_thread(
                 lambda: TextInput(*cut(body.text, body.text_split_method))

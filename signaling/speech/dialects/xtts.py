@@ -9,7 +9,14 @@ from pydantic import Field
 from signaling.http.bodies import AUDIO, validate
 from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
-from signaling.speech.fields import Lenient, SpeechOptions, Speed, Text, read_fields, voice_for_path
+from signaling.speech.fields import (
+    Lenient,
+    SpeechOptions,
+    Speed,
+    Text,
+    read_speech_fields,
+    voice_for_path,
+)
 from signaling.speech.job import TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
@@ -56,7 +63,7 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     async def set_settings(request: web.Request) -> web.Response:
         """Set the speed of /tts_to_audio/ and /tts_stream/, until the server restarts."""
         nonlocal settings
-        settings = validate(XttsSettings, await read_fields(request))
+        settings = validate(XttsSettings, await read_speech_fields(request))
         return web.json_response({"message": "Settings successfully applied"})
 
     @routes.post("/tts_to_audio/")
@@ -66,7 +73,7 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     @Policy(takes=[XttsSpeech], gives=[AUDIO])
     async def speak(request: web.Request) -> web.StreamResponse:
         """Speak a text as WAV, as an XTTS server does."""
-        body = validate(XttsSpeech, await read_fields(request))
+        body = validate(XttsSpeech, await read_speech_fields(request))
         order = body.order("wav", streamed=request.method == "GET")
         if body.speaker_wav:
             voices = requests.synthesizer.voices

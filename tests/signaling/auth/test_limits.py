@@ -15,7 +15,7 @@ from tests.support.socket_calls import bearing, next_event, refusal, socket_call
 
 
 async def test_each_key_has_its_own_requests_a_minute(monkeypatch):
-    monkeypatch.setattr("signaling.auth.access.time.time", lambda: 6045.0)
+    monkeypatch.setattr("signaling.auth.keys.time.time", lambda: 6045.0)
     async with tone_server(api_key=("first", "second"), max_requests=2) as http:
         replies = [await http.get("/v1/calls", headers=bearing("first")) for _ in range(3)]
         assert [reply.status for reply in replies[:2]] == [200, 200]
