@@ -44,10 +44,6 @@ class History:
     def find(self, id: str) -> Item | None:
         return next((item for item in self.items if item.id == id), None)
 
-    def before(self, item: Item) -> Item | None:
-        index = self.items.index(item) if item in self.items else 0
-        return self.items[index - 1] if index else None
-
     def add(self, item: Item, index: int | None = None) -> list[Item]:
         """Returns the items that had to go to make room."""
         self.items.insert(len(self.items) if index is None else index, item)
@@ -97,7 +93,7 @@ def _messages(items: Iterable[Item]) -> Iterator[ChatMessage]:
 
 
 def _exchange(calls: list[ToolCall], results: dict[str, str]) -> Iterator[ChatMessage]:
-    """Empties both."""
+    """Yields the tool calls and a result for each, and then empties `calls` and `results`."""
     if calls:
         yield ChatMessage("assistant", "", tuple(calls))
     for call in calls:

@@ -2,27 +2,29 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable
 from contextlib import aclosing, suppress
 from itertools import accumulate, pairwise
 from typing import Literal
 
 from chat_engine.interface import ChatError, ChatModel, Finish, ToolCall
 from media_server.agent.history import History, Item
-from media_server.agent.reply import (
-    AgentError,
-    AgentNews,
+from media_server.agent.reply import AgentError, Reply, ReplyOptions
+from media_server.call.clock import now
+from media_server.call.events import (
+    ErrorReported,
     ItemAdded,
     ItemForgotten,
-    Reply,
+    OnEvent,
     ReplyEnded,
     ReplyStarted,
+    ReplyTextAdded,
     ReplyTimed,
     ReplyWritten,
-    ReplyWrote,
+    SpeechEnded,
+    SpeechEvent,
+    SpeechStarted,
+    SpeechWord,
 )
-from media_server.call.leg import Event
 from media_server.call.messages import Say
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, SpeechQueue
 from media_server.turns.transcriber import TurnTranscriber
@@ -32,50 +34,55 @@ from sayline_core.tasks import Tasks
 logger = logging.getLogger(__name__)
 
 _MAX_TOOL_CALLS = 16
+_CUT_BY: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}
 
 
 class Replies:
     def __init__(
         self,
         chat_model: ChatModel | None,
-        speaker: SpeechQueue,
+        speech_queue: SpeechQueue,
         turn_transcriber: TurnTranscriber,
         tasks: Tasks,
-        tell: Callable[[AgentNews], None],
+        emit: OnEvent,
     ) -> None:
         self.history = History()
-        # Those that have not ended, oldest first.
+        # The replies that have not ended, oldest first.
         self.live: list[Reply] = []
+        self.presented_say: Reply | None = None
         self._chat_model = chat_model
-        self._speaker = speaker
+        self._speech_queue = speech_queue
         self._turn_transcriber = turn_transcriber
         self._tasks = tasks
-        self._tell = tell
+        self._emit = emit
 
     @property
     def is_silent(self) -> bool:
-        return not self.live and self._speaker.idle
+        return not self.live and self._speech_queue.idle
+
+    def find(self, id: str) -> Reply | None:
+        return next((reply for reply in self.live if reply.id == id), None)
 
     def remember(self, item: Item, index: int | None = None, reply: Reply | None = None) -> None:
         forgotten = [] if reply and reply.aside else self.history.add(item, index)
-        self._tell(ItemAdded(item, reply))
+        self._emit(ItemAdded(item, reply))
         for old in forgotten:
-            self._tell(ItemForgotten(old))
+            self._emit(ItemForgotten(old))
 
     def start(self, reply: Reply) -> Reply:
-        """One that starts with `trouble` only says the fallback."""
+        """A reply that starts with an `error` only says the fallback."""
         self.live.append(reply)
         reply.task = self._tasks.start(self._write(reply), reply.id)
         if not reply.draft:
-            self._tell(ReplyStarted(reply))
+            self._emit(ReplyStarted(reply))
         return reply
 
     def adopt(self, draft: Reply) -> None:
         draft.draft = False
-        self._tell(ReplyStarted(draft))
-        self._tell_text(draft)
+        self._emit(ReplyStarted(draft))
+        self._emit_text(draft)
         if not draft.writing:
-            self._tell_written(draft)
+            self._emit_written(draft)
             self._end_if_over(draft)
 
     def stop(self, reply: Reply, by: Literal["caller", "client"]) -> None:
@@ -83,57 +90,75 @@ class Replies:
         reply.cut_by = reply.cut_by or by
         self._stop_writing(reply)
         if reply.speaking and (by == "client" or reply.draft):
-            self._speaker.cancel(reply.id)
+            self._speech_queue.cancel(reply.id)
         self._end_if_over(reply)
 
-    def wind_up(self, reply: Reply) -> None:
+    def finish_writing(self, reply: Reply) -> None:
         self._stop_writing(reply)
         self._end_if_over(reply)
 
-    def follow_speech(self, reply: Reply, event: Event) -> None:
+    def present_say(self, id: str) -> Reply:
+        """Emit a reply's events for a `say`, for a protocol that has audio only within replies."""
+        message = Item("assistant", "", spoken=True)
+        reply = Reply(ReplyOptions(), id, aside=True, message=message, output=[message])
+        self.presented_say = reply
+        self._emit(ReplyStarted(reply))
+        return reply
+
+    def end_say(self, event: SpeechEnded) -> None:
+        if (reply := self.presented_say) and reply.message and reply.id == event.id:
+            self.presented_say = None
+            reply.text = reply.message.text = event.heard_text
+            reply.emitted_chars, reply.cut_by = len(reply.text), _CUT_BY.get(event.reason)
+            self._emit(ReplyEnded(reply))
+
+    def on_speech_event(self, reply: Reply, event: SpeechEvent) -> None:
         message = reply.message
-        if event["type"] == "speech.started":
-            self._time(reply)
-        elif event["type"] == "speech.word" and message:
-            chars = message.words[-1][1] if message.words else 0
-            message.words.append((event["played_ms"], chars + len(event["text"])))
-        elif event["type"] == "speech.ended":
-            reply.speaking = False
-            if event["reason"] != "completed":
-                reply.cut_by = reply.cut_by or CUTTERS.get(event["reason"])
-                if not reply.cut_by:
-                    reply.trouble = AgentError("reply_failed", "the reply could not be spoken")
-            self._stop_writing(reply)
-            if message:
-                message.text = message.text[: len(event["heard_text"])]
-            self._end_if_over(reply)
+        match event:
+            case SpeechStarted():
+                self._emit_timing(reply)
+            case SpeechWord() if message:
+                chars = message.words[-1][1] if message.words else 0
+                message.words.append((event.played_ms, chars + len(event.text)))
+            case SpeechEnded():
+                reply.speaking, reply.played_ms = False, event.played_ms
+                if reply.draft:
+                    reply.cut_by = "client"  # the reply is made again if the turn does end
+                if event.reason != "completed":
+                    reply.cut_by = reply.cut_by or _CUT_BY.get(event.reason)
+                    if not reply.cut_by:
+                        reply.error = AgentError("reply_failed", "the reply could not be spoken")
+                self._stop_writing(reply)
+                if message:
+                    message.text = message.text[: len(event.heard_text)]
+                self._end_if_over(reply)
 
     async def _write(self, reply: Reply) -> None:
         try:
-            if not reply.trouble:
+            if not reply.error:
                 await self._ask_model(reply)
         except TimeoutError:
-            problem = f"the chat model was silent for {reply.manner.timeout_s:g} s"
-            reply.trouble = AgentError("reply_failed", problem)
+            problem = f"the chat model was silent for {reply.options.timeout_s:g} s"
+            reply.error = AgentError("reply_failed", problem)
         except ChatError as error:
-            reply.trouble = AgentError("reply_failed", str(error))
-        if reply.trouble:
+            reply.error = AgentError("reply_failed", str(error))
+        if reply.error:
             reply.tool_calls.clear()
-            self._add_text(reply, f" {reply.manner.fallback}")
+            self._add_text(reply, f" {reply.options.fallback}")
         reply.task = None
-        self.wind_up(reply)
+        self.finish_writing(reply)
 
     async def _ask_model(self, reply: Reply) -> None:
         assert self._chat_model
         if not reply.prompt:
             await self._turn_transcriber.catch_up()
             items = self.history.items if reply.context is None else reply.context
-            reply.prompt = reply.manner.prompt(items)
-        loop, timeout_s = asyncio.get_running_loop(), reply.manner.timeout_s
+            reply.prompt = reply.options.prompt(items)
+        timeout_s = reply.options.timeout_s
         parts = self._chat_model.respond(reply.prompt)
         async with asyncio.timeout(timeout_s) as deadline, aclosing(parts):
             async for part in parts:
-                deadline.reschedule(loop.time() + timeout_s)
+                deadline.reschedule(now() + timeout_s)
                 if isinstance(part, Finish):
                     reply.finish = part
                 elif isinstance(part, ToolCall):
@@ -145,22 +170,24 @@ class Replies:
             raise ChatError("the chat model's reply was empty")
 
     def _add_text(self, reply: Reply, text: str) -> bool:
-        """False if no more can be taken."""
+        """Returns False if the reply can take no more text."""
         text = text if reply.text else text.lstrip()
         if len(reply.text) + len(text) > MAX_UTTERANCE_CHARS:
             return False
-        if text and reply.manner.speaks:
+        if text and reply.options.speaks:
             try:
-                self._speaker.say(Say(id=reply.id, text=text, more=True, voice=reply.manner.voice))
+                self._speech_queue.say(
+                    Say(id=reply.id, text=text, more=True, voice=reply.options.voice)
+                )
             except (ApiError, EngineError) as error:
                 if not reply.speaking:
-                    reply.trouble = AgentError("reply_failed", f"it could not be spoken: {error}")
+                    reply.error = AgentError("reply_failed", f"it could not be spoken: {error}")
                 return False
             reply.speaking = True
         if text:
-            reply.first_token_at = reply.first_token_at or time.monotonic()
+            reply.first_token_at = reply.first_token_at or now()
             reply.text += text
-            self._tell_text(reply)
+            self._emit_text(reply)
         return True
 
     def _stop_writing(self, reply: Reply) -> None:
@@ -170,33 +197,34 @@ class Replies:
         if reply.task:
             reply.task.cancel()
             reply.tool_calls.clear()
-        if reply.text and reply.manner.speaks:
+        if reply.text and reply.options.speaks:
             with suppress(ApiError):  # a hang-up has ended its text already
-                self._speaker.say(Say(id=reply.id))
+                self._speech_queue.say(Say(id=reply.id))
         if not reply.draft:
-            self._tell_written(reply)
+            self._emit_written(reply)
 
-    def _tell_text(self, reply: Reply) -> None:
-        if reply.draft or not (text := reply.text[reply.told_chars :]):
+    def _emit_text(self, reply: Reply) -> None:
+        if reply.draft or not (text := reply.text[reply.emitted_chars :]):
             return
         if not reply.message:
-            reply.message = Item("assistant", "", spoken=reply.manner.speaks, status="in_progress")
-            self._put_out(reply, reply.message)
+            reply.message = Item("assistant", "", spoken=reply.options.speaks, status="in_progress")
+            self._add_output(reply, reply.message)
         reply.message.text += text
-        reply.told_chars = len(reply.text)
-        self._tell(ReplyWrote(reply, text))
+        reply.emitted_chars = len(reply.text)
+        self._emit(ReplyTextAdded(reply, text))
 
-    def _tell_written(self, reply: Reply) -> None:
+    def _emit_written(self, reply: Reply) -> None:
         for call in reply.tool_calls:
             item = Item("tool_call", call.arguments, tool_call_id=call.id, tool_name=call.name)
-            self._put_out(reply, item)
-        if reply.trouble:
+            self._add_output(reply, item)
+        if reply.error:
             # As an exception, so that the log withholds what it quotes.
-            logger.warning("A reply failed: %s", ChatError(reply.trouble.message))
-            self._tell(reply.trouble)
-        self._tell(ReplyWritten(reply))
+            logger.warning("A reply failed: %s", ChatError(reply.error.message))
+            if reply.error.code != "transcription_failed":  # the transcriber has reported that
+                self._emit(ErrorReported(reply.error.code, reply.error.message))
+        self._emit(ReplyWritten(reply))
 
-    def _put_out(self, reply: Reply, item: Item) -> None:
+    def _add_output(self, reply: Reply, item: Item) -> None:
         reply.output.append(item)
         self.remember(item, reply=reply)
 
@@ -206,17 +234,14 @@ class Replies:
             return
         self.live.remove(reply)
         if reply.message:
-            whole = not (reply.cut_by or reply.trouble or reply.finish.cut_short)
+            whole = not (reply.cut_by or reply.error or reply.finish.cut_short)
             reply.message.status = "completed" if whole else "incomplete"
         if not reply.draft:
-            self._tell(ReplyEnded(reply))
+            self._emit(ReplyEnded(reply))
 
-    def _time(self, reply: Reply) -> None:
+    def _emit_timing(self, reply: Reply) -> None:
         if (user_turn := reply.user_turn) and reply.first_token_at:
             moments = [user_turn.last_sound_at, user_turn.ended_at, user_turn.transcribed_at]
-            moments += [reply.first_token_at, time.monotonic()]
+            moments += [reply.first_token_at, now()]
             stages = pairwise(accumulate(moments, max))
-            self._tell(ReplyTimed(reply, *(round((end - start) * 1000) for start, end in stages)))
-
-
-CUTTERS: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}
+            self._emit(ReplyTimed(reply.id, *(round((b - a) * 1000) for a, b in stages)))

@@ -1,9 +1,8 @@
-"""One call, whatever carries it: messages in, events out, and barge-in from ear to voice."""
+"""One call, whatever carries it: it takes messages, emits events, and stops speech on barge-in."""
 
 import asyncio
 import logging
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,9 +12,24 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from media_server.agent.agent import Agent, AgentConfig
-from media_server.agent.events import News, event_for
+from media_server.call.clock import now
+from media_server.call.conversation import Conversation
 from media_server.call.error_boundary import ErrorBoundary
-from media_server.call.leg import PACKET_S, CallLeg, Event
+from media_server.call.events import (
+    CallEnded,
+    CallerDtmf,
+    CallStarted,
+    ErrorReported,
+    Event,
+    OnEvent,
+    SpeechEvent,
+    SpeechWord,
+    TurnDrafted,
+    to_json,
+)
+from media_server.call.input import CallInput
+from media_server.call.leg import PACKET_S, CallLeg, PacketLeg
+from media_server.call.leg import Event as JsonEvent
 from media_server.call.limits import MESSAGES_PER_S, CallLimits, UsageLimiter
 from media_server.call.messages import (
     Ask,
@@ -31,7 +45,7 @@ from media_server.call.messages import (
 from media_server.playout.speech_queue import SpeechQueue
 from media_server.turns.detector import TurnAction
 from media_server.turns.listener import Listener, ListenerConfig
-from media_server.turns.transcriber import TurnNews
+from media_server.turns.transcriber import InputOptions
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError, InvalidRequest
 from sayline_core.tasks import Tasks
@@ -43,11 +57,10 @@ CONNECT_TIMEOUT_S = 15.0
 # After a goodbye, the far end's jitter buffer gets this many packets' time to play it out.
 _LINGER_PACKETS = 15
 _CLOSE_TIMEOUT_S = 5.0
-_WORD_EVENTS = ("speech.word", "caller.partial")
 
 
 class Tap(Protocol):
-    """Is shown a call's audio, which it must neither change nor be slow over."""
+    """A tap is shown a call's audio. It must not change the audio, and must return quickly."""
 
     def sent(self, pcm: Pcm) -> None: ...
 
@@ -55,7 +68,7 @@ class Tap(Protocol):
 
 
 class Call:
-    """Implements `leg.Line` and `listener.Floor`. Whoever makes a call must also `run` it."""
+    """Implements `CallHandler`. Whoever makes a call must also `run` it."""
 
     def __init__(
         self,
@@ -69,30 +82,37 @@ class Call:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
         self._log_ids = {"call_id": self.id}
-        self._guard = partial(ErrorBoundary, self._log_ids, self._fail)
+        self._error_boundary = partial(ErrorBoundary, self._log_ids, self._fail)
         self.leg = leg
-        self._leg_figures = getattr(leg, "figures", dict)  # if it counts packets
+        self._packet_leg = leg if isinstance(leg, PacketLeg) else None
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
-        self._agent_config = agent_config = agent_config or AgentConfig()
-        self._tasks = Tasks(self._fail)
-        self._speaker = SpeechQueue(synthesizer, leg, self._follow_speech)
-        self.listener = Listener(listener_config, leg.sample_rate, self, self._tasks)
-        self.agent = Agent(agent_config, self._speaker, self.listener, self._tasks, self._announce)
-        self.greeting = agent_config.greeting
-        # For dialects that tell more than the events do. They are called at once, in order.
-        self.observers: list[Callable[[News], None]] = []
+        self._tasks = tasks = Tasks(self._fail)
+        self.speech_queue = SpeechQueue(synthesizer, leg, self._route)
+        self._listener = Listener(
+            listener_config,
+            leg.sample_rate,
+            tasks,
+            emit=self._route,
+            act=self._act,
+            is_interruptible=self._is_interruptible,
+        )
+        agent_config = agent_config or AgentConfig()
+        self._agent = Agent(agent_config, self.speech_queue, self._listener, tasks, self._emit)
+        self.input = CallInput(self._listener)
+        self.conversation = Conversation(self._agent, self.speech_queue)
         self.taps: list[Tap] = []
+        # These free what the call holds. They are called before its last events are emitted.
         self.on_end: list[Callable[[Call], object]] = []
-        self._meter = UsageLimiter(limits or CallLimits())
-        self._watchers: list[Callable[[Event], None]] = [leg.send]
+        self._limiter = UsageLimiter(limits or CallLimits())
+        self._subscribers: list[OnEvent] = []
         self._word_events = self._transcripts = False
-        self._about: dict[str, Any] = {}
-        self._created_at = time.monotonic()
-        self._is_connected = False
+        self._started: CallStarted | None = None
+        self._created_at = now()
         self._linger_packets = _LINGER_PACKETS
         self._ended = asyncio.Event()
-        self._configure(Configure(agent=agent_config.enabled))
+        self.configure(Configure(agent=agent_config.enabled))
+        self.keep_watching(leg.send)
         leg.attach(self)
 
     async def run(self, connect_timeout_s: float) -> None:
@@ -102,10 +122,10 @@ class Call:
             await self._ended.wait()
         finally:
             timer.cancel()
-            with self._guard():
+            with self._error_boundary():
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                     await asyncio.gather(
-                        self._speaker.close(), self._tasks.close(), self.leg.close()
+                        self.speech_queue.close(), self._tasks.close(), self.leg.close()
                     )
 
     def describe(self) -> dict[str, Any]:
@@ -113,117 +133,159 @@ class Call:
             "id": self.id,
             "state": self.state,
             "transport": self.leg.transport,
-            "duration_ms": round((time.monotonic() - self._created_at) * 1000),
-            "caller_speaking": self.listener.turns.in_turn,
-            "echo": self.listener.echo.found,
-            "agent": self.agent.enabled,
-            **self._speaker.figures(),
-            **self._leg_figures(),
-            **self._about,
+            "duration_ms": round((now() - self._created_at) * 1000),
+            "caller_speaking": self._listener.detector.in_turn,
+            "echo": self._listener.echo.found,
+            "agent": self._agent.enabled,
+            **self.speech_queue.figures(),
+            **(self._packet_leg.figures() if self._packet_leg else {}),
+            **(self._started.about if self._started else {}),
         }
 
+    def subscribe(self, on_event: OnEvent) -> Callable[[], None]:
+        """Give `on_event` each event as it happens. Returns the function that unsubscribes it.
+
+        A subscriber that comes late still gets `CallStarted` first.
+        """
+        if self._started:
+            on_event(self._started)
+        self._subscribers.append(on_event)
+        return partial(self._subscribers.remove, on_event)
+
+    def serialize(self, event: Event) -> JsonEvent | None:
+        """The event as this call's clients receive it, or None if they do not."""
+        is_unwanted = isinstance(event, SpeechWord | TurnDrafted) and not self._word_events
+        return None if is_unwanted else to_json(event)
+
+    def keep_watching(self, send: Callable[[JsonEvent], None]) -> Callable[[], None]:
+        """Subscribe a client, which is sent the events serialised."""
+
+        def on_event(event: Event) -> None:
+            if serialized := self.serialize(event):
+                send(serialized)
+
+        return self.subscribe(on_event)
+
     @contextmanager
-    def watch(self, watcher: Callable[[Event], None]) -> Iterator[None]:
-        """Give `watcher` each event. One that comes late still gets `call.started` first."""
-        if self._is_connected:
-            watcher(self._started_event())
-        self._watchers.append(watcher)
+    def watch(self, send: Callable[[JsonEvent], None]) -> Iterator[None]:
+        """Subscribe a client for the length of a block."""
+        unsubscribe = self.keep_watching(send)
         try:
             yield
         finally:
-            self._watchers.remove(watcher)
-
-    def keep_watching(self, watcher: Callable[[Event], None]) -> None:
-        """For as long as the call lasts."""
-        self._watchers.append(watcher)
+            unsubscribe()
 
     def say(self, message: Say) -> str:
         self._refuse_if_ending()
-        with _as_call_error():
-            return self._speaker.say(message)
+        with _as_api_error():
+            return self.speech_queue.say(message)
 
     def handle(self, message: Message) -> None:
         match message:
             case Say():
                 self.say(message)
             case Interrupt():
-                self.agent.stop("client")
-                self._speaker.cancel()
+                self._agent.stop("client")
+                self.speech_queue.cancel()
             case Configure():
-                self._configure(message)
+                self.configure(message)
             case Talk():
-                if not self.listener.turns.settings.push_to_talk:
+                if not self._listener.detector.settings.push_to_talk:
                     raise ApiError("invalid_request", "configure push_to_talk first", "type")
-                self.listener.press(message.pressed)
-            case Ask() | ToolResult() if not self.agent.enabled:
+                self._listener.press(message.pressed)
+            case Ask() | ToolResult() if not self._agent.enabled:
                 self._refuse_if_ending()
                 raise ApiError("invalid_request", "configure agent first", "type")
             case Ask():
-                self.agent.ask(message.text)
+                self._agent.ask(message.text)
             case ToolResult():
-                self.agent.give_result(message.id, message.output)
+                self._agent.give_result(message.id, message.output)
             case Hangup() if self.state != "ended":
                 self.state = "ending"
-                self.agent.retire()
-                self._speaker.end_all_text()
+                self._agent.retire()
+                self.speech_queue.end_all_text()
+
+    def configure(
+        self,
+        message: Configure,
+        agent_config: AgentConfig | None = None,
+        input_options: InputOptions | None = None,
+    ) -> None:
+        """The last two arguments set what no message can. A refusal changes nothing."""
+        agent, listener = self._agent, self._listener
+        if (message.agent or message.transcripts) and not listener.can_transcribe:
+            raise ApiError("invalid_request", "the server was started with no transcriber")
+        if message.agent and not agent.config.chat_model:
+            raise ApiError("invalid_request", "the server was started with no chat model", "agent")
+        if message.voice is not None:
+            with _as_api_error():
+                self.speech_queue.voice = self._synthesizer.voices.choose(message.voice)
+        if message.word_events is not None:
+            self._word_events = message.word_events
+        if message.transcripts is not None:
+            self._transcripts = message.transcripts
+        config = agent_config or agent.config
+        agent.config = replace(config, manner=message.reply_options(config.manner))
+        if message.agent is not None and self.state in ("connecting", "active"):
+            agent.switch(message.agent)
+        listener.transcribe_turns(self._transcripts or agent.enabled)
+        listener.configure(message.turn_settings(listener.detector.settings))
+        if input_options:
+            listener.turn_transcriber.options = input_options
 
     def count_message(self) -> bool:
-        """False for a flood, which ends the call: to drop some of it would garble the rest."""
-        if self._meter.count_message(time.monotonic()):
+        """Returns False for a flood, and ends the call: dropping some would garble the rest."""
+        if self._limiter.count_message(now()):
             return True
         problem = f"a call takes at most {MESSAGES_PER_S} messages a second"
-        self._emit({"type": "error", "code": "rate_limited", "message": problem})
+        self._emit(ErrorReported("rate_limited", problem))
         self.end("rate_limited")
         return False
 
     def connected(self, **about: Any) -> None:
-        if not self._is_connected and self.state != "ended":
-            self._is_connected, self._about = True, about
+        if not self._started and self.state != "ended":
+            self._started = CallStarted(self.id, about)
             if self.state == "connecting":
                 self.state = "active"
             logger.info("%s started", self.id, extra=self._log_ids)
-            self._emit(self._started_event())
-            if self.greeting:
-                self.receive(Say(id="greeting", text=self.greeting).model_dump_json())
+            self._emit(self._started)
+            if greeting := self._agent.config.greeting:
+                with self._error_boundary():
+                    self._handle_or_report(Say(id="greeting", text=greeting))
 
     def pull(self) -> Pcm:
-        with self._guard():
-            self.listener.tick()
-            self.agent.tick()
-            packet = self._speaker.pull(hold=self.listener.turns.holding or bool(self.agent.draft))
-            self.listener.echo.sent(packet)
+        with self._error_boundary():
+            self._listener.tick()
+            self._agent.tick()
+            packet = self.speech_queue.pull(hold=bool(self._agent.draft))
+            self._listener.echo.sent(packet)
             for tap in self.taps:
                 tap.sent(packet)
-            if self.state == "ending" and self._speaker.idle:
+            if self.state == "ending" and self.speech_queue.idle:
                 self._linger_packets -= 1
                 if not self._linger_packets:
                     self.end("hangup")
-            in_use = self.listener.turns.in_turn or not self._speaker.idle
-            if reason := self._meter.count_packet(in_use=in_use):
+            in_use = self._listener.detector.in_turn or not self.speech_queue.idle
+            if reason := self._limiter.count_packet(in_use=in_use):
                 self.end(reason)
             return packet
         return np.zeros(round(self.leg.sample_rate * PACKET_S), np.int16)
 
     def hear(self, pcm: Pcm) -> None:
-        with self._guard():
+        with self._error_boundary():
             for tap in self.taps:
                 tap.heard(pcm)
-            if self.listener.hear(pcm):  # by then, all that came at the same time has been read
+            if self._listener.hear(pcm):  # by then, all that came at the same time has been read
                 asyncio.get_running_loop().call_soon(self._judge)
 
     def receive(self, message: str | bytes) -> None:
-        with self._guard():
-            parsed = None
-            try:
-                if self.count_message():
-                    self.handle(parsed := parse_message(message))
-            except ApiError as error:
-                about = {"id": parsed.id} if isinstance(parsed, Say) and parsed.id else {}
-                self._emit({"type": "error", "code": error.code, "message": str(error), **about})
+        with self._error_boundary():
+            if self.count_message():
+                self._handle_or_report(message)
 
     def dtmf(self, digit: str) -> None:
         if self.count_message():
-            self._emit({"type": "caller.dtmf", "digit": digit})
+            self._emit(CallerDtmf(digit))
 
     def end(self, reason: str) -> None:
         if self.state != "ended":
@@ -231,83 +293,59 @@ class Call:
             self.state = "ended"
             for notify in self.on_end:
                 notify(self)
-            self.agent.switch(False)
-            self._speaker.cancel()
-            self._emit({"type": "call.ended", "call_id": self.id, "reason": reason})
+            self._agent.switch(False)
+            self.speech_queue.cancel()
+            self._emit(CallEnded(self.id, reason))
             self._ended.set()
 
-    @property
-    def interruptible(self) -> bool:
-        return not self.agent.draft and (self._speaker.interruptible or bool(self.agent.writing))
+    def _handle_or_report(self, message: Message | str | bytes) -> None:
+        try:
+            if isinstance(message, str | bytes):
+                message = parse_message(message)
+            self.handle(message)
+        except ApiError as error:
+            speech_id = message.id if isinstance(message, Say) else None
+            self._emit(ErrorReported(error.code, str(error), speech_id))
 
-    def follow(self, cue: TurnAction) -> None:
-        with self._guard():
-            if cue is TurnAction.INTERRUPT:
-                self.agent.stop("caller")
-                self._speaker.barge_in()
-            else:
-                self._emit(
-                    {"type": "caller.started" if cue is TurnAction.STARTED else "caller.stopped"}
-                )
+    def _is_interruptible(self) -> bool:
+        return not self._agent.draft and (
+            self.speech_queue.interruptible or bool(self._agent.writing)
+        )
 
-    def tell(self, news: TurnNews) -> None:
-        self._announce(news)
-        self.agent.follow(news)
-
-    def _configure(self, message: Configure) -> None:
-        """A refusal changes nothing."""
-        if (message.agent or message.transcripts) and not self.listener.can_transcribe:
-            raise ApiError("invalid_request", "the server was started with no transcriber")
-        if message.agent and not self._agent_config.chat_model:
-            raise ApiError("invalid_request", "the server was started with no chat model", "agent")
-        if message.voice is not None:
-            with _as_call_error():
-                self._speaker.voice = self._synthesizer.voices.choose(message.voice)
-        if message.word_events is not None:
-            self._word_events = message.word_events
-        if message.transcripts is not None:
-            self._transcripts = message.transcripts
-        if message.instructions is not None:
-            self.agent.manner = replace(self.agent.manner, instructions=message.instructions)
-        if message.tools is not None:
-            tools = tuple(spec.tool() for spec in message.tools)
-            self.agent.manner = replace(self.agent.manner, tools=tools)
-        if message.agent is not None and self.state in ("connecting", "active"):
-            self.agent.switch(message.agent)
-        self.listener.transcribe_turns(self._transcripts or self.agent.enabled)
-        self.listener.configure(message.applied_to(self.listener.turns.settings))
+    def _act(self, action: TurnAction) -> None:
+        match action:
+            case TurnAction.PAUSE:
+                self.speech_queue.pause()
+            case TurnAction.RESUME:
+                self.speech_queue.resume()
+            case TurnAction.INTERRUPT:
+                with self._error_boundary():
+                    self._agent.stop("caller")
+                    self.speech_queue.barge_in()
 
     def _refuse_if_ending(self) -> None:
         if self.state in ("ending", "ended"):
             raise ApiError("call_ending", "the call is ending")
 
-    def _started_event(self) -> Event:
-        return {"type": "call.started", "call_id": self.id, **self._about}
-
-    def _follow_speech(self, event: Event) -> None:
-        draft = self.agent.draft
-        if not (draft and draft.id == event.get("id")):
-            self._emit(event)
-        self.agent.follow_speech(event)
-
-    def _announce(self, news: News) -> None:
-        for observer in self.observers:
-            observer(news)
-        if event := event_for(news):
-            self._emit(event)
-
     def _give_up(self) -> None:
-        if not self._is_connected:
+        if not self._started:
             self.end("connect_timeout")
 
+    def _route(self, event: Event) -> None:
+        """Subscribers get an event before the agent acts on it, and get nothing of a draft."""
+        draft = self._agent.draft
+        if not (draft and isinstance(event, SpeechEvent | ErrorReported) and event.id == draft.id):
+            self._emit(event)
+        self._agent.on_event(event)
+
     def _emit(self, event: Event) -> None:
-        if not self._ended.is_set() and (self._word_events or event["type"] not in _WORD_EVENTS):
-            for watcher in self._watchers:
-                watcher(event)
+        if not self._ended.is_set():
+            for on_event in self._subscribers:
+                on_event(event)
 
     def _judge(self) -> None:
-        with self._guard():
-            self.listener.judge()
+        with self._error_boundary():
+            self._listener.judge()
 
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self.id, exc_info=bug, extra=self._log_ids)
@@ -315,7 +353,7 @@ class Call:
 
 
 @contextmanager
-def _as_call_error() -> Iterator[None]:
+def _as_api_error() -> Iterator[None]:
     try:
         yield
     except InvalidRequest as error:

@@ -1,4 +1,4 @@
-"""The two sides of the joint between a call and its transport."""
+"""The interface between a call and its transport, from both sides."""
 
 from typing import Any, Protocol, runtime_checkable
 
@@ -7,6 +7,7 @@ from sayline_core.audio.pcm import Pcm
 PACKET_S = 0.02
 CALLER_RATE = 16000
 
+# An event as clients receive it. `events.to_json` makes these from the call's typed events.
 Event = dict[str, Any]
 
 
@@ -43,6 +44,14 @@ class CallLeg(Protocol):
 
     async def close(self) -> None:
         """Deliver the events already sent, if that is quick, and free everything."""
+
+
+@runtime_checkable
+class PacketLeg(Protocol):
+    """A `CallLeg` whose audio comes in packets that the network may lose."""
+
+    def figures(self) -> dict[str, int]:
+        """The counts `packets_received` and `packets_lost`."""
 
 
 @runtime_checkable

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from chat_engine.interface import Tool
+from media_server.agent.reply import ReplyOptions
 from media_server.turns.detector import TurnSettings
 from sayline_core.errors import ApiError
 from tts_engine.interface import MAX_VOICE_CHARS, Sampling
@@ -72,7 +73,14 @@ class Configure(_Message):
     instructions: str | None = Field(default=None, max_length=MAX_INSTRUCTIONS_CHARS)
     tools: tuple[ToolSpec, ...] | None = Field(default=None, max_length=MAX_TOOLS)
 
-    def applied_to(self, settings: TurnSettings) -> TurnSettings:
+    def reply_options(self, options: ReplyOptions) -> ReplyOptions:
+        if self.instructions is not None:
+            options = replace(options, instructions=self.instructions)
+        if self.tools is not None:
+            options = replace(options, tools=tuple(spec.tool() for spec in self.tools))
+        return options
+
+    def turn_settings(self, settings: TurnSettings) -> TurnSettings:
         given = {field.name: getattr(self, field.name) for field in fields(TurnSettings)}
         return replace(settings, **{name: v for name, v in given.items() if v is not None})
 
@@ -110,7 +118,7 @@ def parse_message(data: str | bytes) -> Message:
 
 
 def parse_say(data: str | bytes) -> Say:
-    """A `say` whose `type` goes without saying."""
+    """Parse a `say` that may leave out its `type`."""
     try:
         return Say.model_validate_json(data)
     except ValidationError as error:

@@ -1,6 +1,6 @@
-"""What Prometheus is told of calls. It follows events and takes samples, and sees no packet."""
+"""The calls' Prometheus metrics. They come from events and samples, and never from packets."""
 
-from collections import Counter as Tally
+import collections
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -10,7 +10,17 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from media_server.call.call import Call
-from media_server.call.leg import Event
+from media_server.call.events import (
+    CallEnded,
+    CallStarted,
+    ErrorReported,
+    Event,
+    ReplyTimed,
+    SpeechEnded,
+    SpeechPaused,
+    SpeechResumed,
+    SpeechStarted,
+)
 from media_server.call.registry import Calls
 
 WAIT_BUCKETS = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2.5, 5, 10)
@@ -26,11 +36,11 @@ _COUNTS = {
 }
 
 
-class _Follower:
+class _CallState:
     """What is kept of one call between its events and samples."""
 
     def __init__(self) -> None:
-        self.counted: Tally[str] = Tally()
+        self.counted: collections.Counter[str] = collections.Counter()
         # The utterance that is audible, or paused.
         self.speech_id: str | None = None
         # How long after the caller's onset it was paused.
@@ -42,7 +52,7 @@ class CallMetrics(Collector):
 
     def __init__(self, calls: Calls, registry: CollectorRegistry) -> None:
         self._calls = calls
-        self._followers: dict[Call, _Follower] = {}
+        self._states: dict[Call, _CallState] = {}
         counter = partial(Counter, namespace="sayline", registry=registry)
         histogram = partial(Histogram, namespace="sayline", unit="seconds", registry=registry)
         self._started = counter("calls_started", "Calls that connected", ["transport"])
@@ -69,13 +79,13 @@ class CallMetrics(Collector):
         calls.on_open.append(self._attach)
 
     def sample(self) -> None:
-        for call, follower in self._followers.items():
-            figures = self._count(call, follower)
-            if follower.speech_id and not figures["paused"]:
+        for call, state in self._states.items():
+            figures = self._count(call, state)
+            if state.speech_id and not figures["paused"]:
                 self._buffer.observe(figures["buffer_ms"] / 1000)
 
     def collect(self) -> Iterator[Metric]:
-        queued = sum(self._count(*each)["queued"] for each in self._followers.items())
+        queued = sum(self._count(*each)["queued"] for each in self._states.items())
         yield GaugeMetricFamily("sayline_calls_active", "Calls in progress", len(self._calls.live))
         yield GaugeMetricFamily("sayline_calls_limit", "The most calls", self._calls.limit)
         yield GaugeMetricFamily("sayline_utterances_queued", "In calls, and not ended", queued)
@@ -86,42 +96,42 @@ class CallMetrics(Collector):
         yield refused
 
     def _attach(self, call: Call) -> None:
-        self._followers[call] = follower = _Follower()
-        call.keep_watching(partial(self._follow, call, follower))
+        self._states[call] = state = _CallState()
+        call.subscribe(partial(self._on_event, call, state))
 
-    def _count(self, call: Call, follower: _Follower) -> dict[str, Any]:
+    def _count(self, call: Call, state: _CallState) -> dict[str, Any]:
         figures = call.describe()
         for name, counter in self._counts.items():
             # A packet that comes late takes one off the lost, which a counter cannot follow.
-            if (more := figures.get(name, 0) - follower.counted[name]) > 0:
-                follower.counted[name] += more
+            if (more := figures.get(name, 0) - state.counted[name]) > 0:
+                state.counted[name] += more
                 counter.inc(more)
         return figures
 
-    def _follow(self, call: Call, follower: _Follower, event: Event) -> None:
-        match event["type"]:
-            case "call.started":
+    def _on_event(self, call: Call, state: _CallState, event: Event) -> None:
+        match event:
+            case CallStarted():
                 self._started.labels(call.leg.transport).inc()
-            case "call.ended":
-                del self._followers[call]
-                self._ended.labels(event["reason"]).inc()
-                self._duration.observe(self._count(call, follower)["duration_ms"] / 1000)
-            case "speech.started":
-                follower.speech_id, follower.paused_after_ms = event["id"], None
-                self._first_audio.observe(event["ttfa_ms"] / 1000)
-            case "speech.paused":
-                follower.paused_after_ms = call.listener.turns.sound_age_ms
-            case "speech.resumed":
-                follower.paused_after_ms = None
-            case "speech.ended":
-                self._utterances.labels(event["reason"]).inc()
-                if event["id"] == follower.speech_id:
-                    follower.speech_id = None
-                    onset_ms = follower.paused_after_ms or call.listener.turns.sound_age_ms
-                    if event["reason"] == "barge_in" and onset_ms:  # a button has no onset
+            case CallEnded():
+                del self._states[call]
+                self._ended.labels(event.reason).inc()
+                self._duration.observe(self._count(call, state)["duration_ms"] / 1000)
+            case SpeechStarted():
+                state.speech_id, state.paused_after_ms = event.id, None
+                self._first_audio.observe(event.ttfa_ms / 1000)
+            case SpeechPaused():
+                state.paused_after_ms = call.input.sound_age_ms
+            case SpeechResumed():
+                state.paused_after_ms = None
+            case SpeechEnded():
+                self._utterances.labels(event.reason).inc()
+                if event.id == state.speech_id:
+                    state.speech_id = None
+                    onset_ms = state.paused_after_ms or call.input.sound_age_ms
+                    if event.reason == "barge_in" and onset_ms:  # a button has no onset
                         self._barge_in.observe(onset_ms / 1000)
-            case "agent.timing":
+            case ReplyTimed():
                 for stage in _STAGES:
-                    self._stages.labels(stage).observe(event[f"{stage}_ms"] / 1000)
-            case "error":
-                self._errors.labels(event["code"]).inc()
+                    self._stages.labels(stage).observe(getattr(event, f"{stage}_ms") / 1000)
+            case ErrorReported():
+                self._errors.labels(event.code).inc()

@@ -1,13 +1,22 @@
-"""A call's voice: the queue of utterances, from `say` to `speech.ended`."""
+"""A call's queue of utterances, from `say` to `speech.ended`."""
 
 import asyncio
 import secrets
-import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
-from media_server.call.leg import CallLeg, Event, QueueingLeg
+from media_server.call.clock import now
+from media_server.call.events import (
+    EndReason,
+    ErrorReported,
+    OnEvent,
+    SpeechEnded,
+    SpeechPaused,
+    SpeechResumed,
+    SpeechStarted,
+    SpeechWord,
+)
+from media_server.call.leg import CallLeg, QueueingLeg
 from media_server.call.messages import Say
 from media_server.playout.playout import Playout
 from media_server.playout.queued_playout import QueuedPlayout
@@ -24,9 +33,7 @@ TEXT_TIMEOUT_S = 30.0
 
 
 class SpeechQueue:
-    def __init__(
-        self, synthesizer: Synthesizer, leg: CallLeg, emit: Callable[[Event], None]
-    ) -> None:
+    def __init__(self, synthesizer: Synthesizer, leg: CallLeg, emit: OnEvent) -> None:
         self._synthesizer = synthesizer
         self._rate = leg.sample_rate
         self._emit = emit
@@ -38,7 +45,13 @@ class SpeechQueue:
         # Utterances that were ended while their text was still coming. The rest of it is ignored.
         self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
         self._ttfa_ms: int | None = None
+        self._paused = False
         self.voice: str | None = None
+
+    @property
+    def current(self) -> Speech | None:
+        """The utterance that is playing, or that will play next."""
+        return self._queue[0] if self._queue else None
 
     @property
     def idle(self) -> bool:
@@ -49,9 +62,14 @@ class SpeechQueue:
         return bool(self._queue) and self._queue[0].interruptible
 
     def figures(self) -> dict[str, Any]:
-        head = self._queue[0] if self._queue else None
+        head = self.current
+        speech = head and {
+            "id": head.id,
+            "played_ms": head.played_ms,
+            "heard_text": head.heard_text,
+        }
         return {
-            "speech": head and {"id": head.id, **_progress(head, head.heard_text)},
+            "speech": speech,
             "paused": bool(head and head.paused),
             "queued": len(self._queue),
             "buffer_ms": head.buffer.available * 1000 // self._rate if head else 0,
@@ -74,7 +92,7 @@ class SpeechQueue:
             problem = f"an utterance takes at most {MAX_UTTERANCE_CHARS} characters"
             raise ApiError("invalid_request", problem, "text")
         speech = speech or self._enqueue(message)
-        speech.add_text(text, time.monotonic())
+        speech.add_text(text, now())
         if not message.more:
             speech.end_text()
         self._synthesize_next()
@@ -85,32 +103,39 @@ class SpeechQueue:
             if speech.open:
                 speech.end_text()
 
+    def pause(self) -> None:
+        """From the next packet on, an interruptible utterance keeps its place in silence."""
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+
     def barge_in(self) -> None:
         if self.interruptible:
             self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
 
     def cancel(self, id: str | None = None) -> None:
-        """That utterance, or else all of them."""
+        """Cancel that utterance, or else all of them."""
         self._drop([speech for speech in self._queue if id in (None, speech.id)], "cancelled")
 
     def pull(self, *, hold: bool) -> Pcm:
-        """With `hold`, an interruptible utterance keeps its place in silence."""
+        """`hold` pauses this packet too. It keeps the agent's draft from being heard."""
         if not self._queue:
             return self._playout.pull(None)
         speech = self._queue[0]
-        if speech.paused != (hold and speech.interruptible):
-            self._resume(speech) if speech.paused else self._pause(speech)
+        if speech.paused != ((self._paused or hold) and speech.interruptible):
+            self._play_on(speech) if speech.paused else self._fade_out(speech)
         packet = self._playout.pull(None if speech.paused else speech.buffer)
         speech.report_progress()
         if speech.buffer.heard.audible and not (speech.announced or speech.paused):
             speech.announced = True
-            self._ttfa_ms = round((time.monotonic() - speech.asked_at) * 1000)
-            self._emit({"type": "speech.started", "id": speech.id, "ttfa_ms": self._ttfa_ms})
+            self._ttfa_ms = round((now() - speech.asked_at) * 1000)
+            self._emit(SpeechStarted(speech.id, self._ttfa_ms))
         self._caption(speech, speech.heard_chars)
         if speech.buffer.exhausted:
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
-        elif speech.open and time.monotonic() - speech.text_at > TEXT_TIMEOUT_S:
+        elif speech.open and now() - speech.text_at > TEXT_TIMEOUT_S:
             self._warn(speech, "text_timeout", f"no more text came for {TEXT_TIMEOUT_S:g} s")
             self._cut_off.append(speech.id)
             speech.end_text()
@@ -134,7 +159,7 @@ class SpeechQueue:
             SpeechRequest(voice, message.sampling()),
             interruptible=message.interruptible,
             sample_rate=self._rate,
-            now=time.monotonic(),
+            now=now(),
         )
         self._queue.append(speech)
         return speech
@@ -153,27 +178,24 @@ class SpeechQueue:
         self._syntheses[speech] = asyncio.create_task(work, name=f"speech {speech.id}")
         self._syntheses[speech].add_done_callback(done)
 
-    def _pause(self, speech: Speech) -> None:
+    def _fade_out(self, speech: Speech) -> None:
         speech.paused, speech.cut_short = True, self._playout.cut(speech.buffer)
         if speech.announced:
-            self._emit({"type": "speech.paused", "id": speech.id})
+            self._emit(SpeechPaused(speech.id))
 
-    def _resume(self, speech: Speech) -> None:
+    def _play_on(self, speech: Speech) -> None:
         speech.paused = False
         if speech.cut_short:
             speech.buffer.rewind(speech.heard_chars)
         if speech.announced:
-            self._emit({"type": "speech.resumed", "id": speech.id})
+            self._emit(SpeechResumed(speech.id))
 
     def _caption(self, speech: Speech, chars: int) -> None:
         if speech.announced and (text := speech.text[speech.captioned_chars : chars]):
             speech.captioned_chars = chars
-            played_ms = speech.played_ms
-            self._emit(
-                {"type": "speech.word", "id": speech.id, "text": text, "played_ms": played_ms}
-            )
+            self._emit(SpeechWord(speech.id, text, speech.played_ms))
 
-    def _drop(self, speeches: list[Speech], reason: str) -> None:
+    def _drop(self, speeches: list[Speech], reason: EndReason) -> None:
         """Silence the line first; the engine hears of it when the tasks next run."""
         if speeches and speeches[0] is self._queue[0]:
             self._playout.cut(speeches[0].buffer)
@@ -183,19 +205,14 @@ class SpeechQueue:
             self._retire(speech, reason)
         self._synthesize_next()
 
-    def _retire(self, speech: Speech, reason: str) -> None:
+    def _retire(self, speech: Speech, reason: EndReason) -> None:
         self._queue.remove(speech)
         if speech.open:
             self._cut_off.append(speech.id)
         whole = reason == "completed" and not speech.flawed
         heard_text = speech.text if whole else speech.heard_text
         self._caption(speech, len(heard_text))
-        progress = _progress(speech, heard_text)
-        self._emit({"type": "speech.ended", "id": speech.id, "reason": reason, **progress})
+        self._emit(SpeechEnded(speech.id, reason, speech.played_ms, heard_text))
 
     def _warn(self, speech: Speech, code: str, message: str) -> None:
-        self._emit({"type": "error", "code": code, "message": message, "id": speech.id})
-
-
-def _progress(speech: Speech, heard_text: str) -> dict[str, Any]:
-    return {"played_ms": speech.played_ms, "heard_text": heard_text}
+        self._emit(ErrorReported(code, message, speech.id))

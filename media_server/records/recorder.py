@@ -12,7 +12,8 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Counter
 
 from media_server.call.call import Call
-from media_server.call.leg import Event
+from media_server.call.events import CallEnded, CallStarted, Event
+from media_server.call.leg import Event as JsonEvent
 from media_server.records.files import Batch, Files, Heading
 from sayline_core.audio.pcm import Pcm
 
@@ -36,7 +37,7 @@ class Recorder:
             "Recordings that were not started, were cut short, or got a gap",
             registry=registry,
         )
-        self._work: queue.SimpleQueue[tuple[_Take, Batch] | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[tuple[_Recording, Batch] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._write_all, name="recorder", daemon=True)
         self._thread.start()
 
@@ -45,24 +46,24 @@ class Recorder:
         return self._work.qsize() >= MAX_WAITING_BATCHES
 
     def attach(self, call: Call) -> None:
-        """It is recorded once it connects."""
-        take = None
+        """Record the call from the moment that it connects."""
+        recording = None
 
-        def follow(event: Event) -> None:
-            nonlocal take
-            if event["type"] == "call.started":
-                take = self._start(call)
-            if take:
-                take.note(event)
+        def on_event(event: Event) -> None:
+            nonlocal recording
+            if isinstance(event, CallStarted):
+                recording = self._start(call)
+            if recording and (serialized := call.serialize(event)):
+                recording.note(serialized, is_last=isinstance(event, CallEnded))
 
-        call.keep_watching(follow)
+        call.subscribe(on_event)
 
-    def hand_over(self, take: "_Take", batch: Batch) -> None:
-        self._work.put((take, batch))
+    def hand_over(self, recording: "_Recording", batch: Batch) -> None:
+        self._work.put((recording, batch))
 
-    def note_fault(self, take: "_Take", message: str, *args: object) -> None:
+    def note_fault(self, recording: "_Recording", message: str, *args: object) -> None:
         self._faults.inc()
-        logger.error(message, *args, extra={"call_id": take.heading.call_id})
+        logger.error(message, *args, extra={"call_id": recording.heading.call_id})
 
     async def close(self) -> None:
         self._work.put(None)
@@ -70,33 +71,33 @@ class Recorder:
         if self._thread.is_alive():
             logger.error("Some recordings lack their end, as the disk is too slow")
 
-    def _start(self, call: Call) -> "_Take | None":
+    def _start(self, call: Call) -> "_Recording | None":
         heading = Heading(call.id, call.leg.transport, datetime.now(UTC), call.leg.sample_rate)
-        take = _Take(self, heading)
+        recording = _Recording(self, heading)
         if self.is_behind:  # so the last batches, which are never dropped, are bounded too
-            self.note_fault(take, "A call is not being recorded, as the disk is too slow")
+            self.note_fault(recording, "A call is not being recorded, as the disk is too slow")
             return None
-        call.taps.append(take)
-        return take
+        call.taps.append(recording)
+        return recording
 
     def _write_all(self) -> None:
-        opened: dict[_Take, Files] = {}
+        opened: dict[_Recording, Files] = {}
         while work := self._work.get():
-            take, batch = work
+            recording, batch = work
             try:
-                if not take.has_failed:
-                    if take not in opened:
-                        opened[take] = Files(self._folder, take.heading)
-                    opened[take].write(batch)
+                if not recording.has_failed:
+                    if recording not in opened:
+                        opened[recording] = Files(self._folder, recording.heading)
+                    opened[recording].write(batch)
             except Exception as error:
-                take.has_failed = True
-                self.note_fault(take, "A recording has stopped: %s", error)
-            if (batch.is_last or take.has_failed) and (files := opened.pop(take, None)):
+                recording.has_failed = True
+                self.note_fault(recording, "A recording has stopped: %s", error)
+            if (batch.is_last or recording.has_failed) and (files := opened.pop(recording, None)):
                 with suppress(OSError):  # it has been flushed, or has failed already
                     files.close()
 
 
-class _Take:
+class _Recording:
     """A `Tap` on one call. It only notes each packet and its time."""
 
     def __init__(self, recorder: Recorder, heading: Heading) -> None:
@@ -121,10 +122,10 @@ class _Take:
         if len(self._batch.heard) >= _MAX_IN_A_BATCH:
             self._end_batch(at_s)
 
-    def note(self, event: Event) -> None:
+    def note(self, event: JsonEvent, *, is_last: bool) -> None:
         at_s = time.monotonic() - self._began
         self._batch.events.append((at_s, event))
-        self._batch.is_last = event["type"] == "call.ended"
+        self._batch.is_last = is_last
         if self._batch.is_last or len(self._batch.events) >= _MAX_IN_A_BATCH:
             self._end_batch(at_s)
 

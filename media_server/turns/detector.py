@@ -1,7 +1,7 @@
 """The rules of turn-taking: pause first, then decide. No I/O, no clock.
 
 Time is the length of the audio that is fed in. A burst is a stretch of what may be speech, up to a
-pause. It holds the voice from its first sign, and then either interrupts it or lets it go on.
+pause. It pauses the voice at its first sign, and then either interrupts it or lets it resume.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "exc
 # An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
 # words are shorter.
 _CONFIRM_MS = 224
-# Speech leaps over the detector's threshold, where noise hovers about it. So a run holds the voice
+# Speech leaps over the detector's threshold, where noise hovers about it. So a run pauses the voice
 # once its scores are over by this much in all, be it in one window.
 _TELLING_EXCESS = 0.2
 # Once a run is a sign, the detector may doubt it by this share without breaking it.
@@ -30,7 +30,8 @@ _HYSTERESIS = 0.7
 # Most sentences soon score this much. A cough or a laugh, which may last as long, seldom does; but
 # nor does a lone word, or a poor line, and so the transcriber is asked.
 _SURE_SCORE = 0.97
-# Below this it must find words. From here on it must name the noise, or the sound is speech.
+# Below this score, a sound is speech only if the transcriber finds words in it. From this score on,
+# it is speech unless the transcriber names a noise.
 _LIKELY_SCORE = 0.9
 # Longer than a gap between two words.
 _RESUME_MS = 400
@@ -42,7 +43,7 @@ _ASK_MS = 160
 _ANSWER_MS = 1500
 # After what is probably a noise the voice goes on sooner. A late "stop" still ends it.
 _NOISE_HOLD_MS = 750
-# Noise that goes on and on, or keeps coming back, may hold the voice for this long in all. After
+# Noise that goes on and on, or keeps coming back, may pause the voice for this long in all. After
 # that only speech stops it, until there has been a calm.
 MAX_HOLD_MS = 4000
 _CALM_MS = 2000
@@ -66,17 +67,20 @@ class TurnSettings:
 
 
 class TurnAction(Enum):
+    # The voice is to fall silent and keep its place, until `RESUME`.
+    PAUSE = auto()
+    RESUME = auto()
     STARTED = auto()
     # Given for as long as the speech goes on, so that a reply which comes meanwhile is ended too.
     INTERRUPT = auto()
     STOPPED = auto()
-    # Find the words of `TurnDetector.question`, and give them to `TurnDetector.answer`.
+    # Find the words of `TurnDetector.request`, and give them to `TurnDetector.answer`.
     TRANSCRIBE = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class TranscriptRequest:
-    """What was said in this much of the latest audio?"""
+    """Asks for the words in this much of the latest audio."""
 
     length_ms: int
     # Whether the sound had yet to end.
@@ -112,12 +116,12 @@ class _Burst:
     # Whether it has lasted as only speech does.
     confirmed: bool = False
     top_score: float = 0.0
-    # Its `speech_ms` at the last early question.
+    # Its `speech_ms` at the last early request.
     asked_ms: int = 0
     # Whether it has sounded while there was something to interrupt.
     overlapped: bool = False
     interrupts: bool = False
-    question: TranscriptRequest | None = None
+    request: TranscriptRequest | None = None
 
 
 class TurnDetector:
@@ -131,27 +135,20 @@ class TurnDetector:
         # Whether words are also matched against the settings' lists, and not only told from noise.
         self.heeds_words = transcribes
         self.in_turn = False
-        # The one under way, or else the last.
+        # True from a `PAUSE` until its `RESUME`.
+        self.paused = False
+        # The turn under way, or else the last.
         self.turn = Turn()
         # How much quiet ends the turn this time, if not `end_of_turn_ms`. A sound resets it.
         self.pause_ms: int | None = None
         self._first_sign_ms = first_sign_ms
         self._burst: _Burst | None = None
         self._run = _Run()
-        self._quiet_ms = self._held_ms = self._pressed_ms = 0
+        self._quiet_ms = self._paused_ms = self._pressed_ms = 0
 
     @property
-    def holding(self) -> bool:
-        """Whether the voice is to keep still."""
-        if self.settings.push_to_talk:
-            return self.settings.barge_in and self.in_turn
-        if not (self.settings.barge_in and self._burst) or self._held_ms >= MAX_HOLD_MS:
-            return False
-        return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
-
-    @property
-    def question(self) -> TranscriptRequest | None:
-        return self._burst.question if self._burst else None
+    def request(self) -> TranscriptRequest | None:
+        return self._burst.request if self._burst else None
 
     @property
     def quiet_ms(self) -> int:
@@ -172,10 +169,9 @@ class TurnDetector:
     def configure(self, settings: TurnSettings) -> list[TurnAction]:
         changes_mode = settings.push_to_talk != self.settings.push_to_talk
         self.settings = settings
-        if not changes_mode:
-            return []
-        self._burst, self._run = None, _Run()
-        return self._stop()
+        if changes_mode:
+            self._burst, self._run = None, _Run()
+        return self._with_pause(self._stop() if changes_mode else [])
 
     def feed(
         self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
@@ -185,9 +181,9 @@ class TurnDetector:
         if self.settings.push_to_talk:
             self._pressed_ms += ms
             held_down = self.in_turn and self._pressed_ms < MAX_PRESS_MS
-            return self._interrupt() if held_down else self._stop()
+            return self._with_pause(self._interrupt() if held_down else self._stop())
         over_voice = interruptible and self.settings.barge_in
-        self._held_ms += ms * (over_voice and self.holding)
+        self._paused_ms += ms * (over_voice and self.paused)
         if is_speech:
             self._lengthen_run(score, ms, over_voice, may_echo)
         elif self._run.ms:
@@ -196,31 +192,45 @@ class TurnDetector:
             self._burst.age_ms += ms
         self.turn.age_ms += ms * self.in_turn
         if self._run.is_sign:
-            return self._follow_sound(score, ms, over_voice)
+            return self._with_pause(self._on_sound(score, ms, over_voice))
         self._quiet_ms += ms
         self.turn.quiet_ms += ms * self.in_turn
-        return [] if is_speech else self._follow_quiet()
+        return self._with_pause([] if is_speech else self._on_quiet())
 
-    def answer(self, question: TranscriptRequest, words: str | None) -> list[TurnAction]:
-        """None for a failure. An answer to what is no longer the question changes nothing."""
+    def answer(self, request: TranscriptRequest, words: str | None) -> list[TurnAction]:
+        """`words` is None for a failure. An answer to an outdated request changes nothing."""
         burst = self._burst
-        if burst is None or question is not burst.question:
+        if burst is None or request is not burst.request:
             return []
-        burst.question = None
+        burst.request = None
         # Words alone prove nothing, as a transcriber finds some in many a cough.
         interrupts = burst.confirmed and (words is None or _is_speech(words, burst.top_score))
         if words and self.heeds_words:
             interrupts &= not Phrases(self.settings.backchannels).make_up(words)
             interrupts |= Phrases(self.settings.stop_words).occur_in(words)
-        if not question.early:
-            return self._settle(interrupts=interrupts)
+        if not request.early:
+            return self._with_pause(self._settle(interrupts=interrupts))
         burst.interrupts = interrupts
-        return self._interrupt() if interrupts else []
+        return self._with_pause(self._interrupt() if interrupts else [])
 
     def press(self, pressed: bool) -> list[TurnAction]:
-        """For push-to-talk."""
+        """The push-to-talk button was pressed or released."""
         self._pressed_ms = 0
-        return self._interrupt() if pressed else self._stop()
+        return self._with_pause(self._interrupt() if pressed else self._stop())
+
+    def _with_pause(self, actions: list[TurnAction]) -> list[TurnAction]:
+        """Adds a `PAUSE` before the actions, or a `RESUME` after them, if either is due."""
+        if self._should_pause() == self.paused:
+            return actions
+        self.paused = not self.paused
+        return [TurnAction.PAUSE, *actions] if self.paused else [*actions, TurnAction.RESUME]
+
+    def _should_pause(self) -> bool:
+        if self.settings.push_to_talk:
+            return self.settings.barge_in and self.in_turn
+        if not (self.settings.barge_in and self._burst) or self._paused_ms >= MAX_HOLD_MS:
+            return False
+        return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
 
     def _lengthen_run(self, score: float, ms: int, over_voice: bool, may_echo: bool) -> None:
         run = self._run
@@ -233,7 +243,7 @@ class TurnDetector:
         else:  # one window of an echo is often too little to know it by
             run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
 
-    def _follow_sound(self, score: float, ms: int, over_voice: bool) -> list[TurnAction]:
+    def _on_sound(self, score: float, ms: int, over_voice: bool) -> list[TurnAction]:
         self._quiet_ms, self.pause_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
         burst.speech_ms += ms
@@ -244,18 +254,16 @@ class TurnDetector:
             self.turn.speech_ms += ms
             self.turn.quiet_ms = 0
             self.turn.confirmed |= burst.confirmed
-        if burst.question and not burst.question.early:
-            burst.question = None
+        if burst.request and not burst.request.early:
+            burst.request = None
         is_due = burst.overlapped and burst.speech_ms - burst.asked_ms > _BACKCHANNEL_MS
-        is_overdue = is_due and burst.question is not None
+        is_overdue = is_due and burst.request is not None
         if burst.interrupts or (burst.confirmed and (is_overdue or not self._wants_words(burst))):
-            burst.interrupts, burst.question = True, None
+            burst.interrupts, burst.request = True, None
             return self._interrupt()
         if burst.confirmed and is_due:
-            burst.question, burst.asked_ms = (
-                TranscriptRequest(burst.age_ms, early=True),
-                burst.speech_ms,
-            )
+            burst.request = TranscriptRequest(burst.age_ms, early=True)
+            burst.asked_ms = burst.speech_ms
             return [TurnAction.TRANSCRIBE]
         # In silence nothing is at stake, and the shortest "yes" is a turn.
         return [] if over_voice else self._start()
@@ -267,34 +275,34 @@ class TurnDetector:
             return self._transcribes
         return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
 
-    def _follow_quiet(self) -> list[TurnAction]:
-        cues, burst, quiet_ms = [], self._burst, self._quiet_ms
+    def _on_quiet(self) -> list[TurnAction]:
+        actions, burst, quiet_ms = [], self._burst, self._quiet_ms
         pause_ms = self.settings.end_of_turn_ms if self.pause_ms is None else self.pause_ms
         if quiet_ms >= _CALM_MS:
-            self._held_ms = 0
+            self._paused_ms = 0
         if burst:
             in_doubt = burst.overlapped and not burst.interrupts
             asks = in_doubt and self._wants_words(burst)
-            has_asked = burst.question and not burst.question.early
+            has_asked = burst.request and not burst.request.early
             if not in_doubt:  # a reply to the turn that has ended must not be held up
                 timeout_ms = min(_RESUME_MS, pause_ms)
             else:
                 timeout_ms = _ANSWER_MS if asks else _RESUME_MS
             if quiet_ms >= timeout_ms:
-                cues = self._settle(interrupts=in_doubt and burst.confirmed)
+                actions = self._settle(interrupts=in_doubt and burst.confirmed)
             elif asks and quiet_ms >= _ASK_MS and not has_asked:
-                burst.question = TranscriptRequest(burst.age_ms)
-                cues = [TurnAction.TRANSCRIBE]
+                burst.request = TranscriptRequest(burst.age_ms)
+                actions = [TurnAction.TRANSCRIBE]
         is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _MAX_TURN_MS
-        return cues + (self._stop() if is_over else [])
+        return actions + (self._stop() if is_over else [])
 
     def _settle(self, *, interrupts: bool) -> list[TurnAction]:
-        cues = self._interrupt() if interrupts else []
+        actions = self._interrupt() if interrupts else []
         self._burst = None
-        return cues
+        return actions
 
     def _interrupt(self) -> list[TurnAction]:
-        self._held_ms = 0
+        self._paused_ms = 0
         return self._start() + [TurnAction.INTERRUPT] * self.settings.barge_in
 
     def _start(self) -> list[TurnAction]:

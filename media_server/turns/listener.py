@@ -1,18 +1,18 @@
-"""A call's ear: the caller's audio in, and what the turn-taking rules make of it out."""
+"""Takes the caller's audio through the echo guard and the VAD to the turn detector."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 
 from media_server.audio.vad import Vad
+from media_server.call.events import CallerStarted, CallerStopped, OnEvent
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.guard import EchoGuard
 from media_server.turns.detector import TranscriptRequest, TurnAction, TurnDetector, TurnSettings
-from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnNews, TurnTranscriber
+from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnTranscriber
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import EndOfTurnDetector, Transcriber, TranscriptionError
@@ -43,25 +43,24 @@ class ListenerConfig:
     judge: EndOfTurnDetector | None = None
 
 
-class Floor(Protocol):
-    """The other side of the conversation."""
-
-    @property
-    def interruptible(self) -> bool: ...
-
-    def follow(self, cue: TurnAction) -> None: ...
-
-    def tell(self, news: TurnNews) -> None: ...
-
-
 class Listener:
     def __init__(
-        self, listener_config: ListenerConfig, sent_rate: int, floor: Floor, tasks: Tasks
+        self,
+        config: ListenerConfig,
+        sent_rate: int,
+        tasks: Tasks,
+        *,
+        emit: OnEvent,
+        act: Callable[[TurnAction], None],
+        is_interruptible: Callable[[], bool],
     ) -> None:
-        self._listener_config = listener_config
-        self._floor = floor
+        """`act` is given the actions that concern the voice: `PAUSE`, `RESUME` and `INTERRUPT`."""
+        self._config = config
+        self._emit = emit
+        self._act = act
+        self._is_interruptible = is_interruptible
         self._tasks = tasks
-        self._vad = vad = listener_config.new_vad()
+        self._vad = vad = config.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         # Less than a window, and before that perhaps a whole one that is yet to be judged.
         self._rest = b""
@@ -72,32 +71,33 @@ class Listener:
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
         self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
-        self.can_transcribe = listener_config.transcriber is not None
-        self.turns = TurnDetector(
-            listener_config.settings,
+        self.can_transcribe = config.transcriber is not None
+        self.detector = TurnDetector(
+            config.settings,
             vad.min_speech_ms,
             transcribes=self.can_transcribe,
             graded=vad.graded,
         )
-        self.turn_transcriber = TurnTranscriber(
-            listener_config.transcriber, listener_config.language, tasks, floor.tell
-        )
+        self.turn_transcriber = TurnTranscriber(config.transcriber, config.language, tasks, emit)
         self.transcribe_turns(False)
 
+    @property
+    def busy(self) -> bool:
+        """Whether the caller is speaking, or has spoken words that are still to be transcribed."""
+        return self.detector.in_turn or self.turn_transcriber.busy
+
     def transcribe_turns(self, wanted: bool) -> None:
-        heeds_words = wanted or self._listener_config.transcribes_backchannels
-        was_enabled, self.turn_transcriber.enabled = (
-            self.turn_transcriber.enabled,
-            self.can_transcribe and wanted,
-        )
-        if self.turns.in_turn and not was_enabled:  # a caller may speak as soon as they connect
-            self.turn_transcriber.begin(self.turns.turn)
-        self.turns.heeds_words = self.can_transcribe and heeds_words
+        heeds_words = wanted or self._config.transcribes_backchannels
+        was_enabled = self.turn_transcriber.enabled
+        self.turn_transcriber.enabled = self.can_transcribe and wanted
+        if self.detector.in_turn and not was_enabled:  # a caller may speak as soon as they connect
+            self.turn_transcriber.begin(self.detector.turn)
+        self.detector.heeds_words = self.can_transcribe and heeds_words
 
     def hear(self, pcm: Pcm) -> bool:
         """True if a window is left for `judge`, which is cheaper once other calls have one too."""
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
-        if self.turns.settings.push_to_talk:
+        if self.detector.settings.push_to_talk:
             self.turn_transcriber.hear(pcm.copy())
             return False
         data, size = self._rest + pcm.tobytes(), 2 * self._vad.window_samples
@@ -116,18 +116,18 @@ class Listener:
         if window is None:
             return
         score = self._vad.score(window)
-        is_speech = score >= self.turns.min_score and not self.echo.explains_sound()
+        is_speech = score >= self.detector.min_score and not self.echo.explains_sound()
         if not is_speech and self._presumed_ms >= self._window_ms:
             self._presumed_ms -= self._window_ms
         else:
             self._feed(score if is_speech else 0, self._window_ms)
-            self._presumed_ms = min(self._presumed_ms, self.turns.quiet_ms)
+            self._presumed_ms = min(self._presumed_ms, self.detector.quiet_ms)
 
     def tick(self) -> None:
         """One packet time has passed."""
         self.judge()
         self._ticks_unheard += 1
-        if self.turns.settings.push_to_talk:
+        if self.detector.settings.push_to_talk:
             self._feed(0, _PACKET_MS)
         elif self._ticks_unheard > _SILENT_AFTER_TICKS:
             self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _MAX_FILLED_MS)
@@ -135,63 +135,67 @@ class Listener:
 
     def configure(self, settings: TurnSettings) -> None:
         self.judge()
-        self._follow(self.turns.configure(settings))
+        self._perform(self.detector.configure(settings))
 
     def press(self, pressed: bool) -> None:
-        self._follow(self.turns.press(pressed))
+        self._perform(self.detector.press(pressed))
 
     def _feed(self, score: float, ms: int) -> None:
-        turns, interruptible = self.turns, self._floor.interruptible
-        self._follow(turns.feed(score, ms, interruptible=interruptible, may_echo=self.echo.is_wary))
-        if turns.in_turn:
-            self.turn_transcriber.follow(turns.turn)
-        paused = turns.in_turn and turns.turn.quiet_ms >= _JUDGE_AFTER_MS
+        detector, interruptible = self.detector, self._is_interruptible()
+        self._perform(
+            detector.feed(score, ms, interruptible=interruptible, may_echo=self.echo.is_wary)
+        )
+        if detector.in_turn:
+            self.turn_transcriber.update(detector.turn)
+        paused = detector.in_turn and detector.turn.quiet_ms >= _JUDGE_AFTER_MS
         if self._judging and not paused:
             self._judging.cancel()
             self._judging = None
-        elif paused and not self._judging and turns.settings.turn_detection == "semantic_vad":
+        elif paused and not self._judging and detector.settings.turn_detection == "semantic_vad":
             self._judging = self._tasks.start(self._judge_pause(), "judge")
 
-    def _follow(self, cues: list[TurnAction]) -> None:
-        if self._asking and self._asking[0] is not self.turns.question:
+    def _perform(self, actions: list[TurnAction]) -> None:
+        if self._asking and self._asking[0] is not self.detector.request:
             self._asking[1].cancel()
             self._asking = None
-        for cue in cues:
-            if cue is TurnAction.TRANSCRIBE:
-                self._ask()
-                continue
-            self._floor.follow(cue)
-            if cue is TurnAction.STARTED:
-                self.turn_transcriber.begin(self.turns.turn)
-            elif cue is TurnAction.STOPPED:
-                self.turn_transcriber.end(self.turns.turn)
+        for action in actions:
+            match action:
+                case TurnAction.TRANSCRIBE:
+                    self._ask()
+                case TurnAction.STARTED:
+                    self._emit(CallerStarted())
+                    self.turn_transcriber.begin(self.detector.turn)
+                case TurnAction.STOPPED:
+                    self._emit(CallerStopped())
+                    self.turn_transcriber.end(self.detector.turn)
+                case _:
+                    self._act(action)
 
     def _ask(self) -> None:
-        question = self.turns.question
-        assert question
-        pcm = self.turn_transcriber.recording.last(question.length_ms + BEFORE_ONSET_MS)
-        self._asking = question, self._tasks.start(self._answer(question, pcm), "transcribe")
+        request = self.detector.request
+        assert request
+        pcm = self.turn_transcriber.audio.last(request.length_ms + BEFORE_ONSET_MS)
+        self._asking = request, self._tasks.start(self._answer(request, pcm), "transcribe")
 
-    async def _answer(self, question: TranscriptRequest, pcm: Pcm) -> None:
-        """The rules wait only so long, and this is cancelled when they stop."""
-        assert self._listener_config.transcriber
+    async def _answer(self, request: TranscriptRequest, pcm: Pcm) -> None:
+        """This is cancelled when the turn detector stops waiting for the words."""
+        assert self._config.transcriber
         words = None
         try:
-            words = await self._listener_config.transcriber.transcribe(
-                pcm, self.turn_transcriber.language
-            )
+            words = await self._config.transcriber.transcribe(pcm, self.turn_transcriber.language)
         except TranscriptionError as error:
             logger.warning("A sound was judged without its words: %s", error)
         except Exception:
             logger.exception("Transcription failed")
         self._asking = None
-        self._follow(self.turns.answer(question, words))
+        self._perform(self.detector.answer(request, words))
 
     async def _judge_pause(self) -> None:
         """Until there is a verdict, and without one, silence ends the turn as usual."""
-        if judge := self._listener_config.judge:
-            ms = min(self.turns.turn.age_ms + BEFORE_ONSET_MS, _JUDGED_MS)
-            if (
-                finished := await judge.finished(self.turn_transcriber.recording.last(ms))
-            ) is not None:
-                self.turns.pause_ms = 0 if finished > 0.5 else self.turns.settings.longest_pause_ms
+        if judge := self._config.judge:
+            ms = min(self.detector.turn.age_ms + BEFORE_ONSET_MS, _JUDGED_MS)
+            finished = await judge.finished(self.turn_transcriber.audio.last(ms))
+            if finished is not None:
+                self.detector.pause_ms = (
+                    0 if finished > 0.5 else self.detector.settings.longest_pause_ms
+                )

@@ -1,15 +1,23 @@
 """Turns each of a caller's turns into words, and starts on them before the turn is over."""
 
 import asyncio
-import secrets
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from media_server.call.clock import now
+from media_server.call.events import (
+    ErrorReported,
+    OnEvent,
+    TurnDrafted,
+    TurnResumed,
+    TurnStarted,
+    TurnStopped,
+    TurnTranscribed,
+)
 from media_server.call.leg import CALLER_RATE
 from media_server.turns.audio_history import AudioHistory
 from media_server.turns.detector import Turn
 from media_server.turns.noises import fits, spoken_words
+from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import Transcriber, TranscriptionError, describes_noise
@@ -27,63 +35,22 @@ _MAX_PENDING = 8
 TIMEOUT_S = 8.0
 
 
-@dataclass(eq=False)
-class UserTurn:
-    """One turn's audio. Times ending in `_ms` are of the caller's audio, and `_at` monotonic."""
-
-    id: str = field(default_factory=lambda: f"item_{secrets.token_hex(12)}")
-    start_ms: int = 0
-    end_ms: int = 0
-    # Whether a client marked it out. Nothing then answers it unasked.
-    by_hand: bool = False
-    # Empty for a noise.
-    text: str = ""
-    problem: str | None = None
-    last_sound_at: float = 0.0
-    ended_at: float = 0.0
-    transcribed_at: float = 0.0
-
-
 @dataclass(frozen=True)
-class TurnStarted:
-    user_turn: UserTurn
+class InputOptions:
+    """How one call's audio is transcribed."""
 
-
-@dataclass(frozen=True)
-class TurnDrafted:
-    """The caller has paused, and these are the words so far."""
-
-    user_turn: UserTurn
-    text: str
-
-
-@dataclass(frozen=True)
-class TurnResumed:
-    """The caller has gone on, so a draft no longer holds."""
-
-    user_turn: UserTurn
-
-
-@dataclass(frozen=True)
-class TurnStopped:
-    user_turn: UserTurn
-
-
-@dataclass(frozen=True)
-class TurnTranscribed:
-    """Once for each remark, in their order, with its `text` or its `problem`."""
-
-    user_turn: UserTurn
-
-
-TurnNews = TurnStarted | TurnDrafted | TurnResumed | TurnStopped | TurnTranscribed
+    # None stands for the server's language.
+    language: str | None = None
+    before_onset_ms: int = BEFORE_ONSET_MS
+    # Whether all audio is kept for `commit`, and not only a turn's.
+    manual: bool = False
 
 
 @dataclass(frozen=True)
 class _Transcript:
     text: str
     problem: str | None = None
-    at: float = field(default_factory=lambda: time.monotonic())
+    at: float = field(default_factory=now)
 
 
 class TurnTranscriber:
@@ -92,21 +59,23 @@ class TurnTranscriber:
         transcriber: Transcriber | None,
         language: str | None,
         tasks: Tasks,
-        tell: Callable[[TurnNews], None],
+        emit: OnEvent,
     ) -> None:
-        self.recording = AudioHistory(_KEPT_MS)
-        self.language = language
-        self.before_onset_ms = BEFORE_ONSET_MS
-        # A turn that has begun is finished even so.
+        self.audio = AudioHistory(_KEPT_MS)
+        self.options = InputOptions()
+        # A turn that has begun is transcribed even if this is turned off meanwhile.
         self.enabled = False
-        # Whether all audio is kept for `commit`, and not only a turn's.
-        self.by_hand = False
+        self._default_language = language
         self._transcriber = transcriber
         self._tasks = tasks
-        self._tell = tell
+        self._emit = emit
         self._user_turn: UserTurn | None = None
         self._draft: asyncio.Task[_Transcript] | None = None
         self._pending: list[asyncio.Task[None]] = []
+
+    @property
+    def language(self) -> str | None:
+        return self.options.language or self._default_language
 
     @property
     def busy(self) -> bool:
@@ -118,74 +87,70 @@ class TurnTranscriber:
             await asyncio.wait(self._pending)
 
     def hear(self, pcm: Pcm) -> None:
-        keeps_all = self.by_hand or self._user_turn
-        self.recording.limit_ms = MAX_RECORDING_MS if keeps_all else _KEPT_MS
-        self.recording.add(pcm)
+        keeps_all = self.options.manual or self._user_turn
+        self.audio.limit_ms = MAX_RECORDING_MS if keeps_all else _KEPT_MS
+        self.audio.add(pcm)
 
     def begin(self, turn: Turn) -> None:
         if self.enabled and not self._user_turn:
-            reach_ms = min(turn.age_ms + self.before_onset_ms, self.recording.kept_ms)
-            self._user_turn = UserTurn(start_ms=self.recording.end_ms - reach_ms)
-            self._tell(TurnStarted(self._user_turn))
+            reach_ms = min(turn.age_ms + self.options.before_onset_ms, self.audio.kept_ms)
+            self._user_turn = UserTurn(start_ms=self.audio.end_ms - reach_ms)
+            self._emit(TurnStarted(self._user_turn))
 
-    def follow(self, turn: Turn) -> None:
-        """After each stretch of the turn has been judged."""
+    def update(self, turn: Turn) -> None:
+        """Start or drop the draft transcript, after each window of the turn has been scored."""
         if (user_turn := self._user_turn) is None:
             return
         if not turn.quiet_ms or not user_turn.last_sound_at:
-            user_turn.last_sound_at = time.monotonic() - turn.quiet_ms / 1000
+            user_turn.last_sound_at = now() - turn.quiet_ms / 1000
         if not turn.quiet_ms and self._draft:
             self._draft.cancel()
             self._draft = None
-            self._tell(TurnResumed(user_turn))
+            self._emit(TurnResumed(user_turn))
         elif turn.quiet_ms >= _LULL_MS and not self._draft:
             self._draft = self._start(self._audio_of(user_turn), turn)
-            self._tasks.start(self._announce(user_turn, self._draft), "draft")
+            self._tasks.start(self._emit_draft(user_turn, self._draft), "draft")
 
     def end(self, turn: Turn) -> None:
         if user_turn := self._user_turn:
             work = self._draft or self._start(self._audio_of(user_turn), turn)
             self._user_turn = self._draft = None
-            user_turn.end_ms, user_turn.ended_at = self.recording.end_ms, time.monotonic()
+            user_turn.end_ms, user_turn.ended_at = self.audio.end_ms, now()
             user_turn.last_sound_at = user_turn.last_sound_at or user_turn.ended_at
-            self.recording.clear()
+            self.audio.clear()
             self._queue(user_turn, work)
-            self._tell(TurnStopped(user_turn))
+            self._emit(TurnStopped(user_turn))
 
     def commit(self) -> UserTurn:
-        """Make a remark of the turn so far, or with none under way of all that has been kept."""
-        user_turn = self._user_turn or UserTurn(
-            start_ms=self.recording.end_ms - self.recording.kept_ms
-        )
+        """Transcribe the turn so far, or with none under way all audio that has been kept."""
+        user_turn = self._user_turn or UserTurn(start_ms=self.audio.end_ms - self.audio.kept_ms)
         pcm = self._audio_of(user_turn)
         self.clear()
         return self.submit(pcm, user_turn)
 
     def submit(self, pcm: Pcm, user_turn: UserTurn) -> UserTurn:
-        user_turn.by_hand, user_turn.end_ms = (
-            True,
-            user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE,
-        )
-        user_turn.last_sound_at = user_turn.ended_at = time.monotonic()
+        user_turn.manual = True
+        user_turn.end_ms = user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE
+        user_turn.last_sound_at = user_turn.ended_at = now()
         self._queue(user_turn, self._start(pcm, None))
         return user_turn
 
     def clear(self) -> None:
         if self._draft and self._user_turn:
             self._draft.cancel()
-            self._tell(TurnResumed(self._user_turn))
+            self._emit(TurnResumed(self._user_turn))
         self._user_turn = self._draft = None
-        self.recording.clear()
+        self.audio.clear()
 
     def _audio_of(self, user_turn: UserTurn) -> Pcm:
-        return self.recording.last(self.recording.end_ms - user_turn.start_ms)
+        return self.audio.last(self.audio.end_ms - user_turn.start_ms)
 
     def _start(self, pcm: Pcm, turn: Turn | None) -> asyncio.Task[_Transcript]:
         return self._tasks.start(self._transcribe(pcm, turn), "transcribe")
 
-    async def _announce(self, user_turn: UserTurn, draft: asyncio.Task[_Transcript]) -> None:
+    async def _emit_draft(self, user_turn: UserTurn, draft: asyncio.Task[_Transcript]) -> None:
         if (text := (await draft).text) and draft is self._draft:
-            self._tell(TurnDrafted(user_turn, text))
+            self._emit(TurnDrafted(user_turn, text))
 
     def _queue(self, user_turn: UserTurn, work: asyncio.Task[_Transcript]) -> None:
         earlier = self._pending[-1:]
@@ -197,7 +162,9 @@ class TurnTranscriber:
             user_turn.text, user_turn.problem = transcript.text, transcript.problem
             user_turn.transcribed_at = transcript.at
             self._pending.pop(0)
-            self._tell(TurnTranscribed(user_turn))
+            if transcript.problem is not None:
+                self._emit(ErrorReported("transcription_failed", transcript.problem))
+            self._emit(TurnTranscribed(user_turn))
 
         self._pending.append(self._tasks.start(deliver(), "deliver"))
 

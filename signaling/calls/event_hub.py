@@ -6,26 +6,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from media_server.call.call import Call
-from media_server.call.leg import Event
+from media_server.call.events import CallEnded, CallStarted, Event
+from media_server.call.leg import Event as JsonEvent
 from media_server.call.registry import Calls
 
 # Long enough for any bot to attach. One that has been restarted must not act on old digits again.
 _REPLAY_S = 15.0
 _MAX_REPLAYED = 512
 
-Watcher = Callable[[Event], None]
+Watcher = Callable[[JsonEvent], None]
 
 
 class CallEventHub:
     def __init__(self, calls: Calls) -> None:
         self._watchers: list[Watcher] = []
         # By call: the `call.started` of those that are up, and all events of those just begun.
-        self._up: dict[str, Event] = {}
-        self._openings: dict[str, deque[Event]] = {}
+        self._up: dict[str, JsonEvent] = {}
+        self._openings: dict[str, deque[JsonEvent]] = {}
         calls.on_open.append(self._adopt)
 
     @contextmanager
-    def watch(self, watcher: Watcher) -> Iterator[list[Event]]:
+    def watch(self, watcher: Watcher) -> Iterator[list[JsonEvent]]:
         """Gives the starts of the calls that are up. `watcher` gets each later start and end."""
         self._watchers.append(watcher)
         try:
@@ -33,7 +34,7 @@ class CallEventHub:
         finally:
             self._watchers.remove(watcher)
 
-    def opening(self, call: Call) -> list[Event]:
+    def opening(self, call: Call) -> list[JsonEvent]:
         """The events since `call.started`, or none if that was long ago."""
         return list(self._openings.get(call.id, ()))
 
@@ -41,21 +42,27 @@ class CallEventHub:
         loop = asyncio.get_running_loop()
         self._openings[call.id] = deque(maxlen=_MAX_REPLAYED)
 
-        def follow(event: Event) -> None:
-            if event["type"] == "call.started":
+        expiry: asyncio.TimerHandle | None = None
+
+        def on_event(event: Event) -> None:
+            nonlocal expiry
+            if (serialized := call.serialize(event)) is None:
+                return
+            if isinstance(event, CallStarted):
                 expiry = loop.call_later(_REPLAY_S, self._openings.pop, call.id, None)
-                call.on_end.append(lambda _: expiry.cancel())
-                self._up[call.id] = {**event, "transport": call.leg.transport}
-                self._tell(self._up[call.id])
-            elif event["type"] == "call.ended":
+                self._up[call.id] = serialized | {"transport": call.leg.transport}
+                self._broadcast(self._up[call.id])
+            elif isinstance(event, CallEnded):
                 self._openings.pop(call.id, None)
-                if self._up.pop(call.id, None):
-                    self._tell(event)
+                if expiry:
+                    expiry.cancel()
+                    del self._up[call.id]
+                    self._broadcast(serialized)
             elif call.id in self._openings:
-                self._openings[call.id].append(event)
+                self._openings[call.id].append(serialized)
 
-        call.keep_watching(follow)
+        call.subscribe(on_event)
 
-    def _tell(self, event: Event) -> None:
+    def _broadcast(self, event: JsonEvent) -> None:
         for watcher in self._watchers:
             watcher(event)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
-from media_server.call.leg import CallHandler, CallLeg, Event
+from media_server.call.events import CallEnded, Event
+from media_server.call.leg import CallHandler, CallLeg, PacketLeg
 from media_server.transports.websocket.dialect import Frame, Meaning, Message
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
+from signaling.realtime.fields import Json
 from signaling.realtime.session import Session, server_event
 from signaling.realtime.settings import PCM_RATE
 
@@ -34,7 +36,7 @@ class _EventsOnly(Plain):
     def read(self, frame: Frame) -> Meaning:
         return Message(frame if isinstance(frame, str) else frame.decode(errors="replace"))
 
-    def event(self, event: Event) -> Frame:
+    def event(self, event: Json) -> Frame:
         """`call.ended` is only for the leg, which closes the socket with a code to match."""
         return "" if event["type"] == "call.ended" else super().event(event)
 
@@ -44,12 +46,11 @@ def socket_leg() -> SocketLeg:
 
 
 class _Client(ABC):
-    """Takes a leg's messages in turn. Each kind of client is the whole of that leg's
-    `CallHandler`."""
+    """A client is its leg's `CallHandler`, and gives the session its messages one at a time."""
 
     def __init__(self, leg: CallLeg) -> None:
         self._leg = leg
-        self._poller: asyncio.Queue[str | bytes] = asyncio.Queue(_MAX_WAITING_EVENTS)
+        self._messages: asyncio.Queue[str | bytes] = asyncio.Queue(_MAX_WAITING_EVENTS)
         self._waiting_bytes = 0
         self._tasks = Tasks(self._fail)
 
@@ -59,21 +60,21 @@ class _Client(ABC):
         self._tasks.start(self._take_in_turn(), "realtime client")
 
     def receive(self, message: str | bytes) -> None:
-        if self._poller.full() or self._waiting_bytes + len(message) > _MAX_WAITING_BYTES:
+        if self._messages.full() or self._waiting_bytes + len(message) > _MAX_WAITING_BYTES:
             self.end("protocol_error")
         else:
             self._waiting_bytes += len(message)
-            self._poller.put_nowait(message)
+            self._messages.put_nowait(message)
 
     @abstractmethod
     def end(self, reason: str) -> None: ...
 
     async def _take_in_turn(self) -> None:
         while True:
-            message = await self._poller.get()
+            message = await self._messages.get()
             await self._session.take(message, self._leg.send)
             self._waiting_bytes -= len(message)
-            self._poller.task_done()
+            self._messages.task_done()
             rest_s = len(message) / _BYTES_PER_S
             await asyncio.sleep(rest_s if rest_s > 0.001 else 0)  # no timer is finer
 
@@ -83,20 +84,21 @@ class _Client(ABC):
 
 
 class Caller(_Client):
-    """Also the call's `CallLeg`. The call's own events stop here."""
+    """The client that has the audio. It is also the call's `CallLeg`."""
 
     def __init__(self, leg: CallLeg) -> None:
         super().__init__(leg)
         leg.attach(self)
         self.transport, self.sample_rate = leg.transport, leg.sample_rate
-        self.figures = getattr(leg, "figures", dict)
+
+    def figures(self) -> dict[str, int]:
+        return self._leg.figures() if isinstance(self._leg, PacketLeg) else {}
 
     def attach(self, line: CallHandler) -> None:
         self._line = line
 
-    def send(self, event: Event) -> None:
-        if event["type"] != "call.ended":
-            self._session.follow_call(event)
+    def send(self, event: Json) -> None:
+        """The session sends Realtime events in place of the call's own."""
 
     async def close(self) -> None:
         await asyncio.gather(self._tasks.close(), self._leg.close())
@@ -105,7 +107,6 @@ class Caller(_Client):
         self._line.connected(**about)
 
     def pull(self) -> Pcm:
-        self._session.idle.tick()
         return self._line.pull()
 
     def hear(self, pcm: Pcm) -> None:
@@ -123,8 +124,7 @@ class SocketCaller(Caller):
 
     returned_mark = 0
 
-    def send(self, event: Event) -> None:
-        super().send(event)
+    def send(self, event: Json) -> None:
         if event["type"] == "call.ended":
             self._leg.send(event)
 
@@ -154,13 +154,14 @@ class Sideband(_Client):
         if len(session.clients) > _MAX_SIDEBANDS:
             raise ApiError("queue_full", f"a call takes at most {_MAX_SIDEBANDS} sidebands")
         self.join(session)
+        unsubscribe = session.call.subscribe(self._on_event)
         try:
-            with session.call.watch(self._follow_call):
-                await socket.prepare(request)
-                await self._socket_leg.serve(socket)
+            await socket.prepare(request)
+            await self._socket_leg.serve(socket)
             with suppress(TimeoutError):  # a back end may well send its events and leave
-                await asyncio.wait_for(self._poller.join(), _DRAIN_TIMEOUT_S)
+                await asyncio.wait_for(self._messages.join(), _DRAIN_TIMEOUT_S)
         finally:
+            unsubscribe()
             session.clients.remove(self._leg.send)
             await self._tasks.close()
 
@@ -182,6 +183,6 @@ class Sideband(_Client):
             self._leg.send({"type": "call.ended", "reason": reason})
             self._tasks.start(self._leg.close(), "realtime close")
 
-    def _follow_call(self, event: Event) -> None:
-        if event["type"] == "call.ended":
-            self.end(event["reason"])
+    def _on_event(self, event: Event) -> None:
+        if isinstance(event, CallEnded):
+            self.end(event.reason)

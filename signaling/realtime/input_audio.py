@@ -9,11 +9,12 @@ import numpy as np
 from media_server.agent.history import Item
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.call import Call
-from media_server.turns.transcriber import MAX_RECORDING_MS, TurnStarted, TurnStopped, UserTurn
+from media_server.turns.transcriber import MAX_RECORDING_MS
+from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
-from signaling.realtime.conversation import Conversation, Emit
-from signaling.realtime.settings import AudioInput, ServerVad
+from signaling.realtime.conversation import ClientConversation, Emit
+from signaling.realtime.settings import AudioInput
 
 # Audio is taken at most this much faster than it is spoken, so that a file leaves time for calls.
 _FASTEST = 50
@@ -26,14 +27,12 @@ _UNTRANSCRIBED = ({"type": "input_audio", "transcript": None},)
 
 
 class InputAudio:
-    def __init__(self, call: Call, conversation: Conversation, emit: Emit) -> None:
+    def __init__(self, call: Call, conversation: ClientConversation, emit: Emit) -> None:
         self._call = call
-        self._turn_transcriber = call.listener.turn_transcriber
         self._conversation = conversation
         self._emit = emit
-        self._usual_language = self._turn_transcriber.language
         self._settings = AudioInput()
-        self._wire = self._settings.format.wire()
+        self._codec = self._settings.format.codec()
         # The turn that the detector has said has started, and not yet that it has stopped.
         self._turn: UserTurn | None = None
         # The last turn that it found words in, until the agent has made an item of that.
@@ -43,64 +42,62 @@ class InputAudio:
 
     def configure(self, settings: AudioInput) -> None:
         if settings.format != self._settings.format:
-            self._wire = settings.format.wire()
-        self._settings, vad = settings, settings.turn_detection
-        language = settings.transcription and settings.transcription.language
-        self._turn_transcriber.language = language or self._usual_language
-        self._turn_transcriber.by_hand = vad is None
-        timing = vad if isinstance(vad, ServerVad) else ServerVad()
-        self._turn_transcriber.before_onset_ms = timing.prefix_padding_ms
+            self._codec = settings.format.codec()
+        self._settings = settings
 
     async def append(self, audio: str) -> None:
-        async for pcm in _decode([audio], self._wire):
+        async for pcm in _decode([audio], self._codec):
             if self._call.state == "ended":
                 return
             self._call.hear(pcm)
 
     def commit(self) -> None:
-        by_hand = self._turn_transcriber.by_hand
-        if self._turn_transcriber.recording.kept_ms < _MIN_COMMIT_MS or not (by_hand or self._turn):
-            lack = f"less than {_MIN_COMMIT_MS} ms of audio" if by_hand else "no speech"
+        manual = self._settings.turn_detection is None
+        if self._call.input.buffered_ms < _MIN_COMMIT_MS or not (manual or self._turn):
+            lack = f"less than {_MIN_COMMIT_MS} ms of audio" if manual else "no speech"
             raise ApiError("input_audio_buffer_commit_empty", f"the buffer holds {lack}")
-        user_turn = self._turn_transcriber.commit()
-        self._break_off_turn()
+        user_turn = self._call.input.commit()
+        self.end_turn()
         self._awaited[user_turn] = item = Item("user", "", user_turn.id, spoken=True)
-        self._call.agent.replies.remember(item)
+        self._call.conversation.add(item)
 
     def clear(self) -> None:
-        self._turn_transcriber.clear()
-        self._break_off_turn()
+        self._call.input.clear()
+        self.end_turn()
         self._emit("input_audio_buffer.cleared")
 
     async def read(self, audio: Sequence[str]) -> Pcm:
         """An item's own audio."""
-        pieces = _decode(audio, self._settings.format.wire())
+        pieces = _decode(audio, self._settings.format.codec())
         return np.concatenate([np.zeros(0, np.int16), *[pcm async for pcm in pieces]])
 
     def transcribe(self, pcm: Pcm, item: Item) -> None:
         """The words are added to the item's text."""
-        self._awaited[self._turn_transcriber.submit(pcm, UserTurn())] = item
+        self._awaited[self._call.input.transcribe(pcm)] = item
 
-    def follow_turn(self, news: TurnStarted | TurnStopped) -> None:
-        if isinstance(news, TurnStarted):
-            self._turn = user_turn = news.user_turn
-            about = {"item_id": user_turn.id, "audio_start_ms": user_turn.start_ms}
-            self._emit("input_audio_buffer.speech_started", **about)
-        else:
-            self._end_turn()
+    def start_turn(self, user_turn: UserTurn) -> None:
+        self._turn = user_turn
+        about = {"item_id": user_turn.id, "audio_start_ms": user_turn.start_ms}
+        self._emit("input_audio_buffer.speech_started", **about)
 
-    def follow_transcript(self, user_turn: UserTurn) -> None:
+    def end_turn(self) -> None:
+        if user_turn := self._turn:
+            self._turn = None
+            about = {"item_id": user_turn.id, "audio_end_ms": self._call.input.position_ms}
+            self._emit("input_audio_buffer.speech_stopped", **about)
+
+    def on_transcript(self, user_turn: UserTurn) -> None:
         """A noise, having no words, is never committed."""
         if item := self._awaited.pop(user_turn, None):
-            item.text = f"{item.text} {user_turn.text}".strip()
-            self._tell_words(item, user_turn)
+            self._call.conversation.add_transcript(item, user_turn.text)
+            self._emit_transcript(item, user_turn)
         elif user_turn.text or user_turn.problem:
             self._heard = user_turn
             if not user_turn.text:  # so that the failure has an item to be about
-                self._call.agent.replies.remember(Item("user", "", user_turn.id, spoken=True))
+                self._call.conversation.add(Item("user", "", user_turn.id, spoken=True))
 
     def announce(self, item: Item) -> None:
-        """Any item that is no part of a response."""
+        """Announce an item that is no part of a response."""
         user_turn = next((r for r in (self._heard, *self._awaited) if r and r.id == item.id), None)
         if user_turn is None:
             self._conversation.announce(item)
@@ -110,23 +107,9 @@ class InputAudio:
         self._conversation.announce(item, content=_UNTRANSCRIBED)
         if user_turn is self._heard:
             self._heard = None
-            self._tell_words(item, user_turn)
+            self._emit_transcript(item, user_turn)
 
-    def _break_off_turn(self) -> None:
-        """If the caller goes on, that is a new one."""
-        self._end_turn()
-        self._call.listener.press(False)
-
-    def _end_turn(self) -> None:
-        if user_turn := self._turn:
-            self._turn = None
-            about = {
-                "item_id": user_turn.id,
-                "audio_end_ms": self._turn_transcriber.recording.end_ms,
-            }
-            self._emit("input_audio_buffer.speech_stopped", **about)
-
-    def _tell_words(self, item: Item, user_turn: UserTurn) -> None:
+    def _emit_transcript(self, item: Item, user_turn: UserTurn) -> None:
         if not (self._settings.transcription and item in self._conversation):
             return
         kind = "conversation.item.input_audio_transcription"
@@ -140,8 +123,8 @@ class InputAudio:
         self._emit(f"{kind}.completed", **about, transcript=user_turn.text, usage=usage)
 
 
-async def _decode(parts: Sequence[str], wire: PcmCodec) -> AsyncIterator[Pcm]:
-    bytes_per_s = wire.rate * wire.sample_bytes
+async def _decode(parts: Sequence[str], codec: PcmCodec) -> AsyncIterator[Pcm]:
+    bytes_per_s = codec.rate * codec.sample_bytes
     if sum(map(len, parts)) * 3 / 4 > bytes_per_s * MAX_RECORDING_MS / 1000:
         problem = f"an event takes at most {MAX_RECORDING_MS // 1000} s of audio"
         raise ApiError("invalid_value", problem, "audio")
@@ -156,6 +139,6 @@ async def _decode(parts: Sequence[str], wire: PcmCodec) -> AsyncIterator[Pcm]:
             except ValueError:
                 raise ApiError("invalid_value", "audio: must be base64", "audio") from None
     for piece in pieces:
-        if len(pcm := wire.decode(piece)):
+        if len(pcm := codec.decode(piece)):
             yield pcm
         await asyncio.sleep(len(piece) / bytes_per_s / _FASTEST)

@@ -1,4 +1,4 @@
-"""One reply of the agent's, told as a response's events."""
+"""One reply of the agent's, translated into a response's events."""
 
 from base64 import b64encode
 
@@ -7,7 +7,7 @@ from media_server.agent.reply import Reply
 from sayline_core.audio.pcm import Pcm
 from sayline_core.audio.resampling import PacketResampler
 from signaling.realtime.client_events import ResponseOrder
-from signaling.realtime.conversation import Conversation, Emit
+from signaling.realtime.conversation import ClientConversation, Emit
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
 from signaling.realtime.settings import PCM_RATE
@@ -16,26 +16,26 @@ _CANCELLERS = {"caller": "turn_detected", "client": "client_cancelled"}
 
 
 class Response:
-    """Remembers how much it has told, so that it can be asked to catch up at any time."""
+    """A response remembers how much it has sent, so that it can catch up at any time."""
 
     def __init__(
-        self, reply: Reply, order: ResponseOrder, conversation: Conversation, emit: Emit
+        self, reply: Reply, order: ResponseOrder, conversation: ClientConversation, emit: Emit
     ) -> None:
         self.reply = reply
         # Whether there is nothing more to come, and whether the client knows so.
         self.is_over = self.is_done = False
-        # Whether its speech has ended too, and how much of that was played.
-        self.has_ended, self.played_ms = False, 0
+        # Whether its speech has ended too.
+        self.has_ended = False
         self._order = order
         self._conversation = conversation
         self._emit = emit
         self._is_created = False
-        self._told_chars: int | None = None
-        self._wire = order.audio.output.format.wire()
-        self._resampler = PacketResampler(PCM_RATE, self._wire.rate)
+        self._sent_chars: int | None = None
+        self._codec = order.audio.output.format.codec()
+        self._resampler = PacketResampler(PCM_RATE, self._codec.rate)
         self._form, self._text_key, self._text_event = (
             ("audio", "transcript", "response.output_audio_transcript")
-            if reply.manner.speaks
+            if reply.options.speaks
             else ("text", "text", "response.output_text")
         )
 
@@ -45,18 +45,18 @@ class Response:
             self._is_created = True
             self._emit("response.created", response=self._describe("in_progress"))
         if reply.message:
-            if self._told_chars is None:
+            if self._sent_chars is None:
                 self._open(reply.message, content=[])
                 self._emit("response.content_part.added", **self._place(), part=self._part(""))
-            if text := reply.text[self._told_chars : reply.told_chars]:
+            if text := reply.text[self._sent_chars : reply.emitted_chars]:
                 self._emit(f"{self._text_event}.delta", **self._place(), delta=text)
-            self._told_chars = reply.told_chars
+            self._sent_chars = reply.emitted_chars
         if self.is_over:
             self.is_done = True
             self._finish()
 
     def audio_delta(self, pcm: Pcm) -> Json:
-        audio = self._wire.encode(self._resampler.resample(pcm))
+        audio = self._codec.encode(self._resampler.resample(pcm))
         return self._place() | {"delta": b64encode(audio).decode()}
 
     def _finish(self) -> None:
@@ -68,7 +68,7 @@ class Response:
                 self._end_message(item)
                 shown = show(item, status="completed" if status == "completed" else "incomplete")
             else:
-                self._tell_call(item)
+                self._emit_tool_call(item)
                 shown = show(item)
             self._conversation.done(item, shown)
             self._emit("response.output_item.done", **self._about(item), item=shown)
@@ -82,12 +82,12 @@ class Response:
         self._conversation.added(item, shown)
 
     def _end_message(self, message: Item) -> None:
-        if self.reply.manner.speaks:
+        if self.reply.options.speaks:
             self._emit("response.output_audio.done", **self._place())
         self._emit(f"{self._text_event}.done", **self._place(), **{self._text_key: message.text})
         self._emit("response.content_part.done", **self._place(), part=self._part(message.text))
 
-    def _tell_call(self, call: Item) -> None:
+    def _emit_tool_call(self, call: Item) -> None:
         self._open(call, arguments="")
         kind = "response.function_call_arguments"
         about = self._about(call) | {"item_id": call.id, "call_id": call.tool_call_id}
@@ -108,8 +108,12 @@ class Response:
     def _outcome(self) -> tuple[str, Json | None]:
         """A failure is no `error` event, since some clients give up at the first of those."""
         reply = self.reply
-        if trouble := reply.trouble:
-            error = {"type": "server_error", "code": trouble.code, "message": trouble.message}
+        if reply.error:
+            error = {
+                "type": "server_error",
+                "code": reply.error.code,
+                "message": reply.error.message,
+            }
             return "failed", {"type": "failed", "error": error}
         if reply.cut_by:
             return "cancelled", {"type": "cancelled", "reason": _CANCELLERS[reply.cut_by]}

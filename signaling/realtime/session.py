@@ -1,35 +1,44 @@
-"""A Realtime session: hands each client event to the call, and each of its news to the clients."""
+"""A Realtime session: it translates the clients' events for the call, and the call's for them."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
-from media_server.agent.events import News
 from media_server.agent.history import Item, new_id
-from media_server.agent.reply import ItemAdded, ItemForgotten, ReplyEnded
 from media_server.call.call import Call
-from media_server.call.leg import Event, QueueingLeg
+from media_server.call.events import (
+    CallerDtmf,
+    CallerIdle,
+    ErrorReported,
+    Event,
+    ItemAdded,
+    ItemForgotten,
+    ReplyEvent,
+    SpeechStarted,
+    TurnStarted,
+    TurnStopped,
+    TurnTranscribed,
+)
+from media_server.call.leg import QueueingLeg
 from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
-from media_server.turns.transcriber import TurnStarted, TurnStopped, TurnTranscribed
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError, EngineError
 from signaling.http.errors import Refusal, describe
 from signaling.realtime import client_events as client
-from signaling.realtime.conversation import Conversation
-from signaling.realtime.fields import parse_json
-from signaling.realtime.idle import IdleTimer
+from signaling.realtime.conversation import ClientConversation
+from signaling.realtime.fields import Json, parse_json
 from signaling.realtime.input_audio import InputAudio
 from signaling.realtime.items import NewItem, NewMessage, Reference, show
-from signaling.realtime.responses import ReplyNews, Responses
-from signaling.realtime.settings import RealtimeSession, ServerVad, check_voice
+from signaling.realtime.responses import Responses
+from signaling.realtime.settings import RealtimeSession, check_voice
 
-Send = Callable[[Event], None]
+Send = Callable[[Json], None]
 
 _MAX_EVENT_ID_CHARS = 512
 
 
-def server_event(type: str, /, **fields: Any) -> Event:
+def server_event(type: str, /, **fields: Any) -> Json:
     return {"type": type, "event_id": new_id("event"), **fields}
 
 
@@ -41,13 +50,10 @@ class Session:
         self.clients: list[Send] = []
         self._calls = calls
         self._voice = voice
-        self._conversation = Conversation(call.agent.replies, self._emit)
+        self._conversation = ClientConversation(call.conversation, self._emit)
         self._input = InputAudio(call, self._conversation, self._emit)
         self.responses = Responses(call, lambda: self._settings, self._conversation, self._emit)
-        self.idle = IdleTimer(call, self._emit)
-        call.greeting = None  # it is for the client to ask for one
-        call.agent.answers_tools = False
-        call.observers.append(self._follow)
+        call.subscribe(self._on_event)
         self._apply(settings)
 
     def join(self, send: Send) -> None:
@@ -67,16 +73,6 @@ class Session:
                 await self._handle(event, answer)
         except (ApiError, EngineError) as refusal:
             answer(_error(refusal, event_id))
-
-    def follow_call(self, event: Event) -> None:
-        if event["type"] in ("speech.started", "speech.ended"):
-            self.responses.follow_speech(event)
-        elif event["type"] == "caller.dtmf":
-            about = {"event": event["digit"], "received_at": int(time.time())}
-            self._emit("input_audio_buffer.dtmf_event_received", **about)
-        elif event["type"] == "error" and self.responses.is_only_speaking(event.get("id")):
-            error = {"type": "server_error", "code": event["code"], "message": event["message"]}
-            self._emit("error", error=error)
 
     async def _handle(self, event: client.ClientEvent, answer: Send) -> None:
         conversation = self._conversation
@@ -103,8 +99,7 @@ class Session:
                 self.responses.truncate(item, event.audio_end_ms)
             case client.DeleteItem():
                 item = conversation.find(event.item_id, code="item_delete_invalid_item_id")
-                conversation.remove(item)
-                self.responses.stop_making(item)
+                self.call.conversation.remove(item)
                 conversation.deleted(item)
             case client.CreateResponse():
                 await self._create_response(event.response)
@@ -114,19 +109,16 @@ class Session:
                 self.responses.clear_audio()
 
     def _apply(self, settings: RealtimeSession) -> None:
-        agent, vad = self.call.agent, settings.audio.input.turn_detection
-        self.call.handle(settings.configure())
+        agent_config = settings.agent_config(self._calls.agent_config)
+        self.call.configure(settings.configure_message(), agent_config, settings.input_options())
         self._settings = settings
-        agent.manner = settings.applied_to(agent.manner)
-        agent.answers_turns = bool(vad and vad.create_response)
         self._input.configure(settings.audio.input)
         self._voice.speed = settings.audio.output.speed
-        self.idle.timeout_ms = vad.idle_timeout_ms if isinstance(vad, ServerVad) else None
 
     async def _create_item(self, event: client.CreateItem) -> None:
         item, pcm = await self._read(event.item)
         index = self._conversation.place_for(item, event.previous_item_id)
-        self.call.agent.replies.remember(item, index)
+        self.call.conversation.add(item, index)
         if pcm is not None:
             self._input.transcribe(pcm, item)
 
@@ -152,20 +144,31 @@ class Session:
         if self.call.state in ("ending", "ended"):
             raise ApiError("call_ending", "the call is ending")
 
-    def _follow(self, news: News) -> None:
-        if isinstance(news, ReplyNews):
-            self.responses.follow(news)
-        match news:
-            case TurnStarted() | TurnStopped():
-                self._input.follow_turn(news)
+    def _on_event(self, event: Event) -> None:
+        match event:
+            case ReplyEvent():
+                self.responses.on_reply_event(event)
+            case SpeechStarted():
+                self.responses.on_speech_started(event.id)
+            case TurnStarted(user_turn):
+                self._input.start_turn(user_turn)
+            case TurnStopped():
+                self._input.end_turn()
             case TurnTranscribed(user_turn):
-                self._input.follow_transcript(user_turn)
+                self._input.on_transcript(user_turn)
             case ItemAdded(item, None):
                 self._input.announce(item)
             case ItemForgotten(item):
                 self._conversation.deleted(item)
-            case ReplyEnded():
-                self.idle.restart()
+            case CallerIdle(item, start_ms, end_ms):
+                span = {"audio_start_ms": start_ms, "audio_end_ms": end_ms}
+                self._emit("input_audio_buffer.timeout_triggered", item_id=item.id, **span)
+            case CallerDtmf(digit):
+                about = {"event": digit, "received_at": int(time.time())}
+                self._emit("input_audio_buffer.dtmf_event_received", **about)
+            case ErrorReported(code, message, id) if self.responses.is_only_speaking(id):
+                error = {"type": "server_error", "code": code, "message": message}
+                self._emit("error", error=error)
 
     def _emit(self, type: str, /, **fields: Any) -> None:
         event = server_event(type, **fields)
@@ -173,5 +176,5 @@ class Session:
             send(event)
 
 
-def _error(refusal: Refusal, event_id: str | None) -> Event:
+def _error(refusal: Refusal, event_id: str | None) -> Json:
     return server_event("error", error=describe(refusal) | {"event_id": event_id})

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
 from chat_engine.interface import Tool
+from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
 from media_server.call.registry import Calls
+from media_server.turns.transcriber import InputOptions
 from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, Part
 from tts_engine.interface import MAX_VOICE_CHARS, Synthesizer
@@ -25,14 +27,14 @@ class PcmFormat(Part):
     type: Literal["audio/pcm"] = "audio/pcm"
     rate: Literal[24000] = 24000
 
-    def wire(self) -> PcmCodec:
+    def codec(self) -> PcmCodec:
         return PcmCodec("pcm", PCM_RATE)
 
 
 class G711Format(Part):
     type: Literal["audio/pcmu", "audio/pcma"]
 
-    def wire(self) -> PcmCodec:
+    def codec(self) -> PcmCodec:
         return PcmCodec("mulaw" if self.type == "audio/pcmu" else "alaw", _G711_RATE)
 
 
@@ -120,7 +122,7 @@ class Replying(Part):
         """Audio comes with its text anyway."""
         return ("audio",) if "audio" in modalities else ("text",)
 
-    def applied_to(self, manner: ReplyOptions) -> ReplyOptions:
+    def applied_to(self, options: ReplyOptions) -> ReplyOptions:
         tools = {
             each.name: Tool(each.name, each.description, each.parameters) for each in self.tools
         }
@@ -129,7 +131,7 @@ class Replying(Part):
             problem = f"tool_choice: there is no tool named {choice.name!r}"
             raise ApiError("invalid_value", problem, "tool_choice")
         return replace(
-            manner,
+            options,
             instructions=self.instructions,
             tools=tuple(tools.values()),
             tool_choice=tools[choice.name] if isinstance(choice, FunctionChoice) else choice,
@@ -159,10 +161,10 @@ class RealtimeSession(Replying):
             raise ApiError("invalid_value", problem, "session")
         return session
 
-    def configure(self) -> Configure:
+    def configure_message(self) -> Configure:
         """Settings beyond a call's range are taken as far as they go."""
         vad = self.audio.input.turn_detection
-        timing = vad if isinstance(vad, ServerVad) else ServerVad()
+        timing = self._server_vad()
         semantic = vad if isinstance(vad, SemanticVad) else None
         return Configure(
             agent=True,
@@ -174,6 +176,31 @@ class RealtimeSession(Replying):
             turn_detection="semantic_vad" if semantic else "silence",
             longest_pause_ms=_MAX_PAUSES_MS[semantic.eagerness] if semantic else None,
         )
+
+    def agent_config(self, default: AgentConfig) -> AgentConfig:
+        """The client asks for any greeting itself, and for the reply to a tool's result."""
+        vad = self.audio.input.turn_detection
+        return replace(
+            default,
+            manner=self.applied_to(default.manner),
+            greeting=None,
+            answers_turns=bool(vad and vad.create_response),
+            answers_tools=False,
+            idle_timeout_ms=self._server_vad().idle_timeout_ms,
+        )
+
+    def input_options(self) -> InputOptions:
+        transcription = self.audio.input.transcription
+        return InputOptions(
+            language=transcription.language if transcription else None,
+            before_onset_ms=self._server_vad().prefix_padding_ms,
+            manual=self.audio.input.turn_detection is None,
+        )
+
+    def _server_vad(self) -> ServerVad:
+        """The other kinds of turn detection take the defaults of this one."""
+        vad = self.audio.input.turn_detection
+        return vad if isinstance(vad, ServerVad) else ServerVad()
 
     def describe(self, id: str) -> Json:
         return {"id": id, "object": "realtime.session", **self.model_dump(mode="json")}

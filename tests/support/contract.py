@@ -100,7 +100,8 @@ class Contract:
             utterance.add_text(SECOND * 4)
             reader = asyncio.create_task(read(utterance))
             await until(lambda: seconds(chunks) >= LEAD_S - 1e-6)
-            await asyncio.sleep(0.7)
+            # The engine has the time to make twice its lead for another listener.
+            await speak_whole(synthesizer, wanted, FIRST + SECOND)
             held = seconds(chunks)
             assert held < 2 * LEAD_S
             utterance.report_played(sum(len(chunk.pcm) for chunk in chunks))

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 
 import numpy as np
 
@@ -99,14 +98,16 @@ class BenchLeg:
 
     async def _let_the_engine_catch_up(self):
         await asyncio.sleep(0)
-        timeout = time.monotonic() + 2
-        while time.monotonic() < timeout:
-            queue = self.line._speaker._queue
-            if not queue or queue[0].buffer.at_rest or queue[0].buffer.available > 4800:
-                return
-            if queue[0].open and not queue[0].buffer.available:
-                timeout = min(timeout, time.monotonic() + 0.002)
-            await asyncio.sleep(0.001)
+        async with asyncio.timeout(120):
+            while self._awaits_audio():  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+
+    def _awaits_audio(self):
+        speech = self.line.speech_queue.current
+        if not speech or speech.buffer.at_rest or speech.buffer.available > 4800:
+            return False
+        # With open text and no audio yet, the engine may be waiting for the end of a sentence.
+        return not speech.open or speech.buffer.available > 0
 
 
 async def until(condition, timeout=20):

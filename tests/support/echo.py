@@ -31,13 +31,18 @@ def packets(pcm, size=320):
 class Conversation:
     """`room` may be changed at any time. The voice keeps still while the listener says so."""
 
-    interruptible = True
-
     def __init__(self, silero, voice, room=None, *, rate=24000, jitter_packets=0, dtx=False):
         self.room = room
-        self.listener = Listener(ListenerConfig(silero), rate, self, Tasks(print))
+        self.events, self.actions = [], []
+        self.listener = Listener(
+            ListenerConfig(silero),
+            rate,
+            Tasks(print),
+            emit=self.events.append,
+            act=self.actions.append,
+            is_interruptible=lambda: True,
+        )
         self.guard = self.listener.echo
-        self.cues = []
         self.now_ms = 0
         self.paused_at_ms = None
         self._voice = iter(packets(soxr.resample(voice, 16000, rate), rate // 50))
@@ -49,14 +54,9 @@ class Conversation:
         self._in_flight = []
         self._quiet_packets = 0
 
-    def follow(self, cue):
-        self.cues.append(cue)
-
-    tell = follow
-
     @property
     def undisturbed(self):
-        return self.paused_at_ms is None and not self.cues
+        return not (self.actions or self.events)
 
     def wait(self, seconds):
         self.talk(np.zeros(round(seconds * 16000), np.int16))
@@ -69,7 +69,7 @@ class Conversation:
         return self.paused_at_ms and self.paused_at_ms - began_ms
 
     def _step(self, speech):
-        still = self.listener.turns.holding or TurnAction.INTERRUPT in self.cues
+        still = self.listener.detector.paused or TurnAction.INTERRUPT in self.actions
         sent = self._silence if still else next(self._voice, self._silence)
         self.guard.sent(sent)
         self.listener.tick()
@@ -84,7 +84,7 @@ class Conversation:
         while self._in_flight and self._in_flight[0][0] <= self.now_ms:
             self.listener.hear(self._in_flight.pop(0)[1])
         self.now_ms += 20
-        if self.listener.turns.holding and self.paused_at_ms is None:
+        if self.listener.detector.paused and self.paused_at_ms is None:
             self.paused_at_ms = self.now_ms
 
 

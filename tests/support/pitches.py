@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import numpy as np
 
@@ -71,6 +72,9 @@ class _Words:
 class Rig(BenchLeg):
     def __init__(self, transcriber, agent_config=None, **listener_config):
         super().__init__()
+        self.now = asyncio.get_running_loop().time()
+        # For each event, how many packets had been pulled by then.
+        self.stamps = []
         self.engine, self.chance = Pitches(), np.random.default_rng(0)
         self.call = Call(
             self,
@@ -79,11 +83,16 @@ class Rig(BenchLeg):
             agent_config,
         )
 
+    def send(self, event):
+        super().send(event)
+        self.stamps.append(len(self.packets))
+
     def tell(self, type, **fields):
         self.line.receive(json.dumps({"type": type, **fields}))
 
     async def run(self, seconds, level=10):
         for _ in range(round(seconds / 0.02)):
+            self.now += 0.02
             await asyncio.sleep(0)
             if level:
                 self.line.hear(self.chance.normal(0, level, 320).astype(np.int16))
@@ -109,12 +118,14 @@ class Rig(BenchLeg):
 
 @asynccontextmanager
 async def rigged(transcriber=None, agent_config=None, **listener_config):
+    """The event loop's time moves only with `run`, so a test must not sleep."""
     rig = Rig(transcriber, agent_config, **listener_config)
-    running = asyncio.create_task(rig.call.run(60))
-    yield rig
-    assert rig.call.state != "ended"
-    rig.call.end("hangup")
-    await running
+    with patch.object(asyncio.get_running_loop(), "time", lambda: rig.now):
+        running = asyncio.create_task(rig.call.run(connect_timeout_s=3600))
+        yield rig
+        assert rig.call.state != "ended"
+        rig.call.end("hangup")
+        await running
     assert not rig.engine.speaking
 
 

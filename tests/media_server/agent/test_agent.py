@@ -7,21 +7,24 @@ from contextlib import asynccontextmanager
 import pytest
 
 from chat_engine.interface import ChatError, Tool, ToolCall
-from media_server.agent.agent import AgentConfig
+from media_server.agent.agent import SILENCE, TOOL_TIMEOUT_S, AgentConfig
 from media_server.agent.reply import ReplyOptions
+from media_server.call.messages import Configure
+from media_server.turns.transcriber import TIMEOUT_S
 from stt_engine.interface import TranscriptionError
 from tests.support.agent import STALL, ScriptedEar, ScriptedResponder
 from tests.support.pitches import GAP_S, WORD_S, rigged, whole
 
+MODEL_TIMEOUT_S = 30
 REPLY, FALLBACK = ["400", " 500"], "2000"
 COUNT = [f" {300 + 100 * n}" for n in range(1, 21)]
 
 
 @asynccontextmanager
-async def talking(script=REPLY, words="Hello there.", timeout_s=30, **listener_config):
+async def talking(script=REPLY, words="Hello there.", **listener_config):
     ear, model = ScriptedEar(words), ScriptedResponder(script)
-    manner = ReplyOptions("Be brief.", fallback=FALLBACK, timeout_s=timeout_s)
-    async with rigged(ear, AgentConfig(model, True, manner), **listener_config) as rig:
+    options = ReplyOptions("Be brief.", fallback=FALLBACK, timeout_s=MODEL_TIMEOUT_S)
+    async with rigged(ear, AgentConfig(model, True, options), **listener_config) as rig:
         rig.ear, rig.model = ear, model
         yield rig
     assert not model.open
@@ -144,25 +147,28 @@ async def test_after_a_cough_the_reply_goes_on_or_starts_again(seconds, when):
         ([ChatError("it is down")], "Hello.", "reply_failed", [2000]),
         (["400", ChatError("it broke off")], "Hello.", "reply_failed", [400, 2000]),
         ([], "Hello.", "reply_failed", [2000]),
-        ([STALL], "Hello.", "reply_failed", [2000]),
         (REPLY, TranscriptionError("it is down"), "transcription_failed", [2000]),
     ],
 )
 async def test_a_part_that_fails_gives_an_error_and_the_fallback(script, words, code, spoken):
-    async with talking(script, words, timeout_s=0.05 if STALL in script else 30) as rig:
-        await turn(rig, then=0.6)
-        await asyncio.sleep(0.06)
-        await rig.run(1.5)
+    async with talking(script, words) as rig:
+        await turn(rig)
         assert (errors(rig), rig.words) == ([code], whole(*spoken))
 
 
-async def test_a_transcriber_that_hangs_gives_the_fallback(monkeypatch):
-    monkeypatch.setattr("media_server.turns.transcriber.TIMEOUT_S", -0.4)
-    async with talking(words=STALL) as rig:
-        await turn(rig, then=0.6)
-        await asyncio.sleep(0.1)
-        await rig.run(1)
-        assert (errors(rig), rig.words) == (["transcription_failed"], whole(2000))
+@pytest.mark.parametrize(
+    ("script", "words", "code", "timeout_s"),
+    [
+        ([STALL], "Hello.", "reply_failed", MODEL_TIMEOUT_S),
+        (REPLY, STALL, "transcription_failed", TIMEOUT_S + 0.5),  # and half the audio's length
+    ],
+)
+async def test_a_part_that_hangs_gives_the_fallback_at_its_timeout(script, words, code, timeout_s):
+    async with talking(script, words) as rig:
+        await turn(rig, then=timeout_s - 0.2)
+        assert (errors(rig), rig.words) == ([], [])
+        await rig.run(1.2)
+        assert (errors(rig), rig.words) == ([code], whole(2000))
 
 
 def with_a_tool(prompt):
@@ -184,11 +190,12 @@ async def test_a_tool_is_called_and_its_result_answered():
         assert (errors(rig), rig.words) == (["invalid_request"], whole(400, 500))
 
 
-async def test_a_tool_that_gives_no_result_leaves_no_dead_air(monkeypatch):
-    monkeypatch.setattr("media_server.agent.agent.TOOL_TIMEOUT_S", 0)
+async def test_a_tool_that_gives_no_result_leaves_no_dead_air():
     async with talking(with_a_tool) as rig:
-        await turn(rig)
-        assert said(rig.model.prompts[-1])[-1] == ("tool", "Error: clock gave no result in 0 s.")
+        await turn(rig, then=TOOL_TIMEOUT_S)
+        assert not errors(rig)
+        await rig.run(2)
+        assert said(rig.model.prompts[-1])[-1] == ("tool", "Error: clock gave no result in 15 s.")
         assert (errors(rig), rig.words) == (["tool_timeout"], whole(400, 500))
 
 
@@ -202,6 +209,18 @@ async def test_a_model_that_only_calls_tools_is_made_to_answer(monkeypatch):
     async with talking(script) as rig:
         await turn(rig, then=4)
         assert (len(rig.of("agent.tool_call")), rig.words) == (8, whole(400, 500))
+
+
+async def test_a_caller_who_stays_silent_after_a_reply_is_prompted():
+    async with talking() as rig:
+        config = AgentConfig(rig.model, idle_timeout_ms=5000)
+        rig.call.configure(Configure(), config)
+        await rig.run(6)
+        assert not rig.model.prompts
+        await turn(rig, then=6)
+        assert len(rig.model.prompts) == 1
+        await rig.run(1)
+        assert said(rig.model.prompts[-1])[-1] == ("user", SILENCE)
 
 
 async def test_a_typed_turn_is_answered_and_the_model_knows_what_a_bot_has_said():
@@ -285,7 +304,7 @@ async def test_in_any_order_each_reply_ends_once_and_the_next_turn_is_answered(s
         rig.tell("configure", agent=True, barge_in=True)
         await turn(rig, seconds=1.0)
         assert rig.words[-1] == (1500, True)
-        assert not rig.call.agent.replies.live
+        assert not rig.call.conversation.live_replies
         ended = [event["id"] for event in rig.of("speech.ended")]
         assert len(ended) == len(set(ended))
         assert {event["id"] for event in rig.of("agent.text")} <= set(ended)

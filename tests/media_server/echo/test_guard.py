@@ -42,7 +42,7 @@ def test_without_the_guard_this_echo_would_interrupt(silero, voice, monkeypatch)
     monkeypatch.setattr(EchoGuard, "explains_sound", lambda self: False)
     call = Conversation(silero, voice, room(-30))
     call.wait(1.5)
-    assert TurnAction.INTERRUPT in call.cues
+    assert TurnAction.INTERRUPT in call.actions
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_speech_over_echo_stops_the_voice(silero, voice, caller_speech, gain_db,
     call.wait(after_s)
     assert call.undisturbed
     assert call.talk(caller_speech[:20000]) <= 400
-    assert TurnAction.INTERRUPT in call.cues
+    assert TurnAction.INTERRUPT in call.actions
 
 
 def test_a_caller_who_is_quieter_than_the_echo_is_heard(silero, voice, piper):
@@ -97,7 +97,7 @@ def test_a_caller_with_no_echo_stops_the_voice_as_soon_as_with_no_guard(
     def stop_ms():
         call = Conversation(silero, voice)
         call.wait(after_s)
-        return call.talk(caller_speech[:10000]), call.cues
+        return call.talk(caller_speech[:10000]), call.actions
 
     guarded = stop_ms()
     monkeypatch.setattr(EchoGuard, "explains_sound", lambda self: False)
@@ -168,7 +168,7 @@ def test_echo_that_starts_in_mid_call_does_not_end_the_utterance(
     call.wait(after_s)
     call.room = room(gain_db, delay_ms)
     call.wait(3)
-    assert not call.cues
+    assert not call.events and TurnAction.INTERRUPT not in call.actions
     assert call.guard.found
 
 

@@ -180,8 +180,6 @@ async def test_word_events_come_as_each_word_ends_and_only_on_request(rig):
 async def test_in_any_order_each_ends_once_is_then_silent_and_never_stays_paused(seed):
     chance, said = random.Random(seed), []
     async with rigged(ear := Ear("") if seed % 2 else None) as rig:
-        stamps, send = [], rig.call._watchers[0]
-        rig.call._watchers[0] = lambda event: (stamps.append(len(rig.packets)), send(event))
         rig.tell("configure", word_events=True)
         for _ in range(50):
             match chance.randrange(12):
@@ -203,7 +201,7 @@ async def test_in_any_order_each_ends_once_is_then_silent_and_never_stays_paused
                     await rig.run(0.06)
                 case _:
                     await rig.run(chance.random(), level=chance.choice([0, 10]))
-        while not rig.call._speaker.idle:
+        while rig.call.describe()["queued"]:
             assert len(rig.packets) < 10_000
             await rig.run(0.2)
         await rig.run(0.1)
@@ -211,7 +209,7 @@ async def test_in_any_order_each_ends_once_is_then_silent_and_never_stays_paused
     assert sorted(event["id"] for event in rig.of("speech.ended")) == sorted(said)
     pitches = [pitch(packet) if packet.any() else 0 for packet in rig.packets]
     for id in said:
-        own = [(at, e) for at, e in zip(stamps, rig.events, strict=True) if e.get("id") == id]
+        own = [(at, e) for at, e in zip(rig.stamps, rig.events, strict=True) if e.get("id") == id]
         story = " ".join(e["type"].removeprefix("speech.") for _, e in own)
         assert re.fullmatch(
             r"(started (word |paused (word )*resumed )*(paused (word )*)?)?ended", story

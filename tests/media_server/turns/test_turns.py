@@ -16,6 +16,8 @@ from media_server.turns.detector import (
 from media_server.turns.phrases import Phrases
 
 LETTERS = {
+    TurnAction.PAUSE: "",
+    TurnAction.RESUME: "",
     TurnAction.STARTED: "<",
     TurnAction.INTERRUPT: "X",
     TurnAction.STOPPED: ">",
@@ -28,13 +30,13 @@ def make(transcribes=False, **options):
 
 
 def trace(turns, sounds, interruptible=True):
-    """For each 100 ms: its cues, or else whether the voice is held."""
+    """For each 100 ms: its actions, or else whether the voice is paused."""
     steps = []
     for sound in sounds:
-        cues = turns.feed(
+        actions = turns.feed(
             {"#": 1, "+": 0.93, "~": 0.7, ".": 0}[sound], 100, interruptible=interruptible
         )
-        steps.append("".join(map(LETTERS.get, cues)) or ("-" if turns.holding else "."))
+        steps.append("".join(map(LETTERS.get, actions)) or ("-" if turns.paused else "."))
     return " ".join(steps)
 
 
@@ -82,7 +84,7 @@ def test_the_surer_the_detector_the_sooner_the_voice_is_held(scores, options, wi
     turns, held = TurnDetector(TurnSettings(), 64, transcribes=False, graded=True), []
     for score in scores:
         turns.feed(score, 32, interruptible=True, **options)
-        held.append(turns.holding)
+        held.append(turns.paused)
     assert (held.index(True) + 1 if any(held) else None) == windows
 
 
@@ -91,7 +93,7 @@ def test_in_silence_a_turn_starts_at_the_same_time_however_sure_the_detector(sco
     turns = TurnDetector(TurnSettings(), 64, transcribes=False, graded=True)
     assert [turns.feed(score, 32, interruptible=False) for _ in range(2)] == [
         [],
-        [TurnAction.STARTED],
+        [TurnAction.PAUSE, TurnAction.STARTED],
     ]
 
 
@@ -119,12 +121,12 @@ def test_noise_that_keeps_coming_back_stops_holding_the_voice_but_speech_still_e
 def test_the_words_decide_a_short_burst(sounds, words, interrupts):
     turns = make(transcribes=True)
     assert trace(turns, sounds + "...") == "- " * len(sounds) + "- ? -"
-    assert turns.question.length_ms == 100 * len(sounds) + 200
-    assert (
-        turns.answer(turns.question, words)
-        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
-    )
-    assert not turns.holding
+    assert turns.request.length_ms == 100 * len(sounds) + 200
+    assert turns.answer(turns.request, words) == [
+        TurnAction.STARTED,
+        TurnAction.INTERRUPT,
+    ] * interrupts + [TurnAction.RESUME]
+    assert not turns.paused
 
 
 @pytest.mark.parametrize("heeds_words", [False, True])
@@ -136,11 +138,11 @@ def test_what_the_detector_is_not_sure_of_must_have_words(heeds_words, words, in
     turns = make(transcribes=True)
     turns.heeds_words = heeds_words
     assert trace(turns, "~~~~..") == "- - - - - ?"
-    assert (
-        turns.answer(turns.question, words)
-        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
-    )
-    assert not turns.holding
+    assert turns.answer(turns.request, words) == [
+        TurnAction.STARTED,
+        TurnAction.INTERRUPT,
+    ] * interrupts + [TurnAction.RESUME]
+    assert not turns.paused
 
 
 @pytest.mark.parametrize(
@@ -159,18 +161,18 @@ def test_what_is_probably_speech_ends_the_voice_unless_the_noise_is_named(words,
     turns = make(transcribes=True)
     turns.heeds_words = False
     assert trace(turns, "~++~..") == "- - - - - ?"
-    assert (
-        turns.answer(turns.question, words)
-        == [TurnAction.STARTED, TurnAction.INTERRUPT] * interrupts
-    )
+    assert turns.answer(turns.request, words) == [
+        TurnAction.STARTED,
+        TurnAction.INTERRUPT,
+    ] * interrupts + [TurnAction.RESUME]
 
 
 def test_a_laugh_holds_the_voice_until_it_turns_into_words():
     turns = make(transcribes=True)
     assert trace(turns, "~" * 10) == "- " * 7 + "? - -"
-    assert turns.answer(turns.question, "Ha ha ha!") == []
+    assert turns.answer(turns.request, "Ha ha ha!") == []
     assert trace(turns, "~" * 6) == "- " * 5 + "?"
-    assert turns.answer(turns.question, "Ha ha, but") == [TurnAction.STARTED, TurnAction.INTERRUPT]
+    assert turns.answer(turns.request, "Ha ha, but") == [TurnAction.STARTED, TurnAction.INTERRUPT]
     assert trace(turns, "~..") == "X - -"
 
 
@@ -208,30 +210,33 @@ def test_without_an_answer_the_sound_decides():
 def test_a_stop_word_that_comes_after_the_voice_has_gone_on_still_ends_it():
     turns = make(transcribes=True)
     assert trace(turns, "#" + "." * 10).endswith("- . . .")
-    assert turns.answer(turns.question, "Stop.") == [TurnAction.STARTED, TurnAction.INTERRUPT]
+    assert turns.answer(turns.request, "Stop.") == [TurnAction.STARTED, TurnAction.INTERRUPT]
 
 
 def test_an_answer_about_a_burst_that_has_gone_on_is_ignored():
     turns = make(transcribes=True)
     trace(turns, "###..")
-    question = turns.question
+    request = turns.request
     assert trace(turns, "#..") == "- - ?"
-    assert (turns.answer(question, "Yeah"), turns.holding) == ([], True)
+    assert (turns.answer(request, "Yeah"), turns.paused) == ([], True)
 
 
 def test_push_to_talk():
     turns = make(push_to_talk=True)
-    assert turns.press(True) == [TurnAction.STARTED, TurnAction.INTERRUPT]
+    assert turns.press(True) == [TurnAction.PAUSE, TurnAction.STARTED, TurnAction.INTERRUPT]
     assert trace(turns, "..") == "X X"
-    assert (turns.press(False), turns.press(False), turns.holding) == (
-        [TurnAction.STOPPED],
+    assert (turns.press(False), turns.press(False), turns.paused) == (
+        [TurnAction.STOPPED, TurnAction.RESUME],
         [],
         False,
     )
     turns.press(True)
-    assert turns.feed(False, MAX_PRESS_MS, interruptible=True) == [TurnAction.STOPPED]
+    assert turns.feed(False, MAX_PRESS_MS, interruptible=True) == [
+        TurnAction.STOPPED,
+        TurnAction.RESUME,
+    ]
     turns.press(True)
-    assert turns.configure(TurnSettings()) == [TurnAction.STOPPED]
+    assert turns.configure(TurnSettings()) == [TurnAction.STOPPED, TurnAction.RESUME]
 
 
 def test_sensitivity_moves_the_threshold_and_a_run_may_dip_below_it():
@@ -282,31 +287,35 @@ EVENTS = st.one_of(
 @given(st.booleans(), st.booleans(), st.lists(EVENTS, max_size=60))
 def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, graded, events):
     turns = TurnDetector(TurnSettings(), 64, transcribes=transcribes, graded=graded)
-    questions, marks, held_ms = [], [], 0
+    requests, marks, pauses, held_ms = [], [], [], 0
 
-    def note(cues):
+    def note(actions):
         nonlocal held_ms
-        for cue in cues:
-            if cue is TurnAction.TRANSCRIBE:
-                questions.append(turns.question)
-            elif cue is TurnAction.INTERRUPT:
+        for action in actions:
+            if action is TurnAction.TRANSCRIBE:
+                requests.append(turns.request)
+            elif action is TurnAction.INTERRUPT:
                 assert turns.settings.barge_in and marks[-1] == "<"
                 held_ms = 0
+            elif action in (TurnAction.PAUSE, TurnAction.RESUME):
+                pauses.append(action)
             else:
-                marks.append(LETTERS[cue])
+                marks.append(LETTERS[action])
+        assert len(pauses) % 2 == turns.paused
 
     for event in [*events, ("set", "push_to_talk", False), ("sound", False, 160, True)]:
         match event:
             case "sound", score, windows, interruptible:
                 for _ in range(windows):
-                    held_ms = held_ms + 32 if turns.holding and interruptible else 0
+                    held_ms = held_ms + 32 if turns.paused and interruptible else 0
                     note(turns.feed(score, 32, interruptible=interruptible))
                     assert held_ms <= MAX_HOLD_MS + 32
-            case "answer", words, age if questions:
-                note(turns.answer(questions[-1 - age % len(questions)], words))
+            case "answer", words, age if requests:
+                note(turns.answer(requests[-1 - age % len(requests)], words))
             case "press", pressed if turns.settings.push_to_talk:
                 note(turns.press(pressed))
             case "set", name, value:
                 note(turns.configure(replace(turns.settings, **{name: value})))
+    assert pauses == [TurnAction.PAUSE, TurnAction.RESUME] * (len(pauses) // 2)
     assert "".join(marks) == "<>" * (len(marks) // 2)
-    assert not turns.holding
+    assert not turns.paused

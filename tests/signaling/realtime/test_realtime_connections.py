@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import aiohttp
 import pytest
@@ -64,6 +64,16 @@ async def calls_of(server):
 
 async def no_calls(server):
     return not await calls_of(server)
+
+
+@asynccontextmanager
+async def ending_in(server, reason):
+    """The one call must end for this reason, and free its slot."""
+    async with server.http.ws_connect("/v1/events") as events:
+        yield
+        started, ended = [await events.receive_json(timeout=20) for _ in range(2)]
+    assert (started["type"], ended["reason"]) == ("call.started", reason)
+    assert await no_calls(server)
 
 
 async def test_over_webrtc_the_server_plays_and_truncates(server, speech):
@@ -237,18 +247,18 @@ async def test_leaving_in_mid_response_frees_everything(server):
 
 
 async def test_a_client_that_does_not_read_is_cut_off(server):
-    async with server.http.ws_connect("/v1/realtime") as socket:
+    async with AsyncExitStack() as stack, ending_in(server, "slow_reader"):
+        socket = await stack.enter_async_context(server.http.ws_connect("/v1/realtime"))
         update = {"type": "session.update", "session": {"instructions": "a" * 32_000}}
         await socket.send_json(update)
         for _ in range(1000):
             await socket.send_json({"type": "session.update", "session": {}})
-        await until(lambda: no_calls(server))
 
 
 @pytest.mark.parametrize(("size", "count"), [(MAX_MESSAGE_BYTES, 1), (15 * 2**20, 4), (4, 20_000)])
 async def test_a_flood_is_cut_off(server, client, size, count):
     text = '{"type": "input_audio_buffer.append", "audio": "%s"}' % ("A" * size)
-    with suppress(ConnectionError):
-        for _ in range(count):
-            await client.socket.send_str(text)
-    await until(lambda: no_calls(server))
+    async with ending_in(server, "protocol_error"):
+        with suppress(ConnectionError):
+            for _ in range(count):
+                await client.socket.send_str(text)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import soxr
 
+from media_server.agent.agent import SILENCE
 from media_server.audio.g711 import ALAW, MULAW
-from signaling.realtime.idle import SILENCE
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
@@ -213,7 +213,7 @@ async def test_long_live_pieces_are_not_taken_for_pauses(client, speech):
     await client.update(audio=vad(silence_duration_ms=300, create_response=False))
     await client.append(at_24k(speech[:16000]), size=48000)
     await asyncio.sleep(0.7)  # the next second is being spoken
-    assert client.types()[-1:] != ["input_audio_buffer.committed"]
+    assert not client.of("input_audio_buffer.committed")
     await client.next("input_audio_buffer.committed")
 
 

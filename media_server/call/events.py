@@ -1,0 +1,197 @@
+"""Everything that a call reports, as typed events, and the JSON in which clients receive them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, dataclass_transform
+
+from media_server.agent.history import Item
+from media_server.agent.reply import Reply
+from media_server.turns.user_turn import UserTurn
+
+EndReason = Literal["completed", "barge_in", "cancelled", "error"]
+
+
+@dataclass_transform()
+class Event:
+    """Each subclass is a frozen dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+OnEvent = Callable[[Event], None]
+
+
+class CallStarted(Event):
+    call_id: str
+    # What a phone line knows of the call: `caller_id`, `called_id` and `parameters`.
+    about: dict[str, Any]
+
+
+class CallEnded(Event):
+    """This is the last event of every call."""
+
+    call_id: str
+    reason: str
+
+
+class ErrorReported(Event):
+    code: str
+    message: str
+    # The utterance that the error concerns, if any.
+    id: str | None = None
+
+
+class CallerStarted(Event):
+    pass
+
+
+class CallerStopped(Event):
+    pass
+
+
+class CallerDtmf(Event):
+    digit: str
+
+
+class CallerIdle(Event):
+    """The caller was silent for the agent's idle timeout. `item` tells the chat model so."""
+
+    item: Item
+    start_ms: int
+    end_ms: int
+
+
+class SpeechEvent(Event):
+    """An event of the utterance with this id."""
+
+    id: str
+
+
+class SpeechStarted(SpeechEvent):
+    ttfa_ms: int
+
+
+class SpeechWord(SpeechEvent):
+    text: str
+    played_ms: int
+
+
+class SpeechPaused(SpeechEvent):
+    pass
+
+
+class SpeechResumed(SpeechEvent):
+    pass
+
+
+class SpeechEnded(SpeechEvent):
+    reason: EndReason
+    played_ms: int
+    heard_text: str
+
+
+class TurnEvent(Event):
+    """An event of a turn that is being transcribed."""
+
+    user_turn: UserTurn
+
+
+class TurnStarted(TurnEvent):
+    pass
+
+
+class TurnDrafted(TurnEvent):
+    """The caller has paused, and these are the words so far."""
+
+    text: str
+
+
+class TurnResumed(TurnEvent):
+    """The caller has gone on, so the draft no longer holds."""
+
+
+class TurnStopped(TurnEvent):
+    pass
+
+
+class TurnTranscribed(TurnEvent):
+    """The turn now has its `text` or its `problem`. Each turn gets this event once, in order."""
+
+
+class ItemAdded(Event):
+    """An item was added to the history, to the `output` of a reply, or to both."""
+
+    item: Item
+    reply: Reply | None = None
+
+
+class ItemForgotten(Event):
+    """An item was dropped to keep the history within its bounds."""
+
+    item: Item
+
+
+class ReplyEvent(Event):
+    reply: Reply
+
+
+class ReplyStarted(ReplyEvent):
+    pass
+
+
+class ReplyTextAdded(ReplyEvent):
+    text: str
+
+
+class ReplyWritten(ReplyEvent):
+    """The model has finished, failed or been stopped."""
+
+
+class ReplyEnded(ReplyEvent):
+    """The reply's speech is over too, and its `message` has been cut to what was heard."""
+
+
+class ReplyTimed(Event):
+    """How long the caller waited for each stage after their last sound. Overlap is not counted."""
+
+    id: str
+    end_of_turn_ms: int
+    transcript_ms: int
+    first_token_ms: int
+    first_audio_ms: int
+
+
+# Clients get these events with all of their fields, under these types.
+_JSON_TYPES: dict[type[Event], str] = {
+    CallEnded: "call.ended",
+    ErrorReported: "error",
+    CallerStarted: "caller.started",
+    CallerStopped: "caller.stopped",
+    CallerDtmf: "caller.dtmf",
+    SpeechStarted: "speech.started",
+    SpeechWord: "speech.word",
+    SpeechPaused: "speech.paused",
+    SpeechResumed: "speech.resumed",
+    SpeechEnded: "speech.ended",
+    ReplyTimed: "agent.timing",
+}
+
+
+def to_json(event: Event) -> dict[str, Any] | None:
+    """Returns None for an event that clients are not sent."""
+    if json_type := _JSON_TYPES.get(type(event)):
+        return {"type": json_type} | {k: v for k, v in vars(event).items() if v is not None}
+    match event:
+        case CallStarted(call_id, about):
+            return {"type": "call.started", "call_id": call_id, **about}
+        case TurnDrafted(_, text):
+            return {"type": "caller.partial", "text": text}
+        case TurnTranscribed(UserTurn(text=text)) if text:
+            return {"type": "caller.transcript", "text": text}
+        case ReplyTextAdded(reply, text):
+            return {"type": "agent.text", "id": reply.id, "text": text}
+        case ItemAdded(Item(kind="tool_call") as call, Reply()):
+            about = {"id": call.tool_call_id, "name": call.tool_name, "arguments": call.text}
+            return {"type": "agent.tool_call", **about}
+    return None
