@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sayline.app.engine_spec import PIPER_VOICES
+from sayline.app.engines.piper import PIPER_VOICES
 from sayline.preflight.cards import find_gpu
 from tts_engine.models.piper.catalog import find_voices
 

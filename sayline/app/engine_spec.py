@@ -1,43 +1,34 @@
-"""Chooses a speech engine. Nothing heavy is imported until it is needed."""
+"""The checked options of one speech engine. Its module is imported only when it is needed."""
 
 import logging
-import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from importlib.util import find_spec
+from dataclasses import dataclass
 from pathlib import Path
 
-from sayline.app.auto_engine import orpheus_or_piper
-from sayline.preflight.cards import VISIBLE
+from sayline.app.engines.packages import ORPHEUS_PACKAGES, missing_packages
+from sayline.app.engines.registry import ENGINES, SNAC_ENGINES, UPSTREAM_ENGINES
 from sayline.preflight.checks import Preflight, Workload
 from sayline.settings.options import (
     ENGINE_OPTIONS,
     REMOTE_RUNNERS,
-    UPSTREAM_ENGINES,
     EngineSettings,
     Settings,
     UsageError,
 )
-from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
 from tts_engine.engine.backend import Backend
-from tts_engine.models import higgs
 from tts_engine.models.orpheus.family import MAYA1, Family, orpheus_for
-from tts_engine.models.piper.catalog import find_voices, names_piper_voices
-from tts_engine.models.qwen3 import loader as qwen3
+from tts_engine.models.piper.catalog import names_piper_voices
 
 logger = logging.getLogger(__name__)
 
 SNAC_MODEL = "hubertsiuzdak/snac_24khz"
-PIPER_VOICES = "en_US-ljspeech-medium,en_US-john-medium"
-ORPHEUS_PACKAGES = ("torch", "snac", "safetensors", "tokenizers")
 
 
 @dataclass(frozen=True)
 class EngineSpec(EngineSettings):
-    """All that a worker needs to be told."""
+    """Everything that a worker needs in order to load its engine."""
 
     random_weights: bool = False
 
@@ -51,7 +42,7 @@ class EngineSpec(EngineSettings):
 
     @classmethod
     def extras(cls, settings: Settings) -> dict[str, "EngineSpec"]:
-        """By name. They share no option with the main engine."""
+        """The extra engines, by name. They inherit no option from the main engine."""
         specs = {}
         for given in settings.extra_engine:
             options = dict(given)
@@ -78,7 +69,7 @@ class EngineSpec(EngineSettings):
 
     def choose(self) -> str:
         """The engine that is tried first. Unless one is `named`, this blocks for the preflight."""
-        return self.named or ("piper" if self._obstacle() else "orpheus")
+        return self.named or ("piper" if self.orpheus_obstacle() else "orpheus")
 
     @property
     def workload(self) -> Workload:
@@ -94,7 +85,7 @@ class EngineSpec(EngineSettings):
 
     @property
     def writes_snac(self) -> bool:
-        return self.choose() in ("orpheus", "maya1")
+        return self.choose() in SNAC_ENGINES
 
     @property
     def family(self) -> Family:
@@ -105,7 +96,7 @@ class EngineSpec(EngineSettings):
         return int(self.max_memory * 1e9) if self.max_memory else None
 
     def sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
-        """The LLM's and the codec's."""
+        """Where the files of the LLM and of the codec come from, for Orpheus or Maya1."""
         return (
             ModelSource(self.model or self.family.default_model, download),
             ModelSource(self.codec or SNAC_MODEL, download),
@@ -113,109 +104,29 @@ class EngineSpec(EngineSettings):
 
     def fetch(self, *, download: bool) -> str:
         """Make sure that the model's files are here, and name the model."""
-        match self.choose():
-            case "piper":
-                voices = find_voices(self.model or PIPER_VOICES, download=download)
-                return ", ".join(voice.name for voice in voices)
-            case "higgs":
-                require_packages("Higgs", "higgs", higgs.PACKAGES)
-                from tts_engine.models.higgs.loader import fetch as fetch_higgs
-
-                return fetch_higgs(*self._higgs_sources(download=download))
-            case "qwen3":
-                return qwen3.fetch(self.model or qwen3.DEFAULT_MODEL, download=download)
-            case "orpheus" | "maya1":
-                require_orpheus_packages()
-                from sayline.app.codec_llm import fetch
-
-                return " with ".join(source.name for source in fetch(self, download=download))
-        return "it is on the server at --engine-url; --speak tries it"
+        return ENGINES[self.choose()].import_module().fetch(self, download=download)
 
     def load(self, fallbacks: Fallbacks | None = None) -> Backend:
         fallbacks = fallbacks or Fallbacks()
-        if self.named:
-            backend = self._load(fallbacks)
-            if not backend.real_time:
+        if name := self.named:
+            backend = ENGINES[name].import_module().load(self, fallbacks)
+            if not backend.real_time and backend.fallbacks:  # the last of them gives the reason
                 logger.warning("%s.", backend.fallbacks[-1])
         else:
-            backend = orpheus_or_piper(
-                self._obstacle,
-                lambda: replace(self, engine="orpheus")._load_codec_llm(fallbacks, needs_gpu=True),
-                lambda: replace(self, engine="piper")._load(fallbacks),
-                fallbacks,
-            )
+            from sayline.app.engines import auto
+
+            backend = auto.load(self, fallbacks)
         if self.admission == "seats":
             backend.headroom = None
         return backend
 
-    def _load(self, fallbacks: Fallbacks) -> Backend:
-        match self.named:
-            case "piper":
-                from tts_engine.models.piper.backend import PiperBackend
-
-                return PiperBackend(find_voices(self.model or PIPER_VOICES), self.max_streams)
-            case "higgs":
-                require_packages("Higgs", "higgs", higgs.PACKAGES)
-                from tts_engine.models.higgs.loader import load as load_higgs
-
-                return load_higgs(*self._higgs_sources(), self.max_streams, self.max_bytes)
-            case "qwen3":
-                return qwen3.load(self.model or qwen3.DEFAULT_MODEL, self.max_streams)
-            case "orpheus" | "maya1":
-                return self._load_codec_llm(fallbacks, needs_gpu=self._pass_preflight())
-        from tts_engine.models.upstream.loader import connect
-
-        assert self.engine_url
-        voices = {name: fields for each in self.engine_voices for name, fields in each.items()}
-        return connect(
-            self.engine,
-            self.engine_url,
-            key=self.engine_key,
-            model=self.model,
-            voices=voices,
-            slots=self.max_streams,
-        )
-
-    def _obstacle(self) -> str | None:
-        """Why `auto` does not try Orpheus."""
+    def orpheus_obstacle(self) -> str | None:
+        """The reason why `auto` does not try Orpheus, if there is one. This blocks."""
         if problem := Preflight(self.workload).first_problem():
             return problem.text
-        if missing := missing_orpheus_packages():
+        if missing := missing_packages(ORPHEUS_PACKAGES):
             return f"It needs {', '.join(missing)}. Install Sayline with its extra [orpheus]."
         return None
-
-    def _pass_preflight(self) -> bool:
-        """Raises `ModelError` at the first problem. Returns whether the model needs a GPU."""
-        preflight, warnings = Preflight(self.workload), []
-        for finding in preflight.findings():
-            if finding.verdict == "problem":
-                raise ModelError(finding.refusal(self.family.name))
-            if finding.verdict == "warning":
-                warnings.append(finding.text)
-        for warning in warnings:
-            logger.warning("%s", warning)
-        if preflight.torch_lacks_kernels:  # whatever has got this far can run on the CPU
-            os.environ[VISIBLE] = ""
-        return preflight.needs_gpu
-
-    def _load_codec_llm(self, fallbacks: Fallbacks, *, needs_gpu: bool) -> Backend:
-        require_orpheus_packages()
-        import torch
-
-        if needs_gpu and not torch.cuda.is_available():
-            raise ModelError(
-                f"The driver offers a GPU, but torch {torch.__version__} cannot use it. "
-                "Install torch again."
-            )
-        from sayline.app.codec_llm import load
-
-        return load(self, fallbacks)
-
-    def _higgs_sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
-        return (
-            ModelSource(self.model or higgs.DEFAULT_MODEL, download),
-            ModelSource(self.codec or higgs.DEFAULT_CODEC, download),
-        )
 
     @property
     def _names_piper(self) -> bool:
@@ -248,19 +159,3 @@ class EngineSpec(EngineSettings):
         if self.worker_python and not shutil.which(self.worker_python):
             return f"--worker-python {self.worker_python} is not a program that can be run."
         return None
-
-
-def missing_orpheus_packages() -> list[str]:
-    return [name for name in ORPHEUS_PACKAGES if not find_spec(name)]
-
-
-def require_orpheus_packages() -> None:
-    require_packages("Orpheus", "orpheus", ORPHEUS_PACKAGES)
-
-
-def require_packages(engine: str, extra: str, packages: Sequence[str]) -> None:
-    if missing := [name for name in packages if not find_spec(name)]:
-        raise ModelError(
-            f"{engine} needs {', '.join(missing)}. Install Sayline with its extra [{extra}], "
-            "or use --engine piper."
-        )

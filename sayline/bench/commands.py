@@ -6,7 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sayline.app.engine_spec import EngineSpec, require_orpheus_packages
+from sayline.app.engine_spec import EngineSpec
+from sayline.app.engines.packages import require_orpheus_packages
 from sayline.bench.barge_in import add_barge_in_benchmark
 from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.fleet import add_fleet_benchmark

@@ -5,12 +5,13 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from sayline.app.engines.registry import ENGINES, SNAC_ENGINES
 from sayline.preflight.cards import chosen_cards, find_gpu
 from sayline.preflight.checks import Preflight
 from sayline.preflight.options import Options
 
 _TORCH_BENCHMARKS = ("engine", "gpu", "precision", "profile")
-# cuBLAS's wheel, and what it unpacks to.
+# The disk space that cuBLAS takes: its wheel, and the unpacked files.
 _CUBLAS_BYTES = 1_500_000_000
 
 
@@ -24,23 +25,25 @@ def extras_for(args: Sequence[str], environ: Mapping[str, str], venv: Path) -> l
         return ["dev"]
     if {"-h", "--help"} & set(args):
         return []
-    extras = set()
+    extras: set[str] = set()
     if command == "bench" and (benchmark := "".join(args[1:2])) in _TORCH_BENCHMARKS:
-        if benchmark in ("engine", "profile") and options.engine in ("orpheus", "maya1"):
+        if benchmark in ("engine", "profile") and options.engine in SNAC_ENGINES:
             _engine_extras(command, options, venv)
-        extras.add("bench")
-        if options.engine == "higgs":
-            extras.add("higgs")
+        extras = {"bench", *_extras_of(options.engine)} - {"orpheus"}  # which [bench] includes
     elif command in ("serve", "worker", "say", "doctor", "bench"):
         extras |= _engine_extras(command, options, venv)
     if command in ("serve", "say", "doctor"):
-        named = re.findall(r"\b(higgs|orpheus|maya1)\b", options.get("extra_engine"))
-        extras |= {"higgs" if name == "higgs" else "orpheus" for name in named}
+        extras |= _extras_of(*re.findall(r"[\w-]+", options.get("extra_engine")))
     if options.get("sip_port"):
         extras.add("sip")
     if _runs_whisper(args, options) and _whisper_can_use_gpu(venv):
         extras.add("cuda")
     return sorted(extras)
+
+
+def _extras_of(*engines: str) -> set[str]:
+    """A word that names no engine is ignored."""
+    return {entry.extra for name, entry in ENGINES.items() if name in engines and entry.extra}
 
 
 def _engine_extras(command: str, options: Options, venv: Path) -> set[str]:
@@ -51,19 +54,17 @@ def _engine_extras(command: str, options: Options, venv: Path) -> set[str]:
         return set()
     if has_workers and options.engine == "auto":
         options = Options({**options.given, "engine": "orpheus"})
-    if options.engine == "higgs":
-        return {"higgs"}
-    if options.engine not in ("auto", "orpheus", "maya1"):
-        return set()
+    if options.engine not in ("auto", *SNAC_ENGINES):
+        return _extras_of(options.engine)
     try:
         cards = [*chosen_cards(gpus.replace(" ", "")).values()] if gpus else [None]
     except (LookupError, ValueError):
         return set()
     problems = (Preflight(options.workload, card, venv).first_problem() for card in cards)
     if options.engine == "auto":
-        return set() if all(problems) else {"orpheus"}
+        return set() if all(problems) else _extras_of("orpheus")
     if not (problem := next(filter(None, problems), None)):
-        return {"orpheus"}
+        return _extras_of(options.engine)
     if command == "doctor":
         return set()
     raise CannotRun(problem.refusal(options.engine))

@@ -1,4 +1,4 @@
-"""Every option, once."""
+"""Declares each option once, with its default, its parser and its help."""
 
 import os
 from collections.abc import Callable
@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from sayline.app.engines.registry import ENGINES
 from sayline.settings import values
 from tts_engine.models.orpheus.family import ORPHEUS_VOICES
 
-UPSTREAM_ENGINES = ("openai", "gpt-sovits", "maya3")
-ENGINES = ("orpheus", "maya1", "piper", "higgs", "qwen3", *UPSTREAM_ENGINES)
 REMOTE_RUNNERS = ("vllm", "sglang", "trtllm-serve", "llama.cpp")
 
 

@@ -83,7 +83,7 @@ def load(spec, fallbacks):
     backend.name, backend.real_time = "orpheus", "slow" not in order
     return backend
 
-double = sys.modules["sayline.app.codec_llm"] = types.ModuleType("sayline.app.codec_llm")
+double = sys.modules["sayline.app.engines.codec_llm"] = types.ModuleType("codec_llm")
 double.load, double.fetch = load, lambda spec, download: spec.sources()
 """
 _TORCH = """

@@ -12,7 +12,7 @@ from media_server.audio.opus import OPUS_RATE
 from media_server.call.leg import PACKET_S
 from media_server.rtp.codecs import Codec
 from media_server.rtp.track import Send
-from sayline.app.engine_spec import PIPER_VOICES
+from sayline.app.engines.piper import PIPER_VOICES
 from sayline_core.audio.pcm import Pcm
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling

@@ -5,7 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sayline.app.engine_spec import EngineSpec, require_orpheus_packages
+from sayline.app.engine_spec import EngineSpec
+from sayline.app.engines.packages import require_orpheus_packages
+from sayline.app.engines.registry import SNAC_ENGINES
 from sayline.bench.options import count
 from sayline.cli.command import add_command
 from sayline.cli.output import check_writable, writing
@@ -31,7 +33,7 @@ def add_gpu_benchmark(benches: Any) -> None:
 def _run(settings: Settings, args: argparse.Namespace) -> int:
     total_s = 60 * count("--minutes", args.minutes) if args.minutes else None
     load_s = count("--seconds", args.seconds)
-    if settings.engine not in ("auto", "orpheus", "maya1") or settings.runner != "torch":
+    if settings.engine not in ("auto", *SNAC_ENGINES) or settings.runner != "torch":
         raise UsageError("Only Orpheus and Maya1 on --runner torch can be measured by this.")
     if settings.codec and not settings.model:
         raise UsageError("--codec needs --model: without one, all the weights are random.")

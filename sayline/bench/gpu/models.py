@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from sayline.app.codec_llm import load_with_own_runner
+from sayline.app.engines.codec_llm import load_with_own_runner
 from sayline.bench.gpu.task import StageFailed, Task
 from sayline_core.fallbacks import Fallbacks
 from tts_engine.models.orpheus.loader import Loaded

@@ -12,8 +12,10 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
-from sayline.app.engine_spec import EngineSpec, missing_orpheus_packages
+from sayline.app.engine_spec import EngineSpec
 from sayline.app.engine_worker import module_command, supervised_worker
+from sayline.app.engines.packages import ORPHEUS_PACKAGES, missing_packages
+from sayline.app.engines.registry import SNAC_ENGINES
 from sayline.app.gpus import Environments, card_environments
 from sayline.app.speech_engines import main_engine, worker_client, worker_name
 from sayline.cli.doctor.speech import Reach, check_speech
@@ -60,7 +62,7 @@ def _engine(spec: EngineSpec, gpus: str | None, *, download: bool) -> dict[str, 
         return None
     try:
         cards = card_environments(gpus) if gpus else {"": {}}
-        fit = _preflight(spec, cards) if spec.named in (None, "orpheus", "maya1") else cards
+        fit = _preflight(spec, cards) if spec.named in (None, *SNAC_ENGINES) else cards
     except UsageError as error:
         _line("GPU", str(error), "problem")
         return None
@@ -105,7 +107,7 @@ def _findings(spec: EngineSpec, card: str | None) -> list[Finding]:
 
 
 def _has_packages() -> bool:
-    if missing := missing_orpheus_packages():
+    if missing := missing_packages(ORPHEUS_PACKAGES):
         advice = "Install Sayline with its extra [orpheus]."
         _line("Packages", f"Orpheus needs {', '.join(missing)}. {advice}", "warning")
     return not missing

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from sayline.app.engine_spec import PIPER_VOICES
+from sayline.app.engines.piper import PIPER_VOICES
 from tests.support.machine import Machine, build_driver, running_hub
 from tts_engine.models.piper.catalog import find_voices
 

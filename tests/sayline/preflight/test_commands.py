@@ -74,7 +74,7 @@ def say(machine, *flags):
         return result, file.getframerate()
 
 
-def throttled_log(result):
+def warnings_and_errors(result):
     return [line for line in result.stderr.splitlines() if " INFO " not in line]
 
 
@@ -83,11 +83,11 @@ def test_auto_speaks_with_orpheus_or_says_in_one_line_why_not(machine, name):
     reason = set_up(machine, name)
     result, rate = say(machine)
     if reason:
-        (line,) = throttled_log(result)
+        (line,) = warnings_and_errors(result)
         assert INSTEAD in line and re.search(reason, line)
         assert (rate, machine.loads) == (PIPER_RATE, [])
     else:
-        assert (rate, throttled_log(result)) == (ORPHEUS_RATE, [])
+        assert (rate, warnings_and_errors(result)) == (ORPHEUS_RATE, [])
 
 
 @pytest.mark.parametrize("name", MACHINES)
@@ -108,7 +108,7 @@ def test_a_named_engine_that_cannot_run_stops_before_anything_is_installed_or_lo
     before, pip = machine.run_py("serve", "--engine", "orpheus")
     after = machine.sayline("serve", "--port", 0, "--engine", "orpheus")
     for result in (before, after):
-        (line,) = throttled_log(result)
+        (line,) = warnings_and_errors(result)
         assert line.startswith("sayline: Orpheus cannot run here.") and re.search(reason, line)
         assert result.returncode == 1
     assert (pip, machine.loads) == (None, [])
@@ -135,7 +135,7 @@ def test_a_named_engine_runs_on_a_slow_card_with_a_warning(machine):
     machine.plug("T4")
     machine.orpheus("slow")
     result, rate = say(machine, "--engine", "orpheus")
-    (line,) = throttled_log(result)
+    (line,) = warnings_and_errors(result)
     assert "WARNING The Tesla T4 is too slow" in line
     assert rate == ORPHEUS_RATE
 
@@ -159,7 +159,7 @@ def test_auto_goes_on_with_piper_if_orpheus_fails(machine, order, cause):
     machine.plug("H100")
     machine.orpheus(order)
     result, rate = say(machine)
-    (line,) = throttled_log(result)
+    (line,) = warnings_and_errors(result)
     assert f"{INSTEAD} Orpheus was tried, but {cause}" in line
     assert (rate, len(machine.loads)) == (PIPER_RATE, 1)
 
@@ -175,7 +175,7 @@ def test_auto_says_so_if_only_the_packages_are_missing(machine):
     with (machine.site / "sitecustomize.py").open("a") as site:
         site.write("sys.modules['snac'] = None\n")
     result, rate = say(machine)
-    (line,) = throttled_log(result)
+    (line,) = warnings_and_errors(result)
     assert "It needs snac. Install Sayline with its extra [orpheus]" in line and rate == PIPER_RATE
 
 

@@ -10,7 +10,7 @@ from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
-from sayline.app.engine_spec import PIPER_VOICES
+from sayline.app.engines.piper import PIPER_VOICES
 from sayline_core.errors import ApiError, InvalidRequest, ModelError, Overloaded, Unavailable
 from tests.support.audio import pitch
 from tests.support.contract import Contract

@@ -3,8 +3,8 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from sayline.app.engine_spec import EngineSpec
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
 from tts_engine.engine.backend import Backend
@@ -21,11 +21,8 @@ from tts_engine.nn.snac import weights as snac_weights
 from tts_engine.runners import remote, trtllm
 from tts_engine.runners.streamed import StreamedRunner
 
-if TYPE_CHECKING:
-    from sayline.app.engine_spec import EngineSpec
 
-
-def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSource]:
+def fetch(spec: EngineSpec, *, download: bool) -> tuple[ModelSource, ModelSource]:
     """The small files go first, to fail early. A remote runner needs no weights here."""
     model, codec = spec.sources(download=download)
     model.file("tokenizer.json")
@@ -38,7 +35,7 @@ def fetch(spec: "EngineSpec", *, download: bool) -> tuple[ModelSource, ModelSour
     return model, codec
 
 
-def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
+def load(spec: EngineSpec, fallbacks: Fallbacks) -> Backend:
     if spec.runner == "torch":
         backend = load_with_own_runner(spec, fallbacks).backend
     else:
@@ -50,7 +47,7 @@ def load(spec: "EngineSpec", fallbacks: Fallbacks) -> Backend:
     return backend
 
 
-def _load_with_other_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> OrpheusBackend:
+def _load_with_other_runner(spec: EngineSpec, fallbacks: Fallbacks) -> OrpheusBackend:
     def start(slots: int, context: int) -> StreamedRunner:
         if spec.runner_url:
             return remote.connect(spec.runner, spec.runner_url, LAYOUT, key=spec.runner_key)
@@ -67,7 +64,7 @@ def _load_with_other_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> Orpheus
     return _loader(spec, placement, fallbacks).with_other_runner(spec.runner, start)
 
 
-def load_with_own_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> Loaded:
+def load_with_own_runner(spec: EngineSpec, fallbacks: Fallbacks) -> Loaded:
     placement = Placement.best(spec.precision, spec.max_bytes)
     loader = _loader(spec, placement, fallbacks)
     checkpoint = _checkpoint(spec, placement)
@@ -78,14 +75,14 @@ def load_with_own_runner(spec: "EngineSpec", fallbacks: Fallbacks) -> Loaded:
     return loader.with_own_runner(checkpoint, must_speak=published and spec.family == ORPHEUS)
 
 
-def _checkpoint(spec: "EngineSpec", placement: Placement) -> Checkpoint:
+def _checkpoint(spec: EngineSpec, placement: Placement) -> Checkpoint:
     if spec.random_weights:
         config = LlamaConfig.from_json(ORPHEUS_3B)
         return random_checkpoint(config, placement.device, placement.dtype)
     return open_checkpoint(spec.sources()[0], placement.device, placement.dtype)
 
 
-def _loader(spec: "EngineSpec", placement: Placement, fallbacks: Fallbacks) -> Loader:
+def _loader(spec: EngineSpec, placement: Placement, fallbacks: Fallbacks) -> Loader:
     family = spec.family
     encode: Encode
     if spec.random_weights:

@@ -1,0 +1,1 @@
+"""The registry of speech engines, and a module for each that fetches and loads its model."""
