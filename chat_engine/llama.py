@@ -88,6 +88,6 @@ class Llama:
 
 
 def has_said_enough(text: str, tokens: int, following: str) -> bool:
-    """After a new line comes a list, or the caller's part."""
+    """A reply ends at a new line, after which the model writes a list or the caller's part."""
     wants_end = "\n" in following or (tokens >= ENOUGH_TOKENS and following[:1].isspace())
     return wants_end and bool(_SENTENCE_END.search(text))

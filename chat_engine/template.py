@@ -51,7 +51,7 @@ class Template:
         return list(self.tokenizer.encode(text, add_special_tokens=False).tokens)
 
     def trim(self, lines: Sequence[Line]) -> list[Line]:
-        """The start of the instructions, and the end of the talk."""
+        """Keeps the start of the instructions, and the end of the conversation."""
         instructions = "\n\n".join(text for role, text in lines if role == "system")
         instructions, _ = self._cut(instructions, INSTRUCTION_TOKENS, keep_end=False)
         talk: list[Line] = []

@@ -1,4 +1,4 @@
-"""Who may use a port that has no authentication."""
+"""An allowlist for ports that have no authentication, and a throttled log of their refusals."""
 
 import logging
 import socket

@@ -16,7 +16,7 @@ class Prompter:
         self._path = tokenizer
 
     def tokens(self, text: str | None) -> list[str]:
-        """Of a long text, its end."""
+        """Of a text that is too long, only the end is kept."""
         if not (text and text.strip()):
             return []
         # Whisper's own marks, such as "<|translate|>", would be obeyed.

@@ -59,7 +59,7 @@ class Whisper:
         self._prompter = Prompter(checkpoint.tokenizer)
         self._ids = {token: id for id, token in enumerate(read_vocabulary(folder))}
         forbidden = read_json(folder / "config.json").get("suppress_ids") or ()
-        # Those that are not text, and those that are: brackets, quotes and the like.
+        # The model suppresses control tokens, and symbols such as brackets and quotes.
         self._control_ids = [id for id in forbidden if id > self._ids["<|endoftext|>"]]
         self._symbol_ids = {*forbidden} - {*self._control_ids}
         marks = (re.fullmatch(r"<\|([a-z]{2,3})\|>", token) for token in self._ids)

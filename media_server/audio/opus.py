@@ -50,7 +50,7 @@ class OpusEncoder:
             self._silent_packets = 0  # or the decoder would meet the change at the next first word
 
     def encode(self, pcm: Pcm) -> bytes:
-        """Takes exactly 20 ms. An idle line repeats one packet, and so costs no encoding."""
+        """Takes exactly 20 ms. Long silence repeats one packet, and so costs no encoding."""
         data = pcm.tobytes()
         if len(data) != len(self._silence):
             raise ValueError(f"a packet must be {self._samples} samples of 16 bits")
@@ -80,7 +80,7 @@ class OpusDecoder:
         self._address = self._output.ctypes.data
 
     def samples_in(self, payload: bytes) -> int:
-        """By its header alone. 0 if that is not Opus's."""
+        """Reads only the header. Returns 0 if the payload is not Opus."""
         counts_frames = payload and payload[0] & 3 == 3  # RFC 6716, section 3.2.5
         return _samples_after(payload[: 2 if counts_frames else 1])
 

@@ -1,4 +1,4 @@
-"""The codecs that a WebRTC call may use: Opus, and the telephone's three for gateways."""
+"""The codecs that RTP may carry: Opus, and the telephone's G.722, PCMU and PCMA."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,7 +52,7 @@ class _Coding(Protocol):
 
 
 class _G722:
-    """FFmpeg's. It has state, so each direction needs its own."""
+    """FFmpeg's G.722 codec. It has state, so each direction needs its own."""
 
     def __init__(self) -> None:
         self._encoder, self._decoder = (av.CodecContext.create("g722", mode) for mode in ("w", "r"))

@@ -10,7 +10,8 @@ _MS = CALLER_RATE // 1000
 # Pitches from 66 to 200 Hz. A higher voice has a multiple of its period among them.
 _MIN_PERIOD, _MAX_PERIOD = 5 * _MS, 15 * _MS
 _COMPARED = 20 * _MS
-# A period repeated for long is a buzz, so it is held this long, and has faded out by then.
+# A period that is repeated for long becomes a buzz. So it keeps its level until the first of these
+# times, and has faded out by the second.
 _HELD, _FADED = 10 * _MS, 60 * _MS
 _BLEND = 4 * _MS
 

@@ -13,10 +13,10 @@ _REMEMBERED_EVENTS = 16
 
 
 class DtmfDecoder:
-    """A press is told in many packets with one timestamp, and the first to come gives its digit."""
+    """A key press is sent as many packets with one timestamp. The first to come gives its digit."""
 
     def __init__(self) -> None:
-        self._told: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_EVENTS)
+        self._seen_events: deque[tuple[int, int]] = deque(maxlen=_REMEMBERED_EVENTS)
         self._long_held: int | None = None
 
     def digit_in(self, packet: Packet) -> str | None:
@@ -24,11 +24,11 @@ class DtmfDecoder:
             return None
         key, flags = packet.payload[:2]
         event = packet.ssrc, packet.timestamp
-        is_new = event not in self._told
+        is_new = event not in self._seen_events
         is_press = is_new and (packet.marker or key != self._long_held)
         if is_new:
-            self._told.append(event)
-        if event == self._told[-1]:
+            self._seen_events.append(event)
+        if event == self._seen_events[-1]:
             is_long = int.from_bytes(packet.payload[2:4]) >= _NEARLY_FULL_TICKS
             self._long_held = key if is_long and not flags & _ENDED else None
         return _DIGITS[key] if is_press else None

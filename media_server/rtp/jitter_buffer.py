@@ -12,11 +12,11 @@ from sayline_core.token_bucket import TokenBucket
 
 # How long a packet waits for one that it overtook. A loss can delay a barge-in by as much.
 REORDER_S = 0.025
-# Most paths that lose packets never reorder them. So after this many waits in vain there are no
-# more, until a packet does come late. That earns the line the second number.
-_FIRST_WAITS, _EARNED_WAITS = 5, 100
+# Most paths that lose packets never reorder them. So the buffer stops waiting for missing packets
+# after a few waits in vain. Each packet that does come out of order allows many more waits.
+_INITIAL_WAITS, _WAITS_AFTER_REORDERING = 5, 100
 _MAX_HELD = 16
-# A packet further behind than this is no latecomer: the sender has started counting afresh.
+# A packet further behind than this is not late: the sender has restarted its sequence numbers.
 _MAX_PACKETS_LATE = 100
 
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
@@ -27,7 +27,7 @@ _MAX_CONCEALED_SAMPLES = 4 * _PACKET_SAMPLES
 # Twice the longest gap that DTX leaves. Filling an outage would only hold up what follows it.
 _MAX_GAP_SAMPLES = CALLER_RATE
 # Audio is taken at up to this many times real time, after a burst of this length.
-_FASTEST_PACE = 1.5
+_MAX_PACE = 1.5
 _MAX_BURST_S = 3.0
 
 
@@ -42,7 +42,7 @@ class JitterBuffer:
         self._on_audio = on_audio
         self.codec = codec
         self._decoder = codec.new_decoder()
-        self._bucket = TokenBucket(_FASTEST_PACE * CALLER_RATE, _MAX_BURST_S * CALLER_RATE)
+        self._bucket = TokenBucket(_MAX_PACE * CALLER_RATE, _MAX_BURST_S * CALLER_RATE)
         self._ssrc: int | None = None
         self._next_number = 0
         # Where the last packet began, and where the audio given so far ends, in RTP time.
@@ -52,8 +52,9 @@ class JitterBuffer:
         self._has_lost = False
         # By sequence number, each packet that is ahead of its turn, and when it stops waiting.
         self._held: dict[int, tuple[Packet, float]] = {}
-        self._waits_left = _FIRST_WAITS
-        self._stranger: Packet | None = None
+        self._waits_left = _INITIAL_WAITS
+        # The last packet from a stream that has not yet taken over.
+        self._on_probation: Packet | None = None
 
     @property
     def deadline(self) -> float | None:
@@ -64,11 +65,11 @@ class JitterBuffer:
         ahead = wrapped(packet.sequence_number - self._next_number, 16)
         if packet.ssrc != self._ssrc or ahead < -_MAX_PACKETS_LATE:
             if packet.payload:  # some gateways send digits as a source of their own
-                self._meet(packet, now)
+                self._take_from_new_stream(packet, now)
             return
-        self._stranger = None
+        self._on_probation = None
         if ahead < 0 or (ahead == 0 and self._held):
-            self._waits_left = _EARNED_WAITS
+            self._waits_left = _WAITS_AFTER_REORDERING
         if ahead == 0:
             self._advance(packet, now)
         elif ahead > 0:
@@ -86,9 +87,9 @@ class JitterBuffer:
             self._skip_gap(now)
         self.codec, self._decoder = codec, codec.new_decoder()
 
-    def _meet(self, packet: Packet, now: float) -> None:
+    def _take_from_new_stream(self, packet: Packet, now: float) -> None:
         """A new stream takes over once two of its packets come in a row (RFC 3550, A.1)."""
-        first, self._stranger = self._stranger, packet
+        first, self._on_probation = self._on_probation, packet
         if self._ssrc is None:
             self._restart(packet, now)
         elif (
@@ -101,7 +102,7 @@ class JitterBuffer:
 
     def _restart(self, packet: Packet, now: float) -> None:
         self.change_codec(self.codec, now)
-        self._ssrc, self._last_timestamp, self._stranger = packet.ssrc, None, None
+        self._ssrc, self._last_timestamp, self._on_probation = packet.ssrc, None, None
         self._advance(packet, now)
 
     def _skip_gap(self, now: float) -> None:
@@ -110,15 +111,15 @@ class JitterBuffer:
         self._advance(self._held.pop(number)[0], now)
 
     def _advance(self, packet: Packet, now: float) -> None:
-        """Give this packet, and those that were waiting only for it."""
+        """Decodes this packet, and those that were waiting only for it."""
         while True:
             self._next_number = (packet.sequence_number + 1) % 2**16
-            self._give(packet, now)
+            self._decode(packet, now)
             if self._next_number not in self._held:
                 return
             packet, _ = self._held.pop(self._next_number)
 
-    def _give(self, packet: Packet, now: float) -> None:
+    def _decode(self, packet: Packet, now: float) -> None:
         """A packet that is not audio gives nothing, and so leaves a gap as a lost one does."""
         samples = self._decoder.samples_in(packet.payload)
         if not samples:

@@ -1,4 +1,4 @@
-"""What we tell a peer about its packets, and what we make of its word on ours. No I/O, no clock."""
+"""The statistics in our RTCP reports, and the use that we make of the peer's. No I/O, no clock."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,14 @@ from media_server.rtp.packet import Packet, wrapped
 
 # Browsers report on audio about every 5 s, and light loss leaves some reports clean.
 FEC_HOLD_S = 15.0
-# Told of less, Opus protects too few packets. Told of more, it starves the speech itself of bits.
+# If Opus expects less loss than this, it protects too few packets. If it expects more, FEC takes
+# too many bits from the speech itself.
 _MIN_LOSS_PERCENT = 10
 _MAX_LOSS_PERCENT = 25
 
 
 class PacketCounts(NamedTuple):
-    """Of the peer's RTP so far. A packet that is out of order counts as lost until it comes."""
+    """The peer's RTP packets so far. One that is out of order counts as lost until it comes."""
 
     received: int = 0
     lost: int = 0
@@ -57,7 +58,7 @@ class Reception:
         self._sender_report = (ntp_time >> 16) % 2**32, now
 
     def report(self, now: float) -> RtcpReceiverInfo | None:
-        """On the time since the last report. None if nothing came in it."""
+        """Covers the time since the last report. Returns None if no packet came in that time."""
         expected = self._highest_number - self._first_number + 1
         due, came = expected - self._expected_before, self._received - self._received_before
         if not came:

@@ -18,7 +18,7 @@ _ROUNDS = 3
 
 
 class SocketPoller:
-    """Takes readers as the event loop does."""
+    """Its `add_reader` and `remove_reader` work as the event loop's do."""
 
     def __init__(self) -> None:
         self._selector: selectors.DefaultSelector | None = None
@@ -40,14 +40,14 @@ class SocketPoller:
                 self._selector = None
 
     def poll(self) -> None:
-        """Reads what has come. What comes next waits for another `poll`, or for `stay_awake`."""
+        """Reads what has come. What comes next waits for another `poll`, or for `read_at_once`."""
         self._watch(all(self._read() for _ in range(_ROUNDS)))
 
-    def stay_awake(self) -> None:
+    def read_at_once(self) -> None:
         self._watch(True)
 
     def _read(self) -> bool:
-        """Once from each socket that has anything. False if none had."""
+        """Reads once from each socket that is ready. Returns False if none was."""
         ready = self._selector.select(0) if self._selector else []
         for key, _ in ready:
             context, read = key.data

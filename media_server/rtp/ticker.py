@@ -14,17 +14,18 @@ logger = logging.getLogger(__name__)
 # Takes the number of the packet that is due.
 Tick = Callable[[int], None]
 
-# Waking up, with cold caches, costs as much as a packet does, so calls share a beat. More on one
-# would let those at its front delay those at its back, and all of them delay what is coming in.
-_CALLS_PER_BEAT = 10
-# Those in use are kept apart, and clear of the time for reading.
+# Waking up with cold caches costs as much as sending a packet does, so calls share a ticker. With
+# more on one, its first calls would delay its last, and all of them would delay incoming audio.
+_CALLS_PER_TICKER = 10
+# When in each packet time the tickers fire, in the order in which they are put to use. The order
+# keeps those in use apart from each other, and from the time for reading.
 _PHASES_S = (0, 0.005, 0.01, 0.0025, 0.0075, 0.0125)
-# With more calls than this, sockets too are read on a beat. It comes shortly before the first of
-# the others, so that a caller who speaks up stops the very next packet.
+# With more calls than this, sockets too are read on a ticker. It fires shortly before the first of
+# the others, so that a caller who starts to speak stops the very next packet.
 _MAX_CALLS_READ_AT_ONCE = 5
 _READING_PHASE_S = 0.015
-# A short stall is caught up with. After a longer one the far end has given up on those packets,
-# and a burst would only add delay there, so the clock skips ahead and the speech goes on.
+# A ticker catches up after a short stall. After a longer one the peer has given up on the missed
+# packets, and a burst would only add delay there, so the ticker skips ahead.
 _MAX_CATCH_UP_S = 0.2
 
 
@@ -37,7 +38,7 @@ class Ticker:
         self._ticks: list[Tick] = []
         self._timer: asyncio.TimerHandle | None = None
         self._index = 0
-        self._context = Context()  # or the beat would log as the call that started it
+        self._context = Context()  # or the ticker would log as the call that started it
 
     def __len__(self) -> int:
         return len(self._ticks)
@@ -58,17 +59,17 @@ class Ticker:
             self._timer.cancel()
             self._timer = None
 
-    def strike_if_due(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
+    def fire_if_due(self, loop: asyncio.AbstractEventLoop, now: float) -> None:
         if self._timer and self._timer.when() <= now:
             self._timer.cancel()
-            self._context.run(self._strike, loop)
+            self._context.run(self._fire, loop)
 
     def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
         self._index += 1
         due_at = self._phase_s + self._index * PACKET_S
-        self._timer = loop.call_at(due_at, self._strike, loop, context=self._context)
+        self._timer = loop.call_at(due_at, self._fire, loop, context=self._context)
 
-    def _strike(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _fire(self, loop: asyncio.AbstractEventLoop) -> None:
         late_s = loop.time() - self._phase_s - self._index * PACKET_S
         if late_s > _MAX_CATCH_UP_S:
             self._index += int(late_s / PACKET_S)
@@ -83,19 +84,19 @@ class Ticker:
 
 
 class _Clock:
-    """An event loop's beats, and the sockets that one of them reads when there are many calls."""
+    """An event loop's tickers, and the sockets that one of them reads when calls are many."""
 
     def __init__(self) -> None:
         self.poller = SocketPoller()
-        self.beats = [Ticker(phase_s, self._count_calls) for phase_s in _PHASES_S]
-        self.busy_beats: list[Ticker] = []
+        self.tickers = [Ticker(phase_s, self._count_calls) for phase_s in _PHASES_S]
+        self.busy_tickers: list[Ticker] = []
         self._reading = Ticker(_READING_PHASE_S)
 
     def _count_calls(self) -> None:
-        self.busy_beats = [beat for beat in self.beats if len(beat)]
-        if sum(map(len, self.beats)) <= _MAX_CALLS_READ_AT_ONCE:
+        self.busy_tickers = [ticker for ticker in self.tickers if len(ticker)]
+        if sum(map(len, self.tickers)) <= _MAX_CALLS_READ_AT_ONCE:
             self._reading.discard(self._read)
-            self.poller.stay_awake()
+            self.poller.read_at_once()
         elif not len(self._reading):
             self._reading.add(self._read)
 
@@ -115,13 +116,13 @@ def poller_of(loop: asyncio.AbstractEventLoop) -> SocketPoller:
 
 
 def send_what_is_due(loop: asyncio.AbstractEventLoop) -> None:
-    """For a reader to call first. A loop would serve every waiting socket before its timers."""
+    """Call this before reading a socket, as the loop serves all ready sockets before any timer."""
     now = loop.time()
-    for beat in _clock_of(loop).busy_beats:
-        beat.strike_if_due(loop, now)
+    for ticker in _clock_of(loop).busy_tickers:
+        ticker.fire_if_due(loop, now)
 
 
 def choose_ticker() -> Ticker:
-    """The first with room, or else the least busy."""
-    beats = _clock_of(asyncio.get_running_loop()).beats
-    return min(beats, key=lambda beat: max(len(beat), _CALLS_PER_BEAT - 1))
+    """Returns the first ticker with room for a call, or else the least busy."""
+    tickers = _clock_of(asyncio.get_running_loop()).tickers
+    return min(tickers, key=lambda ticker: max(len(ticker), _CALLS_PER_TICKER - 1))

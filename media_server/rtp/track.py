@@ -21,25 +21,25 @@ class Track(Protocol):
 
 
 class PacedTrack:
-    """Pulls, encodes and sends a packet on each beat, with no task or queue in between."""
+    """Pulls, encodes and sends a packet on each tick, with no task or queue in between."""
 
     def __init__(self, pull: Callable[[], Pcm], sample_rate: int) -> None:
         self._pull = pull
         self._sample_rate = sample_rate
-        self._beat: Ticker | None = None
+        self._ticker: Ticker | None = None
 
     def start(self, send: Send | None, codec: Codec = OPUS) -> None:
         self._send = send
         self._encoder = codec.new_encoder(self._sample_rate)
-        self._beat = choose_ticker()
-        self._beat.add(self._tick)
+        self._ticker = choose_ticker()
+        self._ticker.add(self._tick)
 
     def expect_loss(self, percent: int) -> None:
         self._encoder.expect_loss(percent)
 
     def stop(self) -> None:
-        if self._beat is not None:
-            self._beat.discard(self._tick)
+        if self._ticker is not None:
+            self._ticker.discard(self._tick)
 
     def _tick(self, index: int) -> None:
         pcm = self._pull()

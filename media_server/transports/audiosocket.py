@@ -33,7 +33,7 @@ SILENCE_TIMEOUT_S = 600.0
 # Two seconds of audio, beyond a few that the kernel is asked to hold.
 _MAX_UNSENT_BYTES = 1 << 15
 _FRAMES_PER_S, _BURST_FRAMES = 500, 3000
-_PIECE_BYTES = 1600
+_CHUNK_BYTES = 1600
 _MAX_CONNECTIONS_WITHOUT_CALLS = 64
 _CLOSE_TIMEOUT_S = 1.0
 
@@ -60,24 +60,24 @@ class AudioSocketLeg:
 
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
-        self._wires = {_AUDIO: PcmCodec("pcm", self.sample_rate)}
+        self._codecs = {_AUDIO: PcmCodec("pcm", self.sample_rate)}
         self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
-        self._beat = choose_ticker()
+        self._ticker = choose_ticker()
         self._has_ignored = False
         self.closed = asyncio.Event()
 
-    def attach(self, line: CallHandler) -> None:
-        self.line = line
+    def attach(self, handler: CallHandler) -> None:
+        self.handler = handler
 
     def start(self, uuid: UUID) -> None:
-        self._beat.add(self._tick)
-        self.line.connected(parameters={"uuid": str(uuid)})
+        self._ticker.add(self._tick)
+        self.handler.connected(parameters={"uuid": str(uuid)})
 
     def send(self, event: Event) -> None:
-        """AudioSocket has no way to."""
+        """AudioSocket cannot carry events."""
 
     async def close(self) -> None:
-        self._beat.discard(self._tick)
+        self._ticker.discard(self._tick)
         self.closed.set()
 
     async def take(self, kind: int, payload: bytes) -> None:
@@ -85,24 +85,24 @@ class AudioSocketLeg:
         if kind in _RATES:
             await self._hear(kind, payload)
         elif kind == _DIGIT and len(payload) == 1 and payload in _DIGITS:
-            self.line.dtmf(payload.decode())
+            self.handler.dtmf(payload.decode())
         elif not self._has_ignored:
             self._has_ignored = True
             logger.warning("Ignoring an AudioSocket frame of kind %#04x, and any more such", kind)
 
     async def _hear(self, kind: int, payload: bytes) -> None:
-        if kind not in self._wires:
-            self._wires[kind] = PcmCodec("pcm", _RATES[kind])
+        if kind not in self._codecs:
+            self._codecs[kind] = PcmCodec("pcm", _RATES[kind])
         # Half a sample, if it were kept, would turn all that follows into noise.
         payload = payload[: len(payload) // 2 * 2]
-        await self._intake.pass_on(payload, self._wires[kind], _PIECE_BYTES, self.line.hear)
+        await self._intake.pass_on(payload, self._codecs[kind], _CHUNK_BYTES, self.handler.hear)
 
     def _tick(self, _: int) -> None:
         if self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
-            self.line.end("slow_reader")
+            self.handler.end("slow_reader")
         elif not self._writer.is_closing():
             # Silence too, and in one write: Asterisk gives up on a frame that stalls for 5 ms.
-            audio = self._wires[_AUDIO].encode(self.line.pull())
+            audio = self._codecs[_AUDIO].encode(self.handler.pull())
             self._writer.write(_HEADER.pack(_AUDIO, len(audio)) + audio)
 
 
@@ -190,17 +190,17 @@ class AudioSocketServer:
                 await asyncio.sleep(0)  # a burst of frames must not hold up the other calls
             if frame[0] == _ERROR:
                 logger.warning("An AudioSocket peer reported the error 0x%s", frame[1][:8].hex())
-            leg.line.end("disconnected")
+            leg.handler.end("disconnected")
         except BadFrame as problem:
             logger.warning("Ending an AudioSocket call whose peer sent %s", problem)
-            leg.line.end("protocol_error")
+            leg.handler.end("protocol_error")
         except TimeoutError:
             logger.warning("Ending an AudioSocket call whose peer has gone silent")
-            leg.line.end("peer_timeout")
+            leg.handler.end("peer_timeout")
         except OSError:
-            leg.line.end("disconnected")
+            leg.handler.end("disconnected")
         except Exception:
-            leg.line.end("error")
+            leg.handler.end("error")
             raise
 
 

@@ -11,7 +11,7 @@ from media_server.transports.webrtc.ports import Network, Ports
 from tests.support.audio import strength
 from tests.support.browser_peer import browser_peer, chromium_page
 from tests.support.doubles import until
-from tests.support.rtp import Ear
+from tests.support.rtp import ToneHandler
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -25,39 +25,39 @@ async def page():
 
 @asynccontextmanager
 async def called(page, **options):
-    ear, leg = Ear(), WebRtcLeg(Ports(Network()))
-    leg.attach(ear)
+    handler, leg = ToneHandler(), WebRtcLeg(Ports(Network()))
+    leg.attach(handler)
     try:
         async with browser_peer(page, leg.answer, **options) as js:
-            yield ear, leg, js
+            yield handler, leg, js
     finally:
         await leg.close()
 
 
-def hears_the_hum(ear):
-    return ear.heard and strength(np.concatenate(ear.heard[-5:]), 700, 16000) > 0.25
+def hears_the_hum(handler):
+    return handler.heard and strength(np.concatenate(handler.heard[-5:]), 700, 16000) > 0.25
 
 
 @pytest.mark.parametrize("codec", ["PCMU", "PCMA", "G722", "opus"])
 async def test_each_codec_carries_audio_and_digits(page, codec):
-    async with called(page, codec=codec, channel=False) as (ear, _, js):
+    async with called(page, codec=codec, channel=False) as (handler, _, js):
         await until(lambda: js("peer.hears(500)"))
-        await until(lambda: hears_the_hum(ear))
+        await until(lambda: hears_the_hum(handler))
         assert (await js("peer.statistic('codec')"))["mimeType"] == f"audio/{codec}"
         await js("peer.audio.sender.dtmf.insertDTMF('11#', 60, 60)")
-        await until(lambda: "#" in ear.digits)
-        ear.heard.clear()
-        await until(lambda: hears_the_hum(ear))
-        assert ear.digits == ["1", "1", "#"]
+        await until(lambda: "#" in handler.digits)
+        handler.heard.clear()
+        await until(lambda: hears_the_hum(handler))
+        assert handler.digits == ["1", "1", "#"]
 
 
 @pytest.mark.parametrize("channel", [False, True])
 @pytest.mark.parametrize("direction", ["recvonly", "sendonly"])
 async def test_audio_may_go_one_way_only(page, direction, channel):
-    async with called(page, direction=direction, channel=channel) as (ear, leg, js):
+    async with called(page, direction=direction, channel=channel) as (handler, leg, js):
         assert await js("peer.audio.currentDirection") == direction
         await until(
-            lambda: hears_the_hum(ear) if direction == "sendonly" else js("peer.hears(500)")
+            lambda: hears_the_hum(handler) if direction == "sendonly" else js("peer.hears(500)")
         )
         if channel:
             leg.send({"type": "greeting"})

@@ -2,7 +2,7 @@
 
 Subclass `LegContract`, and also `MessageContract` and `DigitContract` if the transport has those.
 Give the subclass a fixture `ends`. It makes a leg, calls `attach(leg)`, connects a far end, yields
-`(line, leg, far_end)`, and then closes both, either of which a test may have closed already.
+`(handler, leg, far_end)`, and then closes both, either of which a test may have closed already.
 
 A far end has `rate`; `await talk(pcm)`, which may return before it has all been said; `audio`, all
 that it has been sent; and `await close()`, which hangs up. For messages it has `send(type)` and the
@@ -18,7 +18,7 @@ from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 
 
-class RecordingLine:
+class RecordingHandler:
     def __init__(self, leg):
         self._leg = leg
         self.packet = tone(0.02, leg.sample_rate, hz=500)
@@ -38,10 +38,10 @@ class RecordingLine:
 
 
 def attach(leg):
-    line = RecordingLine(leg)
-    leg.attach(line)
+    handler = RecordingHandler(leg)
+    leg.attach(handler)
     leg.send({"type": "early"})
-    return line
+    return handler
 
 
 async def packet_times(count):
@@ -63,40 +63,40 @@ def after_silence(pcm, seconds, rate):
 
 class LegContract:
     async def test_carries_audio_both_ways(self, ends):
-        line, _, far_end = ends
+        handler, _, far_end = ends
         await far_end.talk(tone(1, far_end.rate, hz=700))
 
         def sounds():
-            heard = np.concatenate([np.zeros(0, np.int16), *line.heard])
+            heard = np.concatenate([np.zeros(0, np.int16), *handler.heard])
             both = after_silence(heard, 0.4, 16000), after_silence(far_end.audio, 0.4, far_end.rate)
             return all(sound is not None for sound in both) and both
 
         heard, sent = await until(sounds)
-        assert len(line.connections) == 1
+        assert len(handler.connections) == 1
         assert pitch(heard, 16000) == pytest.approx(700, abs=5)
         assert pitch(sent, far_end.rate) == pytest.approx(500, abs=5)
 
     async def test_reports_a_hang_up(self, ends):
-        line, _, far_end = ends
-        await until(lambda: line.connections)
+        handler, _, far_end = ends
+        await until(lambda: handler.connections)
         await far_end.close()
-        assert (await until(lambda: line.reasons))[0] == "disconnected"
+        assert (await until(lambda: handler.reasons))[0] == "disconnected"
 
     async def test_is_still_once_closed(self, ends):
-        line, leg, _ = ends
-        await until(lambda: line.pulls)
+        handler, leg, _ = ends
+        await until(lambda: handler.pulls)
         await leg.close()
-        pulls = line.pulls
+        pulls = handler.pulls
         leg.send({"type": "late"})
         await packet_times(3)
-        assert line.pulls == pulls
+        assert handler.pulls == pulls
 
 
 class MessageContract:
     async def test_carries_messages_and_events_from_first_to_last(self, ends):
-        line, leg, far_end = ends
+        handler, leg, far_end = ends
         far_end.send("interrupt")
-        assert await until(lambda: line.messages) == ['{"type": "interrupt"}']
+        assert await until(lambda: handler.messages) == ['{"type": "interrupt"}']
         leg.send({"type": "last", "text": "🙂" * 15_000})
         await leg.close()
         await until(lambda: len(far_end.events) >= 2)
@@ -105,9 +105,9 @@ class MessageContract:
 
 class DigitContract:
     async def test_carries_each_digit_once(self, ends):
-        line, _, far_end = ends
-        await until(lambda: line.connections)
+        handler, _, far_end = ends
+        await until(lambda: handler.connections)
         for digit in "55#":
             await far_end.press(digit)
-        await until(lambda: "#" in line.digits)
-        assert line.digits == ["5", "5", "#"]
+        await until(lambda: "#" in handler.digits)
+        assert handler.digits == ["5", "5", "#"]

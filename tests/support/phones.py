@@ -13,12 +13,12 @@ from tts_engine.engine.engine import Engine
 
 
 class ContractCalls:
-    """Stands where `Calls` does, and gives the leg the contract's line in place of a call."""
+    """Stands where `Calls` does, and gives the leg the contract's handler in place of a call."""
 
     limit = 1
 
     def open(self, leg, connect_timeout_s=None):
-        self.leg, self.line = leg, attach(leg)
+        self.leg, self.handler = leg, attach(leg)
         return SimpleNamespace(id="call")
 
 

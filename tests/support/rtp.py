@@ -25,8 +25,8 @@ def encode_like_a_browser(pcm, packet_ms=20, **options):
     return [bytes(packet) for packet in codec.encode(frame)]
 
 
-class Ear:
-    """A `Line` that says a tone and keeps all that it is given."""
+class ToneHandler:
+    """A `CallHandler` that says a tone and keeps all that it is given."""
 
     def __init__(self):
         self.heard, self.messages, self.reasons = [], [], []
@@ -47,11 +47,11 @@ class Ear:
 
 @asynccontextmanager
 async def linked(caller=None):
-    ear, leg, caller = Ear(), WebRtcLeg(Ports(Network())), caller or Caller()
-    leg.attach(ear)
+    handler, leg, caller = ToneHandler(), WebRtcLeg(Ports(Network())), caller or Caller()
+    leg.attach(handler)
     try:
         await caller.accept(await leg.answer(await caller.offer()))
-        yield ear, leg, caller
+        yield handler, leg, caller
     finally:
         await caller.close()
         await leg.close()

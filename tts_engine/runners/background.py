@@ -23,7 +23,7 @@ class Background(Generic[_Held]):
     """
 
     def __init__(self, opening: AbstractAsyncContextManager[_Held], name: str) -> None:
-        self._news = threading.Event()
+        self._has_output = threading.Event()
         self._failure: BaseException | None = None
         self._closing = asyncio.Event()
         self._running: set[asyncio.Task[Any]] = set()
@@ -35,33 +35,33 @@ class Background(Generic[_Held]):
         self.held = self._opened.result()
 
     def call(self, function: Callable[[], object]) -> None:
-        """From another thread. Calls are made in order."""
+        """Call this from another thread. The functions run on the loop, in order."""
         # A loop that has closed holds no request, and if it failed, the next step says so.
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(lambda: self._closing.is_set() or function())
 
     def run(self, work: Coroutine[Any, Any, _T]) -> _T:
-        """From another thread, which waits for the outcome."""
+        """Call this from another thread, which then waits for the outcome."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """On the loop."""
+        """Call this on the loop."""
         task = self._tasks.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._running.discard)
         return task
 
     def announce(self) -> None:
-        """On the loop: there is something for a step to collect."""
-        self._news.set()
+        """Call this on the loop when there is output for a step to collect."""
+        self._has_output.set()
 
     def wait(self, ready: Callable[[], bool]) -> None:
-        """In a step: unless something is ready, wait briefly for news."""
+        """Call this in a step. Unless something is ready, wait briefly for output."""
         if self._failure:
             raise self._failure
-        self._news.clear()
+        self._has_output.clear()
         if not ready():
-            self._news.wait(_STEP_WAIT_S)
+            self._has_output.wait(_STEP_WAIT_S)
 
     def close(self) -> None:
         self.call(self._closing.set)

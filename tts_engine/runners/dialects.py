@@ -22,7 +22,7 @@ Reading = tuple[list[int] | None, str | None]
 
 
 class Dialect(ABC):
-    """An instance is the conversation about one request."""
+    """An instance writes one request, and reads its reply."""
 
     # The server's name for itself in its list of models.
     owner: ClassVar[str]
@@ -140,14 +140,14 @@ class Sglang(Dialect):
 
 
 class LlamaCpp(Dialect):
-    """It takes no stop id, so it is hung up on when that comes."""
+    """llama.cpp takes no stop id, so the connection is closed when that id comes."""
 
     owner = "llamacpp"
     route = "/completion"
 
     @classmethod
     async def context(cls, endpoint: RunnerEndpoint, model: Json) -> int:
-        """A slot's share, which may be far less than the model's."""
+        """One slot's share of the context, which may be far less than the model's length."""
         properties = await endpoint.get(f"/props?model={quote(model['id'])}")
         return int(properties["default_generation_settings"]["n_ctx"])
 

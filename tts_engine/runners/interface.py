@@ -63,7 +63,7 @@ class TokenRunner(Protocol):
         """Take a request on, or return False while there is no room for it."""
 
     def step(self, requests: Sequence[TokenRequest]) -> list[Stepped]:
-        """Each request's next frame. The neediest request comes first.
+        """Each request's next frame. The most urgent request comes first.
 
         One that has ended, or has had `max_frames`, must not be stepped again.
         """

@@ -56,8 +56,8 @@ class StreamedRunner:
     ) -> None:
         self._layout = layout
         self._owns_engine = owns_engine
-        self._streams: dict[TokenRequest, _Stream] = {}  # the caller's
-        self._running: dict[_Stream, asyncio.Task[None]] = {}  # the loop's
+        self._streams: dict[TokenRequest, _Stream] = {}  # used by the calling thread
+        self._running: dict[_Stream, asyncio.Task[None]] = {}  # used on the loop
         self._pace = TokenPace()
         self._background = Background(opening, "token streams")
         self._source = self._background.held

@@ -42,17 +42,17 @@ Admit = Callable[[str, str], SipLeg]
 
 class SipDialog:
     def __init__(
-        self, link: TransactionLayer, admit: Admit, throttled_log: ThrottledLogger
+        self, transactions: TransactionLayer, admit: Admit, throttled_log: ThrottledLogger
     ) -> None:
-        self.link, self._admit, self._throttled_log = link, admit, throttled_log
+        self.transactions, self._admit, self._throttled_log = transactions, admit, throttled_log
         self.leg: SipLeg | None = None
         self.on_end: Callable[[], None] = lambda: None
-        self._client = SipUAC(link)
-        self._server = server = SipUAS(link, uac=self._client, retransmit_2xx=False)
+        self._client = SipUAC(transactions)
+        self._server = server = SipUAS(transactions, uac=self._client, retransmit_2xx=False)
         server.on_invite, server.on_reinvite = self._take_call, self._renegotiate
         server.on_update = self._update
         server.on_bye = self._take_bye
-        link.on_timeout = lambda: self._end("peer_timeout", "the peer does not respond")
+        transactions.on_timeout = lambda: self._end("peer_timeout", "the peer does not respond")
         self._dialog = Dialog()
         self._outgoing: OutgoingCall | None = None
         self._about: dict[str, Any] = {}
@@ -61,10 +61,10 @@ class SipDialog:
     def dial(self, leg: SipLeg, to: str, caller_id: str) -> str:
         """Returns the Call-ID."""
         self._adopt(leg)
-        ours = f"sip:{caller_id}@{format_addr(*self.link.local_addr)}"
+        ours = f"sip:{caller_id}@{format_addr(*self.transactions.local_addr)}"
         self._about = {"caller_id": unquote(caller_id), "called_id": _user_in(to), "parameters": {}}
         self._outgoing = self._client.send_invite(
-            ours, to, self.link.peer, leg.offer(), user_agent=_NAME
+            ours, to, self.transactions.peer, leg.offer(), user_agent=_NAME
         )
         self._dialog = self._outgoing.dialog
         return self._dialog.call_id
@@ -72,22 +72,22 @@ class SipDialog:
     def take_request(self, request: SipRequest, source: Address) -> None:
         if request.method == "ACK":
             self._take_ack(request)
-        elif not self.link.is_new(request, source):
+        elif not self.transactions.is_new(request, source):
             return
         elif request.method == "CANCEL" and self.leg:
-            # It has crossed our answer, so a BYE will follow. The stack would drop the call.
-            self.link.send_reply(self._dialog.create_response(request, 200))
+            # It has crossed our answer, so a BYE will follow. aiosipua would drop the call.
+            self.transactions.send_reply(self._dialog.create_response(request, 200))
         elif required := request.get_header_values("Require"):
             self._reply(request, 420, "Bad Extension", {"Unsupported": ", ".join(required)})
         elif request.method == "INVITE" and self._is_for_no_call(request):
             self._reply(request, 481)
         else:
             if request.method != "UPDATE":
-                request.remove_header("Content-Type")  # the stack would fail, mutely, on bad SDP
+                request.remove_header("Content-Type")  # aiosipua would fail, mutely, on bad SDP
             self._server._on_message(request, source)
 
     def take_response(self, response: SipResponse) -> None:
-        request, call = self.link.request_of(response), self._outgoing
+        request, call = self.transactions.request_of(response), self._outgoing
         if not request or not call or request.method != "INVITE":
             return
         if response.status_code < 200:
@@ -101,7 +101,7 @@ class SipDialog:
             self._end("rejected", f"the peer refused it with SIP status {response.status_code}")
 
     def _is_for_no_call(self, invite: SipRequest) -> bool:
-        """The stack would start a new call with it."""
+        """aiosipua would start a new call with it."""
         if not self.leg:
             return bool(_tag(invite))
         return self._has_ended or self._dialog.state is not DialogState.CONFIRMED
@@ -113,7 +113,7 @@ class SipDialog:
         invite = call.invite
         self._about = _about(invite)
         try:
-            leg = self._admit(self.link.local_addr[0], _sdp_in(invite))
+            leg = self._admit(self.transactions.local_addr[0], _sdp_in(invite))
         except Unacceptable as problem:
             self._throttled_log.warn("Refused a SIP call whose SDP %s", problem)
             call.reject(488)
@@ -137,12 +137,12 @@ class SipDialog:
             return
         self._awaits_answer = not _sdp_in(invite)
         self._follow_contact(invite)
-        contact = f"<sip:{format_addr(*self.link.local_addr)}>"
+        contact = f"<sip:{format_addr(*self.transactions.local_addr)}>"
         response = self._dialog.create_response(invite, 200, contact=contact)
         for route in invite.get_header_values("Record-Route"):
             response.add_header("Record-Route", route)
         response.text, response.content_type = serialize_sdp(sdp), "application/sdp"
-        self.link.send_reply(response)
+        self.transactions.send_reply(response)
 
     def _update(self, _: IncomingCall, request: SipRequest) -> SdpMessage | None:
         return self._answer(request) if _sdp_in(request) else None
@@ -156,19 +156,19 @@ class SipDialog:
             return None
 
     def _take_ack(self, ack: SipRequest) -> None:
-        if dialog_matches(self._dialog, ack) and self.link.acknowledges_answer(ack):
+        if dialog_matches(self._dialog, ack) and self.transactions.acknowledges_answer(ack):
             self._connect(ack.text if self._awaits_answer else None)
 
     def _take_answer(self, response: SipResponse) -> None:
         dialog = self._dialog
         if is_first := dialog.state is DialogState.EARLY:
-            # The stack takes none of these from the answer.
+            # aiosipua takes none of these from the answer.
             dialog.remote_tag = _tag(response)
             dialog.route_set = response.get_header_values("Record-Route")[::-1]
             self._follow_contact(response)
         bare = replace(response, headers=response.headers.copy(), body=b"")
         bare.remove_header("Session-Expires")  # its timer would miss refreshes, and end the call
-        self._client.handle_response(bare, self.link.peer)
+        self._client.handle_response(bare, self.transactions.peer)
         if is_first and self._has_ended:
             self._hang_up()  # the answer crossed our CANCEL
         elif is_first:
@@ -197,7 +197,7 @@ class SipDialog:
 
     def _leave(self) -> None:
         self._has_ended = True
-        self.link.stop_answering()
+        self.transactions.stop_answering()
         self._hang_up()
         self.on_end()
 
@@ -205,9 +205,9 @@ class SipDialog:
         call, dialog = self._outgoing, self._dialog
         if dialog.state is DialogState.CONFIRMED:
             # Through another client, since ours would forget the call, and not ACK it again.
-            SipUAC(self.link).send_bye(dialog, self.link.peer)
+            SipUAC(self.transactions).send_bye(dialog, self.transactions.peer)
         elif call and dialog.state is DialogState.EARLY and self._is_ringing:
-            SipUAC(self.link).send_cancel(replace(call, dialog=replace(dialog)))
+            SipUAC(self.transactions).send_cancel(replace(call, dialog=replace(dialog)))
 
     def _reply(
         self, to: SipRequest, status: int, reason: str = "", headers: dict[str, str] | None = None
@@ -215,7 +215,7 @@ class SipDialog:
         response = create_dialog_from_request(to).create_response(to, status, reason)
         for name, value in (headers or {}).items():
             response.set_header(name, value)
-        self.link.send_reply(response)
+        self.transactions.send_reply(response)
 
 
 def _sdp_in(request: SipRequest) -> str:
@@ -229,7 +229,7 @@ def _tag(message: SipRequest | SipResponse) -> str:
 def _user_in(uri: str) -> str | None:
     if uri.lower().startswith("tel:"):
         return uri[4:].partition(";")[0]
-    # The stack would cut the address at a semicolon in its user, as in +15550100;npdi@host.
+    # aiosipua would cut the address at a semicolon in its user, as in +15550100;npdi@host.
     user, at, _ = uri.partition(":")[2].partition("@")
     return unquote(user.partition(";")[0]) if at else None
 

@@ -16,7 +16,7 @@ from media_server.rtp.udp import Address
 from media_server.transports.sip.address import check_caller_id, find_peer
 from media_server.transports.sip.dialog import SipDialog
 from media_server.transports.sip.leg import SipLeg, Timeouts
-from media_server.transports.sip.sdp import read_terms
+from media_server.transports.sip.sdp import read_media
 from media_server.transports.sip.transactions import LIFETIME, TransactionLayer, reply_address
 from media_server.transports.sip.udp import PortPairs, Udp, source_for
 from sayline_core.errors import ApiError
@@ -26,7 +26,7 @@ from sayline_core.token_bucket import TokenBucket
 logger = logging.getLogger(__name__)
 
 _MAX_MESSAGE_BYTES = 16384
-# Each call has its own allowance, so that a flood costs no other call its BYE.
+# Each call has its own token bucket, so that a flood costs no other call its BYE.
 _CALL_MESSAGES_PER_S, _CALL_BURST = 20, 200
 _OTHER_MESSAGES_PER_S, _OTHER_BURST = 200, 1000
 # An ended call is kept while its last messages may be repeated.
@@ -41,7 +41,7 @@ def parse_message(data: bytes) -> SipRequest | SipResponse:
         message = SipMessage.parse(data)
         cseq, length = message.cseq, message.content_length
     except ValueError:
-        raise ValueError("it is malformed") from None  # the stack's words would quote the peer
+        raise ValueError("it is malformed") from None  # aiosipua's message would quote the peer
     for name in REQUIRED_REQUEST_HEADERS:
         if not message.get_header(name):
             raise ValueError(f"it has no {name} header")
@@ -77,8 +77,8 @@ class SipEndpoint:
         # Its warnings come at a peer's pace, and ours say the same.
         logging.getLogger("aiosipua").setLevel(logging.ERROR)
         self._host, self._udp = host, Udp(host, port)
-        self._read_terms = partial(
-            read_terms, peers=self._peers, ip_version=ip_address(host).version
+        self._read_media = partial(
+            read_media, peers=self._peers, ip_version=ip_address(host).version
         )
         self._udp.listen(self._receive)
         return self._udp.port
@@ -97,7 +97,7 @@ class SipEndpoint:
             dialog = self._new_dialog(peer)
         except OSError as error:
             raise ApiError("dial_failed", f"cannot reach {peer[0]}: {error.strerror}") from None
-        leg, call = self._open_call(dialog.link.local_addr[0], self._timeouts.ring_s)
+        leg, call = self._open_call(dialog.transactions.local_addr[0], self._timeouts.ring_s)
         try:
             self._keep(dialog.dial(leg, to, caller_id), dialog)
             await leg.settled.wait()
@@ -136,17 +136,17 @@ class SipEndpoint:
     def _new_dialog(self, peer: Address) -> SipDialog:
         is_outside = ip_address(peer[0]).is_global
         host = (is_outside and self._public_ip) or source_for(self._host, peer)
-        link = TransactionLayer(self._udp, host, peer, self._timeouts.resend_s)
-        return SipDialog(link, self._admit, self._throttled_log)
+        transactions = TransactionLayer(self._udp, host, peer, self._timeouts.resend_s)
+        return SipDialog(transactions, self._admit, self._throttled_log)
 
     def _admit(self, host: str, offer: str) -> SipLeg:
         if offer:
-            self._read_terms(offer)  # so that one we must refuse never becomes a call
+            self._read_media(offer)  # so that one we must refuse never becomes a call
         return self._open_call(host)[0]
 
     def _open_call(self, host: str, ring_s: float | None = None) -> tuple[SipLeg, Call]:
         ports = self._rtp_ports.take()
-        leg = SipLeg(host, ports, self._read_terms, self._timeouts)
+        leg = SipLeg(host, ports, self._read_media, self._timeouts)
         try:
             return leg, self._calls.open(leg, connect_timeout_s=ring_s)
         except BaseException:
@@ -167,6 +167,6 @@ class SipEndpoint:
             self._forget(next(iter(self._ended)))
 
     def _forget(self, call_id: str) -> None:
-        self._dialogs.pop(call_id)[0].link.close()
+        self._dialogs.pop(call_id)[0].transactions.close()
         if timer := self._ended.pop(call_id, None):
             timer.cancel()

@@ -25,7 +25,7 @@ class Unacceptable(Exception):
 class NegotiatedMedia:
     """What the peer's offer or answer asks for."""
 
-    # None is the old way to hold a call: the address 0.0.0.0.
+    # None if the peer gave the address 0.0.0.0, which some still use to hold a call.
     address: Address | None
     payload_type: int
     event_type: int | None
@@ -36,7 +36,7 @@ class NegotiatedMedia:
         return self.direction in ("sendonly", "inactive")
 
 
-def read_terms(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedia:
+def read_media(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedia:
     try:
         sdp = parse_sdp(text)
     except ValueError:
@@ -70,7 +70,7 @@ def read_terms(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedi
 
 
 class Descriptions:
-    """Our side's, each of which must follow on from the last."""
+    """Writes our offers and answers for one call. Each must follow on from the last."""
 
     def __init__(self, host: str, port: int) -> None:
         self._host, self._port = host, port
@@ -89,18 +89,18 @@ class Descriptions:
             sdp.media = [audio if each is last.audio else each for each in last.media]
         return self._numbered(sdp)
 
-    def answer(self, text: str, terms: NegotiatedMedia) -> SdpMessage:
+    def answer(self, text: str, negotiated: NegotiatedMedia) -> SdpMessage:
         offer = parse_sdp(text)
         assert offer.audio
-        # The stack would promise any packet time, and miss a direction given for the whole session.
-        offer.audio.attributes = {terms.direction: []}
-        self.event_type = terms.event_type or self.event_type
+        # aiosipua would promise any packet time, and miss a direction given for the whole session.
+        offer.audio.attributes = {negotiated.direction: []}
+        self.event_type = negotiated.event_type or self.event_type
         sdp, _ = negotiate_sdp(
             offer,
             self._host,
             self._port,
-            [terms.payload_type],
-            terms.event_type or 0,
+            [negotiated.payload_type],
+            negotiated.event_type or 0,
             session_id=self._session_id,
         )
         return self._numbered(sdp)

@@ -23,7 +23,7 @@ _Key = tuple[str | None, int, str]
 
 
 def reply_address(request: SipRequest, source: Address) -> Address:
-    """Always the host that it came from, whatever its Via says."""
+    """A reply always goes to the host that the request came from, whatever its Via says."""
     via = request.via[0]
     return source if "rport" in via.params else (source[0], via.port or SIP_PORT)
 
@@ -39,7 +39,7 @@ def _key(message: SipMessage) -> _Key:
 
 
 class TransactionLayer(SipTransport):
-    """The stack's transport. Requests go to the call's peer alone, wherever their headers point."""
+    """aiosipua's transport. Requests go to the call's peer alone, wherever their headers point."""
 
     def __init__(self, udp: Udp, host: str, peer: Address, first_wait_s: float) -> None:
         super().__init__((host, udp.port))
@@ -80,7 +80,7 @@ class TransactionLayer(SipTransport):
             self._udp.send(data, self._reply_to)
 
     def is_new(self, request: SipRequest, source: Address) -> bool:
-        """One that is not gets its reply again."""
+        """A request that is a retransmission is sent its reply again."""
         self._reply_to = reply_address(request, source)
         if reply := self._replies.get(_key(request)):
             self._udp.send(reply, self._reply_to)
@@ -98,7 +98,7 @@ class TransactionLayer(SipTransport):
         self._unacknowledged = None
 
     def request_of(self, response: SipResponse) -> SipRequest | None:
-        """Which request of ours this answers. That one is then sent no more."""
+        """Returns the request of ours that this answers, and stops retransmitting it."""
         if request := self._requests.get(_key(response)):
             if response.status_code >= 200 or request.method == "INVITE":
                 self._stop(_key(response))

@@ -47,18 +47,18 @@ class WebRtcLeg:
         packets = self._peer.packets if self._peer else PacketCounts()
         return {"packets_received": packets.received, "packets_lost": packets.lost}
 
-    def attach(self, line: CallHandler) -> None:
-        self._line = line
+    def attach(self, handler: CallHandler) -> None:
+        self._handler = handler
 
     async def answer(self, offer: str) -> str:
         async with self._negotiating:
             bare_offer = sdp.spelled_out(sdp.without_candidates(offer))
             codecs = sdp.choose_codecs(sdp.checked_audio(bare_offer))
             self._offer_username = sdp.ice_username(offer)
-            line = self._line
-            track = PacedTrack(line.pull, self.sample_rate)
+            handler = self._handler
+            track = PacedTrack(handler.pull, self.sample_rate)
             peer = self._peer = Peer(
-                track, lambda pcm, _: line.hear(pcm), self._ports, lambda key: line.dtmf(key)
+                track, lambda pcm, _: handler.hear(pcm), self._ports, lambda key: handler.dtmf(key)
             )
             connection = peer.connection
             connection.on("connectionstatechange", self._follow_state)
@@ -88,7 +88,7 @@ class WebRtcLeg:
         if channel is None:
             self._early_events.append(event)
         elif channel.bufferedAmount > _MAX_UNSENT_BYTES:
-            asyncio.get_running_loop().call_soon(self._line.end, "slow_reader")
+            asyncio.get_running_loop().call_soon(self._handler.end, "slow_reader")
         elif channel.readyState == "open":
             try:
                 channel.send(dump_event(event))
@@ -122,28 +122,28 @@ class WebRtcLeg:
         assert self._peer
         state = self._peer.connection.connectionState
         if state == "connected":
-            self._line.connected()
+            self._handler.connected()
             self._watch_peer()
         elif state in ("failed", "closed"):
-            self._line.end("disconnected")
+            self._handler.end("disconnected")
 
     def _watch_peer(self) -> None:
         assert self._peer
         left_s = self._peer_timeout_s - self._peer.silent_s
         if left_s <= 0:
-            self._line.end("peer_timeout")
+            self._handler.end("peer_timeout")
         else:
             self._watchdog = asyncio.get_running_loop().call_later(left_s, self._watch_peer)
 
     def _cut_off(self) -> None:
         logger.warning("Ending a call that sent more than its data channel may hold")
-        self._line.end("disconnected")
+        self._handler.end("disconnected")
 
     def _adopt_channel(self, channel: RTCDataChannel) -> None:
         if channel.label != self.channel_label:
             logger.warning("Ignoring a data channel that is not labelled %r", self.channel_label)
             return
         self._channel = channel
-        channel.on("message", self._line.receive)
+        channel.on("message", self._handler.receive)
         while self._early_events:
             self.send(self._early_events.popleft())

@@ -39,13 +39,13 @@ class Agent(Protocol):
 
 
 class SharedSocket:
-    """A check names its agent, and a check that is signed ties its source address to that agent.
+    """An ICE check names its agent, and a signed check ties its source address to that agent.
 
     Nothing else does, so no caller can draw away another's packets by claiming its address.
     """
 
     def __init__(self, udp: socket.socket, lasting: bool, timed: bool) -> None:
-        """If packets are `timed` by their arrival, none waits for a beat."""
+        """A `lasting` socket outlives its calls. A `timed` one is never read in batches."""
         self._udp = udp
         self._lasting = lasting
         self.address: Address = udp.getsockname()[:2]

@@ -15,7 +15,7 @@ from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
 from tests.support.audio import pitch
 from tests.support.doubles import until
-from tests.support.rtp import Ear, intercept_audio, is_celt, linked
+from tests.support.rtp import ToneHandler, intercept_audio, is_celt, linked
 
 
 @pytest.fixture(autouse=True)
@@ -35,20 +35,20 @@ async def test_the_answer_asks_for_fec():
 
 
 async def test_a_loss_is_filled_with_no_later_packet_to_prompt_it():
-    async with linked() as (ear, _, caller):
+    async with linked() as (handler, _, caller):
         held = []
-        await until(lambda: ear.heard)
+        await until(lambda: handler.heard)
         intercept_audio(caller.peer, lambda *datagram_and_send: held.append(datagram_and_send))
         await until(lambda: len(held) >= 6)
         ticks = [int.from_bytes(datagram[4:8]) for datagram, _ in held]
         held[0][1](held[0][0])
         await asyncio.sleep(0.1)
-        ear.heard.clear()
+        handler.heard.clear()
         for datagram, send in (held[index] for index in (2, 1, 1, 5)):
             send(datagram)
         expected = (ticks[5] - ticks[0]) % 2**32 // 3
-        await until(lambda: sum(map(len, ear.heard)) >= expected)
-        assert sum(map(len, ear.heard)) == expected
+        await until(lambda: sum(map(len, handler.heard)) >= expected)
+        assert sum(map(len, handler.heard)) == expected
 
 
 async def test_fec_is_sent_while_the_caller_reports_loss_and_no_longer(monkeypatch):
@@ -69,8 +69,8 @@ async def test_fec_is_sent_while_the_caller_reports_loss_and_no_longer(monkeypat
 
 async def test_a_stock_peer_understands_our_audio_and_our_reports(monkeypatch):
     monkeypatch.setattr("aioice.ice.get_host_addresses", lambda **_: ["127.0.0.1"])
-    ear, leg = Ear(), WebRtcLeg(Ports(Network()))
-    leg.attach(ear)
+    handler, leg = ToneHandler(), WebRtcLeg(Ports(Network()))
+    leg.attach(handler)
     stock = RTCPeerConnection(RTCConfiguration(iceServers=[]))
     sender = stock.addTrack(AudioStreamTrack())
 
@@ -102,7 +102,7 @@ async def test_a_stock_peer_understands_our_audio_and_our_reports(monkeypatch):
         assert ours.packetsLost == 3
         assert abs(ours.roundTripTime) < 5
         assert await until(lambda: statistic("remote-outbound-rtp", lambda s: s.packetsSent >= 25))
-        assert ear.heard
+        assert handler.heard
     finally:
         await stock.close()
         await leg.close()
@@ -110,8 +110,8 @@ async def test_a_stock_peer_understands_our_audio_and_our_reports(monkeypatch):
 
 
 async def test_bad_datagrams_and_countless_sources_harm_nothing(caplog):
-    async with linked() as (ear, leg, caller):
-        await until(lambda: ear.heard)
+    async with linked() as (handler, leg, caller):
+        await until(lambda: handler.heard)
         link = caller.peer._session._link
         for junk in (b"\x80", b"\x80\xc8" + bytes(40), b"\x80" * 1900, b"\x00", b"\xff" * 9):
             link.send_rtp(junk)
@@ -119,16 +119,16 @@ async def test_bad_datagrams_and_countless_sources_harm_nothing(caplog):
         for ssrc in range(100):
             packet = RtpPacket(96, ssrc=ssrc, payload=b"\xf8").serialize()
             link.send_rtp(link.srtp.outgoing.protect(packet))
-        count = len(ear.heard)
-        await until(lambda: len(ear.heard) > count + 15)
+        count = len(handler.heard)
+        await until(lambda: len(handler.heard) > count + 15)
         assert len(leg._peer._session._sources) == 30
-        assert (ear.reasons, caplog.records) == ([], [])
+        assert (handler.reasons, caplog.records) == ([], [])
 
 
 async def test_a_flood_is_dropped_before_it_is_decrypted_and_the_call_goes_on(monkeypatch):
     monkeypatch.setattr("media_server.transports.webrtc.mux._DATAGRAM_BURST", 50)
-    async with linked() as (ear, leg, caller):
-        await until(lambda: ear.heard)
+    async with linked() as (handler, leg, caller):
+        await until(lambda: handler.heard)
         session, loop, read = leg._peer._session, asyncio.get_running_loop(), []
         receive, began = session.receive, loop.time()
         session.receive = lambda datagram: read.append(datagram) or receive(datagram)
@@ -136,8 +136,8 @@ async def test_a_flood_is_dropped_before_it_is_decrypted_and_the_call_goes_on(mo
             caller.peer._session._link.send_rtp(b"\x80" * 40)
             await asyncio.sleep(0)
         assert len(read) <= 50 + 500 * (loop.time() - began)
-        count = len(ear.heard)
-        await until(lambda: len(ear.heard) > count + 10)
+        count = len(handler.heard)
+        await until(lambda: len(handler.heard) > count + 10)
 
 
 def test_reports_count_losses_across_a_wrap_and_only_once():

@@ -1,4 +1,4 @@
-"""When sockets are read: at once on a quiet server, and on a beat on a busy one."""
+"""When sockets are read: at once on a quiet server, and on a ticker on a busy one."""
 
 import asyncio
 import socket
@@ -18,7 +18,7 @@ READER = ContextVar("reader", default=None)
 
 
 class Line:
-    """A socket in an inbox, and its other end."""
+    """A socket in a poller, and its other end."""
 
     def __init__(self, poller, stack, name=None):
         self.near, self.far = map(stack.enter_context, socket.socketpair(type=socket.SOCK_DGRAM))
@@ -55,7 +55,7 @@ async def test_after_a_poll_packets_wait_for_the_next_or_for_the_polls_to_end(st
     poller.poll()
     assert line.got == [1, 2]
     line.far.send(b"3")
-    poller.stay_awake()
+    poller.read_at_once()
     await let_the_loop_read()
     assert line.got == [1, 2, 3]
 
@@ -81,7 +81,7 @@ async def test_readers_keep_their_own_context_and_their_own_bugs(stack, caplog):
     assert [record.exc_info[0] for record in caplog.records] == [ValueError]
 
 
-async def test_an_empty_inbox_holds_no_file_and_can_be_used_again():
+async def test_an_empty_poller_holds_no_file_and_can_be_used_again():
     poller, files = SocketPoller(), psutil.Process().num_fds()
     for _ in range(2):
         with ExitStack() as stack:
@@ -93,7 +93,7 @@ async def test_an_empty_inbox_holds_no_file_and_can_be_used_again():
         assert psutil.Process().num_fds() <= files
 
 
-async def test_the_sixth_call_moves_reading_to_a_beat_and_its_end_moves_it_back(stack):
+async def test_the_sixth_call_moves_reading_to_a_ticker_and_its_end_moves_it_back(stack):
     async def is_read_at_once():
         line.got.clear()
         line.far.send(b"1")
@@ -109,11 +109,11 @@ async def test_the_sixth_call_moves_reading_to_a_beat_and_its_end_moves_it_back(
     for _ in range(6):
         await asyncio.sleep(0.03)
         assert await is_read_at_once()
-        beat, tick = choose_ticker(), lambda _: None
-        beat.add(tick)
-        stack.callback(beat.discard, tick)
+        ticker, tick = choose_ticker(), lambda _: None
+        ticker.add(tick)
+        stack.callback(ticker.discard, tick)
     await until(is_read_later)
-    beat.discard(tick)
+    ticker.discard(tick)
     assert await is_read_at_once()
 
 

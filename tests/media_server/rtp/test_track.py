@@ -75,13 +75,16 @@ async def test_a_short_stall_is_caught_up_and_a_long_one_skipped(timers, stall_s
     assert times[-1] - times[0] == pytest.approx((ticks[-1] - ticks[0]) / 48000, abs=0.002)
 
 
-@pytest.mark.parametrize(("calls", "beats"), [(5, [5]), (25, [10, 10, 5]), (72, [12] * 6)])
-async def test_calls_share_a_few_timers_and_leave_none_behind(timers, calls, beats):
+@pytest.mark.parametrize(("calls", "group_sizes"), [(5, [5]), (25, [10, 10, 5]), (72, [12] * 6)])
+async def test_calls_share_a_few_timers_and_leave_none_behind(timers, calls, group_sizes):
     tracks = [started(timers) for _ in range(calls)]
     timers.run(0.1)
-    assert list(Counter(sent[0][0] for _, sent in tracks).values()) == beats
+    assert list(Counter(sent[0][0] for _, sent in tracks).values()) == group_sizes
     for_reading = calls > 5
-    assert len({round(timer.when() % 0.02, 4) for timer in timers.live}) == len(beats) + for_reading
+    assert (
+        len({round(timer.when() % 0.02, 4) for timer in timers.live})
+        == len(group_sizes) + for_reading
+    )
     for track, _ in tracks:
         track.stop()
     assert timers.live == []

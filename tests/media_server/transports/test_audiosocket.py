@@ -93,18 +93,18 @@ class TestAudioSocket(LegContract, DigitContract):
     async def ends(self, serve):
         calls = ContractCalls()
         far_end = await (await serve(calls))()
-        await until(lambda: hasattr(calls, "line"))
-        yield calls.line, calls.leg, far_end
+        await until(lambda: hasattr(calls, "handler"))
+        yield calls.handler, calls.leg, far_end
         await calls.leg.close()
 
     @pytest.mark.parametrize(("kind", "rate"), [(0x12, 16000), (0x15, 44100), (0x16, 48000)])
     async def test_hears_the_higher_rates(self, ends, kind, rate):
-        line, _, far_end = ends
+        handler, _, far_end = ends
         far_end.write(frame(kind, b"\1"))  # half a sample must not shift the rest
         await far_end.talk(tone(0.5, rate, hz=700), kind)
         await far_end.press("1")
-        await until(lambda: line.digits)
-        heard = np.concatenate(line.heard)
+        await until(lambda: handler.digits)
+        heard = np.concatenate(handler.heard)
         assert len(heard) == pytest.approx(8000, abs=100)
         assert pitch(heard, 16000) == pytest.approx(700, abs=5)
 

@@ -22,7 +22,7 @@ from sayline_core.audio.resampling import PacketResampler
 from sayline_core.errors import ApiError
 from tests.support.audio import has_click, pitch, strength, tone
 from tests.support.doubles import until
-from tests.support.rtp import Ear
+from tests.support.rtp import ToneHandler
 
 PHONE_CODECS = ["pcmu", "pcma", "g722"]
 
@@ -44,8 +44,8 @@ def gateway(monkeypatch):
 
     @asynccontextmanager
     async def connect(codec="opus", direction="sendrecv", change=lambda sdp: sdp):
-        ear, leg = Ear(), WebRtcLeg(Ports(Network()))
-        leg.attach(ear)
+        handler, leg = ToneHandler(), WebRtcLeg(Ports(Network()))
+        leg.attach(handler)
         stock = RTCPeerConnection(RTCConfiguration(iceServers=[]))
         audio = stock.addTransceiver(Hum(), direction)
         known = RTCRtpSender.getCapabilities("audio").codecs
@@ -54,7 +54,7 @@ def gateway(monkeypatch):
             await stock.setLocalDescription()
             answer = await leg.answer(change(stock.localDescription.sdp))
             await stock.setRemoteDescription(RTCSessionDescription(answer, "answer"))
-            yield ear, leg, audio, answer
+            yield handler, leg, audio, answer
         finally:
             await stock.close()
             await leg.close()
@@ -69,26 +69,26 @@ async def assert_it_hears_us(audio):
     assert strength(pcm, 500, frames[0].sample_rate) == pytest.approx(0.5, abs=0.05)
 
 
-async def assert_we_hear_it(ear):
-    await until(lambda: len(ear.heard) >= 10)
-    assert pitch(np.concatenate(ear.heard[5:10]), 16000) == pytest.approx(700, abs=10)
+async def assert_we_hear_it(handler):
+    await until(lambda: len(handler.heard) >= 10)
+    assert pitch(np.concatenate(handler.heard[5:10]), 16000) == pytest.approx(700, abs=10)
 
 
 @pytest.mark.parametrize("codec", PHONE_CODECS)
 async def test_a_telephone_codec_carries_audio_both_ways(gateway, codec):
-    async with gateway(codec) as (ear, _, audio, answer):
+    async with gateway(codec) as (handler, _, audio, answer):
         assert re.findall(r"a=rtpmap:\d+ (\S+)", answer) == [f"{codec.upper()}/8000"]
         await assert_it_hears_us(audio)
-        await assert_we_hear_it(ear)
+        await assert_we_hear_it(handler)
 
 
 async def test_a_terse_offer_is_understood(gateway):
     def terse(sdp):
         return re.sub(r"a=(rtpmap|mid|group|sendrecv|extmap).*\n", "", sdp).replace("\r", "")
 
-    async with gateway("pcma", change=terse) as (ear, _, audio, _):
+    async with gateway("pcma", change=terse) as (handler, _, audio, _):
         await assert_it_hears_us(audio)
-        await assert_we_hear_it(ear)
+        await assert_we_hear_it(handler)
 
 
 async def test_opus_is_chosen_even_if_it_comes_last(gateway):
@@ -106,15 +106,15 @@ async def test_an_offer_with_none_of_our_codecs_is_told_which_there_are(gateway)
 
 
 async def test_a_listener_is_sent_audio(gateway):
-    async with gateway(direction="recvonly") as (ear, _, audio, answer):
+    async with gateway(direction="recvonly") as (handler, _, audio, answer):
         await assert_it_hears_us(audio)
-        assert ("a=sendonly" in answer, ear.heard) == (True, [])
+        assert ("a=sendonly" in answer, handler.heard) == (True, [])
 
 
 async def test_a_publisher_is_heard_and_sent_nothing_while_the_calls_clock_runs(gateway):
-    async with gateway(direction="sendonly") as (ear, leg, _, answer):
-        await assert_we_hear_it(ear)
-        await until(lambda: ear.pulls >= 5)
+    async with gateway(direction="sendonly") as (handler, leg, _, answer):
+        await assert_we_hear_it(handler)
+        await until(lambda: handler.pulls >= 5)
         assert ("a=recvonly" in answer, leg._peer._session._sent_packets) == (True, 0)
 
 

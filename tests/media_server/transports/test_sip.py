@@ -13,7 +13,7 @@ from media_server.rtp.ticker import poller_of
 from media_server.transports.sip.address import parse_target
 from media_server.transports.sip.endpoint import SipEndpoint
 from media_server.transports.sip.leg import Timeouts
-from media_server.transports.sip.sdp import Descriptions, Unacceptable, read_terms
+from media_server.transports.sip.sdp import Descriptions, Unacceptable, read_media
 from media_server.transports.sip.udp import PortPairs
 from sayline_core.errors import ApiError
 from sayline_core.peers import IpAllowlist
@@ -85,81 +85,81 @@ class TestBothWays(LegContract, DigitContract):
             phone.law = 8
             phone.respond(invite, 200, phone.sdp("8"))
             await dialling
-        await until(lambda: calls.line.connections)
-        yield calls.line, calls.leg, phone
+        await until(lambda: calls.handler.connections)
+        yield calls.handler, calls.leg, phone
         await calls.leg.close()
         assert {data[1] & 127 for data in phone.rtp.got} <= {phone.law}
 
     async def test_hears_each_packet_at_once_and_only_from_the_peer(self, ends, caplog):
-        line, leg, phone = ends
+        handler, leg, phone = ends
         for host in ("127.0.0.1", "127.0.0.2"):
             stranger = await Socket.open(host)
             await phone.talk(tone(0.1, 8000), through=stranger)
             stranger.close()
         await phone.talk(tone(0.02, 8000))
-        await until(lambda: line.heard)
-        assert [len(pcm) for pcm in line.heard] == [320]
+        await until(lambda: handler.heard)
+        assert [len(pcm) for pcm in handler.heard] == [320]
         assert "which SDP did not name" in caplog.text
         phone.packets += 2
         await phone.talk(tone(0.02, 8000))
-        await until(lambda: len(line.heard) > 1)
+        await until(lambda: len(handler.heard) > 1)
         assert leg.figures() == {"packets_received": 2, "packets_lost": 2}
 
     async def test_hears_either_law_from_one_packet_to_the_next(self, ends):
-        line, _, phone = ends
+        handler, _, phone = ends
         agreed = phone.law
         for phone.law in (8, 0, 8):
             await phone.talk(tone(0.1, 8000, hz=700))
         phone.law = agreed
-        await until(lambda: len(line.heard) >= 15)
-        assert [len(pcm) for pcm in line.heard] == [320] * 15
-        for pcm in line.heard[2::5]:
+        await until(lambda: len(handler.heard) >= 15)
+        assert [len(pcm) for pcm in handler.heard] == [320] * 15
+        for pcm in handler.heard[2::5]:
             assert pcm.std() == pytest.approx(tone(0.1).std(), rel=0.05)
 
     async def test_hears_and_counts_any_number_of_sources_in_turn(self, ends):
-        line, leg, phone = ends
+        handler, leg, phone = ends
         for phone.ssrc in range(40):
             await phone.talk(tone(0.04, 8000))
-        await until(lambda: len(line.heard) == 80)
+        await until(lambda: len(handler.heard) == 80)
         assert leg.figures() == {"packets_received": 80, "packets_lost": 0}
         assert len(leg._media._session._sources) == 30
 
     async def test_hears_no_audio_on_the_rtcp_port_and_nothing_that_is_not_rtp(self, ends, caplog):
-        line, leg, phone = ends
+        handler, leg, phone = ends
         packet = phone.packet(phone.law, bytes(160))
         phone.rtcp.send(packet, (phone.media[0], phone.media[1] + 1))
         phone.rtp.send(b"\0" + packet[1:], phone.media)
         await phone.press("1")
         await until(lambda: leg.figures()["packets_received"] >= 5)
-        assert (line.heard, line.digits) == ([], ["1"])
+        assert (handler.heard, handler.digits) == ([], ["1"])
         assert "malformed packet" in caplog.text
 
     async def test_audio_waits_for_a_batched_read_and_signalling_does_not(self, ends):
-        line, _, phone = ends
+        handler, _, phone = ends
         poller = poller_of(asyncio.get_running_loop())
         poller.poll()  # as on a busy server, from now on nothing is read until the next poll
         await phone.talk(tone(0.02, 8000))
         await phone.ask("OPTIONS")
-        assert not line.heard
-        await until(lambda: poller.poll() or line.heard)
+        assert not handler.heard
+        await until(lambda: poller.poll() or handler.heard)
 
     @pytest.mark.parametrize("hold", [{"way": "sendonly"}, {"host": "0.0.0.0"}], ids=str)
     async def test_hold_stops_the_clock_and_its_music_is_not_heard(self, ends, hold):
-        line, leg, phone = ends
-        await until(lambda: line.pulls)
+        handler, leg, phone = ends
+        await until(lambda: handler.pulls)
         held = await phone.invite(phone.sdp(str(phone.law), **hold))
         assert ("a=recvonly" if "way" in hold else "a=inactive") in held.body
-        pulls = line.pulls
+        pulls = handler.pulls
         await phone.talk(tone(0.1, 8000))
         if "way" in hold:  # a peer at 0.0.0.0 has no address, so its packets are not counted
             await until(lambda: leg.figures()["packets_received"] == 5)
         await packet_times(3)
-        assert (line.pulls, line.heard) == (pulls, [])
+        assert (handler.pulls, handler.heard) == (pulls, [])
         resumed = await phone.invite(phone.sdp(str(phone.law)))
         before, after = (int(re.search(r"o=- \d+ (\d+)", m.body)[1]) for m in (held, resumed))
         assert after == before + 1
         await phone.talk(tone(0.1, 8000))
-        await until(lambda: line.heard and line.pulls > pulls)
+        await until(lambda: handler.heard and handler.pulls > pulls)
 
 
 async def test_a_call_tells_who_it_is_from_and_says_goodbye_before_the_bye(calls, phone):
@@ -370,9 +370,9 @@ async def test_what_plays_while_it_rings_is_not_heard(serve):
     phone.respond(invite, 200, phone.sdp())
     await dialling
     await phone.press("1")
-    await until(lambda: calls.line.digits)
+    await until(lambda: calls.handler.digits)
     await calls.leg.close()
-    assert not calls.line.heard
+    assert not calls.handler.heard
 
 
 async def test_a_refusal_is_acknowledged_and_reported(endpoint, calls, phone):
@@ -502,8 +502,8 @@ async def test_mangled_sdp_is_refused_or_answered(phone):
     for _ in range(1000):
         text = mutated(phone.sdp().encode(), chance).decode(errors="replace")
         with suppress(Unacceptable):
-            terms = read_terms(text, IpAllowlist(), 4)
-            assert Descriptions("127.0.0.1", 2).answer(text, terms).audio.port == 2
+            negotiated = read_media(text, IpAllowlist(), 4)
+            assert Descriptions("127.0.0.1", 2).answer(text, negotiated).audio.port == 2
             answered += 1
     assert 100 < answered < 900
 
@@ -524,5 +524,5 @@ def test_nothing_but_an_address_gets_into_the_headers():
 def test_a_direction_for_the_whole_session_counts():
     sdp = "v=0\nc=IN IP4 127.0.0.1\na=sendonly\nm=video 4 RTP/AVP 96\nm=audio 6 RTP/AVP 0\n"
     ours = Descriptions("127.0.0.1", 2)
-    assert ours.answer(sdp, read_terms(sdp, IpAllowlist(), 4)).audio.direction == "recvonly"
+    assert ours.answer(sdp, read_media(sdp, IpAllowlist(), 4)).audio.direction == "recvonly"
     assert [(each.media, each.port) for each in ours.offer().media] == [("video", 0), ("audio", 2)]

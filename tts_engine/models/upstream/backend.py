@@ -66,7 +66,7 @@ class _Work:
 
 
 class UpstreamBackend(Backend):
-    """It is its own `Headroom`."""
+    """A back end that also implements `Headroom`."""
 
     shares_time = False
     may_queue = True

@@ -11,7 +11,7 @@ from sayline_core.model_server import Json
 from tts_engine.engine.backend import Job
 from tts_engine.interface import REFERENCE_RATE, Reference, Sampling
 
-# How the names begin of the voices that are registered upstream for cloning.
+# The prefix of the names of the voices that are registered upstream for cloning.
 CLONE_PREFIX = "sayline-clone-"
 
 _WAV: Json = {"response_format": "wav"}
@@ -83,7 +83,7 @@ class Dialect:
         return {"voice": name}
 
     def settings(self, job: Job) -> Json:
-        """A request's own wishes. `None` is left out."""
+        """The fields that this request sets. Those that are `None` are left out."""
         return {}
 
     def cloned(self, recording: Recording) -> Json:
@@ -184,8 +184,8 @@ class Maya3(Sayline):
 class GptSovits(Dialect):
     label = "GPT-SoVITS"
     version, route, text_field = "", "/tts", "text"
-    # Only WAV states the rate, which depends on the model. A whole reply is the last
-    # resort, and the only form in which the server can say why it failed.
+    # Only WAV states the rate, which depends on the model. A whole reply is the last resort, and
+    # the only form in which the server can say why it failed.
     forms = tuple({"media_type": "wav", "streaming_mode": mode} for mode in (2, False))
     slots = 2
     piece_limit = 200

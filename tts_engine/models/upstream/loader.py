@@ -125,7 +125,7 @@ async def _discover(
 
 
 async def _listing(endpoint: SpeechEndpoint, route: str) -> Json:
-    """Nothing, if there is no such list or the key is not for it. A trial will show the rest."""
+    """Empty if the server has no such list, or refuses the key. A trial shows other faults."""
     try:
         listing: Json = await endpoint.get(route)
     except (KeyRefused, Missing):
@@ -167,7 +167,7 @@ def _voice_names(listing: Json) -> list[str]:
 
 
 async def _choose_form(server: Server, voice: str) -> None:
-    """The first that streams, or else the first that works."""
+    """Chooses the first form of request that streams, or else the first that works."""
     works: list[Json] = []
     for form in server.dialect.forms:
         try:
