@@ -16,6 +16,7 @@ import torch
 from tests.support.audio import noise
 from tests.support.llm import CPU, make_orpheus
 from tests.support.replay import Replay
+from tts_engine.engine.piece_audio import PieceAudio, SpeakingRate
 from tts_engine.models.orpheus.family import LAYOUT
 from tts_engine.nn.llm import ops as llm_ops
 from tts_engine.nn.snac import ops as snac_ops
@@ -89,6 +90,13 @@ def tuned_orpheus(tiny):
     backend.pipelined = backend._runner.pipelined = True
     backend.exact_seeds = False
     return with_lead_in(backend)
+
+
+def spoken_chars(progress):
+    """How far into its text the engine counts a piece at each step, were it loud from the start."""
+    audio = PieceAudio(progress[0].job.piece, SpeakingRate())
+    loud = (each._replace(pcm=np.full_like(each.pcm, 3000)) for each in progress)
+    return [audio.feed(each, 24000)[1] for each in loud]
 
 
 def lead_in_s(pcm, rate=24000):

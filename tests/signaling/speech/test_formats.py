@@ -8,6 +8,7 @@ import pytest
 
 from media_server.audio.tempo import Tempo
 from tests.support.audio import has_click, pitch, sounds, tone
+from tests.support.doubles import PAUSE_SAMPLES
 from tests.support.servers import tone_server
 from tests.support.speech import THREE, ScriptedBackend, decode, pcm_of, samples, speak
 
@@ -18,6 +19,12 @@ TYPES = {
     "flac": ("audio/flac", "flac"),
     "wav": ("audio/wav", "wav"),
 }
+
+
+def edges(pcm):
+    """When each sentence starts and ends, from the first sound."""
+    times = np.ravel(sounds(pcm, floor=2000))
+    return list(times - times[0])
 
 
 async def test_three_sentences_as_wav_have_one_header_and_every_sample(http):
@@ -36,8 +43,7 @@ async def test_five_sentences_with_no_format_are_one_mp3_with_no_gaps(http):
     assert mp3[0] == 0xFF and b"ID3" not in mp3 and b"Info" not in mp3[:200]
     heard = decode(mp3)
     assert 0 <= len(heard) - len(pcm) < 2400
-    ((start, end),) = sounds(heard, floor=2000)
-    assert end - start == pytest.approx(len(pcm) / 24000, abs=0.005)
+    assert edges(heard) == pytest.approx(edges(pcm), abs=0.005)
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -51,8 +57,7 @@ async def test_each_format_is_one_file_that_keeps_its_end(http, format, stream):
         assert (response.content_type, container.format.name) == TYPES[format]
     assert response.content_length == (None if stream else len(data))
     heard = decode(data)
-    ((start, end),) = sounds(heard, floor=2000)
-    assert end - start == pytest.approx(len(pcm) / 24000, abs=0.005)
+    assert edges(heard) == pytest.approx(edges(pcm), abs=0.005)
     assert pitch(heard) == pytest.approx(440, abs=1)
     if format in ("flac", "wav"):
         assert np.array_equal(heard, pcm)
@@ -82,7 +87,8 @@ async def test_another_rate_is_resampled_without_seams_and_the_same_each_time(ht
     async with tone_server(ScriptedBackend(rate=22050)) as slower:
         pcm = await pcm_of(slower, THREE)
         first, second = [await speak(slower, input=THREE, response_format="opus") for _ in "12"]
-    assert len(pcm) == pytest.approx(len(made) * 24000 / 22050, abs=1)
+    pauses = 2 * PAUSE_SAMPLES  # which last as long at any rate
+    assert len(pcm) - pauses == pytest.approx((len(made) - pauses) * 24000 / 22050, abs=2)
     assert pitch(pcm) == pytest.approx(440 * 22050 / 24000, abs=1)
     assert not has_click(pcm)
     assert first == second
@@ -90,7 +96,8 @@ async def test_another_rate_is_resampled_without_seams_and_the_same_each_time(ht
 
 @pytest.mark.parametrize("speed", [0.25, 0.8, 1.5, 4])
 async def test_speed_changes_the_length_and_not_the_pitch(http, speed):
-    usual, pcm = await pcm_of(http, THREE), await pcm_of(http, THREE, speed=speed)
+    text = THREE.replace(".", "")  # one sentence, and so one sound
+    usual, pcm = await pcm_of(http, text), await pcm_of(http, text, speed=speed)
     assert 0 <= len(pcm) - round(len(usual) / speed) <= 480
     assert pitch(pcm) == pytest.approx(440, abs=2)
     assert len(sounds(pcm)) == 1

@@ -13,6 +13,7 @@ from signaling.speech import job as order
 from signaling.speech.dialects.sovits_cuts import Method, cut
 from signaling.speech.fields import voice_for_path
 from tests.support.audio import pitch, sounds
+from tests.support.doubles import PAUSE_S
 from tests.support.servers import get
 from tests.support.speech import THREE, decode, pcm_of, samples, speak
 from tts_engine.interface import Voices
@@ -70,9 +71,10 @@ async def test_a_text_of_many_fragments_is_spoken_to_its_end(http, backend, monk
     assert spoken == NINE.split(", ")[:9]
 
 
-async def test_sentences_within_a_fragment_have_no_pause(http):
-    audio = await speak(http, "/tts", text=THREE, text_split_method="cut0")
-    assert len(sounds(decode(audio))) == 1
+async def test_sentences_within_a_fragment_have_the_usual_pause_and_not_its_interval(http):
+    audio = await speak(http, "/tts", text=THREE, text_split_method="cut0", fragment_interval=1)
+    (_, end), (start, _), _ = sounds(decode(audio))
+    assert start - end == pytest.approx(PAUSE_S, abs=0.002)
 
 
 async def test_a_query_says_the_same_as_a_body(http, backend):

@@ -12,10 +12,10 @@ from sayline_core.audio.pcm import to_pcm
 from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.contract import Contract
 from tests.support.higgs import FRAMES
+from tests.support.lead_in import spoken_chars
 from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job, OutOfMemory
 from tts_engine.engine.engine import Engine
-from tts_engine.engine.piece_audio import PieceAudio, SpeakingRate
 from tts_engine.interface import Reference, Sampling, SpeechRequest
 from tts_engine.models.higgs import backend as backend_module
 from tts_engine.models.higgs import speaker_cache as cast
@@ -145,11 +145,8 @@ def test_the_cast_is_bounded_and_survives_a_failed_audition(monkeypatch, caplog)
 
 def test_progress_follows_the_voices_pace(usual):
     frames = np.cumsum([len(each.pcm) // FRAME_SAMPLES for each in usual])
-    counter = PieceAudio(Piece(TEXT, 0), SpeakingRate())
-    loud = [each._replace(pcm=np.full_like(each.pcm, 3000)) for each in usual]
-    chars = [counter.feed(each, 24000)[1] for each in loud]
     # The shrunken model's audition is quicker than any speech, so a frame counts as a character.
-    assert chars[:-1] == frames[:-1].tolist()
+    assert spoken_chars(usual)[:-1] == frames[:-1].tolist()
     assert (usual[-1].spoken_chars, usual[-1].notice) == (len(TEXT), None)
 
 

@@ -11,6 +11,7 @@ import torch
 from sayline_core.errors import Overloaded
 from tests.support.contract import FIRST, SECOND, Contract, idle, seconds
 from tests.support.doubles import until
+from tests.support.lead_in import spoken_chars
 from tests.support.qwen3_double import FRAME
 from tests.support.qwen3_voice import RECORDING, TRANSCRIPT, reference
 from tests.support.speaking import speak_whole
@@ -217,7 +218,7 @@ def test_the_text_is_followed_at_the_pace_of_the_reference(
     backend, job, speak, transcript_chars, spoken
 ):
     progress = speak(job(prompt=backend.clone(reference("a" * transcript_chars), RECORDING)))
-    assert [each.spoken_chars for each in progress] == spoken
+    assert spoken_chars(progress) == spoken
 
 
 @pytest.mark.parametrize(
