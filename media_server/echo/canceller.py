@@ -1,4 +1,4 @@
-"""Takes the echo out with WebRTC's AEC3, and puts the caller back where that takes them too."""
+"""Removes echo with WebRTC's AEC3, and restores the caller where AEC3 has muted them too."""
 
 import numpy as np
 from pywebrtc_audio import EchoCanceller
@@ -26,7 +26,7 @@ class Canceller:
         self._ready = np.zeros(_BLOCK, np.int16)
 
     def cancel(self, pcm: Pcm, path: EchoPath) -> Pcm:
-        """Takes what has just been put on the heard tape. Gives as much back, 18 ms late."""
+        """Takes the latest audio of the heard buffer, and returns as much, 18 ms late."""
         # Delays mostly change by whole packets, and moving by as much keeps what AEC3 has learned.
         if abs(path.lag - self._lag) > 0.75 * _PACKET:
             self._lag += round((path.lag - self._lag) / _PACKET) * _PACKET

@@ -17,25 +17,25 @@ from sayline_core.audio.pcm import Pcm
 
 _MS = CALLER_RATE // 1000
 _PACKET = round(CALLER_RATE * PACKET_S)
-# On a line with no echo, what was sent is seldom needed, and costs less to put on tape in bulk.
-_MAX_UNTAPED_PACKETS = 25
+# On a line with no echo, what was sent is seldom needed, and costs less to resample in bulk.
+_MAX_PENDING_PACKETS = 25
 # A packet with no sample above this gives no echo to speak of.
 _AUDIBLE = 200
 # How long after our voice its echo may still be ringing.
 _REACH = 1000 * _MS
 _WATCH_EVERY = 128 * _MS
-# Questions this close together are about one sound.
+# Calls of `explains_sound` this close together are about one sound.
 _SAME_SOUND = 200 * _MS
 # A quarter of a second; and half of that, for an echo that has only just begun or moved.
 _FRAMES, _FEW_FRAMES = 15, 7
 
-# The likeness that it takes: at a delay where echo has been seen; at any delay, if there is reason
-# to expect one; and with no such reason. Lower, and chance would hold up more callers.
+# The similarity that counts as echo: at a delay where echo has been seen; at any delay, if echo is
+# suspected; and if it is not. With lower values, more callers would be taken for echo by chance.
 _FAMILIAR, _LIKELY, _CLEAR = 0.8, 0.95, 1.25
 # A line is on trial until this much of our voice has brought no echo. One whose echo has gone may
 # only be muted, and is tried for longer.
 _TRIAL, _RETRIAL = 1500 * _MS, 10_000 * _MS
-# A likeness by chance is over sooner than this.
+# A similarity by chance is over sooner than this.
 _PROOF = 250 * _MS
 # A found path is given up once it has been missed this often: in quiet, or under other sound.
 _QUIET_MISSES, _MASKED_MISSES = 3, 24
@@ -50,10 +50,10 @@ class EchoGuard:
         self._sent, self._heard = RingBuffer(1300 * _MS), RingBuffer(500 * _MS)
         self._path: EchoPath | None = None
         self._canceller: Canceller | None = None
-        self._untaped: list[Pcm] = []
+        self._pending: list[Pcm] = []
         self._since_voice = _REACH
-        self._asked_at = self._watched_at = -_REACH  # on the heard tape
-        self._questions = 0  # about the present sound, since the last that was answered yes
+        self._asked_at = self._watched_at = -_REACH  # positions in the heard audio
+        self._unexplained = 0  # windows of the present sound since the last that was echo
         self._trial_left = _TRIAL
         self._doubt = 0.0
 
@@ -63,16 +63,16 @@ class EchoGuard:
         return self._canceller is not None
 
     @property
-    def is_wary(self) -> bool:
-        """Whether it is suspected of that, or has yet to be cleared."""
+    def suspected(self) -> bool:
+        """Whether the line may echo: a path has been seen, or too little has been sent to tell."""
         return self._path is not None or self._trial_left > 0
 
     def sent(self, packet: Pcm) -> None:
         """Each 20 ms that goes to the caller, silence too, at `sent_rate`. It is not copied."""
         self._since_voice = 0 if packet[packet.argmax()] > _AUDIBLE else self._since_voice + _PACKET
-        self._untaped.append(packet)
-        if self._path or len(self._untaped) >= _MAX_UNTAPED_PACKETS:
-            self._tape_sent()
+        self._pending.append(packet)
+        if self._path or len(self._pending) >= _MAX_PENDING_PACKETS:
+            self._record_sent()
 
     def clean(self, pcm: Pcm) -> Pcm:
         """The caller's audio at `CALLER_RATE`, as it arrives. Untouched unless echo is `found`."""
@@ -80,7 +80,7 @@ class EchoGuard:
         if self._canceller and self._path:
             pcm = self._canceller.cancel(pcm, self._path)
         due = self._heard.end - self._watched_at >= _WATCH_EVERY
-        if due and self.is_wary and self._spoke_within(_REACH):
+        if due and self.suspected and self._spoke_within(_REACH):
             self._watch()
         return pcm
 
@@ -89,11 +89,11 @@ class EchoGuard:
 
         Asked only when the detector has taken them for speech.
         """
-        self._questions = self._questions + 1 if self._is_sounding else 1
+        self._unexplained = self._unexplained + 1 if self._is_sounding else 1
         self._asked_at = self._heard.end
         explained = self._spoke_within(_REACH) and self._explain()
         if explained:
-            self._questions = 0
+            self._unexplained = 0
         return explained
 
     @property
@@ -103,41 +103,41 @@ class EchoGuard:
     def _spoke_within(self, samples: int) -> bool:
         return self._since_voice < samples
 
-    def _tape_sent(self) -> None:
-        if self._untaped:
-            self._sent.record(self._resampler.resample_chunk(np.concatenate(self._untaped)))
-            self._untaped.clear()
+    def _record_sent(self) -> None:
+        if self._pending:
+            self._sent.record(self._resampler.resample_chunk(np.concatenate(self._pending)))
+            self._pending.clear()
 
     def _explain(self) -> bool:
         if self.found and self._path and self._path.callers_share() is None:
             return True
-        for frames, least in self._searches():
-            estimate = self._search(frames, least)
+        for frames, min_similarity in self._searches():
+            estimate = self._search(frames, min_similarity)
             if estimate and EchoPath(self._sent, self._heard, estimate).callers_share() is None:
-                self._believe(estimate)
+                self._accept(estimate)
                 return True
         return False
 
     def _searches(self) -> list[tuple[int, float]]:
-        """Those that the latest question is worth, as frames and least likeness. Each is dear."""
-        if self.is_wary and self._questions <= 8:
+        """The searches to run now, as frames and minimum similarity. A search is expensive."""
+        if self.suspected and self._unexplained <= 8:
             # Where echo has been found, its delay or its volume may have changed.
             return [(_FRAMES, _LIKELY)] + [(_FEW_FRAMES, _LIKELY)] * self.found
         # Just before a sound may pause the voice, just before it ends it, and then now and again.
-        if self._questions <= 2:
+        if self._unexplained <= 2:
             return [(_FEW_FRAMES, _CLEAR)]
-        if self._questions == 6:
+        if self._unexplained == 6:
             return [(_FEW_FRAMES, _LIKELY)]
-        return [(_FRAMES, _LIKELY)] if self._questions % 32 == 7 else []
+        return [(_FRAMES, _LIKELY)] if self._unexplained % 32 == 7 else []
 
-    def _search(self, frames: int, least: float) -> DelayEstimate | None:
-        self._tape_sent()
+    def _search(self, frames: int, min_similarity: float) -> DelayEstimate | None:
+        self._record_sent()
         estimate = search(self._sent, self._heard, frames)
         if estimate and self._path and self._path.agrees(estimate):
-            least = _FAMILIAR
-        return estimate if estimate and estimate.similarity >= least else None
+            min_similarity = _FAMILIAR
+        return estimate if estimate and estimate.similarity >= min_similarity else None
 
-    def _believe(self, estimate: DelayEstimate) -> None:
+    def _accept(self, estimate: DelayEstimate) -> None:
         if self._path and self._path.agrees(estimate):
             self._path.learn(estimate)
             self._doubt = 0
@@ -148,13 +148,13 @@ class EchoGuard:
             self._path = EchoPath(self._sent, self._heard, estimate)
 
     def _watch(self) -> None:
-        """Unasked, since a faint echo may go on for some time before it is taken for speech."""
+        """Search at intervals, as a faint echo may last a while before it is taken for speech."""
         self._watched_at = self._heard.end
         if self._spoke_within(_WATCH_EVERY):
             # Time counts for less while the caller's voice may be hiding an echo.
             self._trial_left -= _WATCH_EVERY // (2 if self._is_sounding else 1)
         if estimate := self._search(_FRAMES, _LIKELY):
-            self._believe(estimate)
+            self._accept(estimate)
         elif self._path and not self.found:
             self._path, self._trial_left = None, max(self._trial_left, _PROOF)
         elif self._path and (fullness := self._path.fullness()) is not None:

@@ -8,7 +8,7 @@ from media_server.echo.ring_buffer import RingBuffer
 from media_server.echo.search import DelayEstimate
 from media_server.echo.spectra import BINS, FAINT, STEP, heard_power, sent_power
 
-# How much of what has been learned is kept at each new sighting.
+# How much of what has been learned is kept at each new estimate.
 _MEMORY = 0.85
 _NEIGHBOURS = np.hanning(9) / np.hanning(9).sum()
 # An echo may be this many steps early or late,
@@ -34,7 +34,7 @@ class EchoPath:
 
     @property
     def lag(self) -> int:
-        """As last seen, unless one of the tapes has since run on without the other."""
+        """The last estimate, corrected if one ring buffer has since run on without the other."""
         slip = self._sent.end - self._heard.end - self._skew
         return self._lag - slip if abs(slip) > _SLIP else self._lag
 

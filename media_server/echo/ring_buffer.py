@@ -6,7 +6,7 @@ from sayline_core.audio.pcm import Pcm
 
 
 class RingBuffer:
-    """Positions count samples from the start of the call. What is not on the tape is silence."""
+    """Positions count samples from the start of the call. Audio not kept reads as silence."""
 
     def __init__(self, kept_samples: int) -> None:
         self._kept = kept_samples

@@ -1,4 +1,4 @@
-"""Spectrograms of a tape's latest audio."""
+"""Spectrograms of a ring buffer's latest audio."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +23,13 @@ _LINGER = 0.69
 _TAIL_STEPS = 32
 
 
-def heard_power(tape: RingBuffer, frames: int) -> Power:
-    return _power(tape, tape.end, frames, 2 * STEP)
+def heard_power(buffer: RingBuffer, frames: int) -> Power:
+    return _power(buffer, buffer.end, frames, 2 * STEP)
 
 
-def sent_power(tape: RingBuffer, position: int, frames: int) -> Power:
+def sent_power(buffer: RingBuffer, position: int, frames: int) -> Power:
     """Up to `position`, as a room would give it back: each sound with a tail."""
-    power = _power(tape, position, frames + _TAIL_STEPS, STEP)
+    power = _power(buffer, position, frames + _TAIL_STEPS, STEP)
     tail = power * (1 - _LINGER)
     for steps in (1, 2, 4, 8, 16):  # each pass doubles the tail's length
         tail[steps:] += _LINGER**steps * tail[:-steps]
@@ -45,7 +45,7 @@ def spectra(pcm: Pcm, window: NDArray[np.float32], hop: int) -> NDArray[np.compl
     return np.fft.rfft(frames * window, norm="ortho").astype(np.complex64, copy=False)
 
 
-def _power(tape: RingBuffer, position: int, frames: int, hop: int) -> Power:
-    pcm = tape.before(position, FRAME + (frames - 1) * hop)
+def _power(buffer: RingBuffer, position: int, frames: int, hop: int) -> Power:
+    pcm = buffer.before(position, FRAME + (frames - 1) * hop)
     power: Power = np.abs(spectra(pcm, _WINDOW, hop)[:, BINS.start : BINS.stop]) ** 2
     return power

@@ -1,4 +1,4 @@
-"""The jitter buffer's rules: when to start, and how to stop without a click. No I/O, no clock."""
+"""The rules of playout: when to start, and how to stop without a click. No I/O, no clock."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from media_server.playout.speech_buffer import SpeechBuffer
 from sayline_core.audio.pcm import Pcm, Samples, to_pcm
 from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S
 
-# How much must be in hand before playing starts. It grows with each underrun, so that a slow engine
+# How much must be buffered before playing starts. It grows with each underrun, so a slow engine
 # gives a few pauses and no stutter, and shrinks after each utterance that had none. It must stay
 # below the engine's lead, or neither would move. At its least, it is what the resampler leaves of
 # the engine's first chunk with sound, which the engine makes long enough to outlast its next step.
@@ -24,55 +24,66 @@ class Playout:
         self._rate = sample_rate
         self._packet = round(PACKET_S * sample_rate)
         self._fade = round(_FADE_S * sample_rate)
-        self._flowing = False
+        # Whether the last packet was speech that the next packet continues.
+        self.flowing = False
         self._had_underrun = False
         self._gap_packets = 0
-        self._last_words: Samples | None = None
+        self._fade_out: Samples | None = None
         self.threshold_s = self._min_threshold_s = min_threshold_s
         self.underruns = 0
 
     def pull(self, speech: SpeechBuffer | None) -> Pcm:
         """One packet of `speech`, or of silence."""
-        return self._pack(self._next_samples(speech))
+        packet = self.next_packet(speech)
+        return np.zeros(self._packet, np.int16) if packet is None else packet
+
+    def next_packet(self, speech: SpeechBuffer | None) -> Pcm | None:
+        """One packet of `speech`, or None if the line is to be silent."""
+        if (samples := self._next_samples(speech)) is None:
+            return None
+        missing = self._packet - len(samples)
+        return np.pad(to_pcm(samples), (0, missing)) if missing else to_pcm(samples)
+
+    def can_read_ahead(self, speech: SpeechBuffer) -> bool:
+        """Whether one more packet would continue the sound, and cause no underrun."""
+        return self.flowing and (speech.at_rest or speech.available >= self._packet + self._fade)
 
     def cut(self, speech: SpeechBuffer) -> bool:
         """Fade out over the next packet. Returns whether there was anything to fade."""
-        if was_flowing := self._flowing:
-            self._last_words = samples = speech.read(self._packet)
+        if was_flowing := self.flowing:
+            self._fade_out = samples = speech.read(self._packet)
             samples *= _ramp(len(samples))[::-1]
-        self._flowing = self._had_underrun = False
+        self.reset(keep_gap=True)
         return was_flowing
 
-    def _pack(self, samples: Samples | None) -> Pcm:
-        if samples is not None and len(samples) == self._packet:
-            return to_pcm(samples)
-        packet = np.zeros(self._packet, np.int16)
-        if samples is not None:
-            packet[: len(samples)] = to_pcm(samples)
-        return packet
+    def reset(self, *, keep_gap: bool) -> None:
+        """Stop with no fade. The gap is the silence that is still due after the last sound."""
+        self.flowing = self._had_underrun = False
+        if not keep_gap:
+            self._gap_packets = 0
 
     def _next_samples(self, speech: SpeechBuffer | None) -> Samples | None:
-        if self._last_words is not None:
-            samples, self._last_words = self._last_words, None
+        if self._fade_out is not None:
+            samples, self._fade_out = self._fade_out, None
             return samples
         if self._gap_packets:
             self._gap_packets -= 1
             return None
         if speech is None or not speech.available:
             return None
-        starting = not self._flowing
+        starting = not self.flowing
         if starting and not speech.at_rest and speech.available < self.threshold_s * self._rate:
             return None
 
         # Playing goes on only while enough is left over to fade out with next time.
-        self._flowing = speech.available >= self._packet + self._fade
+        self.flowing = speech.available >= self._packet + self._fade
         samples = speech.read(self._packet)
-        if self._flowing and not starting:
+        if self.flowing and not starting:
             return samples
         ramp = _ramp(min(self._fade, len(samples)))
         if starting:
             samples[: len(ramp)] *= ramp
-        if not self._flowing:
+        if not self.flowing:
             samples[-len(ramp) :] *= ramp[::-1]
             self._ran_out(speech)
         return samples

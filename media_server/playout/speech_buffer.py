@@ -63,20 +63,20 @@ class SpeechBuffer:
         self.at_rest = False
         self.closed = False
         # How far a far end with a queue has played. On other lines, what is read is played.
-        self.far_place: ReadPosition | None = None
+        self.far_position: ReadPosition | None = None
 
     @property
-    def place(self) -> ReadPosition:
+    def position(self) -> ReadPosition:
         return ReadPosition(self.played_samples, self.heard_chars, self.audible, self._read_count)
 
     @property
     def heard(self) -> "ReadPosition | SpeechBuffer":
         """How far the caller has come, who may be behind the reader."""
-        return self.far_place or self
+        return self.far_position or self
 
     @property
     def unplayed_reads(self) -> int:
-        return self._read_count - self.far_place.reads if self.far_place else 0
+        return self._read_count - self.far_position.reads if self.far_position else 0
 
     @property
     def available(self) -> int:
@@ -134,14 +134,14 @@ class SpeechBuffer:
         self._read_count += 1
         return samples.copy()
 
-    def return_to(self, place: ReadPosition) -> None:
+    def return_to(self, position: ReadPosition) -> None:
         """Undo the reads since then, which must be recent, as if they had never been made."""
-        undone = [self._reads.pop() for _ in range(self._read_count - place.reads)]
+        undone = [self._reads.pop() for _ in range(self._read_count - position.reads)]
         for read in undone:
             self._replayed_samples += read.replayed_samples
             self._spans.extendleft(reversed(read.passed_spans))
         self._samples = np.concatenate([*(r.samples for r in reversed(undone)), self._samples])
-        self.played_samples, self._read_count = place.played_samples, place.reads
+        self.played_samples, self._read_count = position.played_samples, position.reads
 
     def rewind(self, chars: int) -> None:
         """Go back to where this much of the text had been heard, and on to the next sound."""

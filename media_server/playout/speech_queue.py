@@ -37,7 +37,7 @@ class SpeechQueue:
         self._synthesizer = synthesizer
         self._rate = leg.sample_rate
         self._emit = emit
-        self._playout = (
+        self._playout: Playout | QueuedPlayout = (
             QueuedPlayout(self._rate, leg) if isinstance(leg, QueueingLeg) else Playout(self._rate)
         )
         self._queue: deque[Speech] = deque()

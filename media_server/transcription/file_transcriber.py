@@ -17,7 +17,7 @@ from stt_engine.interface import Transcription
 
 MAX_FILE_S = 1800
 
-# The detector is given this many windows at a time, so that a short file can get in between.
+# The VAD is given this many windows at a time, so that a short file can get in between.
 _WINDOWS_AT_ONCE = 500
 # A quiet file is made louder, but not so much that the hiss of an empty one is.
 _MAX_GAIN = 30
@@ -35,17 +35,17 @@ class Segment:
 class FileTranscriber:
     def __init__(self, listener_config: ListenerConfig) -> None:
         self._listener_config = listener_config
-        # One, since each busy thread takes the interpreter from the calls now and then.
+        # There is one thread, since each busy thread competes with the calls for the GIL.
         self._thread = ThreadPoolExecutor(1, "file transcriber")
 
     async def decode(self, file: bytes) -> Pcm:
-        """At `CALLER_RATE`. Raises `BadAudio`."""
+        """Returns the file's audio at `CALLER_RATE`. Raises `BadAudio`."""
         return await asyncio.wrap_future(self._thread.submit(_decode, file))
 
     async def segments(
         self, pcm: Pcm, language: str | None, prompt: str
     ) -> AsyncGenerator[Segment, None]:
-        """One for each passage, with or without words. Raises `TranscriptionError`."""
+        """Yields a segment a passage, with or without words. Raises `TranscriptionError`."""
         assert self._listener_config.transcriber
         for passage in await self._passages(pcm):
             reading = await self._listener_config.transcriber.read(

@@ -22,10 +22,10 @@ STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "exc
 # An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
 # words are shorter.
 _CONFIRM_MS = 224
-# Speech leaps over the detector's threshold, where noise hovers about it. So a run pauses the voice
+# Speech leaps over the VAD's threshold, where noise hovers about it. So a run pauses the voice
 # once its scores are over by this much in all, be it in one window.
 _TELLING_EXCESS = 0.2
-# Once a run is a sign, the detector may doubt it by this share without breaking it.
+# Once a run is a sign, the VAD may doubt it by this share without breaking it.
 _HYSTERESIS = 0.7
 # Most sentences soon score this much. A cough or a laugh, which may last as long, seldom does; but
 # nor does a lone word, or a poor line, and so the transcriber is asked.
@@ -35,17 +35,17 @@ _SURE_SCORE = 0.97
 _LIKELY_SCORE = 0.9
 # Longer than a gap between two words.
 _RESUME_MS = 400
-# A burst with more speech in it than this is no backchannel. If the detector is still not sure of
+# A burst with more speech in it than this is no backchannel. If the VAD is still not sure of
 # it, the transcriber is asked about it each time that it has grown by as much.
 _BACKCHANNEL_MS = 700
 # How much quiet ends a burst for the transcriber, and how much is allowed for its answer.
 _ASK_MS = 160
 _ANSWER_MS = 1500
 # After what is probably a noise the voice goes on sooner. A late "stop" still ends it.
-_NOISE_HOLD_MS = 750
+_NOISE_PAUSE_MS = 750
 # Noise that goes on and on, or keeps coming back, may pause the voice for this long in all. After
 # that only speech stops it, until there has been a calm.
-MAX_HOLD_MS = 4000
+MAX_PAUSED_MS = 4000
 _CALM_MS = 2000
 # A release that never comes must not silence the call for good.
 MAX_PRESS_MS = 120_000
@@ -101,7 +101,7 @@ class Turn:
 
 @dataclass
 class _Run:
-    """Windows in a row that the detector took for speech."""
+    """Windows in a row that the VAD took for speech."""
 
     ms: int = 0
     # Of their scores over the threshold, summed.
@@ -116,7 +116,7 @@ class _Burst:
     # Whether it has lasted as only speech does.
     confirmed: bool = False
     top_score: float = 0.0
-    # Its `speech_ms` at the last early request.
+    # The burst's `speech_ms` at the last early request.
     asked_ms: int = 0
     # Whether it has sounded while there was something to interrupt.
     overlapped: bool = False
@@ -128,7 +128,7 @@ class TurnDetector:
     def __init__(
         self, settings: TurnSettings, first_sign_ms: int, *, transcribes: bool, graded: bool = False
     ) -> None:
-        """`graded`: whether the detector's scores say how sure it is, and not only yes or no."""
+        """`graded`: whether the VAD's scores say how sure it is, and not only yes or no."""
         self.settings = settings
         self._transcribes = transcribes
         self._graded = graded
@@ -162,7 +162,7 @@ class TurnDetector:
 
     @property
     def min_score(self) -> float:
-        """What the detector must give its next window, for that to count as speech."""
+        """What the VAD must give its next window, for that to count as speech."""
         threshold = 0.8 - 0.6 * self.settings.sensitivity
         return threshold * (_HYSTERESIS if self._run.is_sign else 1)
 
@@ -228,9 +228,9 @@ class TurnDetector:
     def _should_pause(self) -> bool:
         if self.settings.push_to_talk:
             return self.settings.barge_in and self.in_turn
-        if not (self.settings.barge_in and self._burst) or self._paused_ms >= MAX_HOLD_MS:
+        if not (self.settings.barge_in and self._burst) or self._paused_ms >= MAX_PAUSED_MS:
             return False
-        return self._burst.confirmed or self._quiet_ms < _NOISE_HOLD_MS
+        return self._burst.confirmed or self._quiet_ms < _NOISE_PAUSE_MS
 
     def _lengthen_run(self, score: float, ms: int, over_voice: bool, may_echo: bool) -> None:
         run = self._run

@@ -62,21 +62,18 @@ class Listener:
         self._tasks = tasks
         self._vad = vad = config.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
-        # Less than a window, and before that perhaps a whole one that is yet to be judged.
+        # The audio short of a whole window, and the last whole window until it has been scored.
         self._rest = b""
         self._unjudged: Pcm | None = None
         self._ticks_unheard = 0
-        # Silence that the rules were told of for want of audio. The transport may yet fill it in.
+        # Silence that the detector was fed while no audio came. The transport may yet fill it in.
         self._presumed_ms = 0
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
         self._judging: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = config.transcriber is not None
         self.detector = TurnDetector(
-            config.settings,
-            vad.min_speech_ms,
-            transcribes=self.can_transcribe,
-            graded=vad.graded,
+            config.settings, vad.min_speech_ms, transcribes=self.can_transcribe, graded=vad.graded
         )
         self.turn_transcriber = TurnTranscriber(config.transcriber, config.language, tasks, emit)
         self.transcribe_turns(False)
@@ -104,7 +101,7 @@ class Listener:
         whole = len(data) - len(data) % size
         self._rest = data[whole:]
         for start in range(0, whole, size):
-            self.judge()  # first, as the echo guard speaks of its latest audio
+            self.judge()  # before `clean`, as the echo guard judges only its latest audio
             window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
             self.turn_transcriber.hear(window)
             self._vad.expect(window)
@@ -143,15 +140,15 @@ class Listener:
     def _feed(self, score: float, ms: int) -> None:
         detector, interruptible = self.detector, self._is_interruptible()
         self._perform(
-            detector.feed(score, ms, interruptible=interruptible, may_echo=self.echo.is_wary)
+            detector.feed(score, ms, interruptible=interruptible, may_echo=self.echo.suspected)
         )
         if detector.in_turn:
             self.turn_transcriber.update(detector.turn)
-        paused = detector.in_turn and detector.turn.quiet_ms >= _JUDGE_AFTER_MS
-        if self._judging and not paused:
+        in_lull = detector.in_turn and detector.turn.quiet_ms >= _JUDGE_AFTER_MS
+        if self._judging and not in_lull:
             self._judging.cancel()
             self._judging = None
-        elif paused and not self._judging and detector.settings.turn_detection == "semantic_vad":
+        elif in_lull and not self._judging and detector.settings.turn_detection == "semantic_vad":
             self._judging = self._tasks.start(self._judge_pause(), "judge")
 
     def _perform(self, actions: list[TurnAction]) -> None:
@@ -196,6 +193,5 @@ class Listener:
             ms = min(self.detector.turn.age_ms + BEFORE_ONSET_MS, _JUDGED_MS)
             finished = await judge.finished(self.turn_transcriber.audio.last(ms))
             if finished is not None:
-                self.detector.pause_ms = (
-                    0 if finished > 0.5 else self.detector.settings.longest_pause_ms
-                )
+                detector = self.detector
+                detector.pause_ms = 0 if finished > 0.5 else detector.settings.longest_pause_ms

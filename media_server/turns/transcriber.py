@@ -22,7 +22,7 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import Transcriber, TranscriptionError, describes_noise
 
-# The detector notices a word late, so the transcriber is given this much from before.
+# The VAD notices a word late, so the transcriber is given this much from before.
 BEFORE_ONSET_MS = 300
 # Enough for the sounds that are judged by their words.
 _KEPT_MS = 3000

@@ -41,7 +41,6 @@ class CallEventHub:
     def _adopt(self, call: Call) -> None:
         loop = asyncio.get_running_loop()
         self._openings[call.id] = deque(maxlen=_MAX_REPLAYED)
-
         expiry: asyncio.TimerHandle | None = None
 
         def on_event(event: Event) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from media_server.turns.detector import MAX_HOLD_MS
+from media_server.turns.detector import MAX_PAUSED_MS
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import has_click, pitch, sounds
 from tests.support.pitches import rigged, whole
@@ -220,7 +220,7 @@ async def test_in_any_order_each_ends_once_is_then_silent_and_never_stays_paused
         for (at, event), (until, _) in pairwise(own):
             if event["type"] == "speech.paused":
                 assert not any(pitches[at + 1 : until])
-                assert (until - at) * 20 < MAX_HOLD_MS + 500
+                assert (until - at) * 20 < MAX_PAUSED_MS + 500
 
 
 async def test_a_gap_that_the_transport_fills_in_afterwards_is_not_counted_twice(rig):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from media_server.turns.detector import (
     BACKCHANNELS,
-    MAX_HOLD_MS,
+    MAX_PAUSED_MS,
     MAX_PRESS_MS,
     STOP_WORDS,
     TurnAction,
@@ -99,7 +99,7 @@ def test_in_silence_a_turn_starts_at_the_same_time_however_sure_the_detector(sco
 
 def test_noise_that_keeps_coming_back_stops_holding_the_voice_but_speech_still_ends_it():
     turns = make()
-    assert trace(turns, "#....." * 30).count("-") * 100 == MAX_HOLD_MS
+    assert trace(turns, "#....." * 30).count("-") * 100 == MAX_PAUSED_MS
     assert trace(turns, "#" + "." * 20 + "#") == ". " * 21 + "-"
     trace(turns, "#....." * 30)
     assert trace(turns, "###") == ". . <X"
@@ -309,7 +309,7 @@ def test_in_any_order_turns_alternate_and_no_hold_lasts(transcribes, graded, eve
                 for _ in range(windows):
                     held_ms = held_ms + 32 if turns.paused and interruptible else 0
                     note(turns.feed(score, 32, interruptible=interruptible))
-                    assert held_ms <= MAX_HOLD_MS + 32
+                    assert held_ms <= MAX_PAUSED_MS + 32
             case "answer", words, age if requests:
                 note(turns.answer(requests[-1 - age % len(requests)], words))
             case "press", pressed if turns.settings.push_to_talk:
