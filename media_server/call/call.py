@@ -176,7 +176,7 @@ class Call:
             unsubscribe()
 
     def say(self, message: Say) -> str:
-        self._refuse_if_ending()
+        self.refuse_if_ending()
         with _as_api_error():
             return self.speech_queue.say(message)
 
@@ -194,7 +194,7 @@ class Call:
                     raise ApiError("invalid_request", "configure push_to_talk first", "type")
                 self._listener.press(message.pressed)
             case Ask() | ToolResult() if not self._agent.enabled:
-                self._refuse_if_ending()
+                self.refuse_if_ending()
                 raise ApiError("invalid_request", "configure agent first", "type")
             case Ask():
                 self._agent.ask(message.text)
@@ -232,6 +232,10 @@ class Call:
         listener.configure(message.turn_settings(listener.detector.settings))
         if input_options:
             listener.turn_transcriber.options = input_options
+
+    def refuse_if_ending(self) -> None:
+        if self.state in ("ending", "ended"):
+            raise ApiError("call_ending", "the call is ending")
 
     def count_message(self) -> bool:
         """Returns False for a flood, and ends the call: dropping some would garble the rest."""
@@ -322,10 +326,6 @@ class Call:
                 with self._error_boundary():
                     self._agent.stop("caller")
                     self.speech_queue.barge_in()
-
-    def _refuse_if_ending(self) -> None:
-        if self.state in ("ending", "ended"):
-            raise ApiError("call_ending", "the call is ending")
 
     def _give_up(self) -> None:
         if not self._started:

@@ -76,7 +76,7 @@ class Session:
 
     async def _handle(self, event: client.ClientEvent, answer: Send) -> None:
         conversation = self._conversation
-        self._refuse_if_ending()
+        self.call.refuse_if_ending()
         match event:
             case client.UpdateSession():
                 self._apply(self._settings.updated(event.session, self._calls))
@@ -137,12 +137,8 @@ class Session:
         if not (isinstance(new, NewMessage) and new.audio):
             return item, None
         pcm = await self._input.read(new.audio)
-        self._refuse_if_ending()
+        self.call.refuse_if_ending()
         return item, pcm
-
-    def _refuse_if_ending(self) -> None:
-        if self.call.state in ("ending", "ended"):
-            raise ApiError("call_ending", "the call is ending")
 
     def _on_event(self, event: Event) -> None:
         match event:

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from media_server.audio.vad import SileroModel, WebRtcVad, packaged_silero
+from media_server.call.events import CallerDtmf, CallStarted
 from media_server.call.registry import Calls
 from media_server.playout.speech_queue import MAX_QUEUED, MAX_UTTERANCE_CHARS
 from media_server.turns.listener import ListenerConfig
@@ -68,6 +69,16 @@ async def test_utterances_play_in_order_with_silence_between(rig):
     ]
     (_, first_end), (second_start, _) = sounds(rig.audio)
     assert second_start - first_end == pytest.approx(0.1, abs=0.005)
+
+
+async def test_a_late_subscriber_gets_the_start_and_then_each_event_until_it_leaves(rig):
+    rig.line.dtmf("1")
+    unsubscribe = rig.line.subscribe((events := []).append)
+    rig.line.dtmf("2")
+    unsubscribe()
+    rig.line.dtmf("3")
+    assert events == [CallStarted(rig.line.id, {}), CallerDtmf("2")]
+    assert rig.events[1:] == [{"type": "caller.dtmf", "digit": digit} for digit in "123"]
 
 
 async def test_the_next_utterance_is_prepared_while_one_plays(rig):

@@ -220,6 +220,12 @@ async def test_a_failure_or_a_limit_is_the_status_of_the_response():
         assert not client.of("error")
 
 
+async def test_a_session_is_not_given_the_servers_greeting():
+    async with realtime_server(greeting="Welcome.") as server, server.connect() as client:
+        await client.respond()
+        assert [job.piece.text for job in server.backend.started] == ["Hi you."]
+
+
 async def test_voices_and_speed(server, client):
     server.mind.script = ["Twelve chars"]
     await client.update(audio={"output": {"voice": "marin", "speed": 1.5}})
