@@ -3,4 +3,4 @@
 DEFAULT_MODEL = "bosonai/higgs-audio-v2-generation-3B-base"
 # The conversion that transformers' own Higgs is built and tested with.
 DEFAULT_CODEC = "eustlb/higgs-audio-v2-tokenizer"
-PACKAGES = ("torch", "transformers", "safetensors", "tokenizers", "psutil")
+PACKAGES = ("torch", "transformers", "safetensors", "tokenizers", "psutil", "snac")

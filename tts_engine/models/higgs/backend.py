@@ -10,15 +10,16 @@ import torch
 from sayline_core.audio.pcm import Pcm, to_pcm
 from sayline_core.errors import InvalidRequest, Overloaded
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
-from tts_engine.interface import Notice, Reference, Voices
+from tts_engine.interface import Reference, Voices
+from tts_engine.models.common import LengthGuard, conclude
 from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, Codec
 from tts_engine.models.higgs.delay import CODEBOOKS, DELAY_ROWS, Codes
 from tts_engine.models.higgs.llm import CONTEXT, Llm
 from tts_engine.models.higgs.prompt import SOUNDS, Prompt, Prompter, Speaker
 from tts_engine.models.higgs.speaker_cache import (
-    AUDITION_SEED,
-    AUDITION_TEXT,
     DESCRIPTIONS,
+    SAMPLE_SEED,
+    SAMPLE_TEXT,
     SpeakerCache,
     described,
 )
@@ -29,8 +30,7 @@ from tts_engine.text import speech_length
 # In frames a character. A recording outside this range is mostly pause, or is not all there.
 _USUAL_PACE, _QUICKEST_PACE, _SLOWEST_PACE = 1.5, 1.0, 2.5
 # The guard allows more than the slowest voice takes, and two seconds on top for a breath.
-_GUARD_FRAMES_PER_CHAR = 4
-_GUARD_EXTRA_FRAMES = 50
+_GUARD = LengthGuard(frames_per_char=4, extra_frames=50)
 # A laugh takes longer than its tag would to read out: about this many characters longer.
 _TAG_CHARS = 12
 _SILENCE = np.empty(0, np.float32)
@@ -40,10 +40,10 @@ _SILENCE = np.empty(0, np.float32)
 class _Work:
     job: Job
     speaker: Speaker
-    take: Generation
+    generation: Generation
     audio: FrameStream
-    # Its frames so far, while the take is an audition.
-    audition: list[Codes] | None
+    # The frames so far, while the generation is a described voice's reference sample.
+    sample: list[Codes] | None
     reported_rows: int = 0
 
 
@@ -67,7 +67,7 @@ class HiggsBackend(Backend):
         self._prompter = prompter
         self._settings = settings
         self._used_bytes = used_bytes
-        self._cast = SpeakerCache()
+        self._speakers = SpeakerCache()
         self._work: dict[Job, _Work] = {}
 
     def sample_rate(self, voice: str) -> int:
@@ -89,30 +89,34 @@ class HiggsBackend(Backend):
         return speaker
 
     def start(self, job: Job) -> bool:
-        speaker = job.prompt or self._cast.find(job.voice)
-        # The room is claimed now for whatever an audition may give, so that no job waits half-way.
-        prompt, max_frames = self._script(job, speaker or _longest_audition(job.voice))
+        speaker = job.prompt or self._speakers.find(job.voice)
+        # Room is claimed now for the longest reference sample, so that no job waits half-way.
+        prompt, max_frames = self._prompt_for(job, speaker or _longest_sample(job.voice))
         slot = self._llm.open(len(prompt.ids) + max_frames + DELAY_ROWS)
         if slot is None:
             return False
         audio = FrameStream(job.first_chunk_frames)
         if speaker:
-            work = _Work(job, speaker, self._take(job, slot, prompt, max_frames), audio, None)
+            work = _Work(
+                job, speaker, self._new_generation(job, slot, prompt, max_frames), audio, None
+            )
         else:
             speaker = described(job.voice)
-            prompt = self._prompter.build(speaker, AUDITION_TEXT)
-            take = Generation(slot, prompt, self._settings, AUDITION_SEED, _guard(AUDITION_TEXT))
-            work = _Work(job, speaker, take, audio, [])
+            prompt = self._prompter.build(speaker, SAMPLE_TEXT)
+            generation = Generation(
+                slot, prompt, self._settings, SAMPLE_SEED, _max_frames(SAMPLE_TEXT)
+            )
+            work = _Work(job, speaker, generation, audio, [])
         self._work[job] = work
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
         works = [self._work[job] for job in jobs]
         # After a step whose vocoder ran out of memory, some have had their row already.
-        writing = {w.take: w for w in works if not (w.audio.closed or w.audio.due_frames)}
+        writing = {w.generation: w for w in works if not (w.audio.closed or w.audio.due_frames)}
         try:
-            for take, frame in write_rows(self._llm, list(writing)).items():
-                self._receive(writing[take], frame)
+            for generation, frame in write_rows(self._llm, list(writing)).items():
+                self._receive(writing[generation], frame)
             chunks = vocode(self._codec, [work.audio for work in works])
         except torch.OutOfMemoryError as error:
             raise OutOfMemory from error
@@ -124,62 +128,58 @@ class HiggsBackend(Backend):
 
     def release(self, job: Job) -> None:
         if work := self._work.pop(job, None):
-            self._llm.close(work.take.slot)
+            self._llm.close(work.generation.slot)
 
-    def _script(self, job: Job, speaker: Speaker) -> tuple[Prompt, int]:
+    def _prompt_for(self, job: Job, speaker: Speaker) -> tuple[Prompt, int]:
         """The prompt, and the most frames that may follow it."""
         prompt = self._prompter.build(speaker, job.piece.text)
         max_rows = min(CONTEXT - len(prompt.ids), job.sampling.max_tokens or CONTEXT)
-        return prompt, max(1, min(_guard(job.piece.text), max_rows - DELAY_ROWS))
+        return prompt, max(1, min(_max_frames(job.piece.text), max_rows - DELAY_ROWS))
 
-    def _take(self, job: Job, slot: int, prompt: Prompt, max_frames: int) -> Generation:
+    def _new_generation(self, job: Job, slot: int, prompt: Prompt, max_frames: int) -> Generation:
         settings = self._settings.overridden(asdict(job.sampling))
         seed = secrets.randbits(63) if job.sampling.seed is None else job.sampling.seed
         return Generation(slot, prompt, settings, seed, max_frames)
 
     def _receive(self, work: _Work, frame: Codes | None) -> None:
-        job, take = work.job, work.take
+        job, generation = work.job, work.generation
         if frame is not None:
-            (work.audio.add if work.audition is None else work.audition.append)(frame)
-        if not (take.ended or take.cut_off):
+            (work.audio.add if work.sample is None else work.sample.append)(frame)
+        if not (generation.ended or generation.cut_off):
             return
-        if work.audition is None:
+        if work.sample is None:
             work.audio.close()
         else:
-            work.speaker = self._cast.add(job.voice, work.audition if take.ended else [])
-            work.take = self._take(job, take.slot, *self._script(job, work.speaker))
-            work.audition = None
+            work.speaker = self._speakers.add(job.voice, work.sample if generation.ended else [])
+            work.generation = self._new_generation(
+                job, generation.slot, *self._prompt_for(job, work.speaker)
+            )
+            work.sample = None
 
     def _report(self, work: _Work, pcm: Pcm) -> Progress:
-        job, take, text = work.job, work.take, work.job.piece.text
+        job, generation, text = work.job, work.generation, work.job.piece.text
         progress = Progress(
             job,
             pcm,
             0,
             done=work.audio.closed,
-            input_tokens=0 if work.reported_rows else len(take.prompt.ids),
-            output_tokens=take.rows - work.reported_rows,
+            input_tokens=0 if work.reported_rows else len(generation.prompt.ids),
+            output_tokens=generation.rows - work.reported_rows,
             expected_s=_length(text) * _pace(work.speaker) * FRAME_SAMPLES / SAMPLE_RATE,
         )
-        work.reported_rows = take.rows
+        work.reported_rows = generation.rows
         if not progress.done:
             return progress
         self.release(job)
-        if take.cut_off:
-            notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-        elif not work.audio.given_frames:
-            notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
-        else:
-            return progress._replace(spoken_chars=len(text))
-        return progress._replace(notice=notice)
+        return conclude(progress, cut_off=generation.cut_off, silent=not work.audio.given_frames)
 
 
 def _length(text: str) -> int:
     return speech_length(text) + _TAG_CHARS * sum(map(text.count, SOUNDS))
 
 
-def _guard(text: str) -> int:
-    return _length(text) * _GUARD_FRAMES_PER_CHAR + _GUARD_EXTRA_FRAMES
+def _max_frames(text: str) -> int:
+    return _GUARD.max_frames(_length(text))
 
 
 def _pace(speaker: Speaker) -> float:
@@ -189,6 +189,6 @@ def _pace(speaker: Speaker) -> float:
     return min(max(pace, _QUICKEST_PACE), _SLOWEST_PACE)
 
 
-def _longest_audition(voice: str) -> Speaker:
-    frames = np.zeros((_guard(AUDITION_TEXT), CODEBOOKS), np.int64)
-    return replace(described(voice), frames=frames, transcript=AUDITION_TEXT)
+def _longest_sample(voice: str) -> Speaker:
+    frames = np.zeros((_max_frames(SAMPLE_TEXT), CODEBOOKS), np.int64)
+    return replace(described(voice), frames=frames, transcript=SAMPLE_TEXT)

@@ -1,6 +1,5 @@
 """Puts Higgs together on the device at hand."""
 
-import gc
 import logging
 from dataclasses import replace
 from typing import Any
@@ -9,16 +8,19 @@ import numpy as np
 import torch
 
 from sayline_core.errors import ModelError
-from sayline_core.hub import ModelSource, first_line, reading
+from sayline_core.fallbacks import Fallbacks
+from sayline_core.hub import ModelSource, reading
 from tts_engine.models.higgs import DEFAULT_CODEC, checkpoint
 from tts_engine.models.higgs.backend import HiggsBackend
 from tts_engine.models.higgs.codec import Codec
 from tts_engine.models.higgs.delay import CODEBOOKS
 from tts_engine.models.higgs.llm import CONTEXT, Llm, backbone
 from tts_engine.models.higgs.prompt import Prompt, Prompter, Speaker
-from tts_engine.models.higgs.speaker_cache import AUDITION_TEXT
-from tts_engine.models.higgs.trial import measure_pace, trial_scores, warm_up
+from tts_engine.models.higgs.speaker_cache import SAMPLE_TEXT
+from tts_engine.models.higgs.trial import measure_headroom, trial_scores, warm_up
 from tts_engine.models.higgs.writer import Settings
+from tts_engine.models.orpheus.checks.attempts import Attempts
+from tts_engine.models.orpheus.checks.self_check import CheckFailed
 from tts_engine.models.orpheus.sizing import PLAIN_SLOTS, plan_cache
 from tts_engine.nn.llm.cache import page_bytes, pages_for
 from tts_engine.nn.placement import Placement
@@ -75,8 +77,8 @@ def assemble(
     prompter = Prompter(model)
     with reading(model.file("generation_config.json")):
         settings = Settings().overridden(model.json("generation_config.json"))
-    speaker = Speaker("", np.zeros((_TRIAL_FRAMES, CODEBOOKS), np.int64), AUDITION_TEXT)
-    prompt = prompter.build(speaker, AUDITION_TEXT)
+    speaker = Speaker("", np.zeros((_TRIAL_FRAMES, CODEBOOKS), np.int64), SAMPLE_TEXT)
+    prompt = prompter.build(speaker, SAMPLE_TEXT)
     config = checkpoint.llm_config(model)
     # An id with no row would be an illegal read, after which a GPU runs nothing more.
     if prompter.highest_id >= config.vocab_size or prompt.ids[-1] != config.audio_token_id:
@@ -84,27 +86,20 @@ def assemble(
 
     codec = Codec(checkpoint.load_codec(codec_source, placement.device))
     network = checkpoint.load_llm(model, placement.device, placement.dtype)
-    fallbacks = []
-    llm = None
-    if placement != placement.plain:
-        try:
-            llm = _checked_llm(network, placement, slots, prompt, batched=batched)
-        except (ModelError, torch.OutOfMemoryError):
-            raise  # the plain path would need no less
-        except Exception as error:
-            fallbacks = [
-                f"The LLM in {placement.llm_path} failed its self-check: {first_line(error)}"
-            ]
-            logger.exception("FALLING BACK TO A SLOWER PATH. %s. Please report this.", *fallbacks)
-    if llm is None:
-        gc.collect()  # one that failed refers to itself, and holds its cache
-        placement = placement.plain
-        llm = _sized_llm(network, placement, slots, batched=batched)
+
+    def attempt(_: str, path: Placement) -> tuple[Llm, Placement]:
+        if path == path.plain:
+            return _sized_llm(network, path, slots, batched=batched), path
+        return _checked_llm(network, path, slots, prompt, batched=batched), path
+
+    attempts = Attempts(Fallbacks())
+    paths = {f"The LLM in {path.llm_path}": path for path in (placement, placement.plain)}
+    llm, placement = attempts.first_to_pass(paths, attempt)
 
     backend = HiggsBackend(llm, codec, prompter, settings, placement.used_bytes)
-    backend.headroom = measure_pace(llm, codec, prompt)
+    backend.headroom = measure_headroom(llm, codec, prompt)
     backend.setup = f"{placement.device_name}; LLM: {placement.llm_path}; codec: float32"
-    backend.fallbacks, backend.on_gpu = fallbacks, placement.device.type == "cuda"
+    backend.fallbacks, backend.on_gpu = attempts.failures, placement.device.type == "cuda"
     warm_up(backend)
     logger.info("higgs has %d slots on %s", backend.slots, backend.setup)
     return backend
@@ -133,5 +128,5 @@ def _checked_llm(
     llm = _sized_llm(network, placement, slots, batched=batched)
     error = float((trial_scores(llm, prompt) - wanted).std() / wanted.std())
     if not error <= _MAX_ERROR:
-        raise ArithmeticError(f"its scores are off by {error:.0%}")
+        raise CheckFailed(f"its scores are off by {error:.0%}")
     return llm

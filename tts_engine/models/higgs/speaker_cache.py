@@ -1,7 +1,7 @@
-"""The people behind voices that are only described.
+"""Keeps one speaker for each voice that is only described.
 
 Given a description, the model makes up a different person for every sentence. So such a voice first
-has an audition, which nobody hears, and all that it says from then on is a clone of that.
+speaks a reference sample, which nobody hears, and all its speech is then cloned from that sample.
 """
 
 import logging
@@ -19,9 +19,9 @@ DESCRIPTIONS = {
     "higgs-woman": "feminine, American accent, clear and warm, conversational pace",
     "higgs-man": "masculine, American accent, clear and calm, conversational pace",
 }
-AUDITION_TEXT = "Good morning, and thank you for calling. How can I help you today?"
+SAMPLE_TEXT = "Good morning, and thank you for calling. How can I help you today?"
 # With one seed for all, a voice that was forgotten comes back as the same person.
-AUDITION_SEED = 0
+SAMPLE_SEED = 0
 _MAX_VOICES = 256
 
 
@@ -40,11 +40,11 @@ class SpeakerCache:
             self._speakers.move_to_end(voice)
         return self._speakers.get(voice)
 
-    def add(self, voice: str, audition: Sequence[Codes]) -> Speaker:
-        """With no frames, the audition has failed. Of two held at once, the first to end counts."""
+    def add(self, voice: str, sample: Sequence[Codes]) -> Speaker:
+        """With no frames, the sample has failed. Of two made at once, the first to end is kept."""
         speaker = described(voice)
-        if audition:
-            speaker = Speaker(speaker.description, np.array(audition), AUDITION_TEXT)
+        if sample:
+            speaker = Speaker(speaker.description, np.array(sample), SAMPLE_TEXT)
         else:
             logger.warning("The voice %r may vary, as Higgs could not make a sample of it", voice)
         speaker = self._speakers.setdefault(voice, speaker)

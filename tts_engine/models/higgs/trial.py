@@ -1,8 +1,8 @@
 """Runs the model at start-up, before any caller does: to check it, time it and warm it up."""
 
-import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import Backend, Job
 from tts_engine.interface import Sampling
+from tts_engine.models.common import measure_pace
 from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, Codec
 from tts_engine.models.higgs.delay import CODEBOOKS, CODES
 from tts_engine.models.higgs.llm import Llm
@@ -18,11 +19,9 @@ from tts_engine.models.higgs.vocoder import REACH_FRAMES, STRIDE_FRAMES
 from tts_engine.models.higgs.writer import Generation, Settings, write_rows
 from tts_engine.text import Piece
 
-logger = logging.getLogger(__name__)
-
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 # A stream's cost is plain to see at this many, and more would only lengthen the start.
-_CROWD = 32
+_MAX_TIMED_STREAMS = 32
 _REPEATS = 3
 
 
@@ -38,19 +37,14 @@ def trial_scores(llm: Llm, prompt: Prompt) -> Tensor:
     return scores.float().clone()
 
 
-def measure_pace(llm: Llm, codec: Codec, prompt: Prompt) -> StepPace:
-    """Time a step for one stream, and for a crowd."""
-    _, alone_s = _time_step(llm, codec, prompt, 1)
-    stream_s = 0.0
-    if llm.batch_size > 1 and alone_s < _FRAME_S:
-        crowd, crowd_s = _time_step(llm, codec, prompt, min(llm.batch_size, _CROWD))
-        stream_s = min(alone_s, max(0.0, crowd_s - alone_s) / max(1, crowd - 1))
-    logger.info("A step takes %.1f ms, and %.2f more a stream", alone_s * 1000, stream_s * 1000)
+def measure_headroom(llm: Llm, codec: Codec, prompt: Prompt) -> StepPace:
+    time_step = partial(_time_step, llm, codec, prompt)
+    alone_s, stream_s = measure_pace(time_step, min(llm.batch_size, _MAX_TIMED_STREAMS), _FRAME_S)
     return StepPace(alone_s - stream_s, stream_s, _FRAME_S, llm.batch_size)
 
 
 def warm_up(backend: Backend) -> None:
-    """Have each named voice say something, which also gets its audition over with."""
+    """Have each named voice say something, which also makes its reference sample."""
     for voice in backend.voices.names:
         job = Job(Piece("Hello.", 0), voice, Sampling(seed=0))
         backend.start(job)
@@ -62,17 +56,17 @@ def warm_up(backend: Backend) -> None:
 def _time_step(llm: Llm, codec: Codec, prompt: Prompt, wanted: int) -> tuple[int, float]:
     """How many streams there was room for, and their step with its share of the vocoder."""
     slots = (llm.open(len(prompt.ids) + _REPEATS) for _ in range(wanted))
-    takes = [
+    generations = [
         Generation(slot, prompt, Settings(), 0, _REPEATS) for slot in slots if slot is not None
     ]
-    for take in takes:
-        write_rows(llm, [take])
-    windows = np.zeros((len(takes), STRIDE_FRAMES + 2 * REACH_FRAMES, CODEBOOKS), np.int64)
-    llm_s = _quickest(lambda: write_rows(llm, takes))
+    for generation in generations:
+        write_rows(llm, [generation])
+    windows = np.zeros((len(generations), STRIDE_FRAMES + 2 * REACH_FRAMES, CODEBOOKS), np.int64)
+    llm_s = _quickest(lambda: write_rows(llm, generations))
     codec_s = _quickest(lambda: codec.decode(windows))
-    for take in takes:
-        llm.close(take.slot)
-    return len(takes), llm_s + codec_s / STRIDE_FRAMES
+    for generation in generations:
+        llm.close(generation.slot)
+    return len(generations), llm_s + codec_s / STRIDE_FRAMES
 
 
 def _quickest(run: Callable[[], object]) -> float:

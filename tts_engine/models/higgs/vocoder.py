@@ -21,7 +21,7 @@ REACH_FRAMES = 10
 FIRST_STRIDE_FRAMES = 4
 FIRST_HOLD_BACK_FRAMES = 3
 # A longer one would save decoding, but must be made within the scheduler's `WELL_FED_S`: a listener
-# may have no more than that in hand when its turn comes.
+# may have no more than that buffered when its turn comes.
 STRIDE_FRAMES = 8
 # At the slowest pace that admission allows, the model gains a frame on its listener for this many
 # given out. Each frame gained goes to the hold-back until seams are exact, and then to the stride.

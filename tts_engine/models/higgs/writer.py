@@ -50,7 +50,7 @@ class Settings:
 
 
 class Generation:
-    """One reading of one prompt."""
+    """The rows that the model generates for one prompt."""
 
     def __init__(
         self, slot: int, prompt: Prompt, settings: Settings, seed: int, max_frames: int
@@ -86,36 +86,46 @@ class Generation:
         return self._pattern.add(row)
 
 
-def write_rows(llm: Llm, takes: Sequence[Generation]) -> dict[Generation, Codes | None]:
-    """One more row for each take, and the frame that it completes. A new take may be left out.
+def write_rows(llm: Llm, generations: Sequence[Generation]) -> dict[Generation, Codes | None]:
+    """Adds a row to each generation, and gives the frame that it completes. New ones may wait.
 
-    If this raises, no take has changed.
+    If this raises, no generation has changed.
     """
     new, tokens = [], 0
-    for take in takes:
-        if not take.rows and tokens < _PROMPT_TOKENS:
-            new.append(take)
-            tokens += len(take.prompt.ids)
-    going = [take for take in takes if take.rows]
+    for generation in generations:
+        if not generation.rows and tokens < _PROMPT_TOKENS:
+            new.append(generation)
+            tokens += len(generation.prompt.ids)
+    going = [generation for generation in generations if generation.rows]
     scores = []
     if new:
-        scores.append(llm.read_prompts({take.slot: take.prompt for take in new}))
+        scores.append(llm.read_prompts({generation.slot: generation.prompt for generation in new}))
     if going:
-        slots, rows = [take.slot for take in going], [take.last_row for take in going]
-        positions = [len(take.prompt.ids) + take.rows - 1 for take in going]
+        slots, rows = (
+            [generation.slot for generation in going],
+            [generation.last_row for generation in going],
+        )
+        positions = [len(generation.prompt.ids) + generation.rows - 1 for generation in going]
         scores.append(llm.read_rows(slots, positions, rows))
     if not scores:
         return {}
     drawn = _sample(torch.cat(scores), new + going)
-    return {take: take.add(*codes) for take, codes in zip(new + going, drawn, strict=True)}
+    return {
+        generation: generation.add(*codes)
+        for generation, codes in zip(new + going, drawn, strict=True)
+    }
 
 
-def _sample(scores: Tensor, takes: Sequence[Generation]) -> Codes:
-    """[take, with its limits or with none, codebook]. Drawing both saves a wait for the device."""
+def _sample(scores: Tensor, generations: Sequence[Generation]) -> Codes:
+    """[generation, with its limits or without, codebook]. Drawing both saves a device sync."""
     scores = scores[:, None].expand(-1, 2, -1, -1).reshape(-1, CANDIDATES)
-    limits = np.array([(take.settings.limits, _NO_LIMITS) for take in takes], np.float32)
+    limits = np.array(
+        [(generation.settings.limits, _NO_LIMITS) for generation in generations], np.float32
+    )
     settings = torch.from_numpy(limits.reshape(-1, 4).repeat(CODEBOOKS, 0)).to(scores.device)
-    draws = torch.from_numpy(np.ravel([take.draws() for take in takes])).to(scores.device)
+    draws = torch.from_numpy(np.ravel([generation.draws() for generation in generations])).to(
+        scores.device
+    )
     unpenalised = torch.zeros_like(scores, dtype=torch.bool)
     codes: Codes = ops.sample(scores, unpenalised, settings, draws).cpu().numpy()
     return codes.reshape(-1, 2, CODEBOOKS)

@@ -1,4 +1,4 @@
-"""Qwen3-TTS under the engine's scheduler: each step is one frame for the neediest job."""
+"""Qwen3-TTS under the engine's scheduler: each step is one frame for the most urgent job."""
 
 import time
 from collections.abc import Sequence
@@ -12,13 +12,14 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import Overloaded
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import Backend, Job, Progress
-from tts_engine.interface import REFERENCE_RATE, Notice, Reference, Sampling, Voices
+from tts_engine.interface import REFERENCE_RATE, Reference, Sampling, Voices
+from tts_engine.models.common import LengthGuard, conclude
 from tts_engine.models.qwen3.model import FRAME_SAMPLES, SAMPLE_RATE, Generation, Model
 from tts_engine.text import Piece, speech_length
 
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
-# Each chunk costs a pass of the codec over its lead-in too, so small ones are dear. After the first
-# they are as long as all before them, which is what the listener has to play meanwhile.
+# Each chunk costs a pass of the codec over its lead-in too, so small ones are costly. Later
+# chunks are as long as all before them, which is what the listener has to play meanwhile.
 _FIRST_CHUNK_FRAMES = 4
 _CHUNK_FRAMES = 8
 # Speech takes about 15 characters a second. A reference that is far from that is mostly silence,
@@ -26,8 +27,7 @@ _CHUNK_FRAMES = 8
 _USUAL_FRAMES_PER_CHAR = 0.85
 _LIKELY_FRAMES_PER_CHAR = (0.55, 1.3)
 # The guard allows more than the slowest, and two seconds on top for a breath.
-_GUARD_FRAMES_PER_CHAR = 2
-_GUARD_EXTRA_FRAMES = 25
+_GUARD = LengthGuard(frames_per_char=2, extra_frames=25)
 # The model is not allowed to stop sooner. If it stops then, it has said nothing.
 _MIN_FRAMES = 2
 # Each slot may have a cache parked on the GPU.
@@ -46,7 +46,7 @@ class _Voice:
 
 @dataclass(eq=False)
 class _Work:
-    take: Generation
+    generation: Generation
     likely_frames: float
     # How many frames there will be when the next chunk is due.
     due_frames: int
@@ -87,13 +87,15 @@ class Qwen3Backend(Backend):
 
     def start(self, job: Job, min_frames: int = _MIN_FRAMES) -> bool:
         text, length = job.piece.text, speech_length(job.piece.text)
-        guard = length * _GUARD_FRAMES_PER_CHAR + _GUARD_EXTRA_FRAMES
-        most = min(guard, job.sampling.max_tokens or guard)
-        take = self._model.begin(
-            text, job.prompt.speaker, job.language, job.sampling, min_frames, most
+        guard = _GUARD.max_frames(length)
+        max_frames = min(guard, job.sampling.max_tokens or guard)
+        generation = self._model.begin(
+            text, job.prompt.speaker, job.language, job.sampling, min_frames, max_frames
         )
         first = _FIRST_CHUNK_FRAMES if job.first_chunk_frames is None else job.first_chunk_frames
-        self._work[job] = _Work(take, length * job.prompt.frames_per_char, first or _CHUNK_FRAMES)
+        self._work[job] = _Work(
+            generation, length * job.prompt.frames_per_char, first or _CHUNK_FRAMES
+        )
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
@@ -101,12 +103,12 @@ class Qwen3Backend(Backend):
 
     def release(self, job: Job) -> None:
         if work := self._work.pop(job, None):
-            self._model.end(work.take)
+            self._model.end(work.generation)
 
     def _advance(self, job: Job) -> Progress | None:
         work = self._work[job]
         try:
-            if not self._model.advance(work.take, job.stop_token_ids):
+            if not self._model.advance(work.generation, job.stop_token_ids):
                 return self._conclude(job, work)
             work.made_frames += 1
             return self._give(job, work) if work.made_frames == work.due_frames else None
@@ -120,9 +122,9 @@ class Qwen3Backend(Backend):
         frames = work.made_frames - work.given_frames
         progress = Progress(
             job,
-            self._model.decode(work.take, frames) if frames else _SILENCE,
+            self._model.decode(work.generation, frames) if frames else _SILENCE,
             0,
-            input_tokens=0 if work.given_frames else work.take.prompt_tokens,
+            input_tokens=0 if work.given_frames else work.generation.prompt_tokens,
             output_tokens=frames,
             expected_s=work.likely_frames * _FRAME_S,
         )
@@ -131,24 +133,19 @@ class Qwen3Backend(Backend):
         return progress
 
     def _conclude(self, job: Job, work: _Work) -> Progress:
-        last = self._give(job, work)._replace(done=True)
+        last = self._give(job, work)
         self.release(job)
-        if work.made_frames == work.take.max_frames:
-            notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-        elif work.made_frames <= _MIN_FRAMES:
-            notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
-        else:
-            return last._replace(spoken_chars=len(job.piece.text))
-        return last._replace(notice=notice)
+        cut_off = work.made_frames == work.generation.max_frames
+        return conclude(last, cut_off=cut_off, silent=work.made_frames <= _MIN_FRAMES)
 
     def _warm_up(self) -> float:
         """Do once all that serving does, since first runs are slow. Returns a frame's time."""
         noise = np.random.default_rng(0).integers(-1000, 1000, 3 * REFERENCE_RATE, np.int16)
         voice = _Voice(self._model.clone(noise, _WARM_UP_TEXT), _USUAL_FRAMES_PER_CHAR)
-        self._rehearse(voice, count=2)
-        return min(self._rehearse(voice, count=1) for _ in range(2))
+        self._time_frame(voice, count=2)
+        return min(self._time_frame(voice, count=1) for _ in range(2))
 
-    def _rehearse(self, voice: _Voice, count: int) -> float:
+    def _time_frame(self, voice: _Voice, count: int) -> float:
         sampling = Sampling(max_tokens=_WARM_UP_FRAMES, seed=0)
         jobs = [Job(Piece(_WARM_UP_TEXT, 0), "", sampling, voice) for _ in range(count)]
         began = time.perf_counter()

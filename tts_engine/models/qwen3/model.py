@@ -58,13 +58,13 @@ class Generation:
     seed: int
     prompt_tokens: int
     max_frames: int
-    # Its cache and the state of its random numbers, while another take has the model.
+    # Its cache and the state of its random numbers, while another generation has the model.
     parked: tuple[SimpleNamespace, torch.Tensor] | None = None
 
 
 class Model:
-    """The package has one KV cache and draws from the GPU's one generator. Takes share both by
-    being parked: what they had is copied aside, and put back when their turn comes again.
+    """The package has one KV cache and draws from the GPU's one random generator. To share them, a
+    generation is parked: its state is copied aside, and put back when its turn comes again.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -101,7 +101,7 @@ class Model:
         min_frames: int,
         max_frames: int,
     ) -> Generation:
-        """Touches nothing that takes share: the prompt is read along with the first frame."""
+        """Touches no shared state, since the prompt is read along with the first frame."""
         tts = self._tts
         _, talker, config, prompt, mask, later_text, padding, reference = tts._prepare_generation(
             _plain(text), language=self._name_of(language), voice_clone_prompt=[speaker]
@@ -126,26 +126,26 @@ class Model:
         return Generation(frames, codes, seed, prompt.shape[1], max_frames)
 
     @torch.inference_mode()
-    def advance(self, take: Generation, stop_ids: Sequence[int]) -> bool:
-        """Make one more frame, unless the take has ended."""
-        if take is not self._current:
-            self._switch_to(take)
-        frame, _ = next(take.frames, (None, None))
+    def advance(self, generation: Generation, stop_ids: Sequence[int]) -> bool:
+        """Make one more frame, unless the generation has ended."""
+        if generation is not self._current:
+            self._switch_to(generation)
+        frame, _ = next(generation.frames, (None, None))
         if frame is None or int(frame[0, 0]) in stop_ids:
             return False
-        take.codes.append(frame)
+        generation.codes.append(frame)
         return True
 
-    def decode(self, take: Generation, frames: int) -> Pcm:
-        """The audio of the take's last so many frames. The codec never looks ahead."""
+    def decode(self, generation: Generation, frames: int) -> Pcm:
+        """The audio of the generation's last `frames` frames. The codec never looks ahead."""
         window = frames + _LEAD_IN_FRAMES
-        codes = torch.cat(take.codes[-window:])[-window:]
+        codes = torch.cat(generation.codes[-window:])[-window:]
         (audio,), _ = self._tts.speech_tokenizer.decode({"audio_codes": codes[None]})
         return to_pcm(audio[-frames * FRAME_SAMPLES :])
 
-    def end(self, take: Generation) -> None:
-        take.frames.close()
-        if take is self._current:
+    def end(self, generation: Generation) -> None:
+        generation.frames.close()
+        if generation is self._current:
             self._current = None
 
     def used_bytes(self) -> int:
@@ -153,18 +153,18 @@ class Model:
         free, total = torch.cuda.mem_get_info()
         return total - free
 
-    def _switch_to(self, take: Generation) -> None:
+    def _switch_to(self, generation: Generation) -> None:
         # The graph's mask and position offset depend only on padding, and no prompt has any.
         graph = self._tts.talker_graph
         if self._current:
             self._current.parked = _copy_of(graph.static_cache), torch.cuda.get_rng_state()
-        self._current = take
-        if take.parked:
-            (cache, random_state), take.parked = take.parked, None
+        self._current = generation
+        if generation.parked:
+            (cache, random_state), generation.parked = generation.parked, None
             graph.prefill_kv(cache)
             torch.cuda.set_rng_state(random_state)
         else:
-            torch.cuda.manual_seed(take.seed)
+            torch.cuda.manual_seed(generation.seed)
 
     def _name_of(self, language: str | None) -> str:
         code = re.split("[-_]", language or "")[0].lower()

@@ -18,8 +18,7 @@ from tts_engine.engine.backend import Job, OutOfMemory
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Reference, Sampling, SpeechRequest
 from tts_engine.models.higgs import backend as backend_module
-from tts_engine.models.higgs import speaker_cache as cast
-from tts_engine.models.higgs import writer
+from tts_engine.models.higgs import speaker_cache, writer
 from tts_engine.models.higgs.codec import FRAME_SAMPLES
 from tts_engine.models.higgs.delay import END
 from tts_engine.models.higgs.loader import load
@@ -119,23 +118,23 @@ def test_what_cannot_be_cloned_is_refused(higgs, monkeypatch):
         higgs.clone(Reference("c", "Hi.", None), np.zeros(2000, np.int16))
 
 
-def test_a_described_voice_has_one_audition_and_is_then_cloned(higgs, prompts_built, monkeypatch):
+def test_a_described_voice_has_one_sample_and_is_then_cloned(higgs, prompts_built, monkeypatch):
     voice = "a cheerful old man"
     first = speak(higgs, job_for(voice=voice))
     assert len(audio(first)) == FRAMES * FRAME_SAMPLES
     speak(higgs, job_for("Next.", voice, seed=2, max_tokens=8))
     (unheard, text), (speaker, _), (again, _) = prompts_built
-    assert (unheard.frames, text) == (None, cast.AUDITION_TEXT)
+    assert (unheard.frames, text) == (None, speaker_cache.SAMPLE_TEXT)
     assert (speaker.description, len(speaker.frames), again) == (voice, FRAMES, speaker)
 
-    monkeypatch.setattr(higgs, "_cast", cast.SpeakerCache())
+    monkeypatch.setattr(higgs, "_speakers", speaker_cache.SpeakerCache())
     speak(higgs, job_for(voice=voice, seed=3, temperature=2.0, max_tokens=8))
     assert np.array_equal(prompts_built[-1][0].frames, speaker.frames)
 
 
-def test_the_cast_is_bounded_and_survives_a_failed_audition(monkeypatch, caplog):
-    monkeypatch.setattr(cast, "_MAX_VOICES", 2)
-    voices = cast.SpeakerCache()
+def test_the_speaker_cache_is_bounded_and_survives_a_failed_sample(monkeypatch, caplog):
+    monkeypatch.setattr(speaker_cache, "_MAX_VOICES", 2)
+    voices = speaker_cache.SpeakerCache()
     assert voices.add("a b", []).frames is None and "may vary" in caplog.text
     voices.add("c d", [np.zeros(8)])
     assert voices.find("a b")
@@ -145,7 +144,7 @@ def test_the_cast_is_bounded_and_survives_a_failed_audition(monkeypatch, caplog)
 
 def test_progress_follows_the_voices_pace(usual):
     frames = np.cumsum([len(each.pcm) // FRAME_SAMPLES for each in usual])
-    # The shrunken model's audition is quicker than any speech, so a frame counts as a character.
+    # The shrunken model's sample is quicker than any speech, so a frame counts as a character.
     assert spoken_chars(usual)[:-1] == frames[:-1].tolist()
     assert (usual[-1].spoken_chars, usual[-1].notice) == (len(TEXT), None)
 
@@ -157,13 +156,15 @@ def test_the_first_chunk_is_as_long_as_was_asked(higgs):
 def test_a_model_that_runs_on_is_cut_off(higgs, monkeypatch):
     progress = speak(higgs, job_for(max_tokens=17))
     assert (len(audio(progress)), progress[-1].notice.code) == (10 * FRAME_SAMPLES, "length_guard")
-    monkeypatch.setattr(backend_module, "_GUARD_EXTRA_FRAMES", 2)
+    monkeypatch.setattr(backend_module, "_GUARD", backend_module._GUARD._replace(extra_frames=2))
     progress = speak(higgs, job_for("Hi."))
     assert (len(audio(progress)), progress[-1].notice.code) == (14 * FRAME_SAMPLES, "length_guard")
 
 
 def test_a_model_that_says_nothing_is_reported(higgs, monkeypatch):
-    monkeypatch.setattr(writer, "_sample", lambda _, takes: np.full((len(takes), 2, 8), END))
+    monkeypatch.setattr(
+        writer, "_sample", lambda _, generations: np.full((len(generations), 2, 8), END)
+    )
     [progress] = speak(higgs, job_for())
     assert (len(progress.pcm), progress.spoken_chars, progress.notice.code) == (0, 0, "no_audio")
 

@@ -55,16 +55,16 @@ def make_llm(network, placement=CPU):
     return Llm(network, placement, slots=3, pages=20, batch_size=3)
 
 
-def open_take(llm, prompt, settings=GREEDY, seed=0):
+def open_generation(llm, prompt, settings=GREEDY, seed=0):
     return Generation(llm.open(len(prompt.ids) + 60), prompt, settings, seed, 50)
 
 
-def write_all(llm, take):
+def write_all(llm, generation):
     rows = []
-    while not (take.ended or take.cut_off):
-        write_rows(llm, [take])
-        rows.append(take.last_row)
-    llm.close(take.slot)
+    while not (generation.ended or generation.cut_off):
+        write_rows(llm, [generation])
+        rows.append(generation.last_row)
+    llm.close(generation.slot)
     return np.array(rows)
 
 
@@ -101,7 +101,7 @@ def test_text_cannot_become_control_tokens(prompter, tokenizer):
 def test_greedy_rows_are_those_of_generate(network, prompts, expected):
     llm = make_llm(network)
     for prompt, rows in zip(prompts, expected, strict=True):
-        assert np.array_equal(write_all(llm, open_take(llm, prompt)), rows)
+        assert np.array_equal(write_all(llm, open_generation(llm, prompt)), rows)
     assert len({rows.tobytes() for rows in expected}) == len(prompts)
     assert len(expected[0]) == FRAMES + CODEBOOKS
 
@@ -116,13 +116,15 @@ def test_and_so_they_are_in_a_changing_batch(network, prompts, expected, graphed
     for step in range(1000):
         while waiting and len(live) < (2 if step < 5 else 3):
             index = waiting.pop(0)
-            live[open_take(llm, prompts[index])] = index, []
-        for take in write_rows(llm, [take for take in live if not step or chance.random() < 0.8]):
-            live[take][1].append(take.last_row)
+            live[open_generation(llm, prompts[index])] = index, []
+        for generation in write_rows(
+            llm, [generation for generation in live if not step or chance.random() < 0.8]
+        ):
+            live[generation][1].append(generation.last_row)
         cancelled = [next(iter(live))] if step == 9 else []
-        for take in cancelled + [take for take in live if take.ended]:
-            llm.close(take.slot)
-            written.append(live.pop(take))
+        for generation in cancelled + [generation for generation in live if generation.ended]:
+            llm.close(generation.slot)
+            written.append(live.pop(generation))
         if not live:
             break
     assert len(written) == 5 and bool(replay.replays) == graphed
@@ -135,7 +137,7 @@ def test_a_model_that_does_not_end_by_itself_is_made_to(tiny_higgs, prompts, gen
     stubborn.audio_lm_head.weight.view(CODEBOOKS, CANDIDATES, -1)[1:, END] = 0
     wanted = generate(prompts[0], stubborn)[1:]
     llm = make_llm(stubborn)
-    assert np.array_equal(write_all(llm, open_take(llm, prompts[0])), wanted)
+    assert np.array_equal(write_all(llm, open_generation(llm, prompts[0])), wanted)
     assert (wanted[-1] == END).all()
 
 
@@ -153,12 +155,12 @@ def test_each_take_has_its_own_settings_and_seed(network, prompts, expected):
     llm = make_llm(network)
 
     def opening(*wanted):
-        takes = [open_take(llm, prompts[0], *each) for each in wanted]
+        generations = [open_generation(llm, prompts[0], *each) for each in wanted]
         for _ in range(10):
-            write_rows(llm, takes)
-        for take in takes:
-            llm.close(take.slot)
-        return [take.last_row.tolist() for take in takes]
+            write_rows(llm, generations)
+        for generation in generations:
+            llm.close(generation.slot)
+        return [generation.last_row.tolist() for generation in generations]
 
     hot = replace(GREEDY, temperature=2.0)
     narrowed = opening((GREEDY, 1), (replace(hot, top_k=1), 2), (replace(hot, top_p=0.0), 3))
@@ -168,8 +170,8 @@ def test_each_take_has_its_own_settings_and_seed(network, prompts, expected):
 
 
 def test_a_code_that_keeps_coming_is_drawn_again(prompts):
-    take, rows = Generation(0, prompts[0], Settings(), 0, 50), []
+    generation, rows = Generation(0, prompts[0], Settings(), 0, 50), []
     for code in [5, 5, 5, 1, 2, 3, 4, 5, 5, 5, 5, BEGIN, BEGIN, BEGIN]:
-        take.add(np.full(CODEBOOKS, code), np.full(CODEBOOKS, 900 + take.rows))
-        rows.append(take.last_row[0])
+        generation.add(np.full(CODEBOOKS, code), np.full(CODEBOOKS, 900 + generation.rows))
+        rows.append(generation.last_row[0])
     assert rows == [5, 5, 902, 1, 2, 3, 4, 907, 5, 5, 910, BEGIN, BEGIN, BEGIN]
