@@ -18,7 +18,7 @@ from tts_engine.voices.registration import Registration
 from tts_engine.voices.store import Store
 from tts_engine.voices.voice import spelling
 
-# `chunk_size` is how that server streams, and nothing about the voice.
+# `chunk_size` sets how faster-qwen3-tts streams, and says nothing about the voice.
 _KEYS = ("ref_audio", "ref_text", "language", "chunk_size")
 _SHAPE = '{"ref_audio": "FILE", "ref_text": "WORDS"}'
 
@@ -76,7 +76,7 @@ def _fields(entry: Any) -> dict[str, Any]:
     for key, value in entry:
         if key in fields:
             raise _bad(f"{key} is given twice")
-        # That server ignores other keys, so people keep notes in them. A slip is still caught.
+        # faster-qwen3-tts ignores other keys, so people keep notes in them. A typo is still caught.
         if key not in _KEYS and (close := difflib.get_close_matches(key.lower(), _KEYS, 1, 0.8)):
             raise _bad(f"{key!r} is unknown, and may be meant as {close[0]!r}")
         fields[key] = value
@@ -101,7 +101,7 @@ def _import(name: str, fields: dict[str, Any], folder: Path, store: Store, repla
 
 
 def _locate(written: str, folder: Path) -> Path:
-    """That server looks from the folder that it is started in, which is mostly the file's own."""
+    """faster-qwen3-tts resolves paths from its working folder, which is usually the file's own."""
     if "://" in written:
         raise refusal(f"{written!r} is a URL; download it, and give the file's path")
     if not written.isprintable() and written.isascii():

@@ -53,7 +53,7 @@ _SEEDS = TypeAdapter(dict[str, int], config={"strict": True})
 
 
 class Store:
-    """A change is on the disk when its method returns. After a `ApiError`, none was made."""
+    """A change is on the disk when its method returns. After an `ApiError`, none was made."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / "voices.db"
@@ -146,7 +146,7 @@ class Store:
                     for statement in _SCHEMA:
                         db.execute(statement)
                 yield db, _snapshot(db)
-                # Not a count, so that a file put in this one's place is noticed too.
+                # The revision is no counter, so that a file that replaces this one is noticed too.
                 db.execute("UPDATE revision SET token = random()")
 
     @contextmanager
@@ -163,7 +163,7 @@ class Store:
             db.execute("COMMIT")
 
     def _is_made(self, db: sqlite3.Connection) -> bool:
-        """False for an empty file, as a kill leaves it before the first commit."""
+        """False for an empty file, which a process leaves if it dies before its first commit."""
         query = "SELECT * FROM pragma_application_id, pragma_user_version"
         application, version = db.execute(query).fetchone()
         if application != _APPLICATION_ID:

@@ -1,4 +1,4 @@
-"""A caller on the plain WebSocket, who plays what comes in real time and notes what it was."""
+"""A caller on the plain WebSocket, who plays its audio in real time and notes the words."""
 
 import asyncio
 import time
@@ -18,12 +18,12 @@ _TIMEOUT_S = 120.0
 
 @dataclass
 class Hearing:
-    """Of one utterance."""
+    """What the caller heard of one utterance."""
 
     said: list[str]
     windows: list[str | None] = field(default_factory=list)
     longest_gap_s: float = 0.0
-    # Its `speech.ended`, unless the call was dropped first.
+    # The utterance's `speech.ended` event, unless the call was dropped first.
     ended: dict[str, Any] | None = None
 
     @property
@@ -33,7 +33,7 @@ class Hearing:
 
     @property
     def skipped(self) -> int:
-        """The words that were not heard whole and in their turn."""
+        """The words that were not heard whole and in order."""
         rest, missing = tones.whole_words(self.windows), 0
         for word in self.said:
             if word in rest:
@@ -50,14 +50,14 @@ class Hearing:
 class Caller:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any], id: str) -> None:
         self.id = id
-        self.listener_config = Hearing([])
+        self.hearing = Hearing([])
         self._socket = socket
         self._plays_until = 0.0
         self._sounded_until: float | None = None
 
     async def listen_to(self, words: list[str], *, more: bool = False) -> Hearing:
         """With `more`, the utterance keeps its slot until `end_text`."""
-        listener_config = self.listener_config = Hearing(words)
+        hearing = self.hearing = Hearing(words)
         self._sounded_until = None
         await self._say(tones.text_of(words), more)
         marks: asyncio.Queue[tuple[float, int]] = asyncio.Queue()  # the server limits how many
@@ -72,12 +72,12 @@ class Caller:
                     elif (event := message.json())["type"] == "audio.mark":
                         marks.put_nowait((self._plays_until, event["id"]))
                     elif event["type"] == "speech.ended":
-                        listener_config.ended = event
+                        hearing.ended = event
                         break
         finally:
             answering.cancel()
             await asyncio.gather(answering, return_exceptions=True)
-        return listener_config
+        return hearing
 
     async def end_text(self) -> None:
         await self._say("", more=False)
@@ -90,10 +90,10 @@ class Caller:
         self._plays_until = max(self._plays_until, time.monotonic())
         for at in range(0, len(audio), _WINDOW_BYTES):
             word = tones.word_in(np.frombuffer(audio[at : at + _WINDOW_BYTES], np.int16))
-            self.listener_config.windows.append(word)
+            self.hearing.windows.append(word)
             if word:
                 gap_s = self._plays_until - (self._sounded_until or self._plays_until)
-                self.listener_config.longest_gap_s = max(self.listener_config.longest_gap_s, gap_s)
+                self.hearing.longest_gap_s = max(self.hearing.longest_gap_s, gap_s)
                 self._sounded_until = self._plays_until + tones.WINDOW_S
             self._plays_until += tones.WINDOW_S
 

@@ -25,9 +25,9 @@ class Cluster:
     workers: list[Program]
     nodes: list[Program]
     haproxy: Program
-    # To HAProxy's port for clients, with the key.
+    # A session with HAProxy's port for clients, which sends the API key.
     http: aiohttp.ClientSession
-    # The workers'.
+    # The workers' secret.
     secret: str
 
     async def stats(self) -> dict[str, int]:
@@ -35,7 +35,7 @@ class Cluster:
             return dict(await response.json())
 
     async def slots_used(self) -> list[int]:
-        """By each worker's own word."""
+        """The counts come from the workers themselves, and not from HAProxy."""
         used = []
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as http:
             for worker in self.workers:

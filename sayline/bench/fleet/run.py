@@ -14,7 +14,7 @@ from sayline.bench.programs import until
 
 Figures = dict[str, Any]
 
-# So many calls still fit when a worker is gone.
+# This many calls still fit when a worker is gone.
 _CALLS = (WORKERS - 1) * SLOTS
 # A worker is a second ahead, and so by now is in the middle of the second sentence.
 _FAULT_AFTER_S = 0.8
@@ -89,7 +89,7 @@ async def roll(cluster: Cluster, words: list[str]) -> Figures:
     return _summary(hearings) | {"exit_statuses": statuses, "as_planned": not any(statuses)}
 
 
-# Each with the gap that it must stay under, and whether words may be said twice.
+# Each scenario has the gap that it must stay under, and whether words may be said twice.
 _TRIALS: dict[str, tuple[Callable[[Cluster, list[str]], Awaitable[Figures]], int, bool]] = {
     "fill": (fill, 100, False),
     "kill": (kill, 1000, True),
@@ -106,19 +106,19 @@ async def _calls(cluster: Cluster, count: int) -> AsyncIterator[list[Caller]]:
 
 @asynccontextmanager
 async def _speaking(cluster: Cluster, count: int, words: list[str]) -> AsyncIterator[list[Hearing]]:
-    """Entered in mid-speech, and left once it is over."""
+    """The block starts while the calls are in mid-speech, and leaving it waits for their end."""
     async with _calls(cluster, count) as callers, asyncio.TaskGroup() as tasks:
         for caller in callers:
             tasks.create_task(caller.listen_to(words, more=True))
         await _all_under_way(callers)
-        yield [caller.listener_config for caller in callers]
+        yield [caller.hearing for caller in callers]
         for caller in callers:
             await caller.end_text()
 
 
 async def _all_under_way(callers: list[Caller]) -> None:
     async def are() -> bool:
-        hearings = (caller.listener_config for caller in callers)
+        hearings = (caller.hearing for caller in callers)
         return all(
             len(each.windows) * WINDOW_S >= _FAULT_AFTER_S or each.ended for each in hearings
         )
@@ -129,10 +129,8 @@ async def _all_under_way(callers: list[Caller]) -> None:
 def _summary(hearings: list[Hearing]) -> Figures:
     return {
         "utterances": len(hearings),
-        "failed": sum(not listener_config.completed for listener_config in hearings),
-        "skipped_words": sum(listener_config.skipped for listener_config in hearings),
-        "repeated_words": sum(listener_config.repeated for listener_config in hearings),
-        "longest_gap_ms": round(
-            1000 * max(listener_config.longest_gap_s for listener_config in hearings)
-        ),
+        "failed": sum(not hearing.completed for hearing in hearings),
+        "skipped_words": sum(hearing.skipped for hearing in hearings),
+        "repeated_words": sum(hearing.repeated for hearing in hearings),
+        "longest_gap_ms": round(1000 * max(hearing.longest_gap_s for hearing in hearings)),
     }

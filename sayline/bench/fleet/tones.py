@@ -42,7 +42,7 @@ def speak(text: str) -> Pcm:
 
 
 def word_in(window: Pcm) -> str | None:
-    """None in silence."""
+    """The word whose pitch is in the window, or None for silence."""
     spectrum = np.abs(np.fft.rfft(window)) / len(window)
     step = round((int(spectrum.argmax()) / WINDOW_S - _LOWEST_HZ) / _STEP_HZ)
     return WORDS[step] if spectrum.max() > 500 and 0 <= step < len(WORDS) else None
@@ -55,7 +55,7 @@ def whole_words(windows: list[str | None]) -> list[str]:
 
 @asynccontextmanager
 async def tone_server() -> AsyncIterator[str]:
-    """It has OpenAI's API. Gives its URL."""
+    """Runs a server with OpenAI's speech API, and gives its URL."""
 
     async def speech(request: web.Request) -> web.Response:
         with wave.open(file := io.BytesIO(), "wb") as writer:
