@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import IO
 
 import numpy as np
-import soxr
 
 from media_server.audio.encoding import COMPRESSED, Encoder, Pipe, open_encoder
 from media_server.audio.tempo import Tempo
-from sayline_core.audio.pcm import Pcm, to_pcm
+from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import StreamResampler
 from signaling.speech.job import SpeechJob
 
 
@@ -22,7 +22,7 @@ class Renderer:
         self._plain = isinstance(file, Pipe) and order.format not in COMPRESSED and order.speed == 1
         self._encoder: Encoder | None = None
         self._tempo: Tempo | None = None
-        self._resampler: soxr.ResampleStream | None = None
+        self._resampler: StreamResampler | None = None
         self._working: asyncio.Future[None] | None = None
         self._samples = 0
 
@@ -58,8 +58,7 @@ class Renderer:
             if order.speed != 1:
                 self._tempo = Tempo(order.speed, source_rate)
             if source_rate != order.sample_rate:
-                # In floats: for integers it adds random dither, and a seed would not repeat.
-                self._resampler = soxr.ResampleStream(source_rate, order.sample_rate, 1, "float32")
+                self._resampler = StreamResampler(source_rate, order.sample_rate)
         return self._encoder
 
     def _write(self, pcm: Pcm, sample_rate: int) -> None:
@@ -74,6 +73,8 @@ class Renderer:
 
     def _resample(self, pcm: Pcm, last: bool = False) -> Pcm:
         if self._resampler:
-            pcm = to_pcm(self._resampler.resample_chunk(pcm.astype(np.float32) / 32767, last))
+            pcm = self._resampler.resample(pcm)
+            if last:
+                pcm = np.concatenate([pcm, self._resampler.finish()])
         self._samples += len(pcm)
         return pcm
