@@ -7,7 +7,7 @@ import socket
 import threading
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import aiohttp
 import psutil
@@ -214,19 +214,32 @@ async def test_a_vanished_caller_is_closed_by_the_timeout(monkeypatch):
         assert await no_calls(http)
 
 
-async def test_replies_far_apart_are_all_heard_on_one_steady_rtp_clock():
+async def test_replies_far_apart_are_all_heard_on_one_steady_rtp_clock(monkeypatch):
+    # The call lasts longer than this timeout, which a caller who only listens must not trip.
+    monkeypatch.setattr("sayline.app.http_server.WebRtcLeg", partial(WebRtcLeg, peer_timeout_s=3))
+
+    async def hear_silence(packets):
+        total = len(caller.received) + packets
+        await until(lambda: len(caller.received) >= total)
+
     async with tone_server() as http, dial(http) as caller:
         for index in range(3):
-            await asyncio.sleep(10 if index else 0)
+            await hear_silence(75 if index else 0)
             caller.send("say", id=f"reply {index}", text="Hello there.")
+            await caller.expect("speech.ended", id=f"reply {index}")
         caller.send("hangup")
         await caller.expect("call.ended")
     lengths = [end - start for start, end in sounds(received(caller), 16000, floor=2000)]
     assert lengths == pytest.approx([0.6] * 3, abs=0.02)
     steps = [(b.rtp_time - a.rtp_time) % 2**32 for a, b in pairwise(caller.received)]
     assert all(step and step % 960 == 0 for step in steps)
-    elapsed_s = caller.received[-1].at - caller.received[0].at
-    assert sum(steps) / 48000 == pytest.approx(elapsed_s, rel=0.02)
+    # A busy host delays single packets, so each end of the call is timed by its promptest one.
+    clock_s = [ticks / 48000 for ticks in accumulate(steps, initial=0)]
+    delays = [packet.at - due for packet, due in zip(caller.received, clock_s, strict=True)]
+    first = min(range(25), key=delays.__getitem__)
+    last = min(range(-25, 0), key=delays.__getitem__)
+    elapsed_s = caller.received[last].at - caller.received[first].at
+    assert clock_s[last] - clock_s[first] == pytest.approx(elapsed_s, rel=0.02)
 
 
 async def test_200_calls_half_dropped_in_mid_reply_leave_nothing_behind():

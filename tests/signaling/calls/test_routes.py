@@ -1,10 +1,11 @@
 import asyncio
+import time
 
 import aiohttp
 import pytest
 
 from sayline.bench.simulators.webrtc_caller import Caller, dial
-from tests.support.doubles import until
+from tests.support.doubles import ToneBackend, until
 from tests.support.servers import get, tone_server
 
 SDP = {"Content-Type": "application/sdp"}
@@ -47,13 +48,25 @@ async def test_a_whip_style_call_from_offer_to_hang_up(http):
     await caller.close()
 
 
+async def test_the_time_to_first_audio_runs_from_the_say_to_the_first_packet():
+    backend = ToneBackend()
+    async with tone_server(backend) as http, dial(http) as caller:
+        backend.gate.clear()
+        began = time.monotonic()
+        await http.post(f"/v1/calls/{caller.id}/say", json={"text": "Hello."})
+        await asyncio.sleep(0.1)
+        backend.gate.set()
+        started = await caller.expect("speech.started")
+        assert 100 <= started["ttfa_ms"] <= round((time.monotonic() - began) * 1000)
+
+
 async def test_a_back_end_can_say_and_interrupt(http):
     async with dial(http) as caller:
         path = f"/v1/calls/{caller.id}"
         said = await http.post(f"{path}/say", json={"text": "word " * 100})
         speech_id = (await said.json())["id"]
         assert said.status == 202
-        assert (await caller.expect("speech.started", id=speech_id))["ttfa_ms"] >= 0
+        await caller.expect("speech.started", id=speech_id)
         assert (await get(http, path))["speech"]["id"] == speech_id
         assert (await get(http, "/v1/stats"))["active_requests"] == 1
         assert (await http.post(f"{path}/interrupt")).status == 200

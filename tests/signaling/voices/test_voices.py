@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import io
+import time
 
 import aiohttp
 import numpy as np
@@ -10,7 +11,7 @@ from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 from tests.support.voices import ToneCloner, audio_file
-from tts_engine.voices.recording import MAX_FILE_BYTES
+from tts_engine.voices.recording import MAX_FILE_BYTES, read_recording
 
 WAV = audio_file(tone(6, hz=500))
 B64 = base64.b64encode(WAV).decode()
@@ -110,11 +111,17 @@ async def test_takes_base64_with_jsons_escapes_wherever_they_fall(http, lead):
     assert await heard(http, "ada") == 500
 
 
-async def test_takes_what_maya3s_clients_send(http):
+async def test_takes_what_maya3s_clients_send(http, monkeypatch):
+    def read_slowly(file):
+        time.sleep(0.05)
+        return read_recording(file)
+
+    monkeypatch.setattr("signaling.voices.routes.read_recording", read_slowly)
+    began = time.monotonic()
     fields = {"voice_id": "asha", "ref_text": "नमस्ते", "lang": "hi", "mode": "icl"}
     reply = await register(http, **fields, ref_audio_b64=B64, replace=False)
     assert [reply[key] for key in ("id", "mode", "ref_lang")] == ["asha", "icl", "hi"]
-    assert reply["register_s"] >= 0
+    assert 0.05 <= reply["register_s"] <= round(time.monotonic() - began, 3)
     assert (await register(http, 409, **fields, ref_audio_b64=B64))["code"] == "voice_exists"
     other = form(**fields, ref_audio=audio_file(tone(1, hz=700)), replace="true")
     await send(http, "POST", "/v1/voices", 201, data=other)
