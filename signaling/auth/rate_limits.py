@@ -1,4 +1,4 @@
-"""How many requests each key, and each token, has made this minute. No clock."""
+"""How many requests each key, and each token, has made this minute."""
 
 from collections import Counter
 
@@ -32,7 +32,7 @@ class Rates:
         self._counters.set(column, start + counts[self._counters.row] + 1)
 
     def count_token(self, id: str, now: float) -> None:
-        """Not against its key, or one visitor could use up what all the others need."""
+        """A token has its own limit, or one visitor could use up its key's for everyone."""
         if self._tokens_minute != (minute := int(now // 60)):
             self._tokens_minute, self._tokens = minute, Counter()
         self._tokens[id] += 1

@@ -20,7 +20,7 @@ class Signed:
 
 
 class Signer:
-    """Signs with one of `secrets` and accepts any, so a secret that is withdrawn takes its own."""
+    """Signs with one of `secrets` and accepts any. Withdrawing a secret revokes what it signed."""
 
     def __init__(self, secrets: Sequence[str], purpose: str) -> None:
         self._keys = {
@@ -29,7 +29,7 @@ class Signer:
         }
 
     def sign(self, payload: bytes, expires_at: int, secret: str | None = None) -> str:
-        """Fit for a header, a subprotocol or a URL. Anyone can read the payload."""
+        """The result is safe in a header, a subprotocol or a URL. Anyone can read its payload."""
         key = self._keys.get(secret or "") or next(iter(self._keys.values()))
         body = _EXPIRY.pack(expires_at) + payload
         return _encode(_mac(key, body) + body)

@@ -24,10 +24,10 @@ class IceServers:
     secret: str | None = field(default=None, repr=False)
 
     def issue(self) -> list[dict[str, Any]]:
-        """As `RTCPeerConnection` takes them. A browser refuses TURN without credentials."""
+        """The list for `RTCPeerConnection`. A browser refuses TURN without credentials."""
         if not (self.turn_urls and self.secret):
             return []
-        # A name of its own, so that coturn's `user-quota` counts each caller apart.
+        # Each caller gets a unique name, so that coturn's `user-quota` counts them separately.
         username = f"{int(time.time()) + _LIFETIME_S}:{secrets.token_hex(8)}"
         credential = b64encode(hmac.digest(self.secret.encode(), username.encode(), "sha1"))
         return [

@@ -23,7 +23,7 @@ def is_relayed(request: web.Request) -> bool:
 
 @contextmanager
 def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterator[None]:
-    """aiohttp tells a handler only when it next writes, and that may be minutes away."""
+    """Polls for a lost connection, which aiohttp reports only at the handler's next write."""
     loop = asyncio.get_running_loop()
     timer: asyncio.Handle
 
@@ -42,9 +42,8 @@ def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterato
 
 
 def limit_unsent(request: web.Request) -> None:
-    """The kernel would take megabytes, and so have minutes of speech made that nobody reads."""
-    if hasattr(socket, "TCP_NOTSENT_LOWAT"):
-        _set_option(request, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+    """Shrinks the kernel's send buffer, which could hold minutes of speech that nobody reads."""
+    _set_option(request, socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
 
 
 def break_off(request: web.Request) -> None:

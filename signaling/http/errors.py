@@ -67,7 +67,9 @@ async def error_replies(request: web.Request, handler: Handler) -> web.StreamRes
             reply.headers["Allow"] = allowed
         return reply
     except ConnectionError:
-        return error_reply(ApiError("invalid_request", "the connection was lost"))  # unread
+        return error_reply(
+            ApiError("invalid_request", "the connection was lost")
+        )  # nobody reads it
     except Exception:
         resource = request.match_info.route.resource  # the path itself may hold a secret
         logger.exception("%s %s failed", request.method, resource and resource.canonical)

@@ -55,7 +55,7 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _mend(text: object) -> object:
+def _repair_surrogates(text: object) -> object:
     """JavaScript, Java and C# cut a text between the halves of an emoji. Neither half is read."""
     if not isinstance(text, str):
         return text
@@ -63,7 +63,9 @@ def _mend(text: object) -> object:
 
 
 TextPart = Annotated[
-    str, Field(max_length=MAX_TEXT_CHARS, description="What to say."), BeforeValidator(_mend)
+    str,
+    Field(max_length=MAX_TEXT_CHARS, description="What to say."),
+    BeforeValidator(_repair_surrogates),
 ]
 Text = Annotated[TextPart, AfterValidator(_not_blank)]
 Speed = Annotated[
@@ -137,7 +139,7 @@ class SpeechOptions(Lenient):
     def _unwrap_custom_voice(cls, voice: object) -> object:
         return voice.get("id") or voice if isinstance(voice, dict) else voice
 
-    def order(self, format: Format = "pcm", *, streamed: bool = True) -> SpeechJob:
+    def to_job(self, format: Format = "pcm", *, streamed: bool = True) -> SpeechJob:
         speech = SpeechRequest(
             voice=self.voice,
             sampling=Sampling(**{each.name: getattr(self, each.name) for each in fields(Sampling)}),
@@ -151,7 +153,7 @@ class SpeechOptions(Lenient):
             speech,
             format,
             speed=self.speed,
-            longest_s=self.max_frames and self.max_frames * MAYA_FRAME_S,
+            max_duration_s=self.max_frames and self.max_frames * MAYA_FRAME_S,
             id=self.request_id,
             timeout_s=self.timeout_sec,
         )

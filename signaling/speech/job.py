@@ -24,8 +24,8 @@ class SpeechJob:
     speed: float = 1.0
     # The silence after each fragment of the text, whatever the speed, in place of the engine's.
     pause_s: float | None = None
-    # The speech is cut off after this long, as the model made it.
-    longest_s: float | None = None
+    # The speech is cut off after this long, measured before any change of speed.
+    max_duration_s: float | None = None
     id: str | None = None
     timeout_s: float | None = None
 
@@ -34,10 +34,10 @@ class SpeechJob:
 
 
 class TextInput:
-    """An order's text. It may start to arrive before the engine has admitted the order."""
+    """A job's text. It may start to arrive before the engine has admitted the job."""
 
     def __init__(self, *fragments: str) -> None:
-        """Given any fragments, it is complete."""
+        """If any fragments are given, they are the whole text."""
         self.chars = 0
         self.ended = False
         # The characters at which one fragment ends and the next starts.

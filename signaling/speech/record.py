@@ -1,4 +1,4 @@
-"""What is remembered of a request. That includes no text, nor any message, which may quote it."""
+"""What is kept of a speech request. It holds no text, nor error messages, which may quote text."""
 
 import time
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ Outcome = Literal["completed", "cancelled", "failed"]
 
 
 @dataclass
-class Record:
+class RequestRecord:
     id: str
     voice: str
     created: int = field(default_factory=lambda: int(time.time()))

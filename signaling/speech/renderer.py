@@ -1,4 +1,4 @@
-"""Turns the engine's audio into the file that was ordered: its speed, its rate and its format."""
+"""Turns the engine's audio into a file with the speed, the rate and the format of a job."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,10 +16,10 @@ from signaling.speech.job import SpeechJob
 class Renderer:
     """Takes audio at one rate. All but plain copying is done on a thread."""
 
-    def __init__(self, order: SpeechJob, file: IO[bytes]) -> None:
-        self._order = order
+    def __init__(self, job: SpeechJob, file: IO[bytes]) -> None:
+        self._job = job
         self._file = file
-        self._plain = isinstance(file, Pipe) and order.format not in COMPRESSED and order.speed == 1
+        self._plain = isinstance(file, Pipe) and job.format not in COMPRESSED and job.speed == 1
         self._encoder: Encoder | None = None
         self._tempo: Tempo | None = None
         self._resampler: StreamResampler | None = None
@@ -28,10 +28,10 @@ class Renderer:
 
     @property
     def rendered_s(self) -> float:
-        return self._samples / self._order.sample_rate
+        return self._samples / self._job.sample_rate
 
     async def write(self, pcm: Pcm, sample_rate: int) -> None:
-        self._plain &= sample_rate == self._order.sample_rate
+        self._plain &= sample_rate == self._job.sample_rate
         await self._run(lambda: self._write(pcm, sample_rate))
 
     async def finish(self) -> None:
@@ -52,13 +52,13 @@ class Renderer:
             await asyncio.shield(self._working)
 
     def _open(self, source_rate: int) -> Encoder:
-        order = self._order
+        job = self._job
         if self._encoder is None:
-            self._encoder = open_encoder(self._file, order.format, order.sample_rate)
-            if order.speed != 1:
-                self._tempo = Tempo(order.speed, source_rate)
-            if source_rate != order.sample_rate:
-                self._resampler = StreamResampler(source_rate, order.sample_rate)
+            self._encoder = open_encoder(self._file, job.format, job.sample_rate)
+            if job.speed != 1:
+                self._tempo = Tempo(job.speed, source_rate)
+            if source_rate != job.sample_rate:
+                self._resampler = StreamResampler(source_rate, job.sample_rate)
         return self._encoder
 
     def _write(self, pcm: Pcm, sample_rate: int) -> None:
@@ -66,7 +66,7 @@ class Renderer:
         encoder.write(self._resample(self._tempo.stretch(pcm) if self._tempo else pcm))
 
     def _finish(self) -> None:
-        encoder = self._open(self._order.sample_rate)
+        encoder = self._open(self._job.sample_rate)
         tail = self._tempo.finish() if self._tempo else np.zeros(0, np.int16)
         encoder.write(self._resample(tail, last=True))
         encoder.finish()

@@ -29,20 +29,20 @@ async def reply(
     refuse: Callable[[Refusal], web.Response] = error_reply,
 ) -> web.StreamResponse:
     """The 200 waits for the first audio, so that what fails before then gets a true status."""
-    order = synthesis.order
-    usual_type = "audio/mpeg" if order.format == "mp3" else f"audio/{order.format}"
+    job = synthesis.job
+    usual_type = "audio/mpeg" if job.format == "mp3" else f"audio/{job.format}"
     response = web.StreamResponse(
         headers={
             "Content-Type": content_type or usual_type,
             "Cache-Control": "no-store",
             "X-Accel-Buffering": "no",  # or nginx holds a stream back
             "X-Request-ID": synthesis.record.id,
-            "X-Sample-Rate": str(order.sample_rate),
+            "X-Sample-Rate": str(job.sample_rate),
             "X-Channels": "1",
             "X-Bit-Depth": "16",
         }
     )
-    whole = order.speech.delivery == "file"
+    whole = job.speech.delivery == "file"
     send = _send_file if whole else _send_events if content_type == EVENTS else _send_stream
     limit_unsent(request)
     synthesis.is_abandoned = lambda: is_lost(request)

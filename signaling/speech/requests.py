@@ -8,12 +8,12 @@ from aiohttp import web
 from sayline_core.errors import ApiError, Overloaded, Unavailable
 from signaling.http.policy import Policy, merge_lists
 from signaling.speech.job import SpeechJob, TextInput
-from signaling.speech.record import Record
+from signaling.speech.record import RequestRecord
 from signaling.speech.synthesis import Admitted, Synthesis
 from tts_engine.interface import Synthesizer
 
 HISTORY = 256
-# The engine refuses long before this. It bounds those that wait their turn on sockets.
+# The engine refuses long before this. It bounds the requests that are queued on sockets.
 _MAX_LIVE = 4096
 # What the clients of other servers call the default voice.
 _DEFAULT_VOICE = ("", "default", "plain")
@@ -23,19 +23,21 @@ class Requests:
     def __init__(self, synthesizer: Synthesizer) -> None:
         self.synthesizer = synthesizer
         self._live: dict[str, Synthesis] = {}
-        self._ended: dict[str, Record] = {}  # the oldest first
+        self._ended: dict[str, RequestRecord] = {}  # the oldest first
         self._admitted: Admitted = {}
 
-    def open(self, order: SpeechJob, script: TextInput) -> Synthesis:
-        voice = self._choose_voice(order.speech.voice or "")
-        if order.id in self._live:
-            problem = f"a request with the id {order.id!r} is still running"
+    def open(self, job: SpeechJob, text_input: TextInput) -> Synthesis:
+        voice = self._choose_voice(job.speech.voice or "")
+        if job.id in self._live:
+            problem = f"a request with the id {job.id!r} is still running"
             raise ApiError("request_exists", problem, "request_id")
         if len(self._live) >= _MAX_LIVE:
             raise Overloaded("too many requests are waiting; try again soon")
-        record = Record(order.id or f"req_{secrets.token_hex(12)}", voice)
-        order = order.in_voice(voice)
-        synthesis = Synthesis(self.synthesizer, self._admitted, order, script, record, self._retire)
+        record = RequestRecord(job.id or f"req_{secrets.token_hex(12)}", voice)
+        job = job.in_voice(voice)
+        synthesis = Synthesis(
+            self.synthesizer, self._admitted, job, text_input, record, self._retire
+        )
         self._ended.pop(record.id, None)
         self._live[record.id] = synthesis
         return synthesis

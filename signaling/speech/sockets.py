@@ -43,8 +43,8 @@ class Socket:
     def running(self) -> list[Synthesis]:
         return [synthesis for synthesis in self._opened if not synthesis.record.outcome]
 
-    def open(self, order: SpeechJob, script: TextInput) -> Synthesis:
-        synthesis = self._requests.open(order, script)
+    def open(self, job: SpeechJob, text_input: TextInput) -> Synthesis:
+        synthesis = self._requests.open(job, text_input)
         self._opened = [*self.running, synthesis]
         return synthesis
 

@@ -1,4 +1,4 @@
-"""Runs one order against the synthesizer, for whichever dialect it came in."""
+"""Runs one job against the synthesizer, for whichever dialect it came in."""
 
 import asyncio
 import logging
@@ -15,7 +15,7 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError, EngineError
 from signaling.http.errors import Refusal
 from signaling.speech.job import SpeechJob, TextInput
-from signaling.speech.record import Record
+from signaling.speech.record import RequestRecord
 from signaling.speech.renderer import Renderer
 from tts_engine.interface import Notice, Synthesizer, Utterance
 
@@ -36,7 +36,7 @@ _CANCELLATIONS = {
 }
 
 Send = Callable[[bytes], Awaitable[None]]
-# Those that are with the engine, each with a future that is done once it has left.
+# The requests that hold a slot in the engine, each with a future that is done once it is freed.
 Admitted = dict["Synthesis", asyncio.Future[None]]
 
 
@@ -47,27 +47,27 @@ class Synthesis:
         self,
         synthesizer: Synthesizer,
         admitted: Admitted,
-        order: SpeechJob,
-        script: TextInput,
-        record: Record,
+        job: SpeechJob,
+        text_input: TextInput,
+        record: RequestRecord,
         on_end: Callable[["Synthesis"], None],
     ) -> None:
-        self.order = order
-        self.script = script
+        self.job = job
+        self.text_input = text_input
         self.record = record
-        # For a client whose leaving is noticed only by looking.
+        # Polled for an HTTP client, since aiohttp does not report a lost connection by itself.
         self.is_abandoned: Callable[[], bool] = lambda: False
         self._synthesizer = synthesizer
         self._admitted = admitted
         self._on_end = on_end
         self._error: Refusal | None = None
         self._utterance: Utterance | None = None
-        # While it runs. Bringing this timeout forward is what interrupts it.
+        # Set while the synthesis runs. `end` interrupts it by bringing this timeout forward.
         self._scope: asyncio.Timeout | None = None
         self._deadline: asyncio.TimerHandle | None = None
-        if order.timeout_s:
+        if job.timeout_s:
             loop = asyncio.get_running_loop()
-            self._deadline = loop.call_later(order.timeout_s, self.cancel, "deadline_exceeded")
+            self._deadline = loop.call_later(job.timeout_s, self.cancel, "deadline_exceeded")
         # When a client that plays the audio as it comes will have none left.
         self._runs_dry_at = 0.0
 
@@ -89,7 +89,7 @@ class Synthesis:
         if error:
             self.record.outcome = "cancelled" if error.code in _CANCELLATIONS else "failed"
             self.record.reason = error.code
-        self.script.discard()
+        self.text_input.discard()
         if self._deadline:
             self._deadline.cancel()
         if self._scope:
@@ -117,15 +117,15 @@ class Synthesis:
         await self._run(file, flush=lambda: asyncio.sleep(0))
 
     def timeout(self) -> asyncio.Timeout:
-        """For a write. A player reads ahead, and then not at all for as long as it has audio."""
+        """The timeout of a write. A player may stop reading for as long as it has audio."""
         return asyncio.timeout(max(0, self._runs_dry_at - time.monotonic()) + READER_TIMEOUT_S)
 
     async def _run(self, file: IO[bytes], flush: Callable[[], Awaitable[None]]) -> None:
         if self._error:
             raise self._error
-        renderer = Renderer(self.order, file)
+        renderer = Renderer(self.job, file)
 
-        async def hand_on(pcm: Pcm, rate: int) -> None:
+        async def write_audio(pcm: Pcm, rate: int) -> None:
             part = round(_PART_S * rate)
             for start in range(0, len(pcm), part):
                 await renderer.write(pcm[start : start + part], rate)
@@ -136,7 +136,7 @@ class Synthesis:
             async with aclosing(renderer), asyncio.timeout(None) as self._scope:
                 try:
                     async with self._slot() as self._utterance:
-                        await self._speak(self._utterance, hand_on)
+                        await self._speak(self._utterance, write_audio)
                     await renderer.finish()
                     self._note_rendered(renderer.rendered_s)
                     await flush()
@@ -166,23 +166,23 @@ class Synthesis:
             await asyncio.wait(leaving, timeout=_HANDOVER_S)
         self._admitted[self] = asyncio.get_running_loop().create_future()
         try:
-            async with self._synthesizer.speak(self.order.speech) as utterance:
+            async with self._synthesizer.speak(self.job.speech) as utterance:
                 yield utterance
         finally:
             self._admitted.pop(self).set_result(None)
 
     async def _speak(
-        self, utterance: Utterance, hand_on: Callable[[Pcm, int], Awaitable[None]]
+        self, utterance: Utterance, write_audio: Callable[[Pcm, int], Awaitable[None]]
     ) -> None:
-        order, record = self.order, self.record
+        job, record = self.job, self.record
         taken = skipped = fragment = rate = 0
 
         async def pause() -> None:
             # It is stretched along with the speech, and must come out as long as was asked.
-            samples = round((order.pause_s or 0) * order.speed * rate)
-            await hand_on(np.zeros(samples, np.int16), rate)
+            samples = round((job.pause_s or 0) * job.speed * rate)
+            await write_audio(np.zeros(samples, np.int16), rate)
 
-        await self.script.read_to(utterance)
+        await self.text_input.read_to(utterance)
         async for item in utterance:
             if isinstance(item, Notice):
                 if item.code == "no_audio":  # speech with a sentence missing is no success
@@ -194,17 +194,17 @@ class Synthesis:
             if not len(item.pcm):
                 continue
             record.streaming_at = record.streaming_at or time.monotonic()
-            previous, fragment = fragment, bisect_right(self.script.cuts, item.piece_start)
+            previous, fragment = fragment, bisect_right(self.text_input.cuts, item.piece_start)
             pcm, rate = item.pcm, item.sample_rate
-            if taken and fragment > previous and order.pause_s is not None:
+            if taken and fragment > previous and job.pause_s is not None:
                 await pause()
                 if not pcm.any():  # the engine's own pause, which the client's has replaced
                     skipped += len(pcm)
                     utterance.report_played(taken + skipped)
                     continue
-            if order.longest_s:
-                pcm = pcm[: round(order.longest_s * rate) - taken]
-            await hand_on(pcm, rate)
+            if job.max_duration_s:
+                pcm = pcm[: round(job.max_duration_s * rate) - taken]
+            await write_audio(pcm, rate)
             taken += len(pcm)
             if len(pcm) < len(item.pcm):
                 record.warnings.add("max_frames")
@@ -219,7 +219,7 @@ class Synthesis:
         self.record.audio_s = total_s
 
     def _update_record(self) -> None:
-        self.record.characters = self.script.chars
+        self.record.characters = self.text_input.chars
         if self._utterance:
             self.record.prefill_at = self._utterance.began_at
 

@@ -74,12 +74,12 @@ class Streams:
 def _identify(webhook: Webhook, request: web.Request, start: Start) -> dict[str, Any]:
     """Where the start frame and the webhook differ, the webhook wins, as only it is signed."""
     parameters = dict(start.parameters or {})
-    ring = webhook.recall(take_token(parameters) or request.query.get(TOKEN, ""))
+    info = webhook.redeem(take_token(parameters) or request.query.get(TOKEN, ""))
     return {
-        "caller_id": ring.caller_id or start.caller_id,
-        "called_id": ring.called_id or start.called_id,
+        "caller_id": info.caller_id or start.caller_id,
+        "called_id": info.called_id or start.called_id,
         "carrier_call_id": start.call_id,
-        "parameters": parameters | ring.parameters,
+        "parameters": parameters | info.parameters,
     }
 
 

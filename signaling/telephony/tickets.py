@@ -31,21 +31,21 @@ class WebhookInfo(BaseModel):
 
 
 class Tickets:
-    """For one carrier."""
+    """Issues and redeems the stream tokens of one carrier."""
 
     def __init__(self, carrier: str, known_secrets: Sequence[str]) -> None:
         self._signer = Signer(known_secrets, f"{carrier} stream")
         self._used: deque[bytes] = deque(maxlen=_MAX_REMEMBERED)
 
-    def issue(self, ring: WebhookInfo, now: float) -> str:
-        facts = ring.model_dump_json().encode()
+    def issue(self, info: WebhookInfo, now: float) -> str:
+        facts = info.model_dump_json().encode()
         if len(facts) > _MAX_BYTES:
             problem = f"the caller's ids and the query take more than {_MAX_BYTES} bytes"
             raise ApiError("invalid_request", problem)
         return self._signer.sign(secrets.token_bytes(_NONCE_BYTES) + facts, round(now) + LIFE_S)
 
     def redeem(self, token: str, now: float) -> WebhookInfo:
-        """Works once in each process. Raises `ValueError`, with what kind of token it was."""
+        """A token works once in each process. A `ValueError` says what is wrong with it."""
         if (signed := self._signer.open(token)) is None:
             raise ValueError("a token that no webhook of this server gave" if token else "no token")
         if now > signed.expires_at:

@@ -40,8 +40,8 @@ class Webhook:
 
     async def answer(self, request: web.Request) -> web.Response:
         try:
-            ring = await self._read_ring(request)
-            token = self._tickets.issue(ring, time.time())
+            info = await self._read_info(request)
+            token = self._tickets.issue(info, time.time())
         except ApiError as error:
             logger.warning("Refused a %s webhook: %s", self.carrier.transport, error)
             raise
@@ -53,7 +53,7 @@ class Webhook:
         url = "ws" + self._base_url(request)[len("http") :] + self.path
         return _reply(self.carrier.stream_verb(url, token))
 
-    def recall(self, token: str) -> WebhookInfo:
+    def redeem(self, token: str) -> WebhookInfo:
         """What was learned of the call that a stream's token was issued for."""
         try:
             return self._tickets.redeem(token, time.time())
@@ -62,14 +62,14 @@ class Webhook:
                 raise BadFrame(str(error)) from None
             return WebhookInfo()
 
-    async def _read_ring(self, request: web.Request) -> WebhookInfo:
+    async def _read_info(self, request: web.Request) -> WebhookInfo:
         if request.body_exists:
             require_type(request, FORM)
         form = _fields(await read_text(request))
         base = self._base_url(request)
         if self._keys.known and bearer(request):
             self._keys.check(request)
-        elif self._is_guarded and (problem := self._doubt(request, base, form)):
+        elif self._is_guarded and (problem := self._proof_problem(request, base, form)):
             raise ApiError("invalid_signature", problem)
         ids = {name: value[:_MAX_ID_CHARS] for name, value in form}
         parameters = dict(_fields(request.rel_url.raw_query_string))
@@ -77,7 +77,9 @@ class Webhook:
             caller_id=ids.get("From"), called_id=ids.get("To"), parameters=parameters
         )
 
-    def _doubt(self, request: web.Request, base: str, form: list[tuple[str, str]]) -> str | None:
+    def _proof_problem(
+        self, request: web.Request, base: str, form: list[tuple[str, str]]
+    ) -> str | None:
         if self.carrier is not Twilio:
             if self._proof.is_secret(request.match_info.get("secret", "")):
                 return None

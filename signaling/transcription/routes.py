@@ -70,22 +70,24 @@ def transcription_routes(listener_config: ListenerConfig) -> web.RouteTableDef:
         if slots.locked():
             raise ApiError("overloaded", f"{MAX_AT_ONCE} files are being transcribed already")
         async with slots:
-            order = await _read_order(request)
+            asked = await _read_request(request)
             try:
-                pcm = await file_transcriber.decode(order.file)
+                pcm = await file_transcriber.decode(asked.file)
             except BadAudio as error:
                 raise ApiError("invalid_request", f"file {error}", "file") from None
-            language = order.given_language or listener_config.language
-            async with aclosing(_heard(request, file_transcriber, pcm, language, order)) as heard:
-                if order.stream:
-                    return await _stream(request, heard)
-                segments = [segment async for segment in heard]
-        return _whole(Transcript(segments, len(pcm) / CALLER_RATE, language), order.response_format)
+            language = asked.given_language or listener_config.language
+            async with aclosing(
+                _spoken_segments(request, file_transcriber, pcm, language, asked)
+            ) as spoken:
+                if asked.stream:
+                    return await _stream(request, spoken)
+                segments = [segment async for segment in spoken]
+        return _whole(Transcript(segments, len(pcm) / CALLER_RATE, language), asked.response_format)
 
     return routes
 
 
-async def _read_order(request: web.Request) -> TranscriptionRequest:
+async def _read_request(request: web.Request) -> TranscriptionRequest:
     too_large = ApiError(
         "request_entity_too_large", f"file is over {MAX_FILE_BYTES >> 20} MiB", "file"
     )
@@ -105,17 +107,17 @@ async def _read_order(request: web.Request) -> TranscriptionRequest:
     return validate(TranscriptionRequest, fields)
 
 
-async def _heard(
+async def _spoken_segments(
     request: web.Request,
     file_transcriber: FileTranscriber,
     pcm: Pcm,
     language: str | None,
-    order: TranscriptionRequest,
+    asked: TranscriptionRequest,
 ) -> AsyncGenerator[Segment, None]:
     """The segments that have words, for as long as the client waits for them."""
     try:
         async with aclosing(
-            file_transcriber.segments(pcm, language, order.whole_prompt)
+            file_transcriber.segments(pcm, language, asked.whole_prompt)
         ) as segments:
             async for segment in segments:
                 if is_lost(request):
@@ -141,7 +143,9 @@ def _whole(transcript: Transcript, format: str) -> web.Response:
     return web.json_response(transcript.json() if format == "json" else transcript.verbose_json())
 
 
-async def _stream(request: web.Request, heard: AsyncGenerator[Segment, None]) -> web.StreamResponse:
+async def _stream(
+    request: web.Request, spoken: AsyncGenerator[Segment, None]
+) -> web.StreamResponse:
     """The 200 waits for the first words, so that what fails before then gets a true status."""
     response = web.StreamResponse(
         headers={"Content-Type": EVENTS, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -154,7 +158,7 @@ async def _stream(request: web.Request, heard: AsyncGenerator[Segment, None]) ->
 
     text = ""
     try:
-        async for segment in heard:
+        async for segment in spoken:
             delta = segment.reading.text if text else segment.reading.text.lstrip()
             text += delta
             await send("transcript.text.delta", delta=delta)

@@ -35,7 +35,7 @@ _MAX_EARLY_CHUNKS = 3
 
 
 def read_opening(frame: Frame) -> Start | None:
-    """One of a stream's first frames. None if the start is yet to come."""
+    """Reads one of a stream's first frames. Returns None if the start is yet to come."""
     parsed = parse_frame(frame)
     if parsed.event == "media":
         raise BadFrame("media before its start")
@@ -58,7 +58,7 @@ def take_token(parameters: dict[str, str]) -> str:
 
 
 class Carrier(ABC):
-    """A `Dialect`. Whichever law comes in, mu-law goes out."""
+    """A carrier's `Dialect`. It receives mu-law or A-law, and always sends mu-law."""
 
     transport: str
     sample_rate = _RATE
@@ -67,7 +67,7 @@ class Carrier(ABC):
 
     def __init__(self, start: Start) -> None:
         self._stream_id = start.stream_id
-        self.wire = PcmCodec(_ENCODINGS[start.format.encoding.lower()], _RATE)
+        self.codec = PcmCodec(_ENCODINGS[start.format.encoding.lower()], _RATE)
 
     @staticmethod
     @abstractmethod
@@ -143,13 +143,13 @@ class Telnyx(Carrier):
     @staticmethod
     def stream_verb(url: str, token: str) -> Element:
         connect = Element("Connect")
-        # Left to itself it expects MP3, and sends whatever codec the call has.
+        # By default Telnyx expects MP3, and sends whatever codec the call has.
         codecs = {"codec": "PCMU", "bidirectionalMode": "rtp", "bidirectionalCodec": "PCMU"}
         SubElement(connect, "Stream", {"url": f"{url}?{TOKEN}={token}", **codecs})
         return connect
 
     def _hear(self, media: Media) -> Audio:
-        """Its chunks may come out of order."""
+        """Reorders the audio, since Telnyx's chunks may arrive out of order."""
         audio = super()._hear(media)
         if media.chunk is None:
             return audio

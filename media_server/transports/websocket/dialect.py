@@ -48,13 +48,13 @@ Meaning = Audio | Mark | Digit | Message | Stop | Ignored
 
 
 class Dialect(Protocol):
-    """One for each socket. No I/O, no clock."""
+    """Translates one socket's frames. It does no I/O and reads no clock."""
 
     transport: str
-    # Of the audio that is sent.
+    # The rate of the audio that is sent to the caller.
     sample_rate: int
-    # For the caller's audio.
-    wire: PcmCodec
+    # Decodes the caller's audio.
+    codec: PcmCodec
 
     def read(self, frame: Frame) -> Meaning | None:
         """Raises `BadFrame`, and nothing else."""

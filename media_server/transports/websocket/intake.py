@@ -9,12 +9,12 @@ from media_server.transports.websocket.dialect import BadFrame
 from sayline_core.audio.pcm import Pcm
 from sayline_core.token_bucket import TokenBucket
 
-# The burst leaves room for all that a stalled connection can have held up before it times out.
+# The burst allows for all the audio that a stalled connection can hold up before it times out.
 _AUDIO_S_PER_S, _BURST_AUDIO_S = 2, 30
 
 
 class Intake:
-    """Raises `BadFrame` at a flood."""
+    """Limits the rate of frames and of audio, and raises `BadFrame` if the peer exceeds it."""
 
     def __init__(self, frames_per_s: int, burst_frames: int) -> None:
         self._frames_per_s = frames_per_s
@@ -26,13 +26,13 @@ class Intake:
             raise BadFrame(f"more than {self._frames_per_s} frames a second")
 
     async def pass_on(
-        self, data: bytes, wire: PcmCodec, piece_bytes: int, hear: Callable[[Pcm], None]
+        self, data: bytes, codec: PcmCodec, chunk_bytes: int, hear: Callable[[Pcm], None]
     ) -> None:
-        """A long frame is heard in pieces, between which the other calls get their turn."""
-        if not self._audio_s.spend(len(data) / (wire.rate * wire.sample_bytes), time.monotonic()):
+        """Decodes a long frame in chunks, between which the other calls get their turn."""
+        if not self._audio_s.spend(len(data) / (codec.rate * codec.sample_bytes), time.monotonic()):
             raise BadFrame("audio much faster than it can be spoken")
-        for start in range(0, len(data), piece_bytes):
+        for start in range(0, len(data), chunk_bytes):
             if start:
                 await asyncio.sleep(0)
-            if len(pcm := wire.decode(data[start : start + piece_bytes])):
+            if len(pcm := codec.decode(data[start : start + chunk_bytes])):
                 hear(pcm)

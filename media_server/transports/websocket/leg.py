@@ -164,6 +164,6 @@ class SocketLeg:
         return True
 
     async def _hear(self, data: bytes) -> None:
-        wire = self._dialect.wire
-        chunk_bytes = round(_CHUNK_S * (wire.rate * wire.sample_bytes))
-        await self._intake.pass_on(data, wire, chunk_bytes, self._handler.hear)
+        codec = self._dialect.codec
+        chunk_bytes = round(_CHUNK_S * (codec.rate * codec.sample_bytes))
+        await self._intake.pass_on(data, codec, chunk_bytes, self._handler.hear)

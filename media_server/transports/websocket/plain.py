@@ -21,7 +21,7 @@ class Plain:
 
     def __init__(self, encoding: Encoding, rate: int) -> None:
         self.sample_rate = rate
-        self.wire = PcmCodec(encoding, rate)
+        self.codec = PcmCodec(encoding, rate)
 
     def read(self, frame: Frame) -> Meaning:
         if isinstance(frame, bytes):
@@ -34,7 +34,7 @@ class Plain:
             return Message(frame)  # the call says what is wrong with it, if anything is
 
     def audio(self, pcm: Pcm) -> Frame:
-        return self.wire.encode(pcm)
+        return self.codec.encode(pcm)
 
     def mark(self, number: int) -> Frame:
         return dump_event({"type": "audio.mark", "id": number})

@@ -17,7 +17,7 @@ from signaling.http.websockets import websocket_for
 
 _TIMEOUT_S = 10.0
 _PING_AFTER_S = 20.0
-# These are about one connection, or are added by whichever process answers the client.
+# These headers are hop-by-hop, or are added by whichever process answers the client.
 _OWN_HEADERS = (
     *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade", "Expect", "Date", "Server"),
     *("Content-Length", "Content-Encoding", "Accept-Encoding", "Vary"),

@@ -102,7 +102,7 @@ class _Session:
         if len(self._contexts) >= _MAX_CONTEXTS:
             raise ApiError("too_many_contexts", f"a socket takes {_MAX_CONTEXTS} contexts at once")
         speak = validate(MayaSpeak, fields)
-        synthesis = self._socket.open(speak.order(), TextInput(speak.text))
+        synthesis = self._socket.open(speak.to_job(), TextInput(speak.text))
         task = self._tasks.create_task(self._speak(id, synthesis, speak.binary))
         self._contexts[id] = synthesis, task
 

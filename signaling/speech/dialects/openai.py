@@ -56,8 +56,8 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
         request: web.Request, body: OpenAiSpeech | OrpheusSpeech
     ) -> web.StreamResponse:
         events = body.stream_format == "sse"
-        order = body.order(body.response_format, streamed=body.stream or events)
-        script = TextInput(body.input if isinstance(body, OpenAiSpeech) else body.prompt)
-        return await reply(request, requests.open(order, script), EVENTS if events else None)
+        job = body.to_job(body.response_format, streamed=body.stream or events)
+        text_input = TextInput(body.input if isinstance(body, OpenAiSpeech) else body.prompt)
+        return await reply(request, requests.open(job, text_input), EVENTS if events else None)
 
     return routes

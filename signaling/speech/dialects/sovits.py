@@ -80,12 +80,12 @@ class SovitsSpeech(SpeechOptions):
         return text_lang.lower()
 
     def translate(self, voices: Voices) -> SpeechJob:
-        order = self.order(_FORMATS[self.media_type][0], streamed=self.streaming_mode > 0)
+        job = self.to_job(_FORMATS[self.media_type][0], streamed=self.streaming_mode > 0)
         if self.ref_audio_path:
-            order = order.in_voice(voice_for_path(self.ref_audio_path, voices, "ref_audio_path"))
+            job = job.in_voice(voice_for_path(self.ref_audio_path, voices, "ref_audio_path"))
         if self.text_lang and (self.text_lang not in _MIXED or _CJK.search(self.text)):
-            order = replace(order, speech=replace(order.speech, language=_language(self.text_lang)))
-        return replace(order, sample_rate=_SAMPLE_RATE, pause_s=self.fragment_interval)
+            job = replace(job, speech=replace(job.speech, language=_language(self.text_lang)))
+        return replace(job, sample_rate=_SAMPLE_RATE, pause_s=self.fragment_interval)
 
 
 def sovits_routes(requests: Requests) -> web.RouteTableDef:
@@ -99,11 +99,11 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
         """Speak a text, as GPT-SoVITS does."""
         try:
             body = validate(SovitsSpeech, await read_speech_fields(request))
-            order = body.translate(requests.synthesizer.voices)
-            script = await asyncio.to_thread(
+            job = body.translate(requests.synthesizer.voices)
+            text_input = await asyncio.to_thread(
                 lambda: TextInput(*cut(body.text, body.text_split_method))
             )
-            synthesis = requests.open(order, script)
+            synthesis = requests.open(job, text_input)
         except (ApiError, EngineError) as error:
             return _refuse(error)
         return await reply(request, synthesis, _FORMATS[body.media_type][1], _refuse)

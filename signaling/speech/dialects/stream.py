@@ -12,7 +12,7 @@ from signaling.http.errors import Refusal, describe
 from signaling.http.policy import Policy
 from signaling.speech.fields import MAX_SPEECH_BYTES, Lenient, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
-from signaling.speech.record import Record
+from signaling.speech.record import RequestRecord
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
 
@@ -84,15 +84,15 @@ class _Session:
     def _start(self, message: StreamMessage, options: SpeechOptions) -> Synthesis:
         if message.then == "end" and not message.text.strip():
             raise InvalidRequest("text: must not be empty", "text")
-        script = TextInput()
-        script.add(message.text, message.then)
-        self._latest = self._socket.open(options.order(), script)
-        self._expect_text(not script.ended)
+        text_input = TextInput()
+        text_input.add(message.text, message.then)
+        self._latest = self._socket.open(options.to_job(), text_input)
+        self._expect_text(not text_input.ended)
         return self._latest
 
     def _continue(self, message: StreamMessage) -> None:
         if self._latest:
-            self._latest.script.add(message.text, message.then)
+            self._latest.text_input.add(message.text, message.then)
         self._expect_text(message.then != "end")
 
     def _refuse(self, error: Refusal, fields: dict[str, Any]) -> Message | None:
@@ -150,12 +150,12 @@ class _Session:
 
 
 def _stop_waiting(synthesis: Synthesis) -> None:
-    if not synthesis.script.ended:
+    if not synthesis.text_input.ended:
         synthesis.record.warnings.add("text_timeout")
-        synthesis.script.add("", "end")
+        synthesis.text_input.add("", "end")
 
 
-def _announcement(record: Record) -> Message:
+def _announcement(record: RequestRecord) -> Message:
     return {"ttfb_ms": round(record.elapsed_s * 1000, 1), "request_id": record.id}
 
 

@@ -74,12 +74,12 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
     async def speak(request: web.Request) -> web.StreamResponse:
         """Speak a text as WAV, as an XTTS server does."""
         body = validate(XttsSpeech, await read_speech_fields(request))
-        order = body.order("wav", streamed=request.method == "GET")
+        job = body.to_job("wav", streamed=request.method == "GET")
         if body.speaker_wav:
             voices = requests.synthesizer.voices
-            order = order.in_voice(voice_for_path(body.speaker_wav, voices, "speaker_wav"))
+            job = job.in_voice(voice_for_path(body.speaker_wav, voices, "speaker_wav"))
         if "speed" not in body.model_fields_set:
-            order = replace(order, speed=settings.speed)
-        return await reply(request, requests.open(order, TextInput(body.text)))
+            job = replace(job, speed=settings.speed)
+        return await reply(request, requests.open(job, TextInput(body.text)))
 
     return routes

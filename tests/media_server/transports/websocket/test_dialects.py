@@ -83,7 +83,7 @@ def test_telnyx_chunks_are_put_in_order_and_a_lost_one_is_given_up(chunks, heard
 
 def test_a_law_is_heard_when_the_start_says_so():
     dialect = Telnyx(read_opening(TelnyxScript().opening({})[-1].replace("PCMU", "PCMA")))
-    assert np.abs(dialect.wire.decode(b"\xd5" * 160)).max() < 16
+    assert np.abs(dialect.codec.decode(b"\xd5" * 160)).max() < 16
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_damaged_frames_are_read_or_refused_in_one_short_line(via):
         except BadFrame as problem:
             meaning = Ignored(str(problem))
         if isinstance(meaning, Audio):
-            dialect.wire.decode(meaning.data)
+            dialect.codec.decode(meaning.data)
         elif isinstance(meaning, Ignored):
             throttled_log.append(meaning.what)
     assert 50 < len(throttled_log) < 3000

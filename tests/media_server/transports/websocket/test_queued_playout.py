@@ -66,7 +66,7 @@ class Rig:
             for frame in self.exchange.advance(self.now):
                 match self.dialect.read(frame):
                     case Audio(data):
-                        self.call.hear(self.dialect.wire.decode(data))
+                        self.call.hear(self.dialect.codec.decode(data))
                     case Mark(number) if self.gets_marks:
                         self.returned_mark = number
             self.call.pull()
