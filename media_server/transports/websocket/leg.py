@@ -58,7 +58,8 @@ class SocketLeg:
         self._dialect = dialect
         self._outbox = Outbox()
         self._closing = False
-        self._close_code = WSCloseCode.OK
+        # None until `call.ended` has been sent.
+        self._close_code: WSCloseCode | None = None
         self._closed = asyncio.Event()
         self._closed.set()
         self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
@@ -95,7 +96,7 @@ class SocketLeg:
             # With nobody else reading, the close waits for the peer's reply. Otherwise the peer's
             # audio would meet a closed port, and the reset could cost it the last events.
             await asyncio.wait([reader])
-            self._outbox.finish(self._close_code)
+            self._outbox.finish(self._close_code or WSCloseCode.OK)
 
     def play(self, pcm: Pcm) -> None:
         self._outbox.put(self._dialect.audio(pcm))
@@ -125,7 +126,7 @@ class SocketLeg:
     def _tick(self, _: int) -> None:
         if self._outbox.has_overflowed:
             self._handler.end("slow_reader")
-        else:
+        elif not self._close_code:  # no audio or mark may follow `call.ended`
             self._handler.pull()
 
     async def _read(self, socket: web.WebSocketResponse) -> None:

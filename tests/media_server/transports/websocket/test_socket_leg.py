@@ -4,6 +4,7 @@ import pytest
 from aiohttp import ClientSession, web
 from aiohttp.test_utils import RawTestServer
 
+from media_server.rtp.ticker import choose_ticker
 from media_server.transports.websocket.leg import SocketLeg
 from tests.support.doubles import until
 from tests.support.leg_contract import DigitContract, LegContract, MessageContract, attach
@@ -66,3 +67,17 @@ async def test_a_mark_that_was_never_sent_counts_for_nothing(ends):
     assert leg.returned_mark == 0
     leg.mark(1)
     assert await until(lambda: leg.returned_mark) == 1
+
+
+@pytest.mark.parametrize("via", ["websocket"])
+async def test_no_audio_is_pulled_once_the_call_has_ended(ends, monkeypatch):
+    line, leg, _ = ends
+    pulls, ticks, ticker = [], [], choose_ticker()
+    monkeypatch.setattr(line, "pull", lambda: pulls.append(None))
+    await until(lambda: pulls)
+    leg.send({"type": "call.ended", "reason": "hangup"})
+    pulls.clear()
+    ticker.add(ticks.append)
+    await until(lambda: len(ticks) >= 3)
+    ticker.discard(ticks.append)
+    assert not pulls
