@@ -1,8 +1,9 @@
-"""Both ends of a worker's life: `supervise_process` in the parent, and `worker_main` in the child.
+"""Both ends of a worker's life: `Supervisor` in the parent, and `worker_main` in the child.
 
-The child writes one line of JSON when it is ready, or has failed to load. It exits when its
-standard input closes, so it cannot outlive its parent, however that ends. The parent kills one that
-has stopped answering.
+The parent writes the child's configuration to its standard input, and keeps that open. The child
+answers with one line of JSON when it is ready, or has failed to load. It exits when its standard
+input closes, so it cannot outlive its parent, however that ends. The parent kills a child that has
+stopped answering, and restarts one that has exited.
 """
 
 import asyncio
@@ -17,10 +18,10 @@ import threading
 from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
+from sayline_core.child_config import Config, config_line
 from sayline_core.errors import ModelError, Unavailable
 from sayline_core.fallbacks import Fallbacks
 
@@ -30,8 +31,8 @@ logger = logging.getLogger(__name__)
 _START_TIMEOUT_S = 6 * 3600
 _REPORT_MARK = b"\0sayline-worker "
 _EXIT_TIMEOUT_S = 3.0
-_FIRST_PAUSE_S = 0.25
-_MAX_PAUSE_S = 30.0
+_FIRST_BACKOFF_S = 0.25
+_MAX_BACKOFF_S = 30.0
 _PROBE_EVERY_S = 1.0
 # A model is slow to load, so a worker is given far longer than its listeners wait for it. It must
 # also miss several probes, since one may have timed out while this process was stalled.
@@ -41,8 +42,10 @@ _PROBE_TIMEOUT_S = 3.0
 _CLOSE_TIMEOUT_S = 10
 _PR_SET_PDEATHSIG = 1
 
-# A worker's variables. A function is asked for them before each start, and so may also delay it.
-Environ = Mapping[str, str] | Callable[[], Awaitable[Mapping[str, str]]] | None
+# A worker's environment variables. With None, it inherits those of this process.
+Environ = Mapping[str, str] | None
+# A function is awaited before each start of the worker, and so may also delay the start.
+ConfigSource = Config | Callable[[], Awaitable[Config]] | None
 
 
 class _Client(Protocol):
@@ -61,25 +64,30 @@ _M = TypeVar("_M", bound=_Model)
 
 
 class Supervisor(Generic[_C]):
-    """Keeps one worker running. `name` is what errors call it, at the start of a sentence."""
+    """Keeps one worker running. `name` is what errors call it, at the start of a sentence.
+
+    The worker must listen on `socket_path`, which its command is given as a last argument.
+    """
 
     def __init__(
         self,
         name: str,
         command: Sequence[str],
-        environ: Environ,
-        client: _C,
+        socket_path: Path,
+        connect: Callable[[Path], _C],
         *,
+        environ: Environ = None,
+        config: ConfigSource = None,
         pass_fds: Sequence[int] = (),
-        read_fallbacks: Callable[[], Fallbacks] = Fallbacks,
     ) -> None:
         self._name = name
+        self._command = [*command, str(socket_path)]
         self._environ = environ
-        self._command = command
+        self._config = config
         self._pass_fds = pass_fds
-        self._read_fallbacks = read_fallbacks
+        self.socket_path = socket_path
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.client = client
+        self.client = connect(socket_path)
         self.pid: int | None = None
         # What `client.status` gave when the worker was first ready.
         self.first_status: object = None
@@ -92,36 +100,37 @@ class Supervisor(Generic[_C]):
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        pause, failures = _FIRST_PAUSE_S, 0
+        backoff_s, failures = _FIRST_BACKOFF_S, 0
         while not self.retiring:
             began = loop.time()
             try:
                 problem = await self._run_once()
             except (ModelError, Unavailable, OSError) as error:
                 problem = str(error)
-            fallbacks = await asyncio.to_thread(self._read_fallbacks)
+            fallbacks = await asyncio.to_thread(Fallbacks.of_worker, self.socket_path)
             if len(fallbacks.failed) > failures:  # a fresh worker will try the next way to run
                 failures = len(fallbacks.failed)
                 continue
             if not self._started.done():
                 self._started.set_exception(ModelError(problem))
                 return
-            if loop.time() - began > 10 * _MAX_PAUSE_S:
-                pause = _FIRST_PAUSE_S
+            if loop.time() - began > 10 * _MAX_BACKOFF_S:
+                backoff_s = _FIRST_BACKOFF_S
             if self.retiring:
                 return
-            logger.error("%s Starting it again in %g s.", problem, pause)
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _MAX_PAUSE_S)
+            logger.error("%s Starting it again in %g s.", problem, backoff_s)
+            await asyncio.sleep(backoff_s)
+            backoff_s = min(2 * backoff_s, _MAX_BACKOFF_S)
 
     async def _run_once(self) -> str:
-        environ = await self._environ() if callable(self._environ) else self._environ
+        config = await self._config() if callable(self._config) else self._config
         process = await asyncio.create_subprocess_exec(
-            *self._command, env=environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
+            *self._command, env=self._environ, stdin=PIPE, stdout=PIPE, pass_fds=self._pass_fds
         )
         assert process.stdin and process.stdout
         self.pid = process.pid
         try:
+            process.stdin.write(config_line(config or {}))
             try:
                 report = await asyncio.wait_for(_read_report(process.stdout), _START_TIMEOUT_S)
             except TimeoutError:
@@ -159,7 +168,7 @@ class Supervisor(Generic[_C]):
                 missed += 1
 
     async def _watch(self, process: asyncio.subprocess.Process) -> None:
-        """Until it has exited, or has hung."""
+        """Wait until the worker has exited or has hung."""
         waits = [asyncio.create_task(self._until_hung()), asyncio.create_task(process.wait())]
         try:
             await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -192,18 +201,12 @@ async def supervise_process(
     command: Sequence[str],
     environ: Environ,
     connect: Callable[[Path], _C],
+    config: ConfigSource = None,
 ) -> AsyncIterator[Supervisor[_C]]:
-    """The command is given its socket's path as a last argument."""
-    # The folder is private to this user, and so the socket is.
+    """Runs a `Supervisor`, with the socket in a folder that only this user can enter."""
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
         socket_path = Path(folder) / "worker"
-        supervisor = Supervisor(
-            name,
-            [*command, str(socket_path)],
-            environ,
-            connect(socket_path),
-            read_fallbacks=partial(Fallbacks.of_worker, socket_path),
-        )
+        supervisor = Supervisor(name, command, socket_path, connect, environ=environ, config=config)
         task = asyncio.create_task(supervisor.run(), name="supervisor")
         try:
             yield supervisor
@@ -220,11 +223,11 @@ def worker_main(
     # Whatever a library prints must not be taken for the report.
     report_to = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    # Ctrl-C and systemd signal the whole group. It is for the parent to say when the work is done.
+    # Ctrl-C and systemd signal the whole process group, but the parent decides when work ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)  # unlike SIG_IGN, not passed on to children
-    if sys.platform == "linux":  # a stopped process must be woken to see that its parent has gone
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
+    # A stopped process must be woken to see that its parent has gone.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGCONT)
     loaded: list[_M] = []
     threading.Thread(target=_exit_with_parent, args=[loaded], daemon=True).start()
 
@@ -242,7 +245,8 @@ def worker_main(
 
 
 def _exit_with_parent(loaded: list[_M]) -> None:
-    os.read(sys.stdin.fileno(), 1)
+    while os.read(sys.stdin.fileno(), 4096):  # a worker need not have read its configuration
+        pass
     signal.alarm(_CLOSE_TIMEOUT_S)  # a model that is stuck may never close
     try:
         _close(loaded)

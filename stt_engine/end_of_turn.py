@@ -42,11 +42,11 @@ def find_model(file: str | None, *, download: bool = True) -> Path:
 
 
 class WorkerEndOfTurnDetector(JobClient):
-    """A `EndOfTurnDetector`. It calls `summon`, which must not raise, when it finds no worker."""
+    """When it finds no worker, this detector calls `request_start`, which must not raise."""
 
-    def __init__(self, socket_path: Path, summon: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, socket_path: Path, request_start: Callable[[], Awaitable[None]]) -> None:
         super().__init__(socket_path)
-        self._summon = summon
+        self._request_start = request_start
         self._pending = 0
 
     async def finished(self, pcm: Pcm) -> float | None:
@@ -67,7 +67,7 @@ class WorkerEndOfTurnDetector(JobClient):
                 probability: float | None = await response.json()
                 return probability
         except aiohttp.ClientConnectorError:
-            await self._summon()
+            await self._request_start()
             return None
 
 

@@ -148,7 +148,7 @@ async def _connect(stack: AsyncExitStack, folder: Path, settings: Settings) -> A
         stack.push_async_callback(local.close)
 
     address = WorkerAddress(folder, "turn model")
-    agent_models.judge = judge = WorkerEndOfTurnDetector(address.socket, address.summon)
+    agent_models.judge = judge = WorkerEndOfTurnDetector(address.socket, address.request_start)
     stack.push_async_callback(judge.close)
     return agent_models
 
@@ -169,13 +169,13 @@ async def _start(
 ) -> None:
     try:
         if waits:
-            await address.until_summoned()
+            await address.wait_for_start_request()
         await workers.enter_async_context(running_model(model, address))
         logger.info("The %s has loaded", model.role)
     except (ModelError, OSError) as error:
         if model.required:
             raise ModelError(str(error)) from error
-        address.give_up()
+        address.mark_failed()
         # As text, so that its cause and its advice are logged: it can hold no caller's words.
         logger.warning("%s: %s", _WITHOUT[model.role], str(error))
 

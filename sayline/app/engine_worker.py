@@ -1,23 +1,19 @@
-"""The engine worker's entry point, and how one is started."""
+"""The worker process of a speech engine: how the parent starts it, and its `main`."""
 
-import json
 import os
-import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
+from sayline.app.child import child_command
 from sayline.app.engine_spec import EngineSpec
+from sayline_core.child_config import Config
 from sayline_core.fallbacks import Fallbacks
-from sayline_core.logs.setup import start_logging
 from tts_engine.interface import Status
 from tts_engine.worker.process import EngineSupervisor, run_worker, supervise
 from tts_engine.worker.server import TcpBind
-
-# It may hold a key, and any user of the machine can read a command line.
-_SPEC_VARIABLE = "_SAYLINE_WORKER_SPEC"
 
 
 @asynccontextmanager
@@ -31,31 +27,20 @@ async def supervised_worker(
 
     With a `leader`, this worker starts once that one is ready, and runs the same engine.
     """
-    inherited = {**os.environ, **(environ or {})}
 
-    async def variables() -> dict[str, str]:
+    async def config() -> Config:
         if leader:
             await leader.ready()
         status, settled = (leader or worker).first_status, spec
         if not spec.named and isinstance(status, Status):
             settled = replace(spec, engine=status.engine)
-        told = json.dumps({"engine": asdict(settled), "tcp_bind": tcp_bind and asdict(tcp_bind)})
-        return inherited | {_SPEC_VARIABLE: told}
+        return {"engine": asdict(settled), "tcp_bind": tcp_bind and asdict(tcp_bind)}
 
-    async with supervise(module_command(spec, "sayline.app.engine_worker"), variables) as worker:
+    command = child_command(__name__, spec.worker_python)
+    async with supervise(command, {**os.environ, **(environ or {})}, config) as worker:
         yield worker
 
 
-def module_command(spec: EngineSpec, module: str) -> list[str]:
-    """Runs a module of Sayline in the worker's environment."""
-    # Import from the working directory only when that is where Sayline itself is.
-    safe_path = [] if Path.cwd() == Path(__file__).parents[2] else ["-P"]
-    return [spec.worker_python or sys.executable, *safe_path, "-m", module]
-
-
-if __name__ == "__main__":
-    start_logging()
-    given = json.loads(os.environ.pop(_SPEC_VARIABLE))
-    socket_path = Path(sys.argv[1])
-    load = partial(EngineSpec(**given["engine"]).load, Fallbacks.of_worker(socket_path))
-    sys.exit(run_worker(load, socket_path, given["tcp_bind"] and TcpBind(**given["tcp_bind"])))
+def main(config: Config, socket_path: Path) -> int:
+    load = partial(EngineSpec(**config["engine"]).load, Fallbacks.of_worker(socket_path))
+    return run_worker(load, socket_path, config["tcp_bind"] and TcpBind(**config["tcp_bind"]))

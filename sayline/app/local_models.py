@@ -1,25 +1,23 @@
-"""The models that listen and answer on this machine. Run as a module, it is one's worker."""
+"""The worker processes of the local transcriber, chat model and end-of-turn model."""
 
 import asyncio
 import os
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 from chat_engine import checkpoint as llama_files
 from chat_engine.worker import LocalChatModel, run_chat_model
-from sayline.app.engine_spec import EngineSpec
-from sayline.app.engine_worker import module_command
+from sayline.app.child import child_command
 from sayline.settings.options import Settings
+from sayline_core.child_config import Config
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.job_worker import JobClient, failure_mark
-from sayline_core.logs.setup import start_logging
 from sayline_core.supervisor import supervise_process
 from stt_engine import checkpoint as whisper_files
-from stt_engine import end_of_turn as judge
+from stt_engine import end_of_turn
 from stt_engine.worker import SttModel, run_transcriber
 
 Role = Literal["transcriber", "chat model", "turn model"]
@@ -34,7 +32,7 @@ class LocalModel:
     role: Role
     # Empty for the published Smart Turn.
     name: str
-    # Whether it was asked for. If not, the server neither waits for it nor stops without it.
+    # Whether the options ask for it. If not, the server neither waits for it nor stops without it.
     required: bool
     language: str = ""
 
@@ -43,7 +41,7 @@ class LocalModel:
         finders: dict[Role, Callable[..., object]] = {
             "transcriber": whisper_files.find_model,
             "chat model": llama_files.find_model,
-            "turn model": judge.find_model,
+            "turn model": end_of_turn.find_model,
         }
         finders[self.role](self.name, download=download)
 
@@ -61,12 +59,13 @@ def local_models(settings: Settings) -> dict[Role, LocalModel]:
 
 
 class WorkerAddress:
-    """Where every process of a server finds one model's worker, and learns how it stands."""
+    """Where every process of a server finds one model's worker, and learns its state."""
 
     def __init__(self, folder: Path, role: Role) -> None:
-        # A link to the worker's own, from when it first answers.
+        # This becomes a symbolic link to the worker's socket once the worker is ready.
         self.socket = folder / role.split()[0]
-        self._bell = self.socket.with_suffix(".bell")
+        # A connection to this socket asks the first media process to start the worker.
+        self._start_socket = self.socket.with_suffix(".start")
 
     @property
     def state(self) -> State:
@@ -74,73 +73,63 @@ class WorkerAddress:
             return "ready"
         return "failed" if failure_mark(self.socket).exists() else "loading"
 
-    def give_up(self) -> None:
+    def mark_failed(self) -> None:
         failure_mark(self.socket).touch()
 
-    async def summon(self) -> None:
-        with suppress(OSError):  # it has been summoned already
-            _, writer = await asyncio.open_unix_connection(self._bell)
+    async def request_start(self) -> None:
+        with suppress(OSError):  # nothing listens once the start has been requested
+            _, writer = await asyncio.open_unix_connection(self._start_socket)
             writer.close()
 
-    async def until_summoned(self) -> None:
-        summoned = asyncio.Event()
+    async def wait_for_start_request(self) -> None:
+        requested = asyncio.Event()
 
-        def answer(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        def on_connection(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             writer.close()
-            summoned.set()
+            requested.set()
 
-        with closing(await asyncio.start_unix_server(answer, self._bell)):
-            await summoned.wait()
+        with closing(await asyncio.start_unix_server(on_connection, self._start_socket)):
+            await requested.wait()
 
 
 @asynccontextmanager
 async def running_model(model: LocalModel, address: WorkerAddress) -> AsyncIterator[str]:
-    """Entering waits until it has loaded, or raises `ModelError`. It is then kept running.
+    """Entering waits until the model has loaded, or raises `ModelError`. It is then kept running.
 
-    Gives what it runs on, if its worker tells.
+    Yields the device that the model runs on, if its worker reports one.
     """
-    # Not `--worker-python`: that environment is made to suit a speech engine.
-    python = module_command(EngineSpec(), "sayline.app.local_models")
-    command = [*python, model.role, model.name, model.language]
-    sockets: list[Path] = []
-
-    def connect(socket_path: Path) -> JobClient:
-        sockets.append(socket_path)
-        return JobClient(socket_path)
-
-    name = f"The {model.role}'s worker"
-    async with supervise_process(name, command, os.environ | _ONE_THREAD, connect) as worker:
+    # `--worker-python` is not used, since that environment is made to suit a speech engine.
+    name, command = f"The {model.role}'s worker", child_command(__name__)
+    environ = os.environ | _ONE_THREAD
+    async with supervise_process(name, command, environ, JobClient, asdict(model)) as worker:
         await worker.ready()
-        address.socket.symlink_to(sockets[0])
+        address.socket.symlink_to(worker.socket_path)
         yield str(worker.first_status)
 
 
-def _work(role: str, name: str, language: str, socket_path: str) -> int:
+def main(config: Config, socket_path: Path) -> int:
+    model = LocalModel(**config)
+
     # The imports are here so that the server itself never loads CTranslate2.
-    def whisper() -> SttModel:
+    def load_whisper() -> SttModel:
         from stt_engine.whisper import Whisper
 
-        model = Whisper(name, Fallbacks.of_worker(Path(socket_path)))
-        model.require(language)
-        return model
+        whisper = Whisper(model.name, Fallbacks.of_worker(socket_path))
+        whisper.require(model.language)
+        return whisper
 
-    def llama() -> LocalChatModel:
+    def load_llama() -> LocalChatModel:
         from chat_engine.llama import Llama
 
-        return Llama(name)
+        return Llama(model.name)
 
-    def smart_turn() -> judge.TurnModel:
+    def load_smart_turn() -> end_of_turn.TurnModel:
         from stt_engine.smart_turn import SmartTurn
 
-        return SmartTurn(name)
+        return SmartTurn(model.name)
 
-    start_logging()
-    if role == "transcriber":
-        return run_transcriber(whisper, Path(socket_path))
-    if role == "chat model":
-        return run_chat_model(llama, Path(socket_path))
-    return judge.run_end_of_turn_detector(smart_turn, Path(socket_path))
-
-
-if __name__ == "__main__":
-    sys.exit(_work(*sys.argv[1:]))
+    if model.role == "transcriber":
+        return run_transcriber(load_whisper, socket_path)
+    if model.role == "chat model":
+        return run_chat_model(load_llama, socket_path)
+    return end_of_turn.run_end_of_turn_detector(load_smart_turn, socket_path)

@@ -1,47 +1,33 @@
-"""The media processes after the first: how it keeps them, and their entry point.
+"""The media processes after the first: how the first supervises them, and their `main`.
 
-They share its port and its workers. Like those, they end when it does.
+They share the first process's port and workers, and they exit when it does.
 """
 
 import asyncio
 import gc
-import pickle
 import socket
-import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 import aiohttp
 
 from sayline.app.agent_models import AgentModels, connected_agent_models
-from sayline.app.engine_spec import EngineSpec
-from sayline.app.engine_worker import module_command
+from sayline.app.child import child_command
 from sayline.app.http_server import running_server
 from sayline.app.process_context import ProcessContext
-from sayline.app.speech_engines import Addresses, Engines, connected_engines
+from sayline.app.speech_engines import Engines, connected_engines
 from sayline.settings.options import Settings, UsageError
+from sayline_core.child_config import Config
 from sayline_core.errors import ModelError, Unavailable
-from sayline_core.logs.setup import start_logging
 from sayline_core.shared_counters import CALLS, WORKING
 from sayline_core.supervisor import Supervisor, worker_main
 
-# In the node's private folder, as the settings hold keys.
-_BRIEF_FILE = "brief"
 _CLOSE_TIMEOUT_S = 2.5
 
 
-@dataclass(frozen=True)
-class _ChildConfig:
-    settings: Settings
-    engines: Addresses
-    agent_models: dict[str, str]
-    listener_fd: int
-
-
 class _Probe:
-    """Any answer will do: whether the engines are up is no matter of this process's."""
+    """Checks that a media process answers. Any status will do, even if the engines are down."""
 
     def __init__(self, path: Path) -> None:
         self._session = aiohttp.ClientSession(connector=aiohttp.UnixConnector(str(path)))
@@ -58,32 +44,38 @@ class _Probe:
 
 
 class _MediaSupervisor(Supervisor[_Probe]):
-    def __init__(self, place: ProcessContext, index: int) -> None:
-        command = [*module_command(EngineSpec(), __name__), str(place.folder), str(index)]
-        probe, shared = _Probe(place.sockets[index]), [place.listener.fileno()]
-        super().__init__(f"Media process {index}", command, None, probe, pass_fds=shared)
-        self._place, self._index = place, index
+    def __init__(self, context: ProcessContext, index: int, config: Config) -> None:
+        listener_fd = context.listener.fileno()
+        super().__init__(
+            f"Media process {index}",
+            child_command(__name__),
+            context.sockets[index],
+            _Probe,
+            config=config | {"index": index, "listener_fd": listener_fd},
+            pass_fds=[listener_fd],
+        )
+        self._counters, self._index = context.counters, index
 
     async def _run_once(self) -> str:
         try:
             return await super()._run_once()
         finally:  # its calls have gone with it, and must not count against the node's limit
             for column in (CALLS, WORKING):
-                self._place.counters.set(column, 0, self._index)
+                self._counters.set(column, 0, self._index)
 
 
 @asynccontextmanager
 async def other_processes(
-    settings: Settings, place: ProcessContext, engines: Engines, agent_models: AgentModels
+    settings: Settings, context: ProcessContext, engines: Engines, agent_models: AgentModels
 ) -> AsyncIterator[list[Supervisor[_Probe]]]:
+    config = {
+        "settings": settings.to_json(),
+        "engines": engines.addresses(),
+        "agent_models": agent_models.addresses(),
+    }
     supervisors: list[Supervisor[_Probe]] = [
-        _MediaSupervisor(place, i) for i in range(1, settings.processes)
+        _MediaSupervisor(context, index, config) for index in range(1, settings.processes)
     ]
-    if supervisors:
-        brief = _ChildConfig(
-            settings, engines.addresses(), agent_models.addresses(), place.listener.fileno()
-        )
-        await asyncio.to_thread((place.folder / _BRIEF_FILE).write_bytes, pickle.dumps(vars(brief)))
     tasks = [
         asyncio.create_task(supervisor.run(), name="media process") for supervisor in supervisors
     ]
@@ -96,11 +88,12 @@ async def other_processes(
         await asyncio.gather(*(supervisor.client.close() for supervisor in supervisors))
 
 
-class _Process:
-    def __init__(self, folder: Path, index: int) -> None:
-        self._brief = brief = _ChildConfig(**pickle.loads((folder / _BRIEF_FILE).read_bytes()))
-        listener = socket.socket(fileno=brief.listener_fd)
-        self._place = ProcessContext.of(brief.settings, listener, folder, index)
+class _MediaProcess:
+    def __init__(self, config: Config, folder: Path) -> None:
+        self._config = config
+        self._settings = Settings.from_json(config["settings"])
+        listener = socket.socket(fileno=config["listener_fd"])
+        self._context = ProcessContext.of(self._settings, listener, folder, config["index"])
         self._serving: asyncio.Task[None] | None = None
 
     async def serve(self, report_ready: Callable[[], None]) -> None:
@@ -113,7 +106,7 @@ class _Process:
             await asyncio.sleep(_CLOSE_TIMEOUT_S)  # `close` is waiting on this loop, and then exits
 
     def close(self) -> None:
-        """From another thread, once the parent has let go. The callers are told."""
+        """Ends the calls in good order. Another thread calls this when the parent has gone."""
         if (serving := self._serving) and not serving.done():
 
             async def stop() -> None:
@@ -125,11 +118,11 @@ class _Process:
                 stopping.result(_CLOSE_TIMEOUT_S)
 
     async def _listen(self, report_ready: Callable[[], None]) -> None:
-        brief, settings = self._brief, self._brief.settings
+        config, settings = self._config, self._settings
         async with (
-            connected_engines(brief.engines, settings) as engines,
-            connected_agent_models(brief.agent_models, settings) as agent_models,
-            running_server(settings, engines.synthesizer, agent_models, self._place),
+            connected_engines(config["engines"], settings) as engines,
+            connected_agent_models(config["agent_models"], settings) as agent_models,
+            running_server(settings, engines.synthesizer, agent_models, self._context),
         ):
             gc.freeze()
             await engines.ready()
@@ -137,6 +130,5 @@ class _Process:
             await asyncio.Event().wait()
 
 
-if __name__ == "__main__":
-    start_logging()
-    sys.exit(worker_main(lambda: _Process(Path(sys.argv[1]), int(sys.argv[2])), _Process.serve))
+def main(config: Config, socket_path: Path) -> int:
+    return worker_main(lambda: _MediaProcess(config, socket_path.parent), _MediaProcess.serve)

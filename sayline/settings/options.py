@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -224,6 +224,22 @@ class Settings(EngineSettings):
         if self.data_dir:
             return Path(self.data_dir).expanduser()
         return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "sayline"
+
+    def to_json(self) -> dict[str, Any]:
+        """The fields in a form that JSON can hold, for a child process."""
+        return {
+            name: {"start": value.start, "stop": value.stop} if isinstance(value, range) else value
+            for name, value in asdict(self).items()
+        }
+
+    @classmethod
+    def from_json(cls, given: dict[str, Any]) -> "Settings":
+        def restore(value: Any) -> Any:
+            if isinstance(value, dict):
+                return range(value["start"], value["stop"])
+            return tuple(value) if isinstance(value, list) else value
+
+        return cls(**{name: restore(value) for name, value in given.items()})
 
 
 OPTIONS = {option.name: option for option in fields(Settings)}

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
 
 from sayline_core.logs.ids import LOG_IDS
 from sayline_core.logs.redaction import (
@@ -21,17 +21,17 @@ from sayline_core.logs.redaction import (
 
 logger = logging.getLogger(__name__)
 
-# How a process tells its workers.
-_FORMAT_VARIABLE, _TEXT_VARIABLE = "_SAYLINE_LOG_FORMAT", "_SAYLINE_LOG_TEXT"
 _IDS = ("call_id", "request_id")
 # What a terminal acts on, and whatever besides a newline a reader may take for the end of a line.
 _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 _MAX_WAITING_LINES = 10_000
 _FLUSH_TIMEOUT_S = 2.0
 
+_options: dict[str, Any] = {"format": "text", "allows_text": False}
+
 
 def start_logging() -> None:
-    """In the way that the parent process has chosen, if it has."""
+    """Log to standard error, as text until `choose_logging` says otherwise."""
     logging.basicConfig(handlers=[_Handler()])
     for package in PACKAGES:
         logging.getLogger(package).setLevel(logging.INFO)
@@ -39,16 +39,16 @@ def start_logging() -> None:
     logging.getLogger("huggingface_hub").propagate = False
     logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     logging.getLogger("aiohttp.server").addFilter(shorten_bad_request)
-    _apply(os.environ.get(_FORMAT_VARIABLE, "text"), bool(os.environ.get(_TEXT_VARIABLE)))
+    choose_logging("text", allows_text=False)
+
+
+def logging_options() -> dict[str, Any]:
+    """The arguments of the latest call of `choose_logging`, for a child process to repeat."""
+    return dict(_options)
 
 
 def choose_logging(format: str, allows_text: bool) -> None:
-    """For this process, and the workers that it goes on to start."""
-    os.environ.update({_FORMAT_VARIABLE: format, _TEXT_VARIABLE: "1" * allows_text})
-    _apply(format, allows_text)
-
-
-def _apply(format: str, allows_text: bool) -> None:
+    _options.update(format=format, allows_text=allows_text)
     if handler := _handler():
         handler.setFormatter((JsonLines if format == "json" else TextLines)(allows_text))
         logging.captureWarnings(format == "json")

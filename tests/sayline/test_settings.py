@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from sayline.app.engine_spec import EngineSpec
@@ -111,3 +113,16 @@ def test_a_bad_value_is_named_with_its_source(from_file, text, complaint):
 )
 def test_auto_goes_by_the_model_and_else_is_left_to_the_machine(settings, engine):
     assert EngineSpec.of(Settings(**settings)).named == engine
+
+
+def test_settings_reach_a_child_process_unchanged():
+    flags = {
+        "rtc_port": "40000-40009",
+        "stun_server": "stun.example",
+        "api_key": ["one", "two"],
+        "engine_voices": ["{ann: {pitch: low}}"],
+        "extra_engine": ["piper"],
+        "max_memory": "12.5",
+    }
+    settings = load_settings(flags, {})
+    assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings

@@ -165,13 +165,16 @@ def python(code, **options):
     prelude = (
         "import logging, subprocess, sys; from sayline_core.logs.setup import *; start_logging()\n"
     )
-    return subprocess.Popen([sys.executable, "-c", prelude + code, prelude], **options)
+    return subprocess.Popen([sys.executable, "-c", prelude + code], **options)
 
 
 def test_a_worker_logs_as_its_parent_does():
     code = """
+from sayline_core.child_config import config_line
 choose_logging("json", True)
-subprocess.run([sys.executable, "-c", sys.argv[1] + "logging.warning('Hi', exc_info=KeyError(7))"])
+worker = "import logging; from sayline_core.child_config import read_config; "
+worker += "logging.warning(read_config()['greeting'], exc_info=KeyError(7))"
+subprocess.run([sys.executable, "-c", worker], input=config_line({"greeting": "Hi"}))
 """
     (line,) = lines(python(code, stderr=subprocess.PIPE, text=True).communicate(timeout=60)[1])
     assert (line["message"], line["exception"]) == ("Hi", "KeyError: 7")

@@ -6,7 +6,13 @@ from contextlib import AbstractAsyncContextManager
 from functools import partial
 from pathlib import Path
 
-from sayline_core.supervisor import Environ, Supervisor, supervise_process, worker_main
+from sayline_core.supervisor import (
+    ConfigSource,
+    Environ,
+    Supervisor,
+    supervise_process,
+    worker_main,
+)
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.backend import Backend
 from tts_engine.worker.server import TcpBind
@@ -16,9 +22,9 @@ EngineSupervisor = Supervisor[WorkerClient]
 
 
 def supervise(
-    command: Sequence[str], environ: Environ = None
+    command: Sequence[str], environ: Environ = None, config: ConfigSource = None
 ) -> AbstractAsyncContextManager[EngineSupervisor]:
-    return supervise_process("The engine's worker", command, environ, WorkerClient)
+    return supervise_process("The engine's worker", command, environ, WorkerClient, config)
 
 
 def run_worker(

@@ -8,13 +8,12 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from sayline.app.engine_worker import module_command
+from sayline.app.child import child_command
 from sayline.bench.gpu.report import render
 from sayline.bench.gpu.schedule import MACHINE, TOTAL_S, Stage, allowance_s, plan
 from sayline.bench.gpu.task import Figures, Task
+from sayline_core.child_config import config_line
 
-# A stage's task may hold a key, and any user of the machine can read a command line.
-TASK_VARIABLE = "_SAYLINE_BENCH_TASK"
 # With less than this, a stage could not even import torch and load a model.
 _MIN_S = 15
 _MACHINE_TIMEOUT_S = 120
@@ -69,16 +68,17 @@ def _run_stage(stage: Stage, task: Task, allowed_s: float) -> Figures:
     print(f"{'':>9}{stage.name} has {allowed_s:.0f} s", flush=True)
     with log_path.open("wb") as log:
         process = subprocess.Popen(
-            [*module_command(spec, "sayline.bench.gpu.stage"), stage.kind],
-            stdin=subprocess.DEVNULL,
+            child_command("sayline.bench.gpu.stage", spec.worker_python),
+            stdin=subprocess.PIPE,
             stdout=log,
             stderr=subprocess.STDOUT,
-            env=os.environ | {TASK_VARIABLE: task.to_json(), "PYTHONUNBUFFERED": "1"},
+            env=os.environ | {"PYTHONUNBUFFERED": "1"},
             start_new_session=True,
         )
     problem = None
     try:
-        if status := process.wait(allowed_s):
+        process.communicate(config_line({"kind": stage.kind, "task": task.to_json()}), allowed_s)
+        if status := process.returncode:
             problem = task.read(stage.name).get("problem") or f"it exited with status {status}"
     except subprocess.TimeoutExpired:
         problem = f"it had not finished after {allowed_s:.0f} s"

@@ -28,12 +28,12 @@ class Task:
     deadline: float = math.inf
 
     @classmethod
-    def from_json(cls, text: str) -> "Task":
-        given = json.loads(text)
-        return cls(**given | {"spec": EngineSpec(**given["spec"]), "folder": Path(given["folder"])})
+    def from_json(cls, given: dict[str, Any]) -> "Task":
+        given = given | {"spec": EngineSpec(**given["spec"]), "folder": Path(given["folder"])}
+        return cls(**given)
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self) | {"folder": str(self.folder)})
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"folder": str(self.folder)}
 
     @property
     def precision(self) -> str:

@@ -12,8 +12,9 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
+from sayline.app.child import child_command, python_command
 from sayline.app.engine_spec import EngineSpec
-from sayline.app.engine_worker import module_command, supervised_worker
+from sayline.app.engine_worker import supervised_worker
 from sayline.app.engines.packages import ORPHEUS_PACKAGES, missing_packages
 from sayline.app.engines.registry import SNAC_ENGINES
 from sayline.app.gpus import Environments, card_environments
@@ -22,6 +23,7 @@ from sayline.cli.doctor.speech import Reach, check_speech
 from sayline.preflight.cards import VISIBLE
 from sayline.preflight.checks import NO_GPU, Finding, Preflight
 from sayline.settings.options import Settings, UsageError
+from sayline_core.child_config import config_line
 from sayline_core.errors import EngineError, ModelError
 from sayline_core.peers import family_of
 from tts_engine.client.worker_client import WorkerClient
@@ -94,11 +96,10 @@ def _preflight(spec: EngineSpec, cards: Environments) -> Environments:
 def _findings(spec: EngineSpec, card: str | None) -> list[Finding]:
     if not spec.worker_python:
         return list(Preflight(spec.workload, card).findings())
-    command = [*module_command(spec, "sayline.preflight"), json.dumps(asdict(spec.workload))]
+    command = child_command("sayline.preflight.report", spec.worker_python)
+    line = config_line({"workload": asdict(spec.workload), "card": card})
     try:
-        output = subprocess.check_output(
-            [*command, card] if card else command, timeout=_PREFLIGHT_TIMEOUT_S
-        )
+        output = subprocess.check_output(command, input=line, timeout=_PREFLIGHT_TIMEOUT_S)
         return [Finding(**fields) for fields in json.loads(output.splitlines()[-1])]
     except (subprocess.SubprocessError, ValueError, IndexError) as error:
         raise UsageError(
@@ -142,7 +143,7 @@ def _webrtc() -> str:
 
 
 def _other_python(spec: EngineSpec) -> str:
-    command = [*module_command(spec, "sayline"), "--help"]
+    command = [*python_command("sayline", spec.worker_python), "--help"]
     try:
         subprocess.run(command, capture_output=True, check=True, timeout=_IMPORT_TIMEOUT_S)
     except (OSError, subprocess.SubprocessError) as error:

@@ -85,7 +85,7 @@ async def test_a_model_that_was_asked_for_and_cannot_start_is_fatal():
         assert not agent_models.has_loaded()
 
 
-async def test_another_process_shares_the_workers_and_can_summon_smart_turn(empty_hub):
+async def test_another_process_shares_the_workers_and_can_start_smart_turn(empty_hub):
     repository = empty_hub / "models--pipecat-ai--smart-turn-v3"
     (snapshot := repository / "snapshots" / ("0" * 40)).mkdir(parents=True)
     (repository / "refs").mkdir()

@@ -35,7 +35,7 @@ sys.modules.update(dict.fromkeys([
 # Takes the place of a stage's process. The stage that is named in FAULT goes wrong.
 STAGE = """
 import json, os, subprocess, sys, time
-task = json.loads(os.environ["_SAYLINE_BENCH_TASK"])
+task = json.loads(input())["config"]["task"]
 path = os.path.join(task["folder"], task["name"] + ".json")
 name, fault = os.environ["FAULT"].split()
 figures = {"precisions": ["fp8", "bf16"], "precision": task["spec"]["precision"]}
@@ -116,7 +116,7 @@ def test_bad_options_are_refused(tmp_path, capsys, flags, problem):
 
 @pytest.fixture
 def run_with_fault(tmp_path, monkeypatch):
-    monkeypatch.setattr(run, "module_command", lambda *_: [sys.executable, "-c", STAGE])
+    monkeypatch.setattr(run, "child_command", lambda *_: [sys.executable, "-c", STAGE])
 
     def run_with_fault(fault):
         monkeypatch.setenv("FAULT", fault)
