@@ -5,11 +5,13 @@ import logging
 import os
 import queue
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from typing import Any, TextIO, cast
+from logging.handlers import QueueHandler, QueueListener
+from typing import Any
 
 from sayline_core.logs.ids import LOG_IDS
 from sayline_core.logs.redaction import (
@@ -91,14 +93,33 @@ class JsonLines(_Lines):
         return json.dumps({"time": time, **source, **self._fields(record), **figures})
 
 
-class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+class _Handler(QueueHandler):
+    """Formats a record in the thread that logs it, since its ids are in that thread's context.
+
+    The line goes to the bounded queue while a `_Listener` runs, and otherwise to standard error.
+    """
+
+    def __init__(self) -> None:
+        # Unlike `Queue`, this is reentrant, and a finalizer may log in the middle of a `put`.
+        self.records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        super().__init__(self.records)
+        self.is_queueing = False
+        self.dropped = 0
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        if not self.is_queueing:
+            sys.stderr.write(f"{record.msg}\n")
+        elif self.records.qsize() < _MAX_WAITING_LINES:
+            self.records.put(record)
+        else:
+            self.dropped += 1
+
     def handleError(self, record: logging.LogRecord) -> None:
         """The usual report would print the record's arguments."""
         with suppress(Exception):
-            where = {"msg": f"A line from {record.pathname}:{record.lineno} could not be logged"}
-            self.stream.write(
-                self.format(logging.makeLogRecord(where | {"levelname": "ERROR"})) + "\n"
-            )
+            text = f"A line from {record.pathname}:{record.lineno} could not be logged"
+            notice = logger.makeRecord(logger.name, logging.ERROR, "", 0, text, (), None)
+            self.enqueue(self.prepare(notice))
 
 
 def _handler() -> _Handler | None:
@@ -106,49 +127,36 @@ def _handler() -> _Handler | None:
     return next((each for each in logging.root.handlers if isinstance(each, _Handler)), None)
 
 
-class _Backlog:
-    """A stream that never waits. When it is full, lines are dropped and counted."""
+class _Listener(QueueListener):
+    def __init__(self, source: _Handler) -> None:
+        super().__init__(source.records)
+        self._source = source
 
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._dropped = 0
-        self._thread = threading.Thread(target=self._pass_on, name="log", daemon=True)
-        self._thread.start()
-
-    def write(self, line: str) -> None:
-        if self._lines.qsize() < _MAX_WAITING_LINES:
-            self._lines.put(line)
-        else:
-            self._dropped += 1
-
-    def close(self) -> bool:
-        """False if the reader has not taken it all."""
-        self._lines.put(None)
-        self._thread.join(_FLUSH_TIMEOUT_S)
-        return not self._thread.is_alive()
-
-    def _pass_on(self) -> None:
-        while (line := self._lines.get()) is not None:
-            data = line.encode(errors="backslashreplace")
-            with suppress(OSError):
-                while data:
-                    data = data[os.write(self._descriptor, data) :]
-            if self._dropped and self._lines.empty():
-                dropped, self._dropped = self._dropped, 0
-                logger.warning("%d log lines were dropped, as nothing was reading them", dropped)
+    def handle(self, record: logging.LogRecord) -> None:
+        # A `StreamHandler` would hold locks while the pipe is full, and Python takes them at exit.
+        data = f"{record.msg}\n".encode(errors="backslashreplace")
+        with suppress(OSError):
+            while data:
+                data = data[os.write(sys.stderr.fileno(), data) :]
+        if self._source.dropped and self._source.records.empty():
+            dropped, self._source.dropped = self._source.dropped, 0
+            logger.warning("%d log lines were dropped, as nothing was reading them", dropped)
 
 
 @contextmanager
 def logging_without_waiting() -> Iterator[None]:
-    """Meanwhile a full pipe or a paused terminal holds up a thread, and not every call."""
+    """Inside this block, a full pipe or a paused terminal blocks a thread and not the loop."""
     if not (handler := _handler()):
         yield
         return
-    backlog = _Backlog(handler.stream.fileno())
-    stream = handler.setStream(cast(TextIO, backlog))
+    listener = _Listener(handler)
+    listener.start()
+    handler.is_queueing = True
     try:
         yield
     finally:
-        if backlog.close():  # or else the next line would keep the process from ending
-            handler.setStream(stream)
+        stopping = threading.Thread(target=listener.stop, daemon=True)  # `stop` has no timeout
+        stopping.start()
+        stopping.join(_FLUSH_TIMEOUT_S)
+        # If the listener is still blocked, a direct write would keep the process from exiting.
+        handler.is_queueing = stopping.is_alive()

@@ -194,3 +194,33 @@ with logging_without_waiting():
     with python(code, **pipes) as process:
         assert process.stdout.readline() == b"\n"
         assert any(b"log lines were dropped" in line for line in process.stderr)
+
+
+def test_a_process_exits_although_nobody_reads_its_log():
+    code = """
+with logging_without_waiting():
+    for _ in range(500):
+        logging.warning("x" * 4000)
+logging.warning("after")
+"""
+    with python(code, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+
+def test_queued_lines_keep_their_order_and_ids_and_a_faulty_one_shows_no_arguments():
+    code = f"""
+from sayline_core.logs.ids import add_log_ids
+choose_logging("json", False)
+with logging_without_waiting():
+    add_log_ids(call_id="mine")
+    logging.warning("first")
+    logging.getLogger("sayline").warning("%d", "{SECRET}")
+logging.warning("last")
+"""
+    text = python(code, stderr=subprocess.PIPE, text=True).communicate(timeout=60)[1]
+    first, faulty, last = lines(text)
+    assert (first["message"], first["call_id"], last["message"]) == ("first", "mine", "last")
+    assert "could not be logged" in faulty["message"] and SECRET not in text

@@ -2,7 +2,6 @@
 
 import argparse
 import shutil
-import sys
 from typing import Any
 
 from sayline.bench.options import add_benchmark, count, save
@@ -25,8 +24,6 @@ def add_calls_benchmark(benches: Any) -> None:
 def _calls(settings: Settings, args: argparse.Namespace) -> int:
     loads = sorted({count("Each of --calls", each, 400) for each in args.calls.split(",")})
     seconds = count("--seconds", args.seconds, 300)
-    if sys.platform != "linux":
-        raise UsageError("This benchmark needs Linux, to pin a process to a core.")
     if args.pipecat and not shutil.which(args.pipecat):
         raise UsageError("--pipecat must be the python of an environment with pipecat-ai[webrtc].")
     from sayline.bench.calls.run import bench_calls
