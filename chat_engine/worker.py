@@ -19,7 +19,7 @@ from aiohttp import web
 from chat_engine.interface import ChatError, Finish, Prompt, ToolCall
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
-# They are served one at a time, and a reply from behind more than these is of no use.
+# Requests are served one at a time, so a longer queue would reply too late to be useful.
 MAX_PENDING = 4
 _TIMEOUT_S = 120.0
 
@@ -33,7 +33,7 @@ class LocalChatModel(Protocol):
 
 
 class WorkerChatModel(JobClient):
-    """Tools, their calls and their results are left out."""
+    """The client of the local chat model, which is given no tools, tool calls or results."""
 
     is_demo = True
 
@@ -65,7 +65,7 @@ class WorkerChatModel(JobClient):
                         raise ChatError(part["error"])
                     yield part if isinstance(part, str) else Finish(**part)
         except aiohttp.ClientConnectorError:
-            raise ChatError(f"the chat model {self.absence()}") from None
+            raise ChatError(f"the chat model {self.unavailable_reason()}") from None
         except (aiohttp.ClientError, OSError):
             raise ChatError("the chat model has failed") from None
         finally:
@@ -77,35 +77,35 @@ def run_chat_model(load: Callable[[], LocalChatModel], socket_path: Path) -> int
 
 
 async def _answer(
-    server: JobServer, writer: LocalChatModel, request: web.Request
+    server: JobServer, model: LocalChatModel, request: web.Request
 ) -> web.StreamResponse:
     fields = await request.json()
-    loop, left = asyncio.get_running_loop(), threading.Event()
-    # No longer than a reply, which is short.
-    pieces: asyncio.Queue[str | None] = asyncio.Queue()
+    loop, client_gone = asyncio.get_running_loop(), threading.Event()
+    # This queue is bounded by the length of one reply.
+    deltas: asyncio.Queue[str | None] = asyncio.Queue()
 
     def write(text: str) -> bool:
         if text:
-            loop.call_soon_threadsafe(pieces.put_nowait, text)
-        return not left.is_set()
+            loop.call_soon_threadsafe(deltas.put_nowait, text)
+        return not client_gone.is_set()
 
     def reply() -> dict[str, Any]:
         try:
-            return asdict(writer.reply(fields["lines"], fields["max_tokens"], write))
+            return asdict(model.reply(fields["lines"], fields["max_tokens"], write))
         except ChatError as error:
             return {"error": str(error)}
 
     response = web.StreamResponse()
     job = server.start(reply)
-    job.add_done_callback(lambda _: pieces.put_nowait(None))
+    job.add_done_callback(lambda _: deltas.put_nowait(None))
     try:
         with suppress(ConnectionError):
             await response.prepare(request)
-            while piece := await pieces.get():
-                await response.write(_line(piece))
+            while delta := await deltas.get():
+                await response.write(_line(delta))
             await response.write_eof(_line(job.result() or {"error": "the chat model has failed"}))
     finally:
-        left.set()
+        client_gone.set()
         job.cancel()
     return response
 

@@ -42,7 +42,7 @@ class Fallbacks:
             self._save()
 
     def give_up(self, name: str, reason: str) -> None:
-        """In a supervised worker this does not return."""
+        """Record the failure. A supervised worker then exits, so this does not return."""
         self.failed[name] = reason
         if self._file:
             self._given_up = True

@@ -19,11 +19,11 @@ from sayline_core.supervisor import worker_main
 
 logger = logging.getLogger(__name__)
 
-# Calls and their voice come first, but a much higher value would starve it on a busy machine.
+# Calls and speech get the CPU first. A much higher value would starve the worker under load.
 NICENESS = 5
 _STUCK_AFTER_S = 120.0
 _ANSWER_TIMEOUT_S = 5.0
-_MAX_REQUEST = 2**25
+_MAX_REQUEST_BYTES = 2**25
 
 
 class _Model(Protocol):
@@ -42,7 +42,7 @@ class JobClient:
         self._socket_path = socket_path
 
     async def status(self) -> str:
-        """What the model runs on, if its worker tells."""
+        """The device that the model runs on, if its worker reports one."""
         try:
             async with asyncio.timeout(_ANSWER_TIMEOUT_S), self.http.get("/") as response:
                 return await response.text()
@@ -52,20 +52,20 @@ class JobClient:
     async def close(self) -> None:
         await self.http.close()
 
-    def absence(self) -> str:
-        """What to say of the model when nothing listens on its socket."""
+    def unavailable_reason(self) -> str:
+        """The end of an error message for when nothing listens on the worker's socket."""
         if failure_mark(self._socket_path).exists():
             return "could not be loaded; the server's log has the cause"
         return "is not ready; try again soon"
 
 
 def failure_mark(socket_path: Path) -> Path:
-    """Whoever gives a worker up makes this file, which tells its clients in every process."""
+    """This file tells the clients in every process that the worker has failed to load."""
     return socket_path.with_suffix(".failed")
 
 
 class JobServer:
-    """A job that fails ends the worker: its state is then unknown, and a new one's is not."""
+    """Runs jobs on one thread. A failed job ends the worker, whose state is then unknown."""
 
     def __init__(self, setup: str) -> None:
         self._setup = setup
@@ -75,7 +75,7 @@ class JobServer:
     async def serve(
         self, handler: Handler, socket_path: Path, report_ready: Callable[[], None]
     ) -> None:
-        app = web.Application(client_max_size=_MAX_REQUEST)
+        app = web.Application(client_max_size=_MAX_REQUEST_BYTES)
         app.router.add_get("/", self._status)
         app.router.add_post("/", handler)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
@@ -86,7 +86,7 @@ class JobServer:
         await runner.cleanup()
 
     def start(self, job: Callable[[], _T]) -> asyncio.Future[_T | None]:
-        """Gives None if it fails. Cancelling drops a job that has not begun."""
+        """The result is None if the job fails. Cancelling drops a job that has not begun."""
         loop = asyncio.get_running_loop()
 
         def run() -> _T | None:

@@ -19,7 +19,7 @@ class SharedCounters:
             self._table = np.memmap(file, np.int64, "r+" if file.exists() else "w+", shape=shape)
 
     def column(self, column: int) -> list[int]:
-        """What each process has there."""
+        """The value that each process has in that column."""
         values: list[int] = self._table[:, column].tolist()
         return values
 
@@ -27,5 +27,5 @@ class SharedCounters:
         return sum(self.column(column))
 
     def set(self, column: int, value: int, row: int | None = None) -> None:
-        """Another's row may be given only when that process has gone."""
+        """Another process's row may be written only after that process has exited."""
         self._table[self.row if row is None else row, column] = value

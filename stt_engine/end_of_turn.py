@@ -22,7 +22,7 @@ REPOSITORY = "pipecat-ai/smart-turn-v3"
 FILE = "smart-turn-v3.2-cpu.onnx"
 JUDGED_SAMPLES = 8 * SAMPLE_RATE
 
-# Silence will have ended the turn before a verdict that comes later, or from behind more.
+# With a longer wait or a longer queue, silence would end the turn before the answer came.
 _TIMEOUT_S = 2.0
 _MAX_PENDING = 8
 

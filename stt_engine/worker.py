@@ -25,7 +25,7 @@ from stt_engine.windows import windows
 
 
 class SttModel(Protocol):
-    # Where it runs, for people to read.
+    # A description of the device that the model runs on.
     setup: str
 
     def read(self, window: Pcm, language: str | None, prompt: str | None) -> Transcription: ...
@@ -35,7 +35,7 @@ class SttModel(Protocol):
 
 class WorkerTranscriber(HttpTranscriber):
     peer = "the transcriber"
-    # They are served one at a time, and an answer from behind more than these is of no use.
+    # Requests are served one at a time, so a longer queue would answer too late to be useful.
     max_pending = 8
     max_passages = 1
 
@@ -56,31 +56,32 @@ class WorkerTranscriber(HttpTranscriber):
                     raise kind(await response.text())
                 return Transcription(**await response.json())
         except aiohttp.ClientConnectorError as error:
-            raise Busy(f"{self.peer} {self._worker.absence()}") from error
+            raise Busy(f"{self.peer} {self._worker.unavailable_reason()}") from error
 
 
 def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
-    return run_job_worker(load, _answer, socket_path, lambda ear: ear.setup)
+    return run_job_worker(load, _answer, socket_path, lambda model: model.setup)
 
 
-async def _answer(server: JobServer, ear: SttModel, request: web.Request) -> web.Response:
+async def _answer(server: JobServer, model: SttModel, request: web.Request) -> web.Response:
     head, _, audio = (await request.read()).partition(b"\n")
     fields = json.loads(head)
 
     def read(window: Pcm) -> Transcription | TranscriptionError:
         try:
-            return ear.read(window, fields["language"], fields["prompt"])
+            return model.read(window, fields["language"], fields["prompt"])
         except TranscriptionError as error:
             return error
 
-    readings = []
-    # A window at a time, so that a long recording holds a short word up only once.
+    parts = []
+    # Each window is its own job, so that a short request waits for at most one window of a long
+    # recording.
     for window in windows(np.frombuffer(audio, np.int16)):
         outcome = await server.start(partial(read, window))
         if outcome is None:
             return web.Response(status=500, text="the transcriber has failed")
         if isinstance(outcome, TranscriptionError):
             return web.Response(status=400, text=str(outcome))
-        readings.append(outcome)
-    joined = Transcription("".join(reading.text for reading in readings))
-    return web.json_response(asdict(readings[0] if len(readings) == 1 else joined))
+        parts.append(outcome)
+    joined = Transcription("".join(part.text for part in parts))
+    return web.json_response(asdict(parts[0] if len(parts) == 1 else joined))

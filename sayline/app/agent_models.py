@@ -1,4 +1,4 @@
-"""Starts the models that listen and answer, beside the one that speaks."""
+"""Starts the agent's models: the transcriber, the chat model and the end-of-turn model."""
 
 import asyncio
 import logging
@@ -11,14 +11,8 @@ from tempfile import TemporaryDirectory
 from chat_engine.interface import ChatError, ChatModel
 from chat_engine.remote import RemoteChatModel
 from chat_engine.worker import WorkerChatModel
-from sayline.app.local_models import (
-    LocalModel,
-    Role,
-    State,
-    WorkerAddress,
-    local_models,
-    running_model,
-)
+from sayline.app.local_models import LocalModel, Role, local_models, running_model
+from sayline.app.worker_address import State, WorkerAddress
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError
 from stt_engine.end_of_turn import WorkerEndOfTurnDetector
@@ -39,26 +33,26 @@ _WITHOUT: dict[Role, str] = {
 class AgentModels:
     transcriber: Transcriber | None = None
     chat_model: ChatModel | None = None
-    judge: EndOfTurnDetector | None = None
+    end_of_turn_detector: EndOfTurnDetector | None = None
     _folder: Path = Path()
     _models: dict[Role, LocalModel] = field(default_factory=dict)
-    # This process's part in starting those that were asked for.
+    # The tasks in this process that start the required models.
     _starts: list[asyncio.Task[None]] = field(default_factory=list)
 
     def has_loaded(self) -> bool:
-        """Whether all that were asked for have. The defaults may come later, or never."""
+        """Whether every required model has loaded. The others may load later, or never."""
         asked = [role for role, model in self._models.items() if model.required]
         return self._states(asked) <= {"ready"} and all(task.done() for task in self._starts)
 
     def agent_state(self) -> State:
-        """It has also "failed" if one of its two models is turned off."""
+        """The state is also "failed" if the transcriber or the chat model is turned off."""
         states = self._states(self._models.keys() - {"turn model"})
         if not (self.transcriber and self.chat_model) or "failed" in states:
             return "failed"
         return "ready" if "loading" not in states and self.has_loaded() else "loading"
 
     async def ready(self) -> None:
-        """Raises `ModelError` if one that was asked for cannot start."""
+        """Wait for the required models. Raises `ModelError` if one cannot start."""
         await asyncio.gather(*self._starts)
 
     def addresses(self) -> dict[str, str]:
@@ -72,17 +66,17 @@ class AgentModels:
 @asynccontextmanager
 async def running_agent_models(settings: Settings) -> AsyncIterator[AgentModels]:
     async with AsyncExitStack() as stack:
-        # The folder is private to this user, and so the sockets are.
+        # Only this user can enter the folder, which protects the sockets in it.
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="sayline-")))
         agent_models = await _connect(stack, folder, settings)
         workers = await stack.enter_async_context(AsyncExitStack())
         if isinstance(remote := agent_models.transcriber, RemoteTranscriber):
-            agent_models._starts.append(_begin(stack, remote.try_out(settings.stt_language)))
+            agent_models._starts.append(_start_task(stack, remote.try_out(settings.stt_language)))
         if isinstance(agent_models.chat_model, RemoteChatModel):
-            agent_models._starts.append(_begin(stack, _try_out(agent_models.chat_model)))
+            agent_models._starts.append(_start_task(stack, _try_out(agent_models.chat_model)))
         for model in agent_models._models.values():
             waits = not wanted_at_once(model, settings)
-            task = _begin(
+            task = _start_task(
                 stack, _start(model, WorkerAddress(folder, model.role), workers, waits=waits)
             )
             if model.required:
@@ -94,16 +88,17 @@ async def running_agent_models(settings: Settings) -> AsyncIterator[AgentModels]
 async def connected_agent_models(
     addresses: Mapping[str, str], settings: Settings
 ) -> AsyncIterator[AgentModels]:
-    """The companions that another process runs, given its `addresses()` and its settings."""
+    """Connects to the models that another process runs, given its `addresses()`."""
     async with AsyncExitStack() as stack:
         agent_models = await _connect(stack, Path(addresses["folder"]), settings)
         if isinstance(remote := agent_models.chat_model, RemoteChatModel) and not remote.model:
-            _begin(stack, remote.try_out())  # to learn its name; the other process reports faults
+            # This learns the model's name. The first process reports any fault.
+            _start_task(stack, remote.try_out())
         yield agent_models
 
 
 def wanted_at_once(model: LocalModel, settings: Settings) -> bool:
-    """Smart Turn is otherwise left until a call asks for it."""
+    """Whether the model starts with the server. Smart Turn may wait until a call asks for it."""
     return model.role != "turn model" or model.required or settings.turn_detection == "semantic_vad"
 
 
@@ -132,12 +127,12 @@ async def _connect(stack: AsyncExitStack, folder: Path, settings: Settings) -> A
     models = local_models(settings)
     agent_models = AgentModels(_folder=folder, _models=models)
 
-    ear: RemoteTranscriber | WorkerTranscriber | None = remote_transcriber(settings)
+    transcriber: RemoteTranscriber | WorkerTranscriber | None = remote_transcriber(settings)
     if "transcriber" in models:
-        ear = WorkerTranscriber(WorkerAddress(folder, "transcriber").socket)
-    if ear:
-        stack.push_async_callback(ear.close)
-        agent_models.transcriber = ear
+        transcriber = WorkerTranscriber(WorkerAddress(folder, "transcriber").socket)
+    if transcriber:
+        stack.push_async_callback(transcriber.close)
+        agent_models.transcriber = transcriber
 
     if remote := remote_chat_model(settings):
         agent_models.chat_model = await stack.enter_async_context(remote)
@@ -148,13 +143,14 @@ async def _connect(stack: AsyncExitStack, folder: Path, settings: Settings) -> A
         stack.push_async_callback(local.close)
 
     address = WorkerAddress(folder, "turn model")
-    agent_models.judge = judge = WorkerEndOfTurnDetector(address.socket, address.request_start)
-    stack.push_async_callback(judge.close)
+    detector = WorkerEndOfTurnDetector(address.socket, address.request_start)
+    stack.push_async_callback(detector.close)
+    agent_models.end_of_turn_detector = detector
     return agent_models
 
 
-def _begin(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-    task = asyncio.create_task(work, name="companion")
+def _start_task(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work, name="agent model")
 
     async def end() -> None:
         task.cancel()
@@ -176,7 +172,7 @@ async def _start(
         if model.required:
             raise ModelError(str(error)) from error
         address.mark_failed()
-        # As text, so that its cause and its advice are logged: it can hold no caller's words.
+        # The error is passed as text so that it is not redacted. It can hold no caller's words.
         logger.warning("%s: %s", _WITHOUT[model.role], str(error))
 
 

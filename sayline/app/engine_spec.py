@@ -57,7 +57,7 @@ class EngineSpec(EngineSettings):
 
     @property
     def named(self) -> str | None:
-        """The engine that the options name or imply. None leaves it to the machine."""
+        """The engine that the options name or imply, or None if `auto` is to choose."""
         if self.engine != "auto":
             return self.engine
         if self._names_piper:

@@ -9,7 +9,7 @@ from sayline.settings.options import UsageError
 
 logger = logging.getLogger(__name__)
 
-# By each worker's name, the variables that it is given.
+# The environment variables of each worker, by the worker's name.
 Environments = dict[str, dict[str, str]]
 
 
@@ -21,7 +21,7 @@ def card_environments(gpus: str) -> Environments:
 
 
 def fit_for(workload: Workload, cards: Environments) -> Environments:
-    """Leaves out the cards that cannot run it. If none can, the first stays, for Piper."""
+    """Leaves out the cards that cannot run the workload. If none can, one stays for Piper."""
 
     def problem_of(name: str) -> str | None:
         problem = Preflight(workload, cards[name][VISIBLE]).card_problem()

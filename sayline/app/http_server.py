@@ -23,9 +23,9 @@ from sayline.app.process_context import (
     ProcessContext,
     cannot_listen,
     first_process_context,
-    load_tls,
     url_of,
 )
+from sayline.app.tls import load_tls
 from sayline.settings.options import Settings, UsageError
 from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
@@ -115,7 +115,7 @@ def _listener_config(settings: Settings, agent_models: AgentModels) -> ListenerC
         settings.stt_language,
         turns,
         transcribes_backchannels=bool(settings.stt_model or settings.stt_url),
-        judge=agent_models.judge,
+        judge=agent_models.end_of_turn_detector,
     )
 
 

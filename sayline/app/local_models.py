@@ -1,9 +1,8 @@
 """The worker processes of the local transcriber, chat model and end-of-turn model."""
 
-import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,17 +10,17 @@ from typing import Literal
 from chat_engine import checkpoint as llama_files
 from chat_engine.worker import LocalChatModel, run_chat_model
 from sayline.app.child import child_command
+from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings
 from sayline_core.child_config import Config
 from sayline_core.fallbacks import Fallbacks
-from sayline_core.job_worker import JobClient, failure_mark
+from sayline_core.job_worker import JobClient
 from sayline_core.supervisor import supervise_process
 from stt_engine import checkpoint as whisper_files
 from stt_engine import end_of_turn
 from stt_engine.worker import SttModel, run_transcriber
 
 Role = Literal["transcriber", "chat model", "turn model"]
-State = Literal["loading", "ready", "failed"]
 
 # NumPy would otherwise start a thread for each core, to share out a millisecond's work.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -30,7 +29,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 @dataclass(frozen=True)
 class LocalModel:
     role: Role
-    # Empty for the published Smart Turn.
+    # The name is empty for the published Smart Turn model.
     name: str
     # Whether the options ask for it. If not, the server neither waits for it nor stops without it.
     required: bool
@@ -56,40 +55,6 @@ def local_models(settings: Settings) -> dict[Role, LocalModel]:
         name = llama_files.full_name(settings.llm_model or llama_files.DEFAULT_SIZE)
         models.append(LocalModel("chat model", name, bool(settings.llm_model or settings.agent)))
     return {model.role: model for model in models}
-
-
-class WorkerAddress:
-    """Where every process of a server finds one model's worker, and learns its state."""
-
-    def __init__(self, folder: Path, role: Role) -> None:
-        # This becomes a symbolic link to the worker's socket once the worker is ready.
-        self.socket = folder / role.split()[0]
-        # A connection to this socket asks the first media process to start the worker.
-        self._start_socket = self.socket.with_suffix(".start")
-
-    @property
-    def state(self) -> State:
-        if self.socket.is_symlink():
-            return "ready"
-        return "failed" if failure_mark(self.socket).exists() else "loading"
-
-    def mark_failed(self) -> None:
-        failure_mark(self.socket).touch()
-
-    async def request_start(self) -> None:
-        with suppress(OSError):  # nothing listens once the start has been requested
-            _, writer = await asyncio.open_unix_connection(self._start_socket)
-            writer.close()
-
-    async def wait_for_start_request(self) -> None:
-        requested = asyncio.Event()
-
-        def on_connection(_: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            writer.close()
-            requested.set()
-
-        with closing(await asyncio.start_unix_server(on_connection, self._start_socket)):
-            await requested.wait()
 
 
 @asynccontextmanager

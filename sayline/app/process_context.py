@@ -1,7 +1,6 @@
 """What the media processes of a node share: its HTTP port, its counters and their sockets."""
 
 import socket
-import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,10 +16,10 @@ BACKLOG = 1024
 
 @dataclass(frozen=True)
 class ProcessContext:
-    """One process's."""
+    """One media process's view of what the node's processes share."""
 
     listener: socket.socket
-    # Private to this user, and so are the sockets in it.
+    # Only this user can enter the folder, which protects the sockets in it.
     folder: Path
     counters: SharedCounters
 
@@ -39,7 +38,7 @@ class ProcessContext:
 
     @property
     def sockets(self) -> list[Path]:
-        """Where each process takes what the others pass on."""
+        """The Unix socket on which each process takes the requests that the others forward."""
         return [self.folder / f"media-{index}" for index in range(self.counters.rows)]
 
 
@@ -61,30 +60,7 @@ def cannot_listen(error: OSError) -> UsageError:
     )
 
 
-def url_of(settings: Settings, place: ProcessContext) -> str:
-    host, port = place.listener.getsockname()[:2]
+def url_of(settings: Settings, context: ProcessContext) -> str:
+    host, port = context.listener.getsockname()[:2]
     host = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
     return f"{'https' if settings.tls_cert else 'http'}://{host}:{port}"
-
-
-def load_tls(settings: Settings) -> ssl.SSLContext | None:
-    if not settings.tls_cert:
-        if settings.tls_key:
-            raise UsageError("--tls-key needs --tls-cert.")
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    files = [Path(name).expanduser() for name in (settings.tls_cert, settings.tls_key) if name]
-    for file in files:
-        if not file.is_file():
-            raise UsageError(f"There is no file {file}. Check --tls-cert and --tls-key.")
-    try:
-        # With no password given, OpenSSL would wait for one at the terminal.
-        context.load_cert_chain(files[0], files[-1], password="")
-    except ssl.SSLError as error:
-        problem = "must be PEM files: a certificate, and its key without a passphrase"
-        if error.reason == "KEY_VALUES_MISMATCH":
-            problem = "do not belong together"
-        raise UsageError(f"--tls-cert and --tls-key {problem}.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot read --tls-cert or --tls-key: {error.strerror}.") from None
-    return context

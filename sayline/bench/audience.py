@@ -23,7 +23,7 @@ _T = TypeVar("_T")
 
 
 class Audience:
-    """A context manager. Its processes start at once, and so are ready for the first load."""
+    """The processes that play the listeners. They start early, to be ready for the first load."""
 
     def __init__(self, socket_path: Path, max_streams: int) -> None:
         self._socket_path = socket_path

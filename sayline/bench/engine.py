@@ -146,7 +146,7 @@ def _show_firsts(row: Figures) -> str:
 
 
 def next_load(ladder: list[int], rows: list[Figures], refinements: int) -> int | None:
-    """Climb until a load fails, and then look between that and the last that held."""
+    """Raise the load until one fails, and then bisect between it and the last that passed."""
     held = max((row["streams"] for row in rows if row["real_time"]), default=0)
     failed = min((row["streams"] for row in rows if not row["real_time"]), default=None)
     if failed is None:

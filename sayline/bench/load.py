@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from sayline_core.errors import EngineError, Overloaded
 from tts_engine.interface import Chunk, Sampling, SpeechRequest, Synthesizer, Utterance
 
-# A call's jitter buffer runs dry with less than a packet and a fade in hand.
+# A call's playout underruns when less than a packet and a fade is buffered.
 _RESERVE_S = 0.025
 _REPORT_EVERY_S = 0.08
 _RETRY_S = 1.0
@@ -18,7 +18,7 @@ _LEAD_IN_S = 0.5
 # With the random weights' tokenizer, these make prompts of 20 to 60 tokens.
 _CHARS_PER_S, _EXTRA_CHARS = 15, 5
 _MIN_S, MAX_S = 2, 10
-# While even the shortest utterance is still being made.
+# This is early enough that even the shortest utterance is still being synthesised.
 _CANCEL_WITHIN_S = (0.2, 0.8)
 # About how many streams cancel their utterances at the end of a load. The rest keep it up.
 _CANCELLERS = 16
@@ -62,7 +62,7 @@ class Load:
 
 @dataclass
 class Listener:
-    """Starts with the first sound, as a call does, and waits whenever it has run dry."""
+    """Plays from the first sound, as a call does, and waits after each underrun."""
 
     asked_at: float
     measured: bool = True
@@ -100,7 +100,7 @@ class Listener:
 
 
 async def time_first_sound(synthesizer: Synthesizer) -> Listener:
-    """For a sentence of 20 words, on an idle engine."""
+    """Times the first sound of a sentence of 20 words, on an idle engine."""
     while (await synthesizer.status()).active_requests:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     await asyncio.sleep(0.1)

@@ -25,9 +25,9 @@ def add_benchmark(
     return bench
 
 
-def count(name: str, text: str, most: int = 4096, least: int = 1) -> int:
+def count(name: str, text: str, maximum: int = 4096, minimum: int = 1) -> int:
     try:
-        return whole_number(least, most)(text)
+        return whole_number(minimum, maximum)(text)
     except ValueError as error:
         raise UsageError(f"{name} {error}.") from None
 

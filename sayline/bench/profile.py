@@ -19,7 +19,7 @@ _PARTS_SHOWN = 12
 
 
 def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
-    """In this process, with no scheduler and no sockets."""
+    """Profiles the model in this process, with no scheduler and no sockets."""
     if not spec.writes_snac or spec.runner != "torch":
         raise UsageError("Only Orpheus and Maya1 on --runner torch can be profiled.")
     backend = spec.load()
@@ -35,7 +35,7 @@ def profile_step(backend: Backend, streams: int) -> dict[str, Any]:
     jobs = [job for job in wanted if backend.start(job)]
 
     def step(batch: list[Job]) -> set[Job]:
-        """Gives those that have moved on."""
+        """Returns the jobs that have made progress."""
         progress = backend.step(batch)
         for each in progress:
             if each.done:
@@ -68,7 +68,7 @@ def profile_step(backend: Backend, streams: int) -> dict[str, Any]:
 
 
 def _parts_ms(run: Callable[[], object], *, on_gpu: bool) -> dict[str, float]:
-    """Each kernel's time in a step, the dearest first."""
+    """Each kernel's time in a step, the slowest first."""
     with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as trace:
         run()
     micros = {

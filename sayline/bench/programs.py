@@ -28,7 +28,7 @@ async def until(
 
 
 class Program:
-    """In a process group of its own: a signal hits all of it, as a machine's fault does."""
+    """A program in its own process group, so that a signal hits all of it as a crash would."""
 
     def __init__(self, command: Sequence[str], environ: Mapping[str, str], log: Path) -> None:
         self.log = log
@@ -37,7 +37,7 @@ class Program:
         self._environ = environ
 
     async def start(self, pass_fds: Sequence[int] = ()) -> None:
-        """Once it has had a port, it takes the same again."""
+        """A program that is started again listens on the same port as before."""
         port = {"SAYLINE_PORT": self.address.partition(":")[2] or "0"}
         with self.log.open("a") as log:
             self.process = await asyncio.create_subprocess_exec(

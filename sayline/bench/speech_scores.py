@@ -26,7 +26,7 @@ class SpeechScores:
         return torch.stack([self.next_logits(state, head, ids) for state, ids in rows])
 
     def next_logits(self, hidden: Tensor, head: Tensor, made: Sequence[int]) -> Tensor:
-        """One row's, with the penalty and the temperature applied."""
+        """The next logits of one row, with the penalty and the temperature applied."""
         frame, frame_pos = divmod(len(made), LAYOUT.frame_size)
         ids, penalty = LAYOUT.ids_at(frame_pos), self.family.repetition_penalty
         scores = head[ids.start : ids.stop] @ hidden, head[LAYOUT.stop_id, None] @ hidden
@@ -38,7 +38,7 @@ class SpeechScores:
         return logits / self.family.temperature
 
     def chances(self, logits: Tensor) -> Tensor:
-        """What is left after top-p. The nucleus ends with the token that takes its mass there."""
+        """The probabilities after top-p. The token that reaches the threshold is kept."""
         chances = logits.softmax(-1)
         ranked = chances.sort(descending=True).values
         last = (ranked.cumsum(-1)[..., :-1] < self.family.top_p).sum(-1, keepdim=True)
@@ -80,7 +80,7 @@ class SpeechScores:
 
 
 def divergence(expected: Tensor, got: Tensor) -> dict[str, float]:
-    """Of rows of logits: the mean KL divergence, and the share with the same likeliest token."""
+    """The mean KL divergence of rows of logits, and the share with the same likeliest token."""
     expected, got = expected.log_softmax(1), got.log_softmax(1)
     terms = (expected.exp() * (expected - got)).where(expected != -torch.inf, 0)
     same = expected.argmax(1) == got.argmax(1)

@@ -35,27 +35,28 @@ async def serve(settings: Settings) -> None:
     assert this_task
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, this_task.cancel)
-    with suppress(asyncio.CancelledError), first_process_context(settings) as place:
+    with suppress(asyncio.CancelledError), first_process_context(settings) as context:
         async with (
             running_engines(settings) as engines,
             running_agent_models(settings) as agent_models,
-            running_server(settings, engines.synthesizer, agent_models, place) as url,
-            other_processes(settings, place, engines, agent_models) as others,
+            running_server(settings, engines.synthesizer, agent_models, context) as url,
+            other_processes(settings, context, engines, agent_models) as others,
         ):
             logger.info("Listening at %s; loading the models", url)
             gc.freeze()  # a full collection would otherwise walk every import, and delay packets
             await asyncio.gather(
                 engines.ready(), agent_models.ready(), *(other.ready() for other in others)
             )
-            # Not the second time too: a process manager may send it to each process and the group.
+            # A second SIGTERM does not cut the drain short, because a process manager may signal
+            # both each process and the group.
             loop.add_signal_handler(signal.SIGTERM, told_to_drain.set)
             logger.info("Ready: open %s", url)
             await told_to_drain.wait()
             timeout_s = settings.drain_timeout
             logger.info(
-                "Draining for up to %d s; calls: %d", timeout_s, place.counters.total(CALLS)
+                "Draining for up to %d s; calls: %d", timeout_s, context.counters.total(CALLS)
             )
-            if not await drain(place.counters, timeout_s):
+            if not await drain(context.counters, timeout_s):
                 logger.warning(
-                    "Ending the work that is left; calls: %d", place.counters.total(CALLS)
+                    "Ending the work that is left; calls: %d", context.counters.total(CALLS)
                 )

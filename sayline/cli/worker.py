@@ -24,12 +24,12 @@ async def serve_worker(settings: Settings) -> None:
         raise UsageError(f"--host {settings.host} lets other machines in. Give --worker-secret.")
     spec = EngineSpec.of(settings)
     allow_more_sockets()
-    leave, hurry = asyncio.Event(), asyncio.Event()
+    stop_requested, interrupted = asyncio.Event(), asyncio.Event()
 
     def stop(number: signal.Signals) -> None:
         if number is signal.SIGINT:
-            hurry.set()
-        leave.set()
+            interrupted.set()
+        stop_requested.set()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop, number)
@@ -39,20 +39,20 @@ async def serve_worker(settings: Settings) -> None:
         async with supervised_worker(spec, tcp_bind=tcp_bind) as worker:
             host = f"[{tcp_bind.host}]" if ":" in tcp_bind.host else tcp_bind.host
             logger.info("Loading the model, to listen at http://%s:%d", host, port)
-            if not await _finishes_before(worker.ready(), leave.wait()):
+            if not await _finishes_before(worker.ready(), stop_requested.wait()):
                 return
             logger.info("Ready")
-            await leave.wait()
+            await stop_requested.wait()
             worker.retiring = True
             logger.info("Finishing the utterances under way")
-            cut_off = asyncio.sleep(settings.drain_timeout), hurry.wait()
+            cut_off = asyncio.sleep(settings.drain_timeout), interrupted.wait()
             if not await _finishes_before(worker.client.drain(), *cut_off):
                 logger.info("Leaving the rest to other workers")
 
 
 @contextmanager
 def _reserved_port(host: str, port: int) -> Iterator[int]:
-    """Bound but not listening, so that while the model loads, a client is refused at once."""
+    """Binds the port without listening, so that clients are refused while the model loads."""
     with socket.socket(family_of(host)) as held:
         held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

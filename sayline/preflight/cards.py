@@ -22,7 +22,7 @@ class Card:
     capability: tuple[int, int]
     total_bytes: int
     free_bytes: int
-    # The peak, in bytes a second. It is 0 if the driver does not tell.
+    # The peak memory bandwidth in bytes a second, or 0 if the driver does not report it.
     bandwidth: float
 
 

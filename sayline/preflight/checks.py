@@ -34,9 +34,9 @@ _FIXED_MS = 7
 _PLAIN_FIXED_MS = 45
 _AMPERE = (8, 0)
 
-# SNAC, the graphs, and the cache for one long utterance.
+# The memory for SNAC, the CUDA graphs, and the KV cache of one long utterance.
 _WORKING_BYTES = 3_000_000_000
-# What CUDA takes of a card for a process. It counts against --max-memory.
+# The memory of a process's CUDA context, which counts against --max-memory.
 _CONTEXT_BYTES = 800_000_000
 # torch's wheels are 2.7 GB, and are on the disk beside the 5 GB that they unpack to.
 _TORCH_BYTES = 8_000_000_000
@@ -70,7 +70,7 @@ class Finding:
     verdict: Literal["ok", "warning", "problem"] = "ok"
 
     def refusal(self, engine: str) -> str:
-        """What an engine that was named stops with, if this is a problem."""
+        """The error message for an engine that was asked for by name and has this problem."""
         return f"{engine.capitalize()} cannot run here. {self.text} --engine piper needs no GPU."
 
 
@@ -89,7 +89,7 @@ class Preflight:
             self._model = Model(workload.model, needs_weights=workload.runner != "remote")
 
     def findings(self) -> Iterator[Finding]:
-        """What nothing can mend comes first, so that the first problem's advice is worth taking."""
+        """Hardware is checked before software, so that the first problem's advice is useful."""
         try:
             needs_gpu = self.needs_gpu
         except hub.NoAccess as error:
@@ -126,7 +126,7 @@ class Preflight:
 
     @property
     def needs_gpu(self) -> bool:
-        """Raises `hub.NoAccess` if that takes a config.json which cannot be had."""
+        """Raises `hub.NoAccess` if the model's config.json is needed and cannot be fetched."""
         if self._workload.runner == "remote" or not self._model:
             return False
         return bool(self._size and self._size.layer_parameters > _MAX_CPU_PARAMETERS)
@@ -156,7 +156,7 @@ class Preflight:
             yield _tolerated(self._bandwidth(card, self._size))
 
     def _bytes_per_weight(self, card: Card) -> int:
-        """The fewest that the card and the options allow."""
+        """The fewest bytes for each weight that the card and the options allow."""
         if self._workload.runner == "trtllm":  # it runs a model as it is stored
             return 1 if self._workload.precision == "fp8" else 2
         return 1 if card.capability >= _AMPERE and self._workload.precision != "bf16" else 2

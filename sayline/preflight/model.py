@@ -13,7 +13,7 @@ from tts_engine.models.orpheus.shapes import ORPHEUS_3B
 
 _INDEX = "model.safetensors.index.json"
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
-# The tokenizer and SNAC.
+# The size of the tokenizer and of SNAC.
 _OTHER_FILES_BYTES = 100_000_000
 
 
@@ -23,7 +23,7 @@ class Size:
     layer_parameters: int
     embedding_parameters: int
     tied: bool
-    # For each parameter in the checkpoint.
+    # The bytes that the checkpoint stores for each parameter.
     stored_bytes: int
 
     @classmethod

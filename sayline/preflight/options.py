@@ -17,7 +17,7 @@ _PIPER_VOICE = re.compile(r"[a-z]{2,3}_[A-Z]{2}-\w+-\w+")
 
 @dataclass(frozen=True)
 class Options:
-    """The text of each option by its name. One that is repeated or nested has all its text."""
+    """The text of each option by its name. A repeated or nested option is left unparsed."""
 
     given: Mapping[str, str]
 
@@ -36,7 +36,7 @@ class Options:
 
     @property
     def engine(self) -> str:
-        """As `EngineSpec.named` has it, but "auto" where that has None."""
+        """The same engine as `EngineSpec.named` gives, but "auto" in place of None."""
         model = self.get("model")
         if self.get("engine") not in ("", "auto"):
             return self.get("engine")
@@ -49,7 +49,7 @@ class Options:
 
     @property
     def workload(self) -> Workload:
-        """As `EngineSpec.workload` has it."""
+        """The same workload as `EngineSpec.workload` gives."""
         runner, max_bytes = self.get("runner") or "torch", None
         with suppress(ValueError, OverflowError):
             max_bytes = int(float(self.get("max_memory").upper().removesuffix("GB")) * 1e9)

@@ -41,7 +41,7 @@ def find_torch(venv: Path | None = None) -> Torch | None:
 
 
 def find_compiler() -> str | None:
-    """The one that Triton would build its launcher with."""
+    """The C compiler that Triton would build its launcher with."""
     if named := os.environ.get("CC"):
         return shutil.which(named)
     return shutil.which("gcc") or shutil.which("clang")

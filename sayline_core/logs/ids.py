@@ -10,5 +10,5 @@ LOG_IDS: ContextVar[Mapping[str, str]] = ContextVar("log_ids", default=MappingPr
 
 
 def add_log_ids(**ids: str) -> None:
-    """For the rest of this task, and those that it starts."""
+    """Add ids to the later log lines of this task, and of the tasks that it starts."""
     LOG_IDS.set({**LOG_IDS.get(), **ids})

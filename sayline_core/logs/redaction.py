@@ -21,7 +21,7 @@ WITHHELD = "[withheld]"
 
 # In our errors, whatever is quoted follows a colon, a bracket or a quotation mark.
 _QUOTATION = re.compile(r"""(: | \(|(?<!\w)['"]).*""", re.DOTALL)
-# These speak of code, and never of the data that it was given.
+# The messages of these errors describe code, and never the data that it was given.
 _IMPERSONAL = (AttributeError, ImportError, IndexError, MemoryError, NameError, TypeError)
 _DEVICE_FAULT = re.compile(r"(CUDA|cuDNN|cuBLAS|NCCL|Triton) ")
 
@@ -35,21 +35,21 @@ def shorten_bad_request(record: logging.LogRecord) -> bool:
     return True
 
 
-def describe_message(record: logging.LogRecord, *, discreet: bool) -> str:
-    """A library's arguments are withheld in any case."""
+def describe_message(record: logging.LogRecord, *, redacted: bool) -> str:
+    """The record's message. A library's arguments are withheld even if text is allowed."""
     if record.name == "asyncio":  # the lines after the first show a task's arguments and result
         return record.getMessage().partition("\n")[0].partition("(")[0]
     is_ours = _is_ours(record.name) or record.name in ("__main__", "py.warnings")
-    if is_ours and not discreet:
+    if is_ours and not redacted:
         return record.getMessage()
     if not (record.args and isinstance(record.args, tuple)):
         return record.getMessage() if is_ours else str(record.msg)
-    return str(record.msg) % tuple(_discreet(each, is_ours) for each in record.args)
+    return str(record.msg) % tuple(_redact(each, is_ours) for each in record.args)
 
 
-def describe_exception(error: BaseException, *, discreet: bool) -> str:
-    """A traceback. A discreet one has every frame and type, and only the harmless messages."""
-    if not discreet:
+def describe_exception(error: BaseException, *, redacted: bool) -> str:
+    """A traceback. A redacted one has every frame and type, but only the harmless messages."""
+    if not redacted:
         return "".join(traceback.format_exception(error)).rstrip()
     parts: list[str] = []
     seen: set[int] = set()
@@ -68,7 +68,7 @@ def describe_exception(error: BaseException, *, discreet: bool) -> str:
     return "\nThat led to:\n".join(parts)
 
 
-def _discreet(argument: object, is_ours: bool) -> object:
+def _redact(argument: object, is_ours: bool) -> object:
     if isinstance(argument, BaseException):
         return _harmless_part(argument)
     return argument if is_ours or isinstance(argument, int | float) else WITHHELD

@@ -62,16 +62,16 @@ class _Lines(logging.Formatter):
         self._allows_text = allows_text
 
     def _fields(self, record: logging.LogRecord) -> dict[str, str]:
-        fields = {"message": describe_message(record, discreet=not self._allows_text)}
+        fields = {"message": describe_message(record, redacted=not self._allows_text)}
         fields |= LOG_IDS.get()
         fields |= {name: value for name in _IDS if (value := getattr(record, name, None))}
         if record.exc_info and (error := record.exc_info[1]):
-            fields["exception"] = describe_exception(error, discreet=not self._allows_text)
+            fields["exception"] = describe_exception(error, redacted=not self._allows_text)
         return fields
 
 
 class TextLines(_Lines):
-    """A record starts in the first column, and nothing else can."""
+    """Only the start of a record is in the first column, so that text cannot forge a record."""
 
     def format(self, record: logging.LogRecord) -> str:
         fields = self._fields(record)

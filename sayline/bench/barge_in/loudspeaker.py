@@ -23,7 +23,7 @@ class Loudspeaker:
         self._captured_at: float | None = None
         # The RTP time of the first sample of `_coming`.
         self._rtp_time: int | None = None
-        # Packets that missed their turn, and so made no echo.
+        # Counts the packets that came too late to be played, and so made no echo.
         self.missed = 0
 
     def play(self, packet: Received) -> None:

@@ -18,12 +18,12 @@ from sayline_core.audio.pcm import Pcm
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
 _SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")
 
-# tiny-orpheus knows this one too.
+# The tiny Orpheus of the tests can also speak this text.
 STORY = (
     "Let me tell you a long story about an old house by the river, where a family lived for many "
     "years with their dog and a garden full of flowers.",
 )
-# No numbers and no names, which a transcript could spell in another way.
+# These have no numbers and no names, which a transcript could spell in another way.
 SENTENCES = (
     "Your order left the warehouse this morning, and it should be at your door before the weekend.",
     "I have moved your appointment. The doctor will see you after lunch, in the room at the back.",
@@ -64,7 +64,7 @@ class Clip:
         return int(loud[-1] + 1) / CALLER_RATE if len(loud) else self.length_s
 
     def opening(self, before_s: float, after_s: float) -> "Clip":
-        """The part around the onset."""
+        """The part of the clip around its onset."""
         start_s = max(self.onset_s - before_s, 0)
         pcm = self.pcm[round(start_s * CALLER_RATE) : round((self.onset_s + after_s) * CALLER_RATE)]
         return replace(self, pcm=pcm, onset_s=self.onset_s - start_s)
@@ -75,7 +75,7 @@ def audible(pcm: Pcm) -> np.typing.NDArray[np.bool_]:
 
 
 def load_clips(folder: Path) -> list[Clip]:
-    """By the folder's manifest.json. Without one, each file is speech from its first sound on."""
+    """Reads the folder's manifest.json. Without one, each file is speech from its first sound."""
     manifest = folder / "manifest.json"
     try:
         if manifest.exists():

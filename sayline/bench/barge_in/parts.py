@@ -22,15 +22,16 @@ from sayline_core.audio.pcm import Pcm
 T = TypeVar("T")
 
 LOSS_SHARE = 0.05
-# Each is a gain in dB and a delay in ms.
+# Each simulated room has a gain in dB and a delay in ms.
 ROOMS = tuple(product((-10, -20, -30), (60, 150, 300)))
 # The utterances that a silent caller hears in each room, in seconds.
 LISTENING_S = (4.0, 4.0)
 # Where calls overlap, the engine is timed in a further call, alone, with this many clips.
 _ENGINE_CLIPS = 12
-# So long between two packets means that the server, or this process, was held up.
+# A gap this long between two packets means that the server or this process was stalled.
 _STALL_S = 0.1
-# A quick voice. Cuts are spread over the time that it would take, so that few come too late.
+# The rate of a quick voice. Interruptions are spread over the time that such a voice would take, so
+# that few come too late.
 _CHARS_PER_S = 19
 _EARLIEST_CUT_S = 0.2
 # Multiples of this, less their whole parts, cover 0 to 1 evenly however many there are.
@@ -61,9 +62,9 @@ class Bench:
         self._story = lines or STORY
         self._sentences = lines or SENTENCES
         self._clean: list[Trial] = []
-        # In all calls so far. Either shows an overloaded machine, whose figures are not to be kept.
+        # These count over all calls. Either shows an overloaded machine, and so unreliable figures.
         self.underruns = self.stalls = 0
-        # Each time that a carrier's queue ran dry in mid-utterance, in seconds.
+        # The length of each underrun of a carrier's queue in mid-utterance, in seconds.
         self.gaps: list[float] = []
 
     async def clips(self) -> Figures:
@@ -133,7 +134,7 @@ class Bench:
         calls = min(self._calls, clips)
         tried = await _joined(cut(range(call, clips, calls)) for call in range(calls))
         cuts = [trial for trial in tried if trial.timeline.barged_in]
-        # Only now, when there is no call left for it to hold up.
+        # Transcription waits until now, when it can no longer delay a call.
         figures = scores.score_heard(cuts, [transcribe(trial.pcm) for trial in cuts])
         figures["uncut"] = len(tried) - len(cuts)
         _tell(
@@ -179,7 +180,7 @@ class Bench:
             self.underruns += underruns
             self.gaps += caller.exchange.gaps if isinstance(caller, Phone) else []
             self.stalls += sum(b.at - a.at > _STALL_S for a, b in pairwise(caller.received))
-            # So that a server at its limit of calls has room for the next.
+            # Deleting the call leaves room for the next on a server that is at its limit.
             async with self._session.delete(path, raise_for_status=True):
                 pass
 
@@ -194,7 +195,7 @@ def _tell(heading: str, *lines: str) -> None:
 
 
 async def _together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """The first to fail hangs up the others, and its error is raised as it is."""
+    """Runs calls concurrently. The first to fail cancels the others, and its error is raised."""
     tasks = [asyncio.ensure_future(call) for call in calls]
     try:
         return await asyncio.gather(*tasks)

@@ -38,7 +38,7 @@ def _score_class(trials: Sequence[Trial]) -> Figures:
 
 
 def _resumed_ms(trial: Trial) -> int | None:
-    """From the end of the sound. Below zero if the voice came back while it lasted."""
+    """The time from the end of the sound to the resume. It is negative if they overlapped."""
     if (resumed_s := trial.timeline.resumed_s) is None:
         return None
     return round((trial.clip.onset_s + resumed_s - trial.clip.sound_end_s) * 1000)
@@ -75,7 +75,7 @@ def score_loss(lossy: Sequence[Trial], clean: Sequence[Trial]) -> Figures:
 
 
 def count_self_interruptions(timelines: Sequence[Timeline]) -> Figures:
-    """Of utterances during which the caller said nothing."""
+    """Scores the utterances during which the caller said nothing."""
     return {
         "utterances": len(timelines),
         "cancels": sum(timeline.barged_in for timeline in timelines),
@@ -92,7 +92,7 @@ def tell_self_interruptions(counts: Figures) -> str:
 
 
 def score_heard(trials: Sequence[Trial], transcripts: Sequence[str]) -> Figures:
-    """Of trials that ended by barge-in, with a transcript of what each received."""
+    """Scores the trials that ended by barge-in, given a transcript of what each received."""
     cuts = []
     for trial, transcript in zip(trials, transcripts, strict=True):
         (heard,) = (e["heard_text"] for _, e in trial.timeline.events if "heard_text" in e)

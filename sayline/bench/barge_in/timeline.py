@@ -62,7 +62,7 @@ class Timeline:
 
     @property
     def settled(self) -> bool:
-        """Whether the server has made up its mind, and has been heard to act on it."""
+        """Whether the server has decided to stop or resume, and the caller has heard the result."""
         if self.in_turn:
             return False
         return bool(self.times("speech.ended")) or not self.pauses or self.resumed_s is not None

@@ -19,14 +19,14 @@ from sayline_core.audio.pcm import Pcm
 
 # The voice is under way for at least this long before an onset.
 _LEAD_S = 0.8
-# What a sound or a stop sets off has reached the other end by then.
+# The effects of a sound or of a stop have reached the other end within this time.
 _AFTERMATH_S = 0.25
 # A voice that is not back this long after a clip counts as never resumed.
 _SETTLE_TIMEOUT_S = 4.0
 _TIMEOUT_S = 30.0
-# Between looks at what is being timed. At anything else, a look now and then is enough.
+# The polling interval for an event that is being timed. Other events are polled less often.
 _CLOSE_LOOK_S = 0.003
-# Faster than any voice, so that a text outlasts its trial.
+# This rate is faster than any voice, so that a text outlasts its trial.
 _MAX_CHARS_PER_S = 30
 
 
@@ -35,9 +35,9 @@ class Trial:
     clip: Clip
     text: str
     timeline: Timeline
-    # All that the caller received.
+    # All the audio that the caller received.
     pcm: Pcm
-    # From `speech.ended` until the engine had no request left, if that was timed.
+    # The time from `speech.ended` until the engine had no request left, if it was measured.
     freed_s: float | None = None
 
 

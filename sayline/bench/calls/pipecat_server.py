@@ -25,7 +25,7 @@ from pipecat.transports.smallwebrtc.transport import SmallWebRTCTransport
 from pipecat.workers.runner import WorkerRunner
 from probe import start_probe
 
-# As in server.py.
+# These match the values in server.py.
 _SPEECH_RATE = 24000
 _CHUNK_BYTES = 4096
 _LEAD_S = 1.0
@@ -34,8 +34,8 @@ _LEAD_S = 1.0
 async def _run_call(connection: Any, speech: bytes) -> None:
     params = TransportParams(audio_in_enabled=True, audio_out_enabled=True)
     transport = SmallWebRTCTransport(connection, params)
-    ear, mouth = VADProcessor(vad_analyzer=SileroVADAnalyzer()), transport.output()
-    worker = PipelineWorker(Pipeline([transport.input(), ear, mouth]))
+    vad, output = VADProcessor(vad_analyzer=SileroVADAnalyzer()), transport.output()
+    worker = PipelineWorker(Pipeline([transport.input(), vad, output]))
     started, stopped = asyncio.Event(), asyncio.Event()
 
     async def recite() -> None:
@@ -44,7 +44,7 @@ async def _run_call(connection: Any, speech: bytes) -> None:
         due = loop.time() - _LEAD_S
         for start in cycle(range(0, len(speech), _CHUNK_BYTES)):
             audio = speech[start : start + _CHUNK_BYTES]
-            await mouth.queue_frame(TTSAudioRawFrame(audio, _SPEECH_RATE, 1))
+            await output.queue_frame(TTSAudioRawFrame(audio, _SPEECH_RATE, 1))
             due += len(audio) / 2 / _SPEECH_RATE
             await asyncio.sleep(due - loop.time())
 

@@ -23,7 +23,7 @@ from sayline.settings.options import UsageError
 _WARM_UP_S = 1.0
 _SETTLE_S = 1.0
 _START_TIMEOUT_S = 120
-# Generous, since an overloaded server is a result too.
+# The timeout is generous, since an overloaded server is a result too.
 _ANSWER_TIMEOUT_S = 60
 _MIN_PACKETS_PER_S = 49
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
@@ -36,7 +36,7 @@ class Contender:
     name: str
     # It takes two more arguments: the speech's file, and the number of calls to admit.
     command: Sequence[str]
-    # Whether it takes our messages and has our routes.
+    # Whether the server takes Sayline's messages and has its routes.
     is_ours: bool
 
 
@@ -63,7 +63,8 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
         ours = [sys.executable, "-m", "sayline.bench.calls.server"]
         contenders = [Contender("sayline", ours, is_ours=True)]
         if pipecat:
-            # Copied, as a script's folder comes first on its path, where ours could hide a module.
+            # The scripts are copied, because a script's folder comes first on the import path, and
+            # a file of ours could hide a module there.
             for script in ("pipecat_server.py", "probe.py"):
                 shutil.copy(Path(__file__).with_name(script), folder)
             theirs = [pipecat, str(folder / "pipecat_server.py")]
@@ -183,7 +184,7 @@ async def _call(
 
 
 class _Server:
-    """The far end of `probe`."""
+    """The client of the `probe` that runs inside the server."""
 
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         self._process = process
@@ -204,7 +205,7 @@ class _Server:
 
 @asynccontextmanager
 async def _running(contender: Contender, calls: int, setup: Setup) -> AsyncIterator[_Server]:
-    """A new process for each load, so that one's freed memory cannot hide the next one's."""
+    """Each load gets a new process, so that it cannot reuse memory that an earlier one freed."""
     with TemporaryFile("w+", errors="replace") as log:
         process = None
         try:

@@ -17,7 +17,7 @@ from sayline_core.audio.pcm import Pcm
 from tts_engine.interface import LEAD_S, Chunk, SpeechRequest, Status, Voices
 
 SPEECH_RATE = 24000
-# As Orpheus gives them.
+# This is the size of the chunks that Orpheus makes.
 _CHUNK_SAMPLES = 2048
 
 

@@ -30,7 +30,7 @@ from tts_engine.nn.llm.runner import TorchRunner
 from tts_engine.nn.llm.scaled import FP8
 from tts_engine.runners.interface import TokenRequest
 
-# Either side of a page's end, a usual sentence, the longest usual one, and the longest there is.
+# Context lengths: either side of a page's end, a typical sentence, a long one, and the maximum.
 _CONTEXTS = (1, 64, 65, 320, 1500, 7100)
 # Limits for a relative error. FP8's own rounding is about 3% of attention's result, and comes to
 # 12% over 28 layers. A wrong page or a wrong row gives about 100%.
@@ -39,7 +39,7 @@ _MAX_HIDDEN_ERROR = {False: 0.1, True: 0.35}
 _SEQUENCES = 8
 _EVICTION_ROWS, _EVICTION_FRAMES = 4, 24
 
-# What was measured, and the most that it may be.
+# A measured value, and its upper limit.
 Finding = tuple[float, float]
 
 
@@ -103,7 +103,7 @@ def long_context_shortfall(loaded: Loaded) -> Finding:
     for request, made in generate(runner, _requests(loaded, others, 2 * frames)).items():
         turns += [*request.prompt, *token_ids(made), LAYOUT.stop_id]
     spoken: self_check.Spoken = {}
-    # A CPU is slow to read the longest, and has no kernel that it could show a fault in.
+    # A CPU is slow to read the longest prompt, and has no custom kernel for it to test.
     for context in _CONTEXTS[-2:] if loaded.backend.on_gpu else _CONTEXTS[-2:-1]:
         before = min(context, runner.context) - len(prompt) - frames * LAYOUT.frame_size
         long_prompt = [*islice(cycle(turns), before), *prompt]
@@ -182,7 +182,7 @@ def _requests(loaded: Loaded, prompts: Sequence[list[int]], frames: int) -> list
 
 
 def _step_together(runner: TorchRunner, requests: list[TokenRequest]) -> list[Frames]:
-    """For prompts that are all read in the first step."""
+    """Steps a batch whose prompts are all read in the first step."""
     if not all(map(runner.add, requests)):
         raise StageFailed(f"the cache has no room for {len(requests)} requests")
     steps = [runner.step(requests) for _ in range(requests[0].max_frames + runner.pipelined)]

@@ -47,7 +47,7 @@ def run(task: Task) -> None:
 
 
 def precisions(placement: Placement, config: LlamaConfig) -> list[str]:
-    """Those that the card has and can hold; or, if it can hold none comfortably, the smallest."""
+    """The precisions that the card supports and has memory for, or else the smallest."""
     ways = [replace(placement, quantization=each) for each in (None, *placement.quantizations)]
     needs = {way.precision: needed_bytes(way, config) for way in ways}
     max_bytes = max(placement.free_bytes(), min(needs.values()))

@@ -21,7 +21,7 @@ def config_of(task: Task) -> LlamaConfig:
 
 
 def load(task: Task, slots: int | None = None) -> Loaded:
-    """As a worker would, self-check and all."""
+    """Loads the model as a worker would, including the self-check."""
     began = time.monotonic()
     spec = replace(task.spec, max_streams=slots or task.spec.max_streams)
     loaded = load_with_own_runner(spec, Fallbacks())
@@ -45,6 +45,6 @@ def load(task: Task, slots: int | None = None) -> Loaded:
 
 
 def require_fast_path(loaded: Loaded) -> None:
-    """Figures from a slower path would mislead."""
+    """Fails the stage after a fallback, since figures from a slower path would mislead."""
     if loaded.loader.failures:
         raise StageFailed("; ".join(loaded.loader.failures))

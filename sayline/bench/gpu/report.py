@@ -102,7 +102,7 @@ def _stages(results: Results) -> Iterator[Row]:
 
 
 def _of_kind(results: Results, kind: str) -> dict[str, Figures]:
-    """By precision."""
+    """The results of the stages of one kind, by precision."""
     prefix = f"{kind}-"
     return {
         name.removeprefix(prefix): each for name, each in results.items() if name.startswith(prefix)

@@ -26,7 +26,7 @@ _MORE_ENGLISH = (
     "We open early in the morning and close late at night.",
     "Your package should arrive before the weekend.",
 )
-# As for --prompt-silence. It is about the length of the published model's lead-in.
+# The value of --prompt-silence to try. It is about the length of the published model's lead-in.
 SILENT_FRAMES = 6
 
 
@@ -83,7 +83,7 @@ def _speak(backend: Backend, job: Job) -> tuple[Pcm, str | None]:
 
 
 def _fp16_error(loaded: Loaded) -> float | None:
-    """Over one whole sentence. None if the model said nothing."""
+    """SNAC's error in fp16 over one whole sentence, or None if the model said nothing."""
     encode, family, snac = loaded.loader.encode, loaded.loader.family, loaded.loader.snac
     voice = family.voices.names[0]
     prompt = build_prompt(

@@ -15,7 +15,7 @@ _OVERRUN = 1.5
 class Stage:
     # The module of this package that does the work.
     kind: str
-    # About what it should take on an H100.
+    # About how long the stage should take on an H100.
     share_s: int
     precision: str | None = None
     # The stage that must have passed before this one is worth running.

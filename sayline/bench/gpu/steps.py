@@ -18,7 +18,7 @@ from tts_engine.models.orpheus.family import LAYOUT
 from tts_engine.models.orpheus.loader import Loaded
 
 _STREAMS = (1, 64, 256, 400, 512, 800)
-# What filling and profiling the largest batch may take.
+# The time that filling and profiling the largest batch may take.
 _PROFILE_S = 12
 # SNAC gives its first PCM with this frame.
 _FIRST_PCM_FRAMES = 3

@@ -37,7 +37,7 @@ class Task:
 
     @property
     def precision(self) -> str:
-        """For a stage that is run in each precision."""
+        """The precision in the name of a stage that is run once in each."""
         return self.name.partition("-")[2]
 
     @property

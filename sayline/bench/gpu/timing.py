@@ -23,14 +23,14 @@ def median_ms(run: Callable[[], object]) -> float:
 
 
 def graph_ms(placement: Placement, run: Callable[[], Tensor]) -> float:
-    """In a graph, if the device has them, so that launching is not what is timed."""
+    """Times the work in a CUDA graph where there is one, to leave out the cost of launches."""
     capture = placement.capture()
     replay = capture(run) if capture else run
     return median_ms(lambda: replay().flatten()[0].float().item())  # which waits for the device
 
 
 def decode_ms(decoder: StreamingDecoder, rows: int) -> float:
-    """One frame for each row, with the copy of its audio to the host."""
+    """Times decoding one frame for each row, including the copy of the audio to the host."""
     streams = [decoder.open(seed) for seed in range(rows)]
     frames = [each[0] for each in distinct_codes([], rows)]
     taken_ms = median_ms(lambda: decoder.decode(streams, frames))

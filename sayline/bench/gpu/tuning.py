@@ -33,7 +33,7 @@ _CROWD = 400
 _CONTEXT = 320
 # This many of Orpheus's layers are several times the L2 cache of any card.
 _LAYERS = 4
-# What compiling and timing one trial may take.
+# The time that compiling and timing one trial may take.
 _TRIAL_S = 12
 
 _MATRICES, _ATTENTION, _SNAC = (
@@ -126,7 +126,7 @@ def _changed(setting: tuple[str, str, object] | None) -> Iterator[None]:
 
 
 def _matrices_ms(config: LlamaConfig, placement: Placement, rows: int) -> float:
-    """For one token of each row, through all the layers."""
+    """Times the matrix products for one token of each row, through all the layers."""
     few = replace(config, layers=min(_LAYERS, config.layers), vocab_size=1)
     weights = random_checkpoint(few, placement.device, placement.dtype).load(placement.quantization)
     matrices = [matrix for layer in weights.layers for matrix in layer.matrices]
@@ -141,7 +141,7 @@ def _matrices_ms(config: LlamaConfig, placement: Placement, rows: int) -> float:
 
 
 def _attention_ms(config: LlamaConfig, placement: Placement, rows: int) -> float:
-    """For one token of each row, through all the layers, which here share one cache."""
+    """Times attention for one token of each row, through layers that share one cache."""
     inputs = attention_inputs(config, placement, [_CONTEXT] * rows)
 
     def attend() -> Tensor:

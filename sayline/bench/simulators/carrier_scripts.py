@@ -29,7 +29,7 @@ class Script(Protocol):
     rate: int
 
     def read(self, frame: Frame) -> Order | None:
-        """Raises `ValueError` or `KeyError` for what the real one would not take."""
+        """Raises `ValueError` or `KeyError` for a frame that the real carrier would refuse."""
 
     def media(self, data: bytes) -> Frame: ...
 
@@ -73,7 +73,7 @@ class CarrierScript(ABC):
         return self._frame("mark", mark={"name": mark})
 
     def cleared(self, marks: list[str]) -> list[Frame]:
-        """They come back just as if they had been played."""
+        """Cleared marks come back just as if their audio had been played."""
         return [self.played(mark) for mark in marks]
 
     def digit(self, digit: str) -> Frame:

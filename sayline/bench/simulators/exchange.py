@@ -26,7 +26,7 @@ class Played(NamedTuple):
 
 
 class _Path(Generic[T]):
-    """One way of a TCP connection. Each thing is delayed by chance, and none overtakes another."""
+    """One direction of a TCP connection. Items get random delays, and stay in order."""
 
     def __init__(self, delay_s: float, jitter_s: float, chance: random.Random) -> None:
         self._delay_s, self._jitter_s, self._chance = delay_s, jitter_s, chance
@@ -60,15 +60,15 @@ class Exchange:
         seed: int = 0,
     ) -> None:
         self._script = script
-        self._wire = wire = PcmCodec(script.encoding, script.rate)
-        self._silence = wire.encode(np.zeros(round(PACKET_S * script.rate), np.int16))
+        self._codec = codec = PcmCodec(script.encoding, script.rate)
+        self._silence = codec.encode(np.zeros(round(PACKET_S * script.rate), np.int16))
         chance = random.Random(seed)
         self._down: _Path[Order] = _Path(delay_s, jitter_s, chance)
         self._up: _Path[Frame] = _Path(delay_s, jitter_s, chance)
         self._queue: deque[bytes | str] = deque()
         self._microphone = b""
         self._tick_at = now
-        # For how long the queue has been dry in mid-utterance. None outside one.
+        # How long the queue has been empty in mid-utterance, or None between utterances.
         self._dry_s: float | None = None
         self.played: deque[Played] = deque(maxlen=_MAX_PACKETS)
         # When each clear took effect, and how long each gap was.
@@ -90,11 +90,11 @@ class Exchange:
 
     def talk(self, pcm: Pcm) -> float:
         """Gives the time at which the first sample counts as spoken: a packet before it is sent."""
-        self._microphone = self._wire.encode(pcm)
+        self._microphone = self._codec.encode(pcm)
         return self._tick_at - PACKET_S
 
     def expect_utterance(self) -> None:
-        """The silence before the next audio is no gap."""
+        """Do not count the silence before the next audio as a gap."""
         self._dry_s = None
 
     def advance(self, now: float) -> list[Frame]:

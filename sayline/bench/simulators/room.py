@@ -11,7 +11,7 @@ _CEILING = 0.5
 
 
 class Room:
-    """Gives back what it is played, `delay_ms` later and about `gain_db` quieter, as RMS.
+    """Echoes what is played, `delay_ms` later and with an RMS gain of about `gain_db`.
 
     Half of the echo's energy comes straight from the loudspeaker, and half from the walls.
     """

@@ -26,9 +26,9 @@ def add_stress_benchmarks(benches: Any) -> None:
 
 
 def _soak(settings: Settings, args: argparse.Namespace) -> int:
-    calls = count("--calls", args.calls, 100_000, least=0)
+    calls = count("--calls", args.calls, 100_000, minimum=0)
     at_once = count("--at-once", args.at_once, 400)
-    long_s = count("--long-seconds", args.long_seconds, 86_400, least=0)
+    long_s = count("--long-seconds", args.long_seconds, 86_400, minimum=0)
     from sayline.bench.stress.soak import soak
 
     return _run(settings, args, soak, calls, at_once, long_s)

@@ -8,7 +8,7 @@ _WINDOW_S = 10.0
 
 
 class Drift:
-    """A packet can be held up but never come early, so each window's promptest shows the clock."""
+    """Estimates clock drift from each window's least delay, since a packet is never early."""
 
     def __init__(self, seconds: float) -> None:
         self._window_s = min(_WINDOW_S, seconds / 3)

@@ -11,7 +11,7 @@ from sayline.bench.simulators.webrtc_caller import Caller, Received
 from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking
 
 SLOWEST_REFUSAL_MS = 50
-# What a refusal's Retry-After asks for.
+# The wait that a refusal's Retry-After asks for.
 _REDIAL_S = 1.0
 _MIN_PACKETS_PER_S = 49
 _AUDIBLE = 300
@@ -27,7 +27,7 @@ async def overload(target: Target, seconds: int) -> dict[str, Any]:
         for attempt in range(seconds):
             await asyncio.sleep(first_at + attempt * _REDIAL_S - time.monotonic())
             asked_at = time.monotonic()
-            answers[await _knock(target, offer)] += 1
+            answers[await _try_call(target, offer)] += 1
             waits_s.append(time.monotonic() - asked_at)
 
     async with AsyncExitStack() as stack:
@@ -96,8 +96,8 @@ async def _an_offer() -> str:
         await caller.close()
 
 
-async def _knock(target: Target, offer: str) -> str:
-    """Over a new connection, as a new caller would."""
+async def _try_call(target: Target, offer: str) -> str:
+    """Tries to open a call over a new connection, as a new caller would."""
     try:
         async with target.http.post("/v1/calls", json={"type": "offer", "sdp": offer}) as reply:
             return "admitted" if reply.ok else str((await reply.json())["error"]["code"])

@@ -17,7 +17,7 @@ MAX_DRIFT_MS = 5
 # How calls end, in turn. Half are dropped in mid-speech: the caller closes the connection, a back
 # end deletes the call, or the network goes.
 ENDINGS = ("hangup", "close", "hangup", "delete") * 4 + ("hangup", "close", "hangup", "vanish")
-# On top of the calls that count, so that pools and caches are full before anything is measured.
+# These extra calls come first, so that pools and caches are full before anything is measured.
 _WARM_UP_SHARE = 0.1
 # Longer than the server waits for a caller who has vanished, and keeps an idle connection.
 _SETTLE_TIMEOUT_S = 60
@@ -33,7 +33,7 @@ _MEMORY = {"server": "process_resident_memory_bytes", "engine": "sayline_engine_
 
 
 class _Cable(Loss):
-    """Loses nothing until it is cut, and then everything."""
+    """A network link that loses no packet until it is cut, and then loses all of them."""
 
     is_cut = False
 

@@ -32,7 +32,7 @@ class Target:
     payloads: Sequence[bytes]
 
     def dial(self, loss: Loss | None = None) -> AbstractAsyncContextManager[Caller]:
-        """Its caller talks all the time."""
+        """Opens a call whose caller talks all the time."""
         return dial(self.http, loss, Replay(self.payloads))
 
     async def metrics(self) -> Counter[str]:
@@ -57,7 +57,7 @@ async def keep_speaking(caller: Caller, seconds: float) -> Counter[str]:
 
 
 async def _metrics(http: aiohttp.ClientSession) -> Counter[str]:
-    """Each one's sum over its labels."""
+    """The server's metrics, each summed over its labels."""
     async with http.get("/metrics", raise_for_status=True) as response:
         text = await response.text()
     sums: Counter[str] = Counter()

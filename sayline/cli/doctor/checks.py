@@ -59,7 +59,7 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
 
 
 def _engine(spec: EngineSpec, gpus: str | None, *, download: bool) -> dict[str, str] | None:
-    """Gives the variables for a worker that should be able to run it, or None after a problem."""
+    """Checks one engine. Returns the environment for its worker, or None after a problem."""
     if spec.worker_python and not _report("Worker", lambda: _other_python(spec)):
         return None
     try:

@@ -9,7 +9,8 @@ from tempfile import TemporaryDirectory
 
 from chat_engine.interface import ChatError
 from sayline.app.agent_models import remote_chat_model, remote_transcriber, wanted_at_once
-from sayline.app.local_models import LocalModel, WorkerAddress, local_models, running_model
+from sayline.app.local_models import LocalModel, local_models, running_model
+from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
 from stt_engine.end_of_turn import REPOSITORY

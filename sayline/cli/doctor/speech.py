@@ -13,7 +13,8 @@ import numpy as np
 import soxr
 
 from sayline.app.agent_models import remote_transcriber
-from sayline.app.local_models import WorkerAddress, local_models, running_model
+from sayline.app.local_models import local_models, running_model
+from sayline.app.worker_address import WorkerAddress
 from sayline.preflight.checks import Finding
 from sayline.settings.options import Settings, UsageError
 from sayline_core.audio.pcm import Pcm
@@ -41,7 +42,7 @@ Reach = Callable[[], AbstractAsyncContextManager[WorkerClient]]
 class _Speech:
     pcm: Pcm
     sample_rate: int
-    # Each is counted from the request. The first PCM may be all lead-in, which the engine trims.
+    # Times run from the request. The first PCM may be all lead-in, which the engine trims.
     first_pcm_s: float
     first_sound_s: float
     end_s: float
@@ -122,7 +123,7 @@ async def _words(speech: _Speech, voice: str, settings: Settings) -> Finding:
 
 
 def _is_english(voice: str) -> bool:
-    """A voice whose name does not tell is taken to be."""
+    """A voice is assumed to be English unless its name shows another language."""
     piper = _PIPER_LANGUAGE.match(voice)
     if piper:
         return piper[1] == "en"
@@ -131,7 +132,7 @@ def _is_english(voice: str) -> bool:
 
 @asynccontextmanager
 async def _transcriber(settings: Settings) -> AsyncIterator[HttpTranscriber]:
-    """The one that the server would use. Like the server, this downloads Whisper if it must."""
+    """The transcriber that the server would use. This downloads Whisper if it is missing."""
     async with AsyncExitStack() as stack:
         transcriber: HttpTranscriber | None = remote_transcriber(settings)
         if model := local_models(settings).get("transcriber"):

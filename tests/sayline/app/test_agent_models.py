@@ -29,9 +29,10 @@ QUESTION = Prompt((ChatMessage("user", "What is the capital of France?"),), max_
 @pytest.fixture
 def empty_hub(tmp_path, monkeypatch):
     """The cache of a machine that has no network."""
+    # This comes first, as the library keeps the variables that it sees when it is first imported.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     return tmp_path
 
 
@@ -62,12 +63,12 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, 
         await agent_models.ready()
         assert agent_models.agent_state() == "loading"
         await get(http, "/health")
-        assert await agent_models.judge.finished(PAUSED) is None
+        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
         await until(lambda: len(caplog.messages) == 3, timeout=120)
 
         assert agent_models.agent_state() == "failed"
         await get(http, "/health")
-        assert await agent_models.judge.finished(PAUSED) is None
+        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
         with pytest.raises(TranscriptionError, match="could not be loaded"):
             await agent_models.transcriber.transcribe(PAUSED)
         with pytest.raises(ChatError, match="could not be loaded"):
@@ -97,8 +98,10 @@ async def test_another_process_shares_the_workers_and_can_start_smart_turn(empty
             await first.ready()
             await asyncio.sleep(0)
             assert not workers()
-            assert await until(lambda: second.judge.finished(PAUSED), timeout=120) > 0.5
-            assert await until(lambda: first.judge.finished(TALKING)) < 0.5
+            assert (
+                await until(lambda: second.end_of_turn_detector.finished(PAUSED), timeout=120) > 0.5
+            )
+            assert await until(lambda: first.end_of_turn_detector.finished(TALKING)) < 0.5
             [worker] = workers()
     assert not worker.is_running()
 

@@ -2,7 +2,7 @@ import ssl
 
 import pytest
 
-from sayline.app.process_context import load_tls
+from sayline.app.tls import load_tls
 from sayline.settings.options import Settings, UsageError
 from tests.support.certificates import write_certificate
 from tests.support.servers import tone_server
