@@ -43,7 +43,7 @@ class AgentConfig:
     chat_model: ChatModel | None = None
     # Whether a call starts with its agent on.
     enabled: bool = False
-    manner: ReplyOptions = field(default_factory=ReplyOptions)
+    reply_options: ReplyOptions = field(default_factory=ReplyOptions)
     greeting: str | None = None
     # Whether the agent replies unasked to a turn, and to the results of its tool calls.
     answers_turns: bool = True
@@ -149,7 +149,7 @@ class Agent:
                 if self.enabled and event.heard_text:
                     self.replies.remember(Item("assistant", event.heard_text, spoken=True))
             case TurnDrafted(user_turn, text) if self._may_draft():
-                options = self.config.manner
+                options = self.config.reply_options
                 prompt = options.prompt([*self._history.items, Item("user", text)])
                 self.replies.start(Reply(options, draft=True, user_turn=user_turn, prompt=prompt))
             case TurnResumed() if self.enabled:
@@ -177,7 +177,7 @@ class Agent:
         self._emit(CallerIdle(item, max(0, end_ms - timeout_ms), end_ms))
         self.replies.remember(item)
         if self.config.answers_turns:
-            self.respond(Reply(self.config.manner))
+            self.respond(Reply(self.config.reply_options))
 
     def _take(self, user_turn: UserTurn) -> None:
         interrupted, self._interrupted = self._interrupted, False
@@ -204,7 +204,7 @@ class Agent:
         busy = self._listener.busy or self.writing or len(self.replies.live) >= _MAX_LIVE_REPLIES
         if busy or not (self.enabled and self._reply_due):
             return
-        options, items = self.config.manner, self._history.items[:]
+        options, items = self.config.reply_options, self._history.items[:]
         if self._tool_rounds >= _MAX_TOOL_ROUNDS:
             options = replace(options, tool_choice="none")
         while items and items[-1].kind == "assistant":  # or the model would have nothing to answer

@@ -28,8 +28,7 @@ from media_server.call.events import (
     to_json,
 )
 from media_server.call.input import CallInput
-from media_server.call.leg import PACKET_S, CallLeg, PacketLeg
-from media_server.call.leg import Event as JsonEvent
+from media_server.call.leg import PACKET_S, CallLeg, JsonEvent, PacketLeg
 from media_server.call.limits import MESSAGES_PER_S, CallLimits, UsageLimiter
 from media_server.call.messages import (
     Ask,
@@ -225,7 +224,7 @@ class Call:
         if message.transcripts is not None:
             self._transcripts = message.transcripts
         config = agent_config or agent.config
-        agent.config = replace(config, manner=message.reply_options(config.manner))
+        agent.config = replace(config, reply_options=message.reply_options(config.reply_options))
         if message.agent is not None and self.state in ("connecting", "active"):
             agent.switch(message.agent)
         listener.transcribe_turns(self._transcripts or agent.enabled)

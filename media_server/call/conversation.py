@@ -24,7 +24,7 @@ class Conversation:
 
     @property
     def reply_options(self) -> ReplyOptions:
-        return self._agent.config.manner
+        return self._agent.config.reply_options
 
     def find(self, id: str) -> Item | None:
         return self._replies.history.find(id)

@@ -8,7 +8,7 @@ PACKET_S = 0.02
 CALLER_RATE = 16000
 
 # An event as clients receive it. `events.to_json` makes these from the call's typed events.
-Event = dict[str, Any]
+JsonEvent = dict[str, Any]
 
 
 class CallHandler(Protocol):
@@ -39,7 +39,7 @@ class CallLeg(Protocol):
 
     def attach(self, line: CallHandler) -> None: ...
 
-    def send(self, event: Event) -> None:
+    def send(self, event: JsonEvent) -> None:
         """Pass an event to the caller, if the transport has a way to."""
 
     async def close(self) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import soxr
 
-from media_server.call.leg import CALLER_RATE, Event
+from media_server.call.leg import CALLER_RATE, JsonEvent
 from media_server.records.track import Track
 
 # Of the timeline. Fields and types may be added without raising it.
@@ -29,7 +29,7 @@ class Batch:
 
     sent: list[tuple[float, bytes]] = field(default_factory=list)
     heard: list[tuple[float, bytes]] = field(default_factory=list)
-    events: list[tuple[float, Event]] = field(default_factory=list)
+    events: list[tuple[float, JsonEvent]] = field(default_factory=list)
     until_s: float = 0.0
     is_last: bool = False
 
@@ -78,7 +78,7 @@ class Files:
             self._write_block(samples, is_last=batch.is_last and samples == left)
         self._audio.flush()
 
-    def _note(self, at_s: float, event: Event) -> None:
+    def _note(self, at_s: float, event: JsonEvent) -> None:
         self._timeline.write(json.dumps({"at_ms": round(at_s * 1000), **event}).encode() + b"\n")
 
     def _write_block(self, samples: int, *, is_last: bool) -> None:

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter
 
 from media_server.call.call import Call
 from media_server.call.events import CallEnded, CallStarted, Event
-from media_server.call.leg import Event as JsonEvent
+from media_server.call.leg import JsonEvent
 from media_server.records.files import Batch, Files, Heading
 from sayline_core.audio.pcm import Pcm
 

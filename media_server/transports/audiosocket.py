@@ -8,7 +8,7 @@ from contextlib import suppress
 from uuid import UUID
 
 from media_server.audio.pcm_codec import PcmCodec
-from media_server.call.leg import CallHandler, Event
+from media_server.call.leg import CallHandler, JsonEvent
 from media_server.call.registry import Calls
 from media_server.rtp.ticker import choose_ticker
 from media_server.transports.websocket.dialect import BadFrame
@@ -73,7 +73,7 @@ class AudioSocketLeg:
         self._ticker.add(self._tick)
         self.handler.connected(parameters={"uuid": str(uuid)})
 
-    def send(self, event: Event) -> None:
+    def send(self, event: JsonEvent) -> None:
         """AudioSocket cannot carry events."""
 
     async def close(self) -> None:

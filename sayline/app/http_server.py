@@ -29,7 +29,7 @@ from sayline.app.tls import load_tls
 from sayline.settings.options import Settings, UsageError
 from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
-from signaling.auth.rate_limits import Rates
+from signaling.auth.rate_limits import RateLimiter
 from signaling.calls.ice import IceServers
 from signaling.ops.node.routing import Routing
 from signaling.telephony.proof import CarrierProof
@@ -93,7 +93,7 @@ async def running_server(
 
 
 def _access(settings: Settings, process: ProcessContext) -> Access:
-    rates = Rates(settings.max_requests, process.counters)
+    rates = RateLimiter(settings.max_requests, process.counters)
     return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
 
 

@@ -9,7 +9,7 @@ from tempfile import TemporaryFile
 from aiohttp import web
 
 from media_server.call.call import Call
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from media_server.call.registry import Calls
 from media_server.records.recorder import Recorder
 from sayline.settings.options import Settings, UsageError
@@ -36,7 +36,7 @@ async def running_monitors(
 
 
 def _log_what_is_said(call: Call) -> None:
-    def follow(event: Event) -> None:
+    def follow(event: JsonEvent) -> None:
         if event["type"] == "speech.ended" and event["heard_text"]:
             logger.info("Said: %s", event["heard_text"], extra={"call_id": call.id})
         elif event["type"] == "caller.transcript":

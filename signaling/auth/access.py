@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 
-from signaling.auth.rate_limits import Rates
+from signaling.auth.rate_limits import RateLimiter
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Access:
     api_keys: Sequence[str] = field(repr=False)
     # Pages that may call a server without keys, besides its own and this machine's. "*" is any.
     origins: Sequence[str]
-    rates: Rates
+    rates: RateLimiter
     # Whether a server without keys answers only under a loopback name.
     local_only: bool
 

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sayline_core.errors import ApiError
-from signaling.auth.rate_limits import Rates
+from signaling.auth.rate_limits import RateLimiter
 from signaling.auth.tokens import KEY, TOKEN, Tokens
 from signaling.http.connections import is_relayed
 from signaling.http.policy import policy_of
@@ -32,7 +32,7 @@ def bearer(request: web.Request) -> str:
 
 
 class ApiKeys:
-    def __init__(self, keys: Sequence[str], rates: Rates) -> None:
+    def __init__(self, keys: Sequence[str], rates: RateLimiter) -> None:
         self.known = keys
         self.tokens = Tokens(keys)
         self._rates = rates

@@ -17,7 +17,7 @@ class RateLimited(ApiError):
         self.retry_after_s = 60 - int(now) % 60
 
 
-class Rates:
+class RateLimiter:
     def __init__(self, limit: int, counters: SharedCounters) -> None:
         self._limit = limit
         self._counters = counters

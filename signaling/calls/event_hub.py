@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from media_server.call.call import Call
 from media_server.call.events import CallEnded, CallStarted, Event
-from media_server.call.leg import Event as JsonEvent
+from media_server.call.leg import JsonEvent
 from media_server.call.registry import Calls
 
 # Long enough for any bot to attach. One that has been restarted must not act on old digits again.

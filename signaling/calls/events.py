@@ -8,7 +8,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import BaseModel, Field
 
 from media_server.call.call import Call
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from media_server.call.messages import dump_event, parse_message
 from media_server.call.registry import Calls
 from media_server.transports.websocket.outbox import Outbox
@@ -46,7 +46,7 @@ def add_event_routes(app: web.Application, calls: Calls) -> None:
         replay, acks = asked.replay == "true", asked.acks == "true"
         outbox = _EventOutbox()
 
-        def pass_on(event: Event) -> None:
+        def pass_on(event: JsonEvent) -> None:
             outbox.put_event(event)
             if event["type"] == "call.ended":
                 outbox.finish(WSCloseCode.OK)
@@ -95,7 +95,7 @@ def add_event_routes(app: web.Application, calls: Calls) -> None:
     app.on_shutdown.append(close_all)
 
 
-def _acknowledge(call: Call, data: str | bytes) -> Event:
+def _acknowledge(call: Call, data: str | bytes) -> JsonEvent:
     try:
         call.handle(parse_message(data))
     except ApiError as error:
@@ -107,10 +107,10 @@ class _EventOutbox(Outbox):
     def __init__(self) -> None:
         super().__init__(_MAX_UNSENT_EVENTS, lambda _: 1, _SEND_TIMEOUT_S)
 
-    def put_event(self, event: Event) -> None:
+    def put_event(self, event: JsonEvent) -> None:
         self.put(dump_event(event))
 
-    def catch_up(self, events: Iterable[Event]) -> None:
+    def catch_up(self, events: Iterable[JsonEvent]) -> None:
         """Events from before the reader came do not count against its limit."""
         for event in events:
             self.limit += 1

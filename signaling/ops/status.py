@@ -68,7 +68,7 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
                 "default": agent_config.enabled,
                 "model": chat_model and chat_model.model,
                 "demo": bool(chat_model and chat_model.is_demo),
-                "instructions": agent_config.manner.instructions,
+                "instructions": agent_config.reply_options.instructions,
             }
         )
 

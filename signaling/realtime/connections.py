@@ -11,7 +11,7 @@ from aiohttp import web
 
 from media_server.call.events import CallEnded, Event
 from media_server.call.leg import CallHandler, CallLeg, PacketLeg
-from media_server.transports.websocket.dialect import Frame, Meaning, Message
+from media_server.transports.websocket.dialect import Frame, Message, ParsedFrame
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
 from sayline_core.audio.pcm import Pcm
@@ -33,7 +33,7 @@ _DRAIN_TIMEOUT_S = 2.0
 
 
 class _EventsOnly(Plain):
-    def read(self, frame: Frame) -> Meaning:
+    def read(self, frame: Frame) -> ParsedFrame:
         return Message(frame if isinstance(frame, str) else frame.decode(errors="replace"))
 
     def event(self, event: Json) -> Frame:

@@ -182,7 +182,7 @@ class RealtimeSession(Replying):
         vad = self.audio.input.turn_detection
         return replace(
             default,
-            manner=self.applied_to(default.manner),
+            reply_options=self.applied_to(default.reply_options),
             greeting=None,
             answers_turns=bool(vad and vad.create_response),
             answers_tools=False,
@@ -219,7 +219,7 @@ def default_session(calls: Calls) -> RealtimeSession:
         ),
         output=AudioOutput(voice=next(iter(calls.synthesizer.voices.names), None)),
     )
-    instructions = calls.agent_config.manner.instructions
+    instructions = calls.agent_config.reply_options.instructions
     return RealtimeSession.model_construct(
         model=chat_model.model, instructions=instructions, audio=audio
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 from aiosipua import SdpMessage
 
-from media_server.call.leg import CallHandler, Event
+from media_server.call.leg import CallHandler, JsonEvent
 from media_server.rtp.ticker import Ticker, choose_ticker
 from media_server.transports.sip.media import SipMedia
 from media_server.transports.sip.sdp import RATE, Descriptions, NegotiatedMedia
@@ -90,7 +90,7 @@ class SipLeg:
         received, lost = self._media.packets
         return {"packets_received": received, "packets_lost": lost}
 
-    def send(self, event: Event) -> None:
+    def send(self, event: JsonEvent) -> None:
         if event["type"] == "call.ended" and event["reason"] == "connect_timeout":
             self.problem = "nobody answered"
 

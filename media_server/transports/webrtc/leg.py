@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from aiortc import RTCDataChannel
 
-from media_server.call.leg import CallHandler, Event
+from media_server.call.leg import CallHandler, JsonEvent
 from media_server.call.messages import dump_event
 from media_server.rtp.rtcp import PacketCounts
 from media_server.rtp.track import PacedTrack
@@ -38,7 +38,7 @@ class WebRtcLeg:
         self._peer_timeout_s = peer_timeout_s
         self._peer: Peer | None = None
         self._channel: RTCDataChannel | None = None
-        self._early_events: deque[Event] = deque(maxlen=_MAX_EARLY_EVENTS)
+        self._early_events: deque[JsonEvent] = deque(maxlen=_MAX_EARLY_EVENTS)
         self._watchdog: asyncio.TimerHandle | None = None
         self._offer_username: str | None = None
         self._negotiating = asyncio.Lock()
@@ -83,7 +83,7 @@ class WebRtcLeg:
             if self._peer:
                 await self._peer.add_candidates(fragment)
 
-    def send(self, event: Event) -> None:
+    def send(self, event: JsonEvent) -> None:
         channel = self._channel
         if channel is None:
             self._early_events.append(event)

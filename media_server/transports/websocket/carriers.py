@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from media_server.audio.g711 import MULAW
 from media_server.audio.pcm_codec import Encoding, PcmCodec
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from media_server.transports.websocket.carrier_frames import CarrierFrame, Media, Start, parse_frame
 from media_server.transports.websocket.dialect import (
     Audio,
@@ -17,7 +17,7 @@ from media_server.transports.websocket.dialect import (
     Frame,
     Ignored,
     Mark,
-    Meaning,
+    ParsedFrame,
     Stop,
 )
 from sayline_core.audio.pcm import Pcm
@@ -73,7 +73,7 @@ class Carrier(ABC):
     @abstractmethod
     def stream_verb(url: str, token: str) -> Element: ...
 
-    def read(self, frame: Frame) -> Meaning | None:
+    def read(self, frame: Frame) -> ParsedFrame | None:
         match parsed := parse_frame(frame):
             case CarrierFrame(event="media", media=media) if media:
                 return None if media.track.startswith("outbound") else self._hear(media)
@@ -103,7 +103,7 @@ class Carrier(ABC):
     def clear(self) -> Frame:
         return self._frame("clear")
 
-    def event(self, event: Event) -> None:
+    def event(self, event: JsonEvent) -> None:
         return None
 
     def _frame(self, event: str, **fields: object) -> Frame:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from media_server.audio.pcm_codec import PcmCodec
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from sayline_core.audio.pcm import Pcm
 
 Frame = str | bytes
@@ -44,7 +44,7 @@ class Ignored:
     what: str
 
 
-Meaning = Audio | Mark | Digit | Message | Stop | Ignored
+ParsedFrame = Audio | Mark | Digit | Message | Stop | Ignored
 
 
 class Dialect(Protocol):
@@ -56,7 +56,7 @@ class Dialect(Protocol):
     # Decodes the caller's audio.
     codec: PcmCodec
 
-    def read(self, frame: Frame) -> Meaning | None:
+    def read(self, frame: Frame) -> ParsedFrame | None:
         """Raises `BadFrame`, and nothing else."""
 
     def audio(self, pcm: Pcm) -> Frame: ...
@@ -65,4 +65,4 @@ class Dialect(Protocol):
 
     def clear(self) -> Frame: ...
 
-    def event(self, event: Event) -> Frame | None: ...
+    def event(self, event: JsonEvent) -> Frame | None: ...

@@ -6,7 +6,7 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
-from media_server.call.leg import CallHandler, Event
+from media_server.call.leg import CallHandler, JsonEvent
 from media_server.rtp.ticker import choose_ticker
 from media_server.transports.websocket.dialect import (
     Audio,
@@ -108,7 +108,7 @@ class SocketLeg:
     def clear(self) -> None:
         self._outbox.put(self._dialect.clear())
 
-    def send(self, event: Event) -> None:
+    def send(self, event: JsonEvent) -> None:
         if event["type"] == "call.ended":
             self._close_code = _CLOSE_CODES.get(event["reason"], WSCloseCode.OK)
         if frame := self._dialect.event(event):

@@ -5,9 +5,16 @@ from typing import Literal
 from pydantic import BaseModel, StrictInt, ValidationError
 
 from media_server.audio.pcm_codec import Encoding, PcmCodec
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from media_server.call.messages import dump_event
-from media_server.transports.websocket.dialect import Audio, BadFrame, Frame, Mark, Meaning, Message
+from media_server.transports.websocket.dialect import (
+    Audio,
+    BadFrame,
+    Frame,
+    Mark,
+    Message,
+    ParsedFrame,
+)
 from sayline_core.audio.pcm import Pcm
 
 
@@ -23,7 +30,7 @@ class Plain:
         self.sample_rate = rate
         self.codec = PcmCodec(encoding, rate)
 
-    def read(self, frame: Frame) -> Meaning:
+    def read(self, frame: Frame) -> ParsedFrame:
         if isinstance(frame, bytes):
             return Audio(frame)
         try:
@@ -42,5 +49,5 @@ class Plain:
     def clear(self) -> Frame:
         return dump_event({"type": "audio.clear"})
 
-    def event(self, event: Event) -> Frame:
+    def event(self, event: JsonEvent) -> Frame:
         return dump_event(event)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from media_server.call.leg import Event
+from media_server.call.leg import JsonEvent
 from sayline.bench.simulators.phone_caller import CLEARED
 
 
@@ -12,7 +12,7 @@ class Timeline:
     """Times are of arrival, in seconds from the onset of the caller's sound."""
 
     audible: Sequence[float]
-    events: Sequence[tuple[float, Event]]
+    events: Sequence[tuple[float, JsonEvent]]
 
     def times(self, type: str, **fields: str) -> list[float]:
         wanted = {"type": type, **fields}.items()

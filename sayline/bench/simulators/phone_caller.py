@@ -15,7 +15,7 @@ import soxr
 from yarl import URL
 
 from media_server.audio.pcm_codec import PcmCodec
-from media_server.call.leg import CALLER_RATE, Event
+from media_server.call.leg import CALLER_RATE, JsonEvent
 from media_server.transports.websocket.dialect import Frame
 from sayline.bench.simulators.carrier_scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
 from sayline.bench.simulators.exchange import Exchange
@@ -68,7 +68,7 @@ class Phone:
     def __init__(self, script: CarrierScript, seed: int) -> None:
         self.id = ""
         self.exchange = Exchange(script, time.monotonic(), seed=seed)
-        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MAX_KEPT)
+        self.arrivals: deque[tuple[float, JsonEvent]] = deque(maxlen=_MAX_KEPT)
         self.received: deque[Received] = deque(maxlen=_MAX_KEPT)
         self._script = script
         self._codec = PcmCodec(script.encoding, script.rate)

@@ -16,7 +16,7 @@ import numpy as np
 from aiortc import RTCSessionDescription
 from aiortc.rtp import is_rtcp
 
-from media_server.call.leg import CALLER_RATE, PACKET_S, Event
+from media_server.call.leg import CALLER_RATE, PACKET_S, JsonEvent
 from media_server.rtp.packet import Packet
 from media_server.rtp.track import PacedTrack, Track
 from media_server.transports.webrtc.mux import Address, SharedSocket
@@ -86,9 +86,9 @@ class Caller:
         """A `track` takes the place of the microphone."""
         self.id = ""
         self.surroundings: Surroundings | None = None
-        self.events: deque[Event] = deque(maxlen=_MAX_EVENTS)
+        self.events: deque[JsonEvent] = deque(maxlen=_MAX_EVENTS)
         # The same events, each with the time of its arrival.
-        self.arrivals: deque[tuple[float, Event]] = deque(maxlen=_MAX_EVENTS)
+        self.arrivals: deque[tuple[float, JsonEvent]] = deque(maxlen=_MAX_EVENTS)
         self.received: deque[Received] = deque(maxlen=_MAX_PACKETS)
         self._microphone = np.zeros(0, np.int16)
         self._began: asyncio.Future[float] | None = None
@@ -124,7 +124,7 @@ class Caller:
         self._began = asyncio.get_running_loop().create_future()
         return await asyncio.wait_for(self._began, 5.0) - PACKET_S
 
-    async def expect(self, type: str, timeout: float = 30.0, **fields: Any) -> Event:
+    async def expect(self, type: str, timeout: float = 30.0, **fields: Any) -> JsonEvent:
         """The first event of this type with these fields, whether it has come yet or not."""
         wanted = {"type": type, **fields}.items()
         async with asyncio.timeout(timeout):

@@ -9,7 +9,7 @@ from yarl import URL
 from media_server.call.limits import MAX_MESSAGES_AT_ONCE, CallLimits, UsageLimiter
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS
 from sayline_core.shared_counters import SharedCounters
-from signaling.auth.rate_limits import TOKEN_REQUESTS, RateLimited, Rates
+from signaling.auth.rate_limits import TOKEN_REQUESTS, RateLimited, RateLimiter
 from tests.support.servers import get, tone_server
 from tests.support.socket_calls import bearing, next_event, refusal, socket_call
 
@@ -26,7 +26,7 @@ async def test_each_key_has_its_own_requests_a_minute(monkeypatch):
 
 
 def test_a_keys_requests_are_counted_over_the_node_and_start_again_each_minute(tmp_path):
-    one, other = (Rates(3, SharedCounters(1, 2, row, tmp_path / "tally")) for row in (0, 1))
+    one, other = (RateLimiter(3, SharedCounters(1, 2, row, tmp_path / "tally")) for row in (0, 1))
     for rates in (one, other, one):
         rates.count_key(0, 60)
     with pytest.raises(RateLimited):
@@ -38,7 +38,7 @@ def test_a_keys_requests_are_counted_over_the_node_and_start_again_each_minute(t
 
 
 def test_a_token_uses_up_only_its_own_requests():
-    rates = Rates(1, SharedCounters())
+    rates = RateLimiter(1, SharedCounters())
     for _ in range(TOKEN_REQUESTS):
         rates.count_token("greedy", 0)
     with pytest.raises(RateLimited):

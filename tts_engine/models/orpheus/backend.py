@@ -14,7 +14,8 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.engine.lead_in import NO_AUDIO, find_onset
-from tts_engine.interface import MAX_REFERENCE_S, MAX_VOICE_CHARS, Notice, Reference, Sampling
+from tts_engine.interface import MAX_REFERENCE_S, MAX_VOICE_CHARS, Reference, Sampling
+from tts_engine.models.common import conclude
 from tts_engine.models.orpheus.cloning import build_example
 from tts_engine.models.orpheus.family import LAYOUT, Family
 from tts_engine.models.orpheus.prompt import Encode, build_prompt, build_turn
@@ -263,16 +264,11 @@ class OrpheusBackend(Backend):
         self.release(job)
         if isinstance(work.ending, EngineError):
             return last._replace(error=work.ending)
-        if work.ending is NoFrame.CUT_OFF:
-            notice = Notice("length_guard", f"the model ran on after {job.quoted}, and was cut off")
-            return last._replace(notice=notice)
-        if not work.audio.frames:
-            notice = Notice("no_audio", f"the model made no sound for {job.quoted}")
-            return last._replace(notice=notice)
-        if pace := self._frames_per_char.get(job.voice):
+        last = conclude(last, cut_off=work.ending is NoFrame.CUT_OFF, silent=not work.audio.frames)
+        if not last.notice and (pace := self._frames_per_char.get(job.voice)):
             weight = work.length / _PACE_CHARS  # a short reply is mostly pause, and says little
             self._frames_per_char[job.voice] += weight * (work.audio.frames / work.length - pace)
-        return last._replace(spoken_chars=len(job.piece.text))
+        return last
 
 
 def _holds_any(frame: list[int], ids: Sequence[int]) -> bool:

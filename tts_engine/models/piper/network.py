@@ -79,13 +79,13 @@ class SplitNetwork:
         self._flow = _session(cut([_PRIOR, _MASK], [_LATENT]))
         self._vocoder = _session(cut([_LATENT], ["output"]))
 
-    def speak(self, ids: list[int], manner: SynthesisOptions) -> Iterator[Stretch]:
-        prior, ends = self._encode_opening(ids, manner)
+    def speak(self, ids: list[int], options: SynthesisOptions) -> Iterator[Stretch]:
+        prior, ends = self._encode_opening(ids, options)
         latent = prior[:, :, :0]
         start = 0
         for size in chain(_FIRST_CHUNKS, repeat(_LATER_CHUNKS)):
             if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
-                prior, ends = self._encode_rest(ids, manner, prior, ends)
+                prior, ends = self._encode_rest(ids, options, prior, ends)
             stop = min(start + size, ends[-1])
             more = _part(self._run_flow, prior, latent.shape[2], stop + _VOCODER_REACH, _FLOW_REACH)
             latent = np.concatenate([latent, more], axis=2)
@@ -95,25 +95,25 @@ class SplitNetwork:
                 return
             start = stop
 
-    def _encode(self, ids: list[int], manner: SynthesisOptions) -> Encoded:
-        prior, durations = self._encoder.run(None, _inputs(ids, manner))
+    def _encode(self, ids: list[int], options: SynthesisOptions) -> Encoded:
+        prior, durations = self._encoder.run(None, _inputs(ids, options))
         return prior, durations.cumsum().astype(np.int64)
 
-    def _encode_opening(self, ids: list[int], manner: SynthesisOptions) -> Encoded:
+    def _encode_opening(self, ids: list[int], options: SynthesisOptions) -> Encoded:
         if len(ids) <= _LONG_IDS:
-            return self._encode(ids, manner)
-        prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], manner)
+            return self._encode(ids, options)
+        prior, ends = self._encode(ids[:_HEAD_IDS] + ids[-_TAIL_IDS:], options)
         return prior[:, :, : ends[_OPENING_IDS - 1]], ends[:_OPENING_IDS]
 
     def _encode_rest(
         self,
         ids: list[int],
-        manner: SynthesisOptions,
+        options: SynthesisOptions,
         opening: Floats,
         opening_ends: NDArray[np.int64],
     ) -> Encoded:
         # The prior is each phoneme's mean plus fresh noise, so a join between two leaves no seam.
-        prior, ends = self._encode(ids, manner)
+        prior, ends = self._encode(ids, options)
         join = ends[_OPENING_IDS - 1]
         return (
             np.concatenate([opening, prior[:, :, join:]], axis=2),
@@ -143,17 +143,17 @@ class WholeNetwork:
         several = any(tensor.name == "sid" for tensor in model.graph.input)
         self._speaker = {"sid": np.zeros(1, np.int64)} if several else {}
 
-    def speak(self, ids: list[int], manner: SynthesisOptions) -> Iterator[Stretch]:
-        audio = self._session.run(None, _inputs(ids, manner) | self._speaker)[0].ravel()
+    def speak(self, ids: list[int], options: SynthesisOptions) -> Iterator[Stretch]:
+        audio = self._session.run(None, _inputs(ids, options) | self._speaker)[0].ravel()
         yield Stretch(audio, np.arange(1, len(ids) + 1) * len(audio) // len(ids), last=True)
 
 
-def _inputs(ids: list[int], manner: SynthesisOptions) -> dict[str, NDArray[Any]]:
+def _inputs(ids: list[int], options: SynthesisOptions) -> dict[str, NDArray[Any]]:
     return {
         "input": np.array([ids], np.int64),
         "input_lengths": np.array([len(ids)], np.int64),
-        "scales": manner.scales,
-        **noise.draw(manner.chance),
+        "scales": options.scales,
+        **noise.draw(options.chance),
     }
 
 

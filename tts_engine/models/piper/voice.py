@@ -55,10 +55,10 @@ class Voice:
         ends = word_ends([self._phonemes(word.group()) for word in words], phonemes)
         return _by_words(stretches, [0, *(word.end() for word in words)], _id_at(runs, ids)[ends])
 
-    def _speak_runs(self, runs: list[list[int]], manner: SynthesisOptions) -> Iterator[Stretch]:
+    def _speak_runs(self, runs: list[list[int]], options: SynthesisOptions) -> Iterator[Stretch]:
         passed = np.zeros(0, np.int64)
         for ids in runs:
-            for stretch in self._network.speak(ids, manner):
+            for stretch in self._network.speak(ids, options):
                 id_ends = np.concatenate([passed, stretch.id_ends])
                 yield Stretch(stretch.audio, id_ends, stretch.last and ids is runs[-1])
             passed = np.full(len(passed) + len(ids), -1)

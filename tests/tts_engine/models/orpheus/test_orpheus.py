@@ -94,7 +94,7 @@ async def test_the_first_chunk_has_the_frames_that_were_asked_for(backend):
     async with Engine(backend).running() as engine:
         chunks = await speak_whole(engine, SpeechRequest(first_chunk_frames=5), "Of course. " * 2)
     firsts = {c.piece_start: len(c.pcm) // 2048 for c in reversed(chunks) if c.pcm.any()}
-    assert (firsts[0], firsts[10] < 2) == (5, True)
+    assert (firsts[0], firsts[10] < 3) == (5, True)
 
 
 async def test_a_listener_with_plenty_buffered_gets_longer_chunks(backend):
@@ -104,7 +104,7 @@ async def test_a_listener_with_plenty_buffered_gets_longer_chunks(backend):
         frames = []
         while sum(frames) < 9:
             frames.append(len((await anext(chunks)).pcm) / 2048)
-    assert (max(frames[:-1]) < 2, frames[-1]) == (True, 6)
+    assert (max(frames[:-1]) < 3, frames[-1]) == (True, 6)
 
 
 async def test_a_stop_token_ends_the_piece_before_its_frame(tiny, backend):

@@ -5,6 +5,7 @@ import logging
 import pytest
 import torch
 
+from sayline.app.engine_spec import EngineSpec
 from sayline_core.errors import ModelError
 from tests.support.llm import CPU, checkpoint, fast, make_loader
 from tts_engine.models.orpheus import loader
@@ -128,5 +129,7 @@ def test_a_gpu_that_cannot_keep_one_stream_in_real_time_says_so(
     monkeypatch.setattr(Placement, "device_name", "L4")
     backend = load(Pace(step_s, 0.0), 1, CPU)[0].backend
     assert backend.real_time is real_time
+    monkeypatch.setattr("sayline.app.engines.orpheus.load", lambda *_: backend)
+    EngineSpec("orpheus").load()
     assert len(backend.fallbacks) == len(caplog.records) == (not real_time)
     assert real_time or "L4 is too slow for orpheus in real time" in backend.fallbacks[0]

@@ -1,6 +1,5 @@
 """Runs a runner and a decoder at start-up, before any caller does: to check them and time them."""
 
-import logging
 import statistics
 import time
 from bisect import bisect_left
@@ -8,13 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tts_engine.engine.admission import StepPace
+from tts_engine.models import common
 from tts_engine.models.orpheus.family import Family
 from tts_engine.nn.llm.frames import PROMPT_TOKENS
 from tts_engine.nn.llm.runner import TorchRunner
 from tts_engine.nn.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, StreamingDecoder
 from tts_engine.runners.interface import TokenRequest, TokenRunner
-
-logger = logging.getLogger(__name__)
 
 Frames = list[list[int]]
 
@@ -91,15 +89,13 @@ def measure_pace(
     runner: TorchRunner, decoder: StreamingDecoder, family: Family, prompt: Sequence[int]
 ) -> Pace:
     """Time a step for one stream, and for a crowd. On a GPU, the crowd is in mid-sentence."""
-    _, alone_s = _time_step(runner, decoder, family, prompt, 1, 1)
-    stream_s = 0.0
-    if runner.batch_size > 1 and alone_s < FRAME_S:
-        frames = USUAL_CONTEXT_FRAMES if runner.model.weights.head.is_cuda else 1
-        wanted = min(runner.batch_size, CROWD)
-        crowd, crowd_s = _time_step(runner, decoder, family, prompt, wanted, frames)
-        stream_s = min(alone_s, max(0.0, crowd_s - alone_s) / max(1, crowd - 1))
-    logger.info("A step takes %.1f ms, and %.2f more a stream", alone_s * 1000, stream_s * 1000)
-    return Pace(alone_s, stream_s)
+    context_frames = USUAL_CONTEXT_FRAMES if runner.model.weights.head.is_cuda else 1
+
+    def time_step(streams: int) -> tuple[int, float]:
+        frames = context_frames if streams > 1 else 1
+        return _time_step(runner, decoder, family, prompt, streams, frames)
+
+    return Pace(*common.measure_pace(time_step, min(runner.batch_size, CROWD), FRAME_S))
 
 
 def _time_step(
