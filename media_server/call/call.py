@@ -279,7 +279,7 @@ class Call:
             for tap in self.taps:
                 tap.heard(pcm)
             if self._listener.hear(pcm):  # by then, all that came at the same time has been read
-                asyncio.get_running_loop().call_soon(self._judge)
+                asyncio.get_running_loop().call_soon(self._score_window)
 
     def receive(self, message: str | bytes) -> None:
         with self._error_boundary():
@@ -342,9 +342,9 @@ class Call:
             for on_event in self._subscribers:
                 on_event(event)
 
-    def _judge(self) -> None:
+    def _score_window(self) -> None:
         with self._error_boundary():
-            self._listener.judge()
+            self._listener.score_window()
 
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self.id, exc_info=bug, extra=self._log_ids)

@@ -140,7 +140,7 @@ class TurnDetector:
         # The turn under way, or else the last.
         self.turn = Turn()
         # How much quiet ends the turn this time, if not `end_of_turn_ms`. A sound resets it.
-        self.pause_ms: int | None = None
+        self.end_silence_ms: int | None = None
         self._first_sign_ms = first_sign_ms
         self._burst: _Burst | None = None
         self._run = _Run()
@@ -244,7 +244,7 @@ class TurnDetector:
             run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
 
     def _on_sound(self, score: float, ms: int, over_voice: bool) -> list[TurnAction]:
-        self._quiet_ms, self.pause_ms = 0, None
+        self._quiet_ms, self.end_silence_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
         burst.speech_ms += ms
         burst.overlapped |= over_voice
@@ -277,7 +277,9 @@ class TurnDetector:
 
     def _on_quiet(self) -> list[TurnAction]:
         actions, burst, quiet_ms = [], self._burst, self._quiet_ms
-        pause_ms = self.settings.end_of_turn_ms if self.pause_ms is None else self.pause_ms
+        end_silence_ms = (
+            self.settings.end_of_turn_ms if self.end_silence_ms is None else self.end_silence_ms
+        )
         if quiet_ms >= _CALM_MS:
             self._paused_ms = 0
         if burst:
@@ -285,7 +287,7 @@ class TurnDetector:
             asks = in_doubt and self._wants_words(burst)
             has_asked = burst.request and not burst.request.early
             if not in_doubt:  # a reply to the turn that has ended must not be held up
-                timeout_ms = min(_RESUME_MS, pause_ms)
+                timeout_ms = min(_RESUME_MS, end_silence_ms)
             else:
                 timeout_ms = _ANSWER_MS if asks else _RESUME_MS
             if quiet_ms >= timeout_ms:
@@ -293,7 +295,7 @@ class TurnDetector:
             elif asks and quiet_ms >= _ASK_MS and not has_asked:
                 burst.request = TranscriptRequest(burst.age_ms)
                 actions = [TurnAction.TRANSCRIBE]
-        is_over = quiet_ms >= pause_ms or self.turn.age_ms >= _MAX_TURN_MS
+        is_over = quiet_ms >= end_silence_ms or self.turn.age_ms >= _MAX_TURN_MS
         return actions + (self._stop() if is_over else [])
 
     def _settle(self, *, interrupts: bool) -> list[TurnAction]:
@@ -314,7 +316,7 @@ class TurnDetector:
         return [TurnAction.STARTED]
 
     def _stop(self) -> list[TurnAction]:
-        was_in_turn, self.in_turn, self.pause_ms = self.in_turn, False, None
+        was_in_turn, self.in_turn, self.end_silence_ms = self.in_turn, False, None
         return [TurnAction.STOPPED] if was_in_turn else []
 
 

@@ -25,8 +25,8 @@ _MAX_FILLED_MS = 1000
 _PACKET_MS = round(PACKET_S * 1000)
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
 # Smart Turn learned on at most this much audio, with about this much quiet at its end.
-_JUDGED_MS = 8000
-_JUDGE_AFTER_MS = 192
+_END_OF_TURN_AUDIO_MS = 8000
+_END_OF_TURN_AFTER_MS = 192
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ListenerConfig:
     settings: TurnSettings = field(default_factory=TurnSettings)
     # If not, the transcriber tells backchannels only in calls that have turns transcribed.
     transcribes_backchannels: bool = True
-    judge: EndOfTurnDetector | None = None
+    end_of_turn_detector: EndOfTurnDetector | None = None
 
 
 class Listener:
@@ -64,12 +64,12 @@ class Listener:
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         # The audio short of a whole window, and the last whole window until it has been scored.
         self._rest = b""
-        self._unjudged: Pcm | None = None
+        self._unscored: Pcm | None = None
         self._ticks_unheard = 0
         # Silence that the detector was fed while no audio came. The transport may yet fill it in.
         self._presumed_ms = 0
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
-        self._judging: asyncio.Task[None] | None = None
+        self._detecting: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = config.transcriber is not None
         self.detector = TurnDetector(
@@ -92,7 +92,8 @@ class Listener:
         self.detector.heeds_words = self.can_transcribe and heeds_words
 
     def hear(self, pcm: Pcm) -> bool:
-        """True if a window is left for `judge`, which is cheaper once other calls have one too."""
+        """True if a window is left for `score_window`, which is cheaper once other calls have one
+        too."""
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
         if self.detector.settings.push_to_talk:
             self.turn_transcriber.hear(pcm.copy())
@@ -101,15 +102,15 @@ class Listener:
         whole = len(data) - len(data) % size
         self._rest = data[whole:]
         for start in range(0, whole, size):
-            self.judge()  # before `clean`, as the echo guard judges only its latest audio
+            self.score_window()  # before `clean`, as the echo guard judges only its latest audio
             window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
             self.turn_transcriber.hear(window)
             self._vad.expect(window)
-            self._unjudged = window
+            self._unscored = window
         return whole > 0
 
-    def judge(self) -> None:
-        window, self._unjudged = self._unjudged, None
+    def score_window(self) -> None:
+        window, self._unscored = self._unscored, None
         if window is None:
             return
         score = self._vad.score(window)
@@ -122,7 +123,7 @@ class Listener:
 
     def tick(self) -> None:
         """One packet time has passed."""
-        self.judge()
+        self.score_window()
         self._ticks_unheard += 1
         if self.detector.settings.push_to_talk:
             self._feed(0, _PACKET_MS)
@@ -131,7 +132,7 @@ class Listener:
             self._feed(0, _PACKET_MS)
 
     def configure(self, settings: TurnSettings) -> None:
-        self.judge()
+        self.score_window()
         self._perform(self.detector.configure(settings))
 
     def press(self, pressed: bool) -> None:
@@ -144,12 +145,12 @@ class Listener:
         )
         if detector.in_turn:
             self.turn_transcriber.update(detector.turn)
-        in_lull = detector.in_turn and detector.turn.quiet_ms >= _JUDGE_AFTER_MS
-        if self._judging and not in_lull:
-            self._judging.cancel()
-            self._judging = None
-        elif in_lull and not self._judging and detector.settings.turn_detection == "semantic_vad":
-            self._judging = self._tasks.start(self._judge_pause(), "judge")
+        in_lull = detector.in_turn and detector.turn.quiet_ms >= _END_OF_TURN_AFTER_MS
+        if self._detecting and not in_lull:
+            self._detecting.cancel()
+            self._detecting = None
+        elif in_lull and not self._detecting and detector.settings.turn_detection == "semantic_vad":
+            self._detecting = self._tasks.start(self._detect_end_of_turn(), "end of turn")
 
     def _perform(self, actions: list[TurnAction]) -> None:
         if self._asking and self._asking[0] is not self.detector.request:
@@ -187,11 +188,13 @@ class Listener:
         self._asking = None
         self._perform(self.detector.answer(request, words))
 
-    async def _judge_pause(self) -> None:
+    async def _detect_end_of_turn(self) -> None:
         """Until there is a verdict, and without one, silence ends the turn as usual."""
-        if judge := self._config.judge:
-            ms = min(self.detector.turn.age_ms + BEFORE_ONSET_MS, _JUDGED_MS)
-            finished = await judge.finished(self.turn_transcriber.audio.last(ms))
+        if model := self._config.end_of_turn_detector:
+            ms = min(self.detector.turn.age_ms + BEFORE_ONSET_MS, _END_OF_TURN_AUDIO_MS)
+            finished = await model.finished(self.turn_transcriber.audio.last(ms))
             if finished is not None:
                 detector = self.detector
-                detector.pause_ms = 0 if finished > 0.5 else detector.settings.longest_pause_ms
+                detector.end_silence_ms = (
+                    0 if finished > 0.5 else detector.settings.longest_pause_ms
+                )

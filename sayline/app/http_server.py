@@ -115,7 +115,7 @@ def _listener_config(settings: Settings, agent_models: AgentModels) -> ListenerC
         settings.stt_language,
         turns,
         transcribes_backchannels=bool(settings.stt_model or settings.stt_url),
-        judge=agent_models.end_of_turn_detector,
+        end_of_turn_detector=agent_models.end_of_turn_detector,
     )
 
 

@@ -272,7 +272,7 @@ class Judge:
 
 @pytest.mark.parametrize(("verdict", "ends_s"), [(0.9, 0.25), (None, 0.5), (0.1, 2.0)])
 async def test_semantic_vad_ends_a_finished_turn_early_and_waits_for_another(verdict, ends_s):
-    async with talking(judge=Judge(verdict)) as rig:
+    async with talking(end_of_turn_detector=Judge(verdict)) as rig:
         rig.tell("configure", turn_detection="semantic_vad", longest_pause_ms=2000)
         await turn(rig, then=ends_s - 0.1)
         assert not rig.of("caller.stopped")

@@ -192,7 +192,7 @@ def test_where_the_word_lists_are_not_heeded_plain_speech_and_short_noise_are_no
 def test_a_verdict_on_a_pause_holds_for_that_pause_alone():
     turns = make()
     trace(turns, "###.", interruptible=False)
-    turns.pause_ms = 1000
+    turns.end_silence_ms = 1000
     assert ">" not in trace(turns, "........#....", interruptible=False)
     assert trace(turns, ".") == ">"
     assert (turns.turn.speech_ms, turns.turn.age_ms) == (400, 1800)
