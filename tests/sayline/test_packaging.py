@@ -86,7 +86,7 @@ def test_the_wheel_serves_the_page_from_outside_the_checkout(tmp_path, piper):
     site = tmp_path / "site"
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
     packages = {path.name for path in site.iterdir() if path.suffix != ".dist-info"}
-    assert packages == {"sayline", "signaling", "media_server"} | {
+    assert packages == {"sayline", "sayline_core", "signaling", "media_server"} | {
         f"{kind}_engine" for kind in ("chat", "stt", "tts")
     }
 

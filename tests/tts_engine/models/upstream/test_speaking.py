@@ -49,7 +49,8 @@ async def outcome(engine, text, request=PLAIN):
 
 def audio(items):
     """Without the pauses between pieces."""
-    return b"".join(c.pcm.tobytes() for c in items if isinstance(c, Chunk) and c.pcm.any())
+    parts = [item.pcm for item in items if isinstance(item, Chunk)]
+    return b"".join(pcm.tobytes() for pcm in parts if pcm.any() or len(pcm) < 100)
 
 
 def answering(*args, **fields):
