@@ -50,10 +50,21 @@ def make_runner(model, placement=CPU, **sizes):
     return runner_on(make_llama(model, placement, **sizes), placement.capture())
 
 
+_tokenizers = {}
+
+
+def tokenizer(model, family):
+    """Reading the vocabulary takes a third of a small model's start, so each is read once."""
+    key = (str(model), repr(family))
+    if key not in _tokenizers:
+        _tokenizers[key] = load_tokenizer(ModelSource(str(model)), family)
+    return _tokenizers[key]
+
+
 def make_loader(tiny, placement=CPU, slots=2, family=ORPHEUS, fallbacks=None, **options):
     source = ModelSource(str(tiny.model))
     fetch_weights(source)
-    encode, snac = load_tokenizer(source, family), load_snac(ModelSource(str(tiny.codec)))
+    encode, snac = tokenizer(tiny.model, family), load_snac(ModelSource(str(tiny.codec)))
     return Loader(family, encode, snac, placement, slots, fallbacks or Fallbacks(), **options)
 
 
