@@ -39,9 +39,21 @@ def extras_or_exit(args: "list[str]") -> "list[str]":
     from sayline.preflight.extras import CannotRun, extras_for
 
     try:
-        return extras_for(args, os.environ, VENV)
+        try:
+            return extras_for(args, os.environ, VENV)
+        except ModuleNotFoundError:
+            provide_yaml()
+            return extras_for(args, os.environ, VENV)
     except CannotRun as error:
         sys.exit(f"sayline: {error}")
+
+
+def provide_yaml() -> None:
+    """An option is YAML, so that one small package is needed before the others can be chosen."""
+    folder = VENV / "pyyaml"
+    if not folder.exists():
+        pip_install("--target", str(folder), "pyyaml")
+    sys.path.append(str(folder))
 
 
 def install(extra: str) -> None:
@@ -51,21 +63,24 @@ def install(extra: str) -> None:
     stamp = VENV / f"installed-{extra or 'base'}"
     if stamp.exists() and stamp.read_text() == wanted:
         return
+    print("Installing Sayline into .venv. The first time takes a few minutes.", flush=True)
+    pip_install("-e", f"{ROOT}[{extra}]" if extra else str(ROOT))
+    stamp.write_text(wanted)
+
+
+def pip_install(*what: str) -> None:
     if not (VENV / "bin" / "pip").exists():
         run(
             [sys.executable, "-m", "venv", str(VENV)],
             "Python could not make a virtual environment. On Debian or Ubuntu: "
             "sudo apt install python3-venv",
         )
-    print("Installing Sayline into .venv. The first time takes a few minutes.", flush=True)
-    target = f"{ROOT}[{extra}]" if extra else str(ROOT)
     # Compiling takes half of the time, and most of those modules are never imported.
     options = ["--quiet", *([] if sys.dont_write_bytecode else ["--no-compile"])]
     run(
-        [PYTHON, "-m", "pip", "install", *options, "-c", str(constraints()), "-e", target],
+        [PYTHON, "-m", "pip", "install", *options, "-c", str(constraints()), *what],
         "Installing failed; pip's own message is above.",
     )
-    stamp.write_text(wanted)
 
 
 def constraints() -> Path:

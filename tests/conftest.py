@@ -93,8 +93,7 @@ def piper(steady_voices):
 @pytest.fixture(scope="session")
 def caller_speech(piper):
     """A caller's words at 16 kHz, starting with the first sound."""
-    import soxr
-
+    from sayline.audio import resample
     from tts_engine.engine.backend import Job
     from tts_engine.interface import Sampling
     from tts_engine.text import Piece
@@ -106,23 +105,23 @@ def caller_speech(piper):
     progress = piper.step([job])
     while not progress[-1].done:
         progress += piper.step([job])
-    pcm = soxr.resample(np.concatenate([p.pcm for p in progress]), 22050, 16000)
+    pcm = resample(np.concatenate([p.pcm for p in progress]), 22050, 16000)
     return pcm[np.argmax(np.abs(pcm) > 1000) :]
 
 
 @pytest.fixture(scope="session")
 def whisper():
     """Transcribes 16-bit audio into lower-case words."""
-    import soxr
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
+    from sayline.audio import resample
     from tests.support.audio import words
 
     processor = WhisperProcessor.from_pretrained("openai/whisper-base")
     model = WhisperForConditionalGeneration.from_pretrained("openai/whisper-base")
 
     def transcribe(pcm, rate=16000):
-        audio = soxr.resample(pcm / 32768, rate, 16000)
+        audio = resample(pcm, rate, 16000) / 32768
         features = processor(audio, sampling_rate=16000, return_tensors="pt").input_features
         ids = model.generate(features, language="en", task="transcribe")
         return words(processor.batch_decode(ids, skip_special_tokens=True)[0])

@@ -166,7 +166,8 @@ async def _start(
     try:
         if waits:
             await address.wait_for_start_request()
-        await workers.enter_async_context(running_model(model, address))
+        worker = await workers.enter_async_context(running_model(model))
+        address.socket.symlink_to(worker.socket_path)
         logger.info("The %s has loaded", model.role)
     except (ModelError, OSError) as error:
         if model.required:

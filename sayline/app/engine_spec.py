@@ -1,9 +1,13 @@
-"""The checked options of one speech engine. Its module is imported only when it is needed."""
+"""The checked options of one speech engine. Its module is imported only when it is needed.
+
+run.py uses this class before it has installed anything, so NumPy is not imported with it.
+"""
 
 import logging
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sayline.app.engines.packages import ORPHEUS_PACKAGES, missing_packages
 from sayline.app.engines.registry import ENGINES, SNAC_ENGINES, UPSTREAM_ENGINES
@@ -17,9 +21,11 @@ from sayline.settings.options import (
 )
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
-from tts_engine.engine.backend import Backend
-from tts_engine.models.orpheus.family import MAYA1, Family, orpheus_for
 from tts_engine.models.piper.catalog import names_piper_voices
+
+if TYPE_CHECKING:
+    from tts_engine.engine.backend import Backend
+    from tts_engine.models.orpheus.family import Family
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +47,12 @@ class EngineSpec(EngineSettings):
         return spec
 
     @classmethod
+    def main(cls, settings: Settings) -> "EngineSpec":
+        """Beside workers elsewhere, `auto` is Orpheus: Piper here would mix two sets of voices."""
+        spec = cls.of(settings)
+        return replace(spec, engine="orpheus") if settings.worker and not spec.named else spec
+
+    @classmethod
     def extras(cls, settings: Settings) -> dict[str, "EngineSpec"]:
         """The extra engines, by name. They inherit no option from the main engine."""
         specs = {}
@@ -60,7 +72,7 @@ class EngineSpec(EngineSettings):
         """The engine that the options name or imply, or None if `auto` is to choose."""
         if self.engine != "auto":
             return self.engine
-        if self._names_piper:
+        if self.model and names_piper_voices(self.model):
             return "piper"
         if self.model and "maya1" in Path(self.model).name.lower():
             return "maya1"
@@ -75,7 +87,7 @@ class EngineSpec(EngineSettings):
     def workload(self) -> Workload:
         """What the preflight checks for Orpheus or Maya1."""
         return Workload(
-            None if self.random_weights else self.sources()[0].name,
+            None if self.random_weights else self._llm,
             published=not self.model,
             optional=not self.named,
             runner="remote" if self.runner in REMOTE_RUNNERS else self.runner,
@@ -88,7 +100,9 @@ class EngineSpec(EngineSettings):
         return self.choose() in SNAC_ENGINES
 
     @property
-    def family(self) -> Family:
+    def family(self) -> "Family":
+        from tts_engine.models.orpheus.family import MAYA1, orpheus_for
+
         return MAYA1 if self.named == "maya1" else orpheus_for(self.language, self.model)
 
     @property
@@ -97,16 +111,13 @@ class EngineSpec(EngineSettings):
 
     def sources(self, *, download: bool = True) -> tuple[ModelSource, ModelSource]:
         """Where the files of the LLM and of the codec come from, for Orpheus or Maya1."""
-        return (
-            ModelSource(self.model or self.family.default_model, download),
-            ModelSource(self.codec or SNAC_MODEL, download),
-        )
+        return (ModelSource(self._llm, download), ModelSource(self.codec or SNAC_MODEL, download))
 
     def fetch(self, *, download: bool) -> str:
         """Make sure that the model's files are here, and name the model."""
         return ENGINES[self.choose()].import_module().fetch(self, download=download)
 
-    def load(self, fallbacks: Fallbacks | None = None) -> Backend:
+    def load(self, fallbacks: Fallbacks | None = None) -> "Backend":
         fallbacks = fallbacks or Fallbacks()
         if name := self.named:
             backend = ENGINES[name].import_module().load(self, fallbacks)
@@ -129,9 +140,16 @@ class EngineSpec(EngineSettings):
         return None
 
     @property
-    def _names_piper(self) -> bool:
-        by_model = self.engine == "auto" and self.model and names_piper_voices(self.model)
-        return bool(self.engine == "piper" or by_model)
+    def _llm(self) -> str:
+        """The model that was given, or else `family.default_model`, which would need NumPy."""
+        if self.model:
+            return self.model
+        if self.named == "maya1":
+            return "maya-research/maya1"
+        if self.language in (None, "en"):
+            return "canopylabs/orpheus-3b-0.1-ft"
+        release = "es_it" if self.language in ("es", "it") else self.language
+        return f"canopylabs/3b-{release}-ft-research_release"
 
     def _conflict(self) -> str | None:
         remote = self.runner in REMOTE_RUNNERS
@@ -139,7 +157,7 @@ class EngineSpec(EngineSettings):
             return f"--runner {self.runner} needs --runner-url."
         if self.runner_url and not remote:
             return f"--runner-url needs one of --runner {', '.join(REMOTE_RUNNERS)}."
-        if self._names_piper and self.runner != "torch":
+        if self.named == "piper" and self.runner != "torch":
             return "Piper has no LLM to run: leave out --runner."
         if self.engine in UPSTREAM_ENGINES and not self.engine_url:
             return f"--engine {self.engine} needs --engine-url."

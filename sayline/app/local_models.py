@@ -1,7 +1,7 @@
 """The worker processes of the local transcriber, chat model and end-of-turn model."""
 
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,12 +10,11 @@ from typing import Literal
 from chat_engine import checkpoint as llama_files
 from chat_engine.worker import LocalChatModel, run_chat_model
 from sayline.app.child import child_command
-from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings
 from sayline_core.child_config import Config
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.job_worker import JobClient
-from sayline_core.supervisor import supervise_process
+from sayline_core.supervisor import Supervisor, supervise_process
 from stt_engine import checkpoint as whisper_files
 from stt_engine import end_of_turn
 from stt_engine.worker import SttModel, run_transcriber
@@ -37,12 +36,8 @@ class LocalModel:
 
     def fetch(self, *, download: bool) -> None:
         """Raises `ModelError` if its files are not here, and cannot or may not be downloaded."""
-        finders: dict[Role, Callable[..., object]] = {
-            "transcriber": whisper_files.find_model,
-            "chat model": llama_files.find_model,
-            "turn model": end_of_turn.find_model,
-        }
-        finders[self.role](self.name, download=download)
+        files = {"transcriber": whisper_files, "chat model": llama_files, "turn model": end_of_turn}
+        files[self.role].find_model(self.name, download=download)
 
 
 def local_models(settings: Settings) -> dict[Role, LocalModel]:
@@ -58,18 +53,14 @@ def local_models(settings: Settings) -> dict[Role, LocalModel]:
 
 
 @asynccontextmanager
-async def running_model(model: LocalModel, address: WorkerAddress) -> AsyncIterator[str]:
-    """Entering waits until the model has loaded, or raises `ModelError`. It is then kept running.
-
-    Yields the device that the model runs on, if its worker reports one.
-    """
+async def running_model(model: LocalModel) -> AsyncIterator[Supervisor[JobClient]]:
+    """Entering waits until the model has loaded, or raises `ModelError`. It is then kept up."""
     # `--worker-python` is not used, since that environment is made to suit a speech engine.
     name, command = f"The {model.role}'s worker", child_command(__name__)
     environ = os.environ | _ONE_THREAD
     async with supervise_process(name, command, environ, JobClient, asdict(model)) as worker:
         await worker.ready()
-        address.socket.symlink_to(worker.socket_path)
-        yield str(worker.first_status)
+        yield worker
 
 
 def main(config: Config, socket_path: Path) -> int:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -71,15 +71,9 @@ class Engines:
         return False
 
 
-def main_engine(settings: Settings) -> EngineSpec:
-    """Beside workers elsewhere, `auto` means Orpheus: Piper here would mix two sets of voices."""
-    spec = EngineSpec.of(settings)
-    return replace(spec, engine="orpheus") if settings.worker and not spec.named else spec
-
-
 @asynccontextmanager
 async def running_engines(settings: Settings) -> AsyncIterator[Engines]:
-    main, extras = main_engine(settings), EngineSpec.extras(settings)
+    main, extras = EngineSpec.main(settings), EngineSpec.extras(settings)
     cards: Environments = {} if settings.worker else {"local": {}}
     if settings.gpus:
         cards = await asyncio.to_thread(card_environments, settings.gpus)

@@ -1,91 +1,118 @@
-"""The `sayline bench` commands. Each imports its benchmark only when it is run."""
+"""The options of the `sayline bench` commands. A benchmark is imported only when it is run."""
 
 import argparse
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from sayline.app.engine_spec import EngineSpec
 from sayline.app.engines.packages import require_orpheus_packages
-from sayline.bench.barge_in import add_barge_in_benchmark
-from sayline.bench.calls import add_calls_benchmark
-from sayline.bench.fleet import add_fleet_benchmark
-from sayline.bench.gpu import add_gpu_benchmark
-from sayline.bench.options import add_benchmark, count, save
-from sayline.bench.stress import add_stress_benchmarks
-from sayline.bench.turn import add_turn_benchmark
-from sayline.cli.output import check_writable, writing
+from sayline.cli.command import add_command
+from sayline.cli.output import check_writable
 from sayline.settings.options import ENGINE_OPTIONS, Settings, UsageError
+from sayline.settings.values import whole_number
 
-_PLOT_KINDS = (".png", ".svg", ".pdf")
+PARTS = ("clips", "loss", "echo", "heard")
+SHIPPED_HAPROXY_CONFIG = Path(__file__).parents[2] / "docker" / "haproxy.cfg"
+_NEED_TORCH = ("profile", "precision", "gpu.run")
 
 
 def add_benchmarks(benches: Any) -> None:
-    engine = add_benchmark(
-        benches, "engine", _engine, ENGINE_OPTIONS, "first sound and real-time streams"
-    )
-    profile = add_benchmark(
-        benches, "profile", _profile, ENGINE_OPTIONS, "where a step's time goes"
-    )
-    for bench in (engine, profile):
-        bench.add_argument(
-            "--random-weights", action="store_true", help="Orpheus-3B's shapes, with no download"
-        )
-        bench.add_argument("--streams", metavar="N,N", help="the loads to try")
-    engine.add_argument("--seconds", default="60", help="how long each load lasts (default: 60)")
+    def add(name: str, module: str, options: Sequence[str], help: str) -> argparse.ArgumentParser:
+        bench = add_command(benches, name, _run, options, help)
+        bench.set_defaults(module=module, json=None)
+        if name != "gpu":  # which writes a folder
+            bench.add_argument("--json", type=Path, metavar="FILE", help="also write the figures")
+        return bench
+
+    engine = add("engine", "engine", ENGINE_OPTIONS, "first sound and real-time streams")
+    _add_number(engine, "--seconds", "60", "how long each load lasts")
     engine.add_argument("--no-baseline", action="store_true", help="leave out transformers")
     engine.add_argument("--plot", type=Path, metavar="FILE", help="draw first sound against load")
 
-    precision = add_benchmark(
-        benches, "precision", _precision, ["model"], "what each precision costs in accuracy"
-    )
-    precision.add_argument("--tokens", default="256", help="in each of 8 texts (default: 256)")
+    profile = add("profile", "profile", ENGINE_OPTIONS, "where a step's time goes")
+    for bench in (engine, profile):
+        about = "Orpheus-3B's shapes, with no download"
+        bench.add_argument("--random-weights", action="store_true", help=about)
+        _add_number(bench, "--streams", None, "the loads to try", several=True)
 
-    add_gpu_benchmark(benches)
-    add_barge_in_benchmark(benches)
-    add_calls_benchmark(benches)
-    add_turn_benchmark(benches)
-    add_fleet_benchmark(benches)
-    add_stress_benchmarks(benches)
+    precision = add("precision", "precision", ["model"], "what each precision costs in accuracy")
+    _add_number(precision, "--tokens", "256", "in each of 8 texts")
+
+    options = ["engine", "model", "codec", "language", "precision", "max_streams", "max_memory"]
+    about = "check and measure Orpheus on this card; with no --model, on random weights"
+    gpu = add("gpu", "gpu.run", [*options, "stt_model"], about)
+    gpu.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the results")
+    _add_number(gpu, "--minutes", None, "the time allowed (default: 10, and more with --model)")
+    _add_number(gpu, "--seconds", "8", "how long each load lasts")
+    gpu.add_argument("--quick", action="store_true", help="one precision, no baseline, no tuning")
+
+    barge_in = add("barge-in", "barge_in.run", ["api_key"], "how soon the voice stops")
+    barge_in.add_argument("clips", type=Path, help="a folder of recordings")
+    about = f"what to measure, of {', '.join(PARTS)} (default: clips)"
+    barge_in.add_argument("--parts", default="clips", metavar="PART,PART", help=about)
+    _add_number(barge_in, "--calls", "1", "how many calls run at once")
+    about = "what the voice says, an utterance on each line"
+    barge_in.add_argument("--text", type=Path, metavar="FILE", help=about)
+    about = "the line: WebRTC, or a simulated carrier (default: webrtc)"
+    lines = ("webrtc", "twilio", "telnyx", "plivo")
+    barge_in.add_argument("--via", default="webrtc", choices=lines, help=about)
+
+    calls = add("calls", "calls.run", [], "what a call costs, on one core")
+    _add_number(calls, "--calls", "10,25", "the loads to try", (1, 400), several=True)
+    _add_number(calls, "--seconds", "10", "how long each load lasts", (1, 300))
+    about = "also measure Pipecat, in this interpreter's environment"
+    calls.add_argument("--pipecat", metavar="PYTHON", help=about)
+
+    turn = add("turn", "turn", ["stt_model", "stt_language"], "how soon the agent answers")
+    _add_number(turn, "--turns", "24", "how many")
+    about = "play these, in place of Piper's questions"
+    turn.add_argument("--clips", type=Path, metavar="FOLDER", help=about)
+
+    fleet = add("fleet", "fleet.run", [], "what callers hear when workers fail")
+    about = "(default: docker/haproxy.cfg of this checkout)"
+    fleet.add_argument("--haproxy-config", type=Path, metavar="FILE", help=about)
+    fleet.set_defaults(haproxy_config=SHIPPED_HAPROXY_CONFIG)
+
+    soak = add("soak", "stress.soak", ["api_key"], "whether calls leak, or drift")
+    _add_number(soak, "--calls", "1000", "how many short calls to make", (0, 100_000))
+    _add_number(soak, "--at-once", "4", "how many of them run side by side", (1, 400))
+    _add_number(soak, "--long-seconds", "1800", "how long the one long call lasts", (0, 86_400))
+
+    overload = add("overload", "stress.overload", ["api_key"], "twice --max-calls")
+    _add_number(overload, "--seconds", "30", "how long the load lasts", (1, 300))
+    for bench in (barge_in, soak, overload):
+        about = "an idle server on this machine"
+        bench.add_argument("--url", default="http://127.0.0.1:8000", help=about)
 
 
-def _engine(settings: Settings, args: argparse.Namespace) -> int:
-    from sayline.bench.engine import bench_engine
+def _add_number(
+    bench: argparse.ArgumentParser,
+    flag: str,
+    default: str | None,
+    help: str,
+    limits: tuple[int, int] = (1, 4096),
+    *,
+    several: bool = False,
+) -> None:
+    """With `several`, the value is a rising list."""
+    number = whole_number(*limits)
 
-    loads, seconds = _loads(args.streams), count("--seconds", args.seconds)
-    spec = EngineSpec.of(settings, random_weights=args.random_weights)
-    if args.plot and args.plot.suffix.lower() not in _PLOT_KINDS:
-        raise UsageError(f"--plot must end in one of {', '.join(_PLOT_KINDS)}.")
-    if args.plot and not find_spec("matplotlib"):
-        raise UsageError("--plot needs the extra [bench].")
-    if args.plot:
-        check_writable(args.plot)
-    report = partial(save, path=args.json)
-    figures = bench_engine(spec, loads, seconds, baseline=not args.no_baseline, report=report)
-    if args.plot:
-        from sayline.bench.plot import plot_first_sound
+    def parse(text: str) -> int | list[int]:
+        try:
+            return sorted(set(map(number, text.split(",")))) if several else number(text)
+        except ValueError as error:
+            raise UsageError(f"{'Each of ' * several}{flag} {error}.") from None
 
-        with writing(args.plot):
-            plot_first_sound(figures, args.plot)
-    return 0
-
-
-def _profile(settings: Settings, args: argparse.Namespace) -> int:
-    spec, loads = EngineSpec.of(settings, random_weights=args.random_weights), _loads(args.streams)
-    require_orpheus_packages()
-    from sayline.bench.profile import bench_profile
-
-    return save(bench_profile(spec, loads), args.json)
+    help += f" (default: {default})" if default else ""
+    metavar = "N,N" if several else "N"
+    bench.add_argument(flag, type=parse, default=default, metavar=metavar, help=help)
 
 
-def _precision(settings: Settings, args: argparse.Namespace) -> int:
-    tokens = count("--tokens", args.tokens)
-    require_orpheus_packages()
-    from sayline.bench.precision import bench_precision
-
-    return save(bench_precision(EngineSpec(model=settings.model), tokens), args.json)
-
-
-def _loads(text: str | None) -> list[int] | None:
-    return sorted(count("Each of --streams", each) for each in text.split(",")) if text else None
+def _run(settings: Settings, args: argparse.Namespace) -> int:
+    """Calls the benchmark's `main`, which gives the exit status, or None for 0."""
+    if args.json:
+        check_writable(args.json)  # now, and not after the measuring
+    if args.module in _NEED_TORCH:
+        require_orpheus_packages()
+    return import_module(f"sayline.bench.{args.module}").main(settings, args) or 0

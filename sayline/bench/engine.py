@@ -5,16 +5,18 @@ import gc
 import logging
 import platform
 import time
+from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from importlib.util import find_spec
-from typing import Any
 
 from sayline.app.engine_spec import EngineSpec
 from sayline.app.engine_worker import supervised_worker
 from sayline.bench.audience import Audience
-from sayline.bench.figures import FIRST_PCM_LIMIT_MS, show, spread_ms
+from sayline.bench.figures import FIRST_PCM_LIMIT_MS, Figures, save, show, spread_ms
 from sayline.bench.load import Listener, time_first_sound
-from sayline.settings.options import UsageError
+from sayline.cli.output import check_writable, writing
+from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import Unavailable
 from tts_engine.client.worker_client import WorkerClient
 
@@ -26,18 +28,30 @@ _MANY_LOADS = (1, 64, 96, 200, 300, 450, 600, 800)
 _REFINEMENTS = 2
 _FIRST_SOUND_TRIES = 20
 _MIN_GAPLESS = 0.999
+_PLOT_KINDS = (".png", ".svg", ".pdf")
 
-Figures = dict[str, Any]
 Report = Callable[[Figures], object]
 
 
+def main(settings: Settings, args: Namespace) -> None:
+    spec = EngineSpec.of(settings, random_weights=args.random_weights)
+    if args.plot:
+        if args.plot.suffix.lower() not in _PLOT_KINDS:
+            raise UsageError(f"--plot must end in one of {', '.join(_PLOT_KINDS)}.")
+        if not find_spec("matplotlib"):
+            raise UsageError("--plot needs the extra [bench].")
+        check_writable(args.plot)
+    report, baseline = partial(save, path=args.json), not args.no_baseline
+    figures = bench_engine(spec, args.streams, args.seconds, baseline=baseline, report=report)
+    if args.plot:
+        from sayline.bench.plot import plot_first_sound
+
+        with writing(args.plot):
+            plot_first_sound(figures, args.plot)
+
+
 def bench_engine(
-    spec: EngineSpec,
-    loads: list[int] | None,
-    seconds: int,
-    *,
-    baseline: bool,
-    report: Report,
+    spec: EngineSpec, loads: list[int] | None, seconds: int, *, baseline: bool, report: Report
 ) -> Figures:
     """`report` is given the figures so far each time that there are more."""
     baseline &= spec.writes_snac and spec.runner == "torch"
@@ -134,10 +148,8 @@ def _so_far(rows: list[Figures]) -> Figures:
 
 def _firsts(listeners: list[Listener]) -> Figures:
     return {
-        "first_pcm_ms": spread_ms([e.first_pcm_s for e in listeners if e.first_pcm_s is not None]),
-        "first_sound_ms": spread_ms(
-            [e.first_sound_s for e in listeners if e.first_sound_s is not None]
-        ),
+        "first_pcm_ms": spread_ms(each.first_pcm_s for each in listeners),
+        "first_sound_ms": spread_ms(each.first_sound_s for each in listeners),
     }
 
 
@@ -168,6 +180,6 @@ def summarise(streams: int, listeners: list[Listener]) -> Figures:
         "underruns": sum(each.underruns for each in measured),
         "refused": sum(each.refused for each in measured),
         **firsts,
-        "cancel_ms": spread_ms([each.cancel_s for each in listeners if each.cancel_s is not None]),
+        "cancel_ms": spread_ms(each.cancel_s for each in listeners),
         "real_time": bool(first and first["p95"] <= FIRST_PCM_LIMIT_MS and gapless >= _MIN_GAPLESS),
     }

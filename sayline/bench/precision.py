@@ -1,15 +1,18 @@
 """`sayline bench precision`: how far each precision takes a Llama's predictions from float32's."""
 
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, get_args
+from typing import get_args
 
 import torch
 from torch import Tensor
 
 from sayline.app.engine_spec import EngineSpec
+from sayline.bench.figures import Figures, save
 from sayline.bench.speech_scores import SpeechScores, divergence
+from sayline.settings.options import Settings
 from sayline_core.hub import ModelSource
 from tts_engine.models.orpheus.family import LAYOUT
 from tts_engine.models.orpheus.prompt import build_prompt, load_tokenizer
@@ -45,7 +48,7 @@ class _TextScores:
     def token(self, pick: int, made: Sequence[int]) -> int:
         return pick
 
-    def compare(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> dict[str, Any]:
+    def compare(self, expected: Sequence[Tensor], got: Sequence[Tensor]) -> Figures:
         figures = list(map(divergence, expected, got))  # one text at a time, since they are large
         return {name: fmean(each[name] for each in figures) for name in figures[0]}
 
@@ -59,7 +62,11 @@ class _Sample:
     made: list[int]
 
 
-def bench_precision(spec: EngineSpec, tokens: int) -> dict[str, Any]:
+def main(settings: Settings, args: Namespace) -> None:
+    save(bench_precision(EngineSpec(model=settings.model), args.tokens), args.json)
+
+
+def bench_precision(spec: EngineSpec, tokens: int) -> Figures:
     """The tokens are the float32 model's own, sampled from a fixed seed."""
     source, best = spec.sources()[0], Placement.best()
     scores, prompts = _task(spec, source)
@@ -130,10 +137,8 @@ def _logits(weights: Weights, ops: Ops, scores: _Scores, samples: list[_Sample])
     return logits
 
 
-def _print(path: str, figures: dict[str, Any]) -> None:
-    frame_positions = {
-        f"  slot {frame_pos}": each for frame_pos, each in enumerate(figures.get("slots", ()))
-    }
+def _print(path: str, figures: Figures) -> None:
+    frame_positions = {f"  slot {at}": each for at, each in enumerate(figures.get("slots", ()))}
     for name, each in ({path: figures} | frame_positions).items():
         line = f"{name:<52}{each['kl']:>10.4f}{each['same_top_1']:>12.1%}"
         if "total_variation" in each:

@@ -1,15 +1,16 @@
 """`sayline bench profile`: where a step's time goes, kernel by kernel."""
 
 import time
+from argparse import Namespace
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
 
 from sayline.app.engine_spec import EngineSpec
+from sayline.bench.figures import Figures, save
 from sayline.bench.load import MAX_S, utterance_of
-from sayline.settings.options import UsageError
+from sayline.settings.options import Settings, UsageError
 from tts_engine.engine.backend import Backend, Job
 from tts_engine.models.orpheus.checks.trial import USUAL_CONTEXT_FRAMES
 from tts_engine.text import Piece
@@ -18,17 +19,19 @@ _STEPS = 3
 _PARTS_SHOWN = 12
 
 
-def bench_profile(spec: EngineSpec, loads: list[int] | None) -> dict[str, Any]:
+def main(settings: Settings, args: Namespace) -> None:
     """Profiles the model in this process, with no scheduler and no sockets."""
+    spec = EngineSpec.of(settings, random_weights=args.random_weights)
     if not spec.writes_snac or spec.runner != "torch":
         raise UsageError("Only Orpheus and Maya1 on --runner torch can be profiled.")
     backend = spec.load()
     print(f"{backend.name} on {backend.setup}")
-    sizes = sorted({min(streams, backend.batch_size) for streams in loads or (1, 64, 300)})
-    return {"setup": backend.setup, "steps": [profile_step(backend, size) for size in sizes]}
+    sizes = sorted({min(streams, backend.batch_size) for streams in args.streams or (1, 64, 300)})
+    steps = [profile_step(backend, size) for size in sizes]
+    save({"setup": backend.setup, "steps": steps}, args.json)
 
 
-def profile_step(backend: Backend, streams: int) -> dict[str, Any]:
+def profile_step(backend: Backend, streams: int) -> Figures:
     """On a GPU the streams are in mid-sentence. Any that has stopped by then is left out."""
     text, sampling = utterance_of(MAX_S)
     wanted = (Job(Piece(text, 0), backend.voices.names[0], sampling) for _ in range(streams))

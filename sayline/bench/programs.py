@@ -1,4 +1,4 @@
-"""The programs that a benchmark starts, and waits for."""
+"""The programs and servers that a benchmark starts, and waits for."""
 
 import asyncio
 import os
@@ -6,9 +6,12 @@ import re
 import signal
 import sys
 from asyncio.subprocess import DEVNULL, STDOUT
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from sayline.settings.options import UsageError
 
@@ -25,6 +28,20 @@ async def until(
                 await asyncio.sleep(0.05)
     except TimeoutError:
         raise UsageError(f"Gave up waiting for {what}.") from None
+
+
+@asynccontextmanager
+async def serving(path: str, handler: Handler) -> AsyncIterator[str]:
+    """Answers POSTs to `path` on loopback, in this process, and gives the server's URL."""
+    app = web.Application()
+    app.router.add_post(path, handler)
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
 
 
 class Program:

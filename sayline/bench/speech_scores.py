@@ -56,9 +56,7 @@ class SpeechScores:
         The KL divergence is taken before top-p, after which it could be infinite. The total
         variation is taken after it, and is the least share of draws that must differ.
         """
-        frame_positions = torch.cat(
-            [torch.arange(len(each)) % LAYOUT.frame_size for each in expected]
-        )
+        places = torch.cat([torch.arange(len(each)) % LAYOUT.frame_size for each in expected])
         exact, rounded = torch.cat(list(expected)), torch.cat(list(got))
         chances = self.chances(exact)
         gaps = (chances - self.chances(rounded)).abs()
@@ -68,10 +66,8 @@ class SpeechScores:
             return divergence(exact[rows], rounded[rows]) | {"total_variation": variation}
 
         return {
-            **figures(frame_positions >= 0),
-            "slots": [
-                figures(frame_positions == frame_pos) for frame_pos in frame_positions.unique()
-            ],
+            **figures(places >= 0),
+            "slots": [figures(places == place) for place in places.unique()],
             "stop": {
                 "places": int((chances[:, _STOP] > 0).sum()),
                 "largest_change": float(gaps[:, _STOP].max()),

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from sayline.cli.command import Command, add_command
+from sayline.cli.command import add_command
 from sayline.cli.voices import add_voice_commands
 from sayline.settings.options import ENGINE_OPTIONS, OPTIONS, Settings, UsageError
 from sayline.settings.sources import load_settings
@@ -24,15 +24,14 @@ _WORKER_OPTIONS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = parse_arguments(sys.argv[1:] if argv is None else argv)
     start_logging()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
-    run: Command = args.run
     try:
+        args = parse_arguments(sys.argv[1:] if argv is None else argv)
         settings = load_settings(vars(args), os.environ)
         choose_logging(settings.log_format, settings.log_text)
-        status = run(settings, args)
+        status: int = args.run(settings, args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:  # whoever read the output, such as `head`, has had enough

@@ -1,15 +1,19 @@
 """Chooses the extras that run.py installs for a command."""
 
-import re
+import argparse
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from sayline.app.engine_spec import EngineSpec
 from sayline.app.engines.registry import ENGINES, SNAC_ENGINES
 from sayline.preflight.cards import chosen_cards, find_gpu
 from sayline.preflight.checks import Preflight
-from sayline.preflight.options import Options
+from sayline.settings.options import OPTIONS, Settings, UsageError
+from sayline.settings.sources import add_options, load_settings
 
+_ENGINE_COMMANDS = ("serve", "worker", "say", "doctor", "bench")
 _TORCH_BENCHMARKS = ("engine", "gpu", "precision", "profile")
 # The disk space that cuBLAS takes: its wheel, and the unpacked files.
 _CUBLAS_BYTES = 1_500_000_000
@@ -20,60 +24,66 @@ class CannotRun(Exception):
 
 
 def extras_for(args: Sequence[str], environ: Mapping[str, str], venv: Path) -> list[str]:
-    command, options = args[0], Options.read(args, environ)
-    if command == "test":
+    """Raises `CannotRun`, and `ModuleNotFoundError` if an option is YAML and PyYAML is missing."""
+    if args[0] == "test":
         return ["dev"]
-    if {"-h", "--help"} & set(args):
+    if args[0] not in _ENGINE_COMMANDS or {"-h", "--help"} & set(args):
         return []
-    extras: set[str] = set()
-    if command == "bench" and (benchmark := "".join(args[1:2])) in _TORCH_BENCHMARKS:
-        if benchmark in ("engine", "profile") and options.engine in SNAC_ENGINES:
-            _engine_extras(command, options, venv)
-        extras = {"bench", *_extras_of(options.engine)} - {"orpheus"}  # which [bench] includes
-    elif command in ("serve", "worker", "say", "doctor", "bench"):
-        extras |= _engine_extras(command, options, venv)
-    if command in ("serve", "say", "doctor"):
-        extras |= _extras_of(*re.findall(r"[\w-]+", options.get("extra_engine")))
-    if options.get("sip_port"):
-        extras.add("sip")
-    if _runs_whisper(args, options) and _whisper_can_use_gpu(venv):
-        extras.add("cuda")
-    return sorted(extras)
-
-
-def _extras_of(*engines: str) -> set[str]:
-    """A word that names no engine is ignored."""
-    return {entry.extra for name, entry in ENGINES.items() if name in engines and entry.extra}
-
-
-def _engine_extras(command: str, options: Options, venv: Path) -> set[str]:
-    """Raises `CannotRun`. Under `auto` it is left to `sayline` to say why it takes Piper."""
-    is_server = command in ("serve", "doctor")
-    has_workers, gpus = is_server and options.get("worker"), is_server and options.get("gpus")
-    if options.get("worker_python") or (has_workers and not gpus):
-        return set()
-    if has_workers and options.engine == "auto":
-        options = Options({**options.given, "engine": "orpheus"})
-    if options.engine not in ("auto", *SNAC_ENGINES):
-        return _extras_of(options.engine)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    add_options(parser, OPTIONS)
+    parser.add_argument("--random-weights", action="store_true")
     try:
-        cards = [*chosen_cards(gpus.replace(" ", "")).values()] if gpus else [None]
-    except (LookupError, ValueError):
-        return set()
-    problems = (Preflight(options.workload, card, venv).first_problem() for card in cards)
-    if options.engine == "auto":
-        return set() if all(problems) else _extras_of("orpheus")
+        flags = parser.parse_known_args(args)[0]
+        extras = _extras(args, load_settings(vars(flags), environ), flags.random_weights, venv)
+    except (argparse.ArgumentError, UsageError):  # `sayline` will report the mistake
+        return []
+    return sorted(filter(None, extras))
+
+
+def _extras(
+    args: Sequence[str], settings: Settings, random_weights: bool, venv: Path
+) -> set[str | None]:
+    command, benchmark = args[0], "".join(args[1:2]) if args[0] == "bench" else None
+    is_server = command in ("serve", "doctor")
+    if not is_server:
+        settings = replace(settings, worker=(), gpus=None)
+    spec = replace(EngineSpec.main(settings), random_weights=random_weights)
+    extras: set[str | None] = set()
+    if benchmark in _TORCH_BENCHMARKS:
+        if benchmark in ("engine", "profile") and spec.named in SNAC_ENGINES:
+            _engine_extra(command, spec, None, venv)
+        extras = {"bench", spec.named and ENGINES[spec.named].extra} - {"orpheus"}  # in [bench]
+    elif settings.gpus or not settings.worker:
+        extras.add(_engine_extra(command, spec, settings.gpus, venv))
+    if is_server or command == "say":
+        extras |= {ENGINES[each.engine].extra for each in EngineSpec.extras(settings).values()}
+    if settings.sip_port is not None:
+        extras.add("sip")
+    has_whisper = settings.stt_model != "none" and not settings.stt_url
+    if has_whisper and (is_server or benchmark == "gpu") and _whisper_can_use_gpu(venv):
+        extras.add("cuda")
+    return extras
+
+
+def _engine_extra(command: str, spec: EngineSpec, gpus: str | None, venv: Path) -> str | None:
+    """Raises `CannotRun`. Under `auto` it is left to `sayline` to say why it takes Piper."""
+    if spec.worker_python:
+        return None
+    engine = spec.named or "orpheus"
+    if engine not in SNAC_ENGINES:
+        return ENGINES[engine].extra
+    try:
+        cards = [*chosen_cards(gpus).values()] if gpus else [None]
+    except LookupError:
+        return None
+    problems = (Preflight(spec.workload, card, venv).first_problem() for card in cards)
+    if not spec.named:
+        return None if all(problems) else ENGINES[engine].extra
     if not (problem := next(filter(None, problems), None)):
-        return _extras_of(options.engine)
+        return ENGINES[engine].extra
     if command == "doctor":
-        return set()
-    raise CannotRun(problem.refusal(options.engine))
-
-
-def _runs_whisper(args: Sequence[str], options: Options) -> bool:
-    if args[0] not in ("serve", "doctor") and list(args[:2]) != ["bench", "gpu"]:
-        return False
-    return options.get("stt_model") != "none" and not options.get("stt_url")
+        return None
+    raise CannotRun(problem.refusal(engine))
 
 
 def _whisper_can_use_gpu(venv: Path) -> bool:

@@ -1,4 +1,8 @@
-"""Declares each option once, with its default, its parser and its help."""
+"""Declares each option once, with its default, its parser and its help.
+
+run.py reads the options before it has installed anything, so this package needs only the standard
+library, and PyYAML once a value is YAML.
+"""
 
 import os
 from collections.abc import Callable
@@ -8,9 +12,9 @@ from typing import Any
 
 from sayline.app.engines.registry import ENGINES
 from sayline.settings import values
-from tts_engine.models.orpheus.family import ORPHEUS_VOICES
 
 REMOTE_RUNNERS = ("vllm", "sglang", "trtllm-serve", "llama.cpp")
+LANGUAGES = ("en", "de", "es", "fr", "hi", "it", "ko", "zh")
 
 
 class UsageError(Exception):
@@ -20,6 +24,22 @@ class UsageError(Exception):
 def _option(default: Any, parse: Callable[[str], Any], metavar: str, help: str) -> Any:
     """An option whose default is a tuple may be given several times."""
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": help})
+
+
+def _text(metavar: str, help: str) -> Any:
+    return _option(None, values.not_empty, metavar, help)
+
+
+def _url(help: str) -> Any:
+    return _option(None, values.http_url, "URL", help)
+
+
+def _number(default: int | None, limits: tuple[int, int], metavar: str, help: str) -> Any:
+    return _option(default, values.whole_number(*limits), metavar, help)
+
+
+def _switch(help: str) -> Any:
+    return _option(False, values.switch, "", help)
 
 
 def _nested(parse: Callable[[Any], Any], metavar: str, help: str) -> Any:
@@ -35,33 +55,26 @@ def _choice(default: str | None, *choices: str, help: str) -> Any:
 @dataclass(frozen=True)
 class EngineSettings:
     engine: str = _choice("auto", "auto", *ENGINES, help="the speech model or server")
-    model: str | None = _option(
-        None,
-        values.not_empty,
-        "MODEL",
-        "a folder or Hugging Face id; for Piper, voices with commas",
-    )
-    codec: str | None = _option(
-        None, values.not_empty, "MODEL", "the codec: a folder or Hugging Face id"
-    )
-    language: str | None = _choice(None, *ORPHEUS_VOICES, help="Orpheus's model and voices")
+    model: str | None = _text("MODEL", "a folder or Hugging Face id; for Piper, voices with commas")
+    codec: str | None = _text("MODEL", "the codec: a folder or Hugging Face id")
+    language: str | None = _choice(None, *LANGUAGES, help="Orpheus's model and voices")
     precision: str = _choice("auto", "auto", "bf16", "int8", "fp8", help="the LLM's number format")
-    prompt_silence: int = _option(
-        0, values.whole_number(0, 8), "FRAMES", "skip Orpheus's lead-in by prompting with it"
+    prompt_silence: int = _number(
+        0, (0, 8), "FRAMES", "skip Orpheus's lead-in by prompting with it"
     )
     runner: str = _choice("torch", "torch", "trtllm", *REMOTE_RUNNERS, help="what runs the LLM")
-    runner_url: str | None = _option(None, values.http_url, "URL", "the server that runs the LLM")
-    runner_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
-    engine_url: str | None = _option(None, values.http_url, "URL", "the server that speaks")
-    engine_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
+    runner_url: str | None = _url("the server that runs the LLM")
+    runner_key: str | None = _text("KEY", "its bearer key")
+    engine_url: str | None = _url("the server that speaks")
+    engine_key: str | None = _text("KEY", "its bearer key")
     engine_voices: tuple[dict[str, dict[str, str]], ...] = _nested(
         values.upstream_voices, "VOICES", "its voices, with commas, if it does not list them"
     )
-    worker_python: str | None = _option(
-        None, values.not_empty, "FILE", "the Python of another environment, to run the engine in"
+    worker_python: str | None = _text(
+        "FILE", "the Python of another environment, to run the engine in"
     )
-    max_streams: int | None = _option(
-        None, values.whole_number(1, 4096), "N", "the most utterances that the engine takes at once"
+    max_streams: int | None = _number(
+        None, (1, 4096), "N", "the most utterances that the engine takes at once"
     )
     admission: str = _choice(
         "measured", "measured", "seats", help="refuse by measured speed, or only when full"
@@ -73,60 +86,39 @@ class EngineSettings:
 class Settings(EngineSettings):
     # Each holds engine options, and perhaps a `name`.
     extra_engine: tuple[dict[str, Any], ...] = _nested(
-        values.extra_engine,
-        "ENGINE",
-        "also run this engine, or {engine: NAME, ...}; may be repeated",
+        values.extra_engine, "ENGINE", "also run this engine, or {engine: NAME, ...}"
     )
     worker: tuple[str, ...] = _option(
-        (), values.http_url, "URL", "use running workers instead of starting one; may be repeated"
+        (), values.http_url, "URL", "use running workers instead of starting one"
     )
-    worker_secret: str | None = _option(
-        None, values.not_empty, "SECRET", "what workers and servers know each other by"
-    )
+    worker_secret: str | None = _text("SECRET", "what workers and servers know each other by")
     gpus: str | None = _option(
         None, values.gpus, "CARDS", "start a worker on each: all, or indexes with commas"
     )
-    fallback_voice: str | None = _option(
-        None, values.not_empty, "VOICE", "what speech goes on in while its own engine is down"
+    fallback_voice: str | None = _text(
+        "VOICE", "what speech goes on in while its own engine is down"
     )
     host: str = _option("127.0.0.1", values.ip, "IP", "the address to listen on")
-    port: int = _option(
-        8000, values.whole_number(0, 65535), "PORT", "the HTTP port; 0 for any free one"
-    )
-    tls_cert: str | None = _option(
-        None, values.not_empty, "FILE", "serve HTTPS with this PEM certificate chain"
-    )
-    tls_key: str | None = _option(None, values.not_empty, "FILE", "its key, if not in that file")
-    processes: int = _option(1, values.whole_number(1, 256), "N", "media processes behind the port")
+    port: int = _number(8000, (0, 65535), "PORT", "the HTTP port; 0 for any free one")
+    tls_cert: str | None = _text("FILE", "serve HTTPS with this PEM certificate chain")
+    tls_key: str | None = _text("FILE", "its key, if not in that file")
+    processes: int = _number(1, (1, 256), "N", "media processes behind the port")
     node_name: str = _option("local", values.node_name, "NAME", "this server's part of call ids")
-    drain_timeout: int = _option(
-        30, values.whole_number(0, 86_400), "SECONDS", "how long work may go on after SIGTERM"
+    drain_timeout: int = _number(
+        30, (0, 86_400), "SECONDS", "how long work may go on after SIGTERM"
     )
-    api_key: tuple[str, ...] = _option(
-        (), values.not_empty, "KEY", "require this bearer key; may be repeated"
-    )
-    no_auth: bool = _option(False, values.switch, "", "serve other machines without a key")
+    api_key: tuple[str, ...] = _option((), values.not_empty, "KEY", "require this bearer key")
+    no_auth: bool = _switch("serve other machines without a key")
     cors_origin: tuple[str, ...] = _option(
-        (),
-        values.not_empty,
-        "ORIGIN",
-        "let this site's pages use a server without keys; may be repeated",
+        (), values.not_empty, "ORIGIN", "let this site's pages use a server without keys"
     )
-    max_calls: int = _option(16, values.whole_number(1, 10_000), "N", "calls at once")
-    max_requests: int = _option(
-        60_000, values.whole_number(1, 10**9), "N", "requests a minute, for each key"
+    max_calls: int = _number(16, (1, 10_000), "N", "calls at once")
+    max_requests: int = _number(60_000, (1, 10**9), "N", "requests a minute, for each key")
+    max_call_length: int = _number(
+        4 * 3600, (0, 10**9), "SECONDS", "end a call after this long; 0 for never"
     )
-    max_call_length: int = _option(
-        4 * 3600,
-        values.whole_number(0, 10**9),
-        "SECONDS",
-        "end a call after this long; 0 for never",
-    )
-    idle_timeout: int = _option(
-        1800,
-        values.whole_number(0, 10**9),
-        "SECONDS",
-        "or once nothing is said or sent for this long",
+    idle_timeout: int = _number(
+        1800, (0, 10**9), "SECONDS", "or once nothing is said or sent for this long"
     )
     rtc_host: str | None = _option(None, values.ip, "IP", "the address for audio, if not --host")
     rtc_port: range | None = _option(
@@ -142,82 +134,54 @@ class Settings(EngineSettings):
         None, values.stun_server, "HOST[:PORT]", "learn the public address from this server"
     )
     turn_url: tuple[str, ...] = _option(
-        (), values.turn_url, "URL", "a TURN relay for browsers to use; may be repeated"
+        (), values.turn_url, "URL", "a TURN relay for browsers to use"
     )
-    turn_secret: str | None = _option(None, values.not_empty, "SECRET", "its shared secret")
+    turn_secret: str | None = _text("SECRET", "its shared secret")
     vad: str = _choice("silero", "silero", "webrtc", help="the speech detector")
-    vad_model: str | None = _option(
-        None, values.not_empty, "FILE", "a Silero ONNX file of your own"
-    )
-    stt_model: str | None = _option(
-        None, values.not_empty, "MODEL", "the Whisper that transcribes, or none (default: base)"
-    )
-    stt_url: str | None = _option(None, values.http_url, "URL", "or with this OpenAI-style server")
-    stt_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
-    stt_language: str | None = _option(
-        None,
-        values.not_empty,
-        "CODE",
-        "the language that callers speak; it is detected if not given",
+    vad_model: str | None = _text("FILE", "a Silero ONNX file of your own")
+    stt_model: str | None = _text("MODEL", "the Whisper that transcribes, or none (default: base)")
+    stt_url: str | None = _url("or with this OpenAI-style server")
+    stt_key: str | None = _text("KEY", "its bearer key")
+    stt_language: str | None = _text(
+        "CODE", "the language that callers speak; it is detected if not given"
     )
     backchannels: tuple[str, ...] = _option(
-        (), values.not_empty, "WORDS", "words that do not interrupt; may be repeated"
+        (), values.not_empty, "WORDS", "words that do not interrupt"
     )
-    stop_words: tuple[str, ...] = _option(
-        (), values.not_empty, "WORDS", "words that always do; may be repeated"
-    )
+    stop_words: tuple[str, ...] = _option((), values.not_empty, "WORDS", "words that always do")
     turn_detection: str = _choice("silence", "silence", "semantic_vad", help="what ends a turn")
-    turn_model: str | None = _option(None, values.not_empty, "FILE", "a Smart Turn v3 ONNX file")
-    agent: bool = _option(False, values.switch, "", "have the agent answer every call")
-    instructions: str | None = _option(None, values.not_empty, "TEXT", "what the agent is told")
-    greeting: str | None = _option(None, values.not_empty, "TEXT", "what is said as a call starts")
-    fallback_text: str | None = _option(
-        None, values.not_empty, "TEXT", "what the agent says when a part of it fails"
-    )
-    llm_url: str | None = _option(None, values.http_url, "URL", "an OpenAI-style chat server")
-    llm_model: str | None = _option(
-        None, values.not_empty, "MODEL", "its model; without one, a size of SmolLM2, or none"
-    )
-    llm_key: str | None = _option(None, values.not_empty, "KEY", "its bearer key")
-    llm_timeout: int = _option(8, values.whole_number(1, 25), "SECONDS", "the wait for each token")
-    public_url: str | None = _option(
-        None, values.http_url, "URL", "the address by which carriers reach the server"
-    )
-    twilio_auth_token: str | None = _option(
-        None, values.not_empty, "TOKEN", "what Twilio signs its requests with"
-    )
-    carrier_secret: str | None = _option(
-        None, values.not_empty, "SECRET", "the secret in Telnyx's and Plivo's webhook paths"
-    )
+    turn_model: str | None = _text("FILE", "a Smart Turn v3 ONNX file")
+    agent: bool = _switch("have the agent answer every call")
+    instructions: str | None = _text("TEXT", "what the agent is told")
+    greeting: str | None = _text("TEXT", "what is said as a call starts")
+    fallback_text: str | None = _text("TEXT", "what the agent says when a part of it fails")
+    llm_url: str | None = _url("an OpenAI-style chat server")
+    llm_model: str | None = _text("MODEL", "its model; without one, a size of SmolLM2, or none")
+    llm_key: str | None = _text("KEY", "its bearer key")
+    llm_timeout: int = _number(8, (1, 25), "SECONDS", "the wait for each token")
+    public_url: str | None = _url("the address by which carriers reach the server")
+    twilio_auth_token: str | None = _text("TOKEN", "what Twilio signs its requests with")
+    carrier_secret: str | None = _text("SECRET", "the secret in Telnyx's and Plivo's webhook paths")
     phone_host: str | None = _option(
         None, values.ip, "IP", "the address for SIP and AudioSocket, if not --host"
     )
-    audiosocket_port: int | None = _option(
-        None, values.whole_number(0, 65535), "PORT", "take Asterisk's AudioSocket on this TCP port"
+    audiosocket_port: int | None = _number(
+        None, (0, 65535), "PORT", "take Asterisk's AudioSocket on this TCP port"
     )
     audiosocket_peer: tuple[str, ...] = _option(
-        (), values.network, "NETWORK", "who may connect to it (default: loopback); may be repeated"
+        (), values.network, "NETWORK", "who may connect to it (default: loopback)"
     )
-    sip_port: int | None = _option(
-        None, values.whole_number(0, 65535), "PORT", "take SIP calls on this UDP port"
-    )
+    sip_port: int | None = _number(None, (0, 65535), "PORT", "take SIP calls on this UDP port")
     sip_peer: tuple[str, ...] = _option(
-        (),
-        values.network,
-        "NETWORK",
-        "who may call or be called (default: loopback); may be repeated",
+        (), values.network, "NETWORK", "who may call or be called (default: loopback)"
     )
     sip_rtp_port: range | None = _option(
         None, values.port_range, "PORT-PORT", "the UDP ports for the audio of SIP calls"
     )
-    data_dir: str | None = _option(
-        None, values.not_empty, "FOLDER", "where registered voices are kept"
-    )
-    record_dir: str | None = _option(
-        None, values.not_empty, "FOLDER", "record every call here, with its events"
-    )
+    data_dir: str | None = _text("FOLDER", "where registered voices are kept")
+    record_dir: str | None = _text("FOLDER", "record every call here, with its events")
     log_format: str = _choice("text", "text", "json", help="the form of log lines")
-    log_text: bool = _option(False, values.switch, "", "let logs hold what is said")
+    log_text: bool = _switch("let logs hold what is said")
 
     @property
     def data_folder(self) -> Path:

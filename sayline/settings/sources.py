@@ -2,19 +2,13 @@
 
 import argparse
 import difflib
-import logging
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from sayline.settings.options import ENGINE_OPTIONS, OPTIONS, Settings, UsageError
 from sayline.settings.text_files import read_text_file
-
-logger = logging.getLogger(__name__)
 
 
 def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
@@ -26,6 +20,7 @@ def add_options(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
             parser.add_argument(_flag(name), action="store_const", const="true", help=help)
         else:
             action = "append" if default == () else "store"
+            help += "; may be repeated" * (default == ())
             parser.add_argument(_flag(name), action=action, metavar=about["metavar"], help=help)
 
 
@@ -86,26 +81,10 @@ def _read_config(path: Path) -> dict[str, Any]:
     return _known_options(raw, OPTIONS, str(path))
 
 
-class _Loader(yaml.BaseLoader):
-    """Every value stays text, as a flag's is: YAML would make a number of the key 0123."""
-
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        mapping = super().construct_mapping(node, deep)
-        for key, count in Counter(key.value for key, _ in node.value).items():
-            if count > 1:
-                logger.warning("The option %r is given %d times; the last counts", key, count)
-        return mapping
-
-
 def _load_yaml(text: str, origin: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        # Its own message would quote the line, which may hold a key.
-        where = f", at line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{origin} is not valid YAML{where}: {error.problem}.") from None
-    except yaml.YAMLError as error:
-        raise UsageError(f"{origin} is not valid YAML: {str(error).splitlines()[0]}.") from None
+    from sayline.settings.yaml_text import load_yaml  # run.py installs PyYAML only if it comes here
+
+    return load_yaml(text, origin)
 
 
 def _known_options(raw: dict[str, Any], known: Collection[str], origin: str) -> dict[str, Any]:

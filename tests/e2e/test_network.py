@@ -61,7 +61,7 @@ def server(internet, steady_voices):
         "--engine",
         "piper",
         "--model",
-        steady_voices,
+        steady_voices.split(",")[0],
         "--host",
         "0.0.0.0",
         "--api-key",

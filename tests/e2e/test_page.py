@@ -1,5 +1,6 @@
 """The demo page as a way to type and be spoken to, in real Chromium."""
 
+import os
 import re
 import shutil
 import sys
@@ -13,10 +14,11 @@ from tests.support.browser import browse, connect, hurry, picture, sent, wait_fo
 from tests.support.servers import run, served
 
 PIPER = ["--engine", "piper"]
+ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
 
 
 @pytest.fixture(scope="module")
-def server(piper):
+def server():
     with served(*PIPER) as server:
         yield server
 
@@ -28,7 +30,19 @@ def say(page, text=None):
     return page.locator("#transcript li").last
 
 
-def test_listen_then_interrupt_by_talking(server, caller_speech):
+def test_listen_then_interrupt_by_talking_on_a_machine_with_only_loopback(request, steady_voices):
+    """Runs itself in a network namespace, where it can make one. The voices are here by then."""
+    can_isolate = shutil.which("unshare") and not run("true", command=ISOLATED).returncode
+    if "ISOLATED" in os.environ or not can_isolate:
+        listen_then_interrupt(*map(request.getfixturevalue, ["server", "caller_speech"]))
+        return
+    test = [f"{__file__}::{request.node.name}", "-p", "no:cacheprovider"]
+    env = os.environ | {"ISOLATED": "1"}
+    result = run(sys.executable, "-m", "pytest", *test, command=ISOLATED, env=env)
+    assert "1 passed" in result.stdout, result.stdout + result.stderr
+
+
+def listen_then_interrupt(server, caller_speech):
     recording = np.concatenate([np.zeros(16000 * 6, np.int16), caller_speech])
     with browse(server.url, recording) as page:
         expect(page.get_by_role("status")).to_have_text("Not connected")
@@ -150,8 +164,9 @@ def test_a_denied_microphone_is_explained_and_listening_still_works(server):
         picture(page, "denied")
 
 
-def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper):
-    with served(*PIPER, "--api-key", "sesame") as server, browse(server.url) as page:
+def test_a_key_is_asked_for_and_a_lost_connection_is_shown():
+    flags = ["--model", "en_US-ljspeech-medium", "--api-key", "sesame"]
+    with served(*flags) as server, browse(server.url) as page:
         for key in ("wrong", "wr—ng", "sesame"):
             page.get_by_label("API key").fill(key)
             page.get_by_role("button", name="Use key").click()
@@ -169,16 +184,6 @@ def test_a_key_is_asked_for_and_a_lost_connection_is_shown(piper):
         picture(page, "lost")
         page.get_by_role("button", name="Reconnect").click()
         expect(page.get_by_role("alert")).to_contain_text("the server cannot be reached")
-
-
-def test_it_all_works_on_a_machine_with_only_loopback(piper):
-    """Runs the first test again, in a network namespace of its own."""
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
-    if not shutil.which("unshare") or run("true", command=isolated).returncode:
-        pytest.skip("needs unshare, ip, and leave to make a network namespace")
-    tests = [__file__, "-k", "by_talking", "-p", "no:cacheprovider"]
-    result = run(sys.executable, "-m", "pytest", *tests, command=isolated)
-    assert "1 passed" in result.stdout, result.stdout + result.stderr
 
 
 def test_maya1_takes_a_described_voice_and_tags(tiny):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import soxr
 
+from sayline.audio import resample
 from tests.support.audio import words
 from tests.support.servers import run
 from tests.support.sip_peers import SENTENCE, SPEECH, write_wav
@@ -25,7 +25,7 @@ def seen(tmp_path_factory, steady_voices, caller_speech):
         pytest.skip("needs leave to make a network namespace")
     folder = tmp_path_factory.mktemp("sip")
     # baresip hangs up at the end of its recording.
-    recording = soxr.resample(caller_speech, 16000, 8000).tobytes() + bytes(16000 * 60)
+    recording = resample(caller_speech, 16000, 8000).tobytes() + bytes(16000 * 60)
     write_wav(folder / "caller.wav", recording)
     script = [sys.executable, "-m", "tests.support.sip_peers", folder, steady_voices]
     result = run(*script, command=ISOLATED, cwd=Path(__file__).parents[2])

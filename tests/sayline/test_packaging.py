@@ -70,7 +70,7 @@ def test_each_lock_satisfies_what_is_installed_with_it(lock, extra):
         assert locked[requirement.name] in requirement.specifier, requirement
 
 
-def test_the_wheel_serves_the_page_from_outside_the_checkout(tmp_path, piper):
+def test_the_wheel_serves_the_page_from_outside_the_checkout(tmp_path):
     built = run(
         "-m",
         "hatchling",
@@ -92,7 +92,7 @@ def test_the_wheel_serves_the_page_from_outside_the_checkout(tmp_path, piper):
 
     (site / "sayline" / "web" / "proof.txt").write_text("from the wheel")
     env = {**os.environ, "PYTHONPATH": str(site)}
-    with served("--model", "en_US-ljspeech-medium", cwd=tmp_path, env=env) as server:
+    with served("--model", "en_US-ljspeech-medium", ready=False, cwd=tmp_path, env=env) as server:
         for path in (*(ROOT / "web").iterdir(), site / "sayline" / "web" / "proof.txt"):
             with urllib.request.urlopen(f"{server.url}/{path.name}") as response:
                 assert response.read() == path.read_bytes()

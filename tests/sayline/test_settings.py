@@ -3,8 +3,9 @@ import json
 import pytest
 
 from sayline.app.engine_spec import EngineSpec
-from sayline.settings.options import Settings, UsageError
+from sayline.settings.options import LANGUAGES, Settings, UsageError
 from sayline.settings.sources import load_settings
+from tts_engine.models.orpheus.family import ORPHEUS_VOICES
 
 
 @pytest.fixture
@@ -109,10 +110,19 @@ def test_a_bad_value_is_named_with_its_source(from_file, text, complaint):
         ({"engine": "piper"}, "piper"),
         ({"model": "en_GB-cori-high"}, "piper"),
         ({"model": "acme/my-orpheus"}, "orpheus"),
+        ({"model": "acme/Maya1-tuned"}, "maya1"),
+        ({"language": "de"}, "orpheus"),
+        ({"runner": "trtllm"}, "orpheus"),
     ],
 )
 def test_auto_goes_by_the_model_and_else_is_left_to_the_machine(settings, engine):
     assert EngineSpec.of(Settings(**settings)).named == engine
+
+
+def test_the_languages_and_default_models_that_run_py_knows_are_those_of_the_engine():
+    assert tuple(ORPHEUS_VOICES) == LANGUAGES
+    for spec in (EngineSpec(), EngineSpec("maya1"), *(EngineSpec(language=x) for x in LANGUAGES)):
+        assert spec.workload.model == spec.family.default_model
 
 
 def test_settings_reach_a_child_process_unchanged():

@@ -1,6 +1,6 @@
 """A machine with the cards, driver, disk and hub that a test chooses, for real processes to run on.
 
-The driver is libcuda.c and a script for nvidia-smi. torch is a few lines, and Orpheus speaks tones.
+The driver is libcuda.c and a script for nvidia-smi. torch is a few lines, and engines speak tones.
 """
 
 import json
@@ -85,6 +85,17 @@ def load(spec, fallbacks):
 
 double = sys.modules["sayline.app.engines.codec_llm"] = types.ModuleType("codec_llm")
 double.load, double.fetch = load, lambda spec, download: spec.sources()
+
+def piper(voices, slots):
+    from tests.support.doubles import ToneBackend
+
+    backend = ToneBackend()
+    backend.name, backend.sample_rate = "piper", lambda voice: 22050
+    return backend
+
+if "REAL_PIPER" not in os.environ:
+    double = sys.modules["tts_engine.models.piper.backend"] = types.ModuleType("backend")
+    double.PiperBackend = piper
 """
 _TORCH = """
 import os, types

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 from media_server.audio.files import read_audio
 from media_server.call.leg import CALLER_RATE
 from sayline.settings.options import UsageError
+from sayline.settings.text_files import read_text_file
 from sayline_core.audio.pcm import Pcm
 
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
@@ -104,10 +105,7 @@ def _load_clip(folder: Path, entry: _Entry) -> Clip:
 
 
 def load_lines(path: Path) -> list[str]:
-    try:
-        lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read {path}: {error}") from error
+    lines = [line.strip() for line in read_text_file(path).splitlines()]
     if not (lines := [line for line in lines if any(map(str.isalnum, line))]):
         raise UsageError(f"{path} holds no words.")
     return lines

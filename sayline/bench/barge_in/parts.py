@@ -11,10 +11,9 @@ import aiohttp
 from sayline.bench.barge_in import scores
 from sayline.bench.barge_in.loudspeaker import Loudspeaker
 from sayline.bench.barge_in.material import SENTENCES, STORY, Clip, deal
-from sayline.bench.barge_in.scores import Figures
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial, Trials
-from sayline.bench.figures import show, spread_ms
+from sayline.bench.figures import Figures, show, spread_ms
 from sayline.bench.simulators.phone_caller import Phone, ring
 from sayline.bench.simulators.webrtc_caller import Caller, Loss, dial
 from sayline_core.audio.pcm import Pcm
@@ -74,7 +73,7 @@ class Bench:
             openings = [clip.opening(1.0, 0.8) for clip in self._speech[:_ENGINE_CLIPS]]
             timed = await self._play(openings, None, time_engine=True)
         figures = scores.score_clips(self._clean)
-        figures["engine_freed_ms"] = spread_ms([t.freed_s for t in timed if t.freed_s is not None])
+        figures["engine_freed_ms"] = spread_ms(trial.freed_s for trial in timed)
         print(*scores.tell_clips(figures), sep="\n")
         print(f"Then until the engine was idle: {show(figures['engine_freed_ms'])}")
         return figures

@@ -1,24 +1,21 @@
 """Each part's figures from its trials, and the lines that tell them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from sayline.bench.barge_in.timeline import Timeline
 from sayline.bench.barge_in.trials import Trial
-from sayline.bench.figures import show, spread_ms
+from sayline.bench.figures import Figures, show, spread_ms
 from stt_engine.word_errors import words, words_reached
-
-Figures = dict[str, Any]
 
 
 def score_clips(trials: Sequence[Trial]) -> Figures:
     speech = [trial.timeline for trial in trials if trial.clip.kind == "speech"]
     stops = [timeline.stop_s for timeline in speech if timeline.stop_s is not None]
-    clears = [timeline.clear_s for timeline in speech if timeline.clear_s is not None]
+    clear_ms = spread_ms(timeline.clear_s for timeline in speech)
     kinds = sorted({trial.clip.kind for trial in trials})
     return {
         "stop_ms": spread_ms(stops),
-        **({"clear_ms": spread_ms(clears)} if clears else {}),
+        **({"clear_ms": clear_ms} if clear_ms else {}),
         "stopped_within_300_ms": sum(0 < stop <= 0.3 for stop in stops),
         "stopped_before_onset": sum(stop < 0 for stop in stops),
         "paused_before_onset": sum(min(t.pauses, default=0) < 0 for t in speech),

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import av
 import numpy as np
-import soxr
 
 from media_server.audio.opus import OPUS_RATE
 from media_server.call.leg import PACKET_S
 from media_server.rtp.codecs import Codec
 from media_server.rtp.track import Send
 from sayline.app.engines.piper import PIPER_VOICES
+from sayline.audio import resample
 from sayline_core.audio.pcm import Pcm
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
@@ -45,8 +45,7 @@ def _speak(piper: PiperBackend, text: str, voice: str, rate: int) -> Pcm:
     while not progress[-1].done:
         progress += piper.step([job])
     spoken = np.concatenate([each.pcm for each in progress])
-    pcm: Pcm = soxr.resample(spoken, piper.sample_rate(voice), rate)
-    return pcm
+    return resample(spoken, piper.sample_rate(voice), rate)
 
 
 def _as_a_browser_sends(pcm: Pcm) -> list[bytes]:

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import sys
+from argparse import Namespace
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
@@ -17,8 +18,9 @@ import aiohttp
 
 from sayline.bench.calls.callers import Replay, make_speech
 from sayline.bench.calls.server import SPEECH_RATE
-from sayline.bench.simulators.webrtc_caller import Caller
-from sayline.settings.options import UsageError
+from sayline.bench.figures import Figures, save
+from sayline.bench.simulators.webrtc_caller import Caller, dial
+from sayline.settings.options import Settings, UsageError
 
 _WARM_UP_S = 1.0
 _SETTLE_S = 1.0
@@ -27,8 +29,6 @@ _START_TIMEOUT_S = 120
 _ANSWER_TIMEOUT_S = 60
 _MIN_PACKETS_PER_S = 49
 _AUDIBLE = 32768 * 10 ** (-40 / 20)
-
-Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Setup:
     caller_cores: set[int]
 
 
-def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figures:
+def main(settings: Settings, args: Namespace) -> None:
+    if args.pipecat and not shutil.which(args.pipecat):
+        raise UsageError("--pipecat must be the python of an environment with pipecat-ai[webrtc].")
     speech, payloads = make_speech(SPEECH_RATE)
     gc.freeze()  # a pause to collect would send the callers' packets in a burst
     cores = os.sched_getaffinity(0)
@@ -58,22 +60,22 @@ def bench_calls(loads: Sequence[int], seconds: int, pipecat: str | None) -> Figu
     with TemporaryDirectory() as name:
         folder = Path(name)
         last = {max(cores)}
-        setup = Setup(folder / "speech.pcm", payloads, seconds, last, cores - last or cores)
+        setup = Setup(folder / "speech.pcm", payloads, args.seconds, last, cores - last or cores)
         speech.tofile(setup.speech)
         ours = [sys.executable, "-m", "sayline.bench.calls.server"]
         contenders = [Contender("sayline", ours, is_ours=True)]
-        if pipecat:
+        if args.pipecat:
             # The scripts are copied, because a script's folder comes first on the import path, and
             # a file of ours could hide a module there.
             for script in ("pipecat_server.py", "probe.py"):
                 shutil.copy(Path(__file__).with_name(script), folder)
-            theirs = [pipecat, str(folder / "pipecat_server.py")]
+            theirs = [args.pipecat, str(folder / "pipecat_server.py")]
             contenders.append(Contender("pipecat", theirs, is_ours=False))
         try:
-            rows = [_bench_load(contenders, calls, setup) for calls in loads]
+            rows = [_bench_load(contenders, calls, setup) for calls in args.calls]
         finally:
             os.sched_setaffinity(0, cores)
-    return {"seconds": seconds, "loads": rows}
+    save({"seconds": args.seconds, "loads": rows}, args.json)
 
 
 def _bench_load(contenders: Sequence[Contender], calls: int, setup: Setup) -> Figures:
@@ -126,7 +128,7 @@ def _describe(figures: Figures) -> str:
 async def _measure(contender: Contender, calls: int, setup: Setup) -> Figures:
     async with (
         _running(contender, calls, setup) as server,
-        aiohttp.ClientSession(server.url) as http,
+        aiohttp.ClientSession(server.url, timeout=aiohttp.ClientTimeout(_ANSWER_TIMEOUT_S)) as http,
     ):
         async with _call(http, contender, setup):
             await asyncio.sleep(_WARM_UP_S)
@@ -169,18 +171,11 @@ async def _underruns(http: aiohttp.ClientSession) -> int:
 async def _call(
     http: aiohttp.ClientSession, contender: Contender, setup: Setup
 ) -> AsyncIterator[Caller]:
-    caller = Caller(track=Replay(setup.payloads))
-    try:
-        async with asyncio.timeout(_ANSWER_TIMEOUT_S):
-            offer = {"type": "offer", "sdp": await caller.offer()}
-            async with http.post("/v1/calls", json=offer, raise_for_status=True) as response:
-                await caller.accept((await response.json())["sdp"], _ANSWER_TIMEOUT_S)
+    async with dial(http, track=Replay(setup.payloads), timeout=_ANSWER_TIMEOUT_S) as caller:
         if contender.is_ours:
             caller.send("configure", barge_in=False)
             caller.send("say", text="Anything: the recording is played.")
         yield caller
-    finally:
-        await caller.close()
 
 
 class _Server:

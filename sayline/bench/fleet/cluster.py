@@ -40,9 +40,8 @@ class Cluster:
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(_TIMEOUT_S)) as http:
             for worker in self.workers:
                 async with http.get(f"http://{worker.address}/metrics") as response:
-                    figure = re.search(
-                        r"(?m)^sayline_engine_seats_used (\d+)", await response.text()
-                    )
+                    text = await response.text()
+                figure = re.search(r"(?m)^sayline_engine_seats_used (\d+)", text)
                 used.append(int(figure[1]) if figure else 0)
         return used
 
@@ -78,7 +77,8 @@ async def running_cluster(config: Path, nodes: int = 1) -> AsyncIterator[Cluster
         ours = ("SAYLINE_", "MEDIA_", "WORKER_", "TLS_PEM")
         environ = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         # Programs that are killed cannot clear their sockets away.
-        environ |= {"SAYLINE_WORKER_SECRET": secret, "TMPDIR": str(folder)}
+        environ |= {"TMPDIR": str(folder), "SAYLINE_DATA_DIR": str(folder / "data")}
+        environ |= {"SAYLINE_WORKER_SECRET": secret, "SAYLINE_API_KEY": key}
 
         async def started(
             name: str, *command: str, pass_fds: Sequence[int] = (), **variables: str
@@ -94,12 +94,9 @@ async def running_cluster(config: Path, nodes: int = 1) -> AsyncIterator[Cluster
             for n in range(WORKERS)
         ]
         serve = f"serve --worker {worker_url} --stt-model none --llm-model none --vad webrtc"
-        shared = {"SAYLINE_API_KEY": key, "SAYLINE_DATA_DIR": str(folder / "data")}
+        names = [f"media-{n}" for n in range(nodes)]
         media = [
-            await started(
-                name, *SAYLINE, *serve.split(), "--node-name", name, pass_fds=(), **shared
-            )
-            for name in (f"media-{n}" for n in range(nodes))
+            await started(name, *SAYLINE, *serve.split(), "--node-name", name) for name in names
         ]
         places = {
             "MEDIA_LISTEN": f"fd@{public.fileno()}",

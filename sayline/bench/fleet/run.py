@@ -1,23 +1,33 @@
 """`sayline bench fleet`: what callers hear while workers are full, die, hang or are replaced."""
 
 import asyncio
+import shutil
 import signal
+from argparse import Namespace
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
-from typing import Any
 
+from sayline.bench.figures import Figures, listing, save
 from sayline.bench.fleet.caller import Caller, Hearing, calling
 from sayline.bench.fleet.cluster import SLOTS, WORKERS, Cluster, running_cluster
 from sayline.bench.fleet.tones import WINDOW_S, WORDS
 from sayline.bench.programs import until
-
-Figures = dict[str, Any]
+from sayline.settings.options import Settings, UsageError
 
 # This many calls still fit when a worker is gone.
 _CALLS = (WORKERS - 1) * SLOTS
 # A worker is a second ahead, and so by now is in the middle of the second sentence.
 _FAULT_AFTER_S = 0.8
+
+
+def main(settings: Settings, args: Namespace) -> int:
+    if not shutil.which("haproxy"):
+        raise UsageError("This benchmark needs haproxy on the PATH.")
+    if not args.haproxy_config.is_file():
+        raise UsageError("--haproxy-config must name a file, such as docker/haproxy.cfg.")
+    save(figures := asyncio.run(bench_fleet(args.haproxy_config)), args.json)
+    return int(not figures["passed"])
 
 
 async def bench_fleet(config: Path) -> Figures:
@@ -32,8 +42,7 @@ async def bench_fleet(config: Path) -> Figures:
             in_time = found["longest_gap_ms"] < gap_limit_ms
             found["passed"] = is_sound and in_time and (repeats or not found["repeated_words"])
             passed &= found["passed"]
-            shown = (f"{key.replace('_', ' ')} {value}" for key, value in found.items())
-            print(f"{name:8} {', '.join(shown)}")
+            print(f"{name:8} {listing(found)}")
     return figures | {"passed": passed}
 
 

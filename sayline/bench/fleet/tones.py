@@ -3,13 +3,13 @@
 import io
 import re
 import wave
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from itertools import groupby
 
 import numpy as np
 from aiohttp import web
 
+from sayline.bench.programs import serving
 from sayline_core.audio.pcm import Pcm
 
 RATE = 24000
@@ -53,8 +53,7 @@ def whole_words(windows: list[str | None]) -> list[str]:
     return [word for word, run in runs if len(list(run)) >= _MIN_WINDOWS]
 
 
-@asynccontextmanager
-async def tone_server() -> AsyncIterator[str]:
+def tone_server() -> AbstractAsyncContextManager[str]:
     """Runs a server with OpenAI's speech API, and gives its URL."""
 
     async def speech(request: web.Request) -> web.Response:
@@ -63,12 +62,4 @@ async def tone_server() -> AsyncIterator[str]:
             writer.writeframes(speak((await request.json())["input"]).tobytes())
         return web.Response(body=file.getvalue(), content_type="audio/wav")
 
-    app = web.Application()
-    app.router.add_post("/v1/audio/speech", speech)
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+    return serving("/v1/audio/speech", speech)

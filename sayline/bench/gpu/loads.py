@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from sayline.bench.engine import bench_engine
+from sayline.bench.figures import Figures
 from sayline.bench.gpu.report import STREAM_TARGETS
-from sayline.bench.gpu.task import Figures, StageFailed, Task
+from sayline.bench.gpu.task import StageFailed, Task
 from sayline.bench.load import Load
 
 # There is time for only a few loads, so they are chosen around what the start-up's pace promises.

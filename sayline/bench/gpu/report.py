@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean, median
 
-from sayline.bench.gpu.task import Figures
+from sayline.bench.figures import Figures
 
 # The targets are for one H100, in FP8 unless they say otherwise, with a lead-in of six frames.
 STREAM_TARGETS = {"fp8": 500, "bf16": 250}

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from sayline.bench.figures import Figures
 from sayline.bench.gpu.models import load, require_fast_path
-from sayline.bench.gpu.task import Figures, Task
+from sayline.bench.gpu.task import Task
 from sayline_core.audio.pcm import Pcm
 from tts_engine.engine.backend import Backend, Job
 from tts_engine.engine.lead_in import find_onset

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from sayline.bench.figures import Figures
 from sayline.bench.gpu.models import load, require_fast_path
-from sayline.bench.gpu.task import Figures, Task
+from sayline.bench.gpu.task import Task
 from sayline.bench.gpu.timing import decode_ms
 from sayline.bench.profile import profile_step
 from tts_engine.interface import MAX_REFERENCE_S

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sayline.app.engine_spec import EngineSpec
-
-Figures = dict[str, Any]
+from sayline.bench.figures import Figures, save
 
 
 class StageFailed(Exception):
@@ -52,5 +51,5 @@ class Task:
     def record(self, **figures: Any) -> None:
         """Add to this stage's file, which is whole even if the process is killed meanwhile."""
         draft = self.folder / f"{self.name}.draft"
-        draft.write_text(json.dumps(self.read(self.name) | figures, indent=2) + "\n")
+        save(self.read(self.name) | figures, draft)
         draft.replace(draft.with_suffix(".json"))

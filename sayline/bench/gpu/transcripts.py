@@ -4,7 +4,8 @@ import wave
 
 import numpy as np
 
-from sayline.bench.gpu.task import Figures, Task
+from sayline.bench.figures import Figures
+from sayline.bench.gpu.task import Task
 from sayline_core.errors import ModelError
 from sayline_core.hub import first_line
 from stt_engine.interface import SAMPLE_RATE
@@ -13,8 +14,7 @@ from stt_engine.word_errors import word_error_rate
 
 def run(task: Task) -> None:
     try:
-        import soxr
-
+        from sayline.audio import resample
         from stt_engine.checkpoint import DEFAULT_SIZE
         from stt_engine.whisper import Whisper
 
@@ -29,7 +29,7 @@ def run(task: Task) -> None:
         for sample in stage.get("samples", ()):
             with wave.open(str(task.folder / sample["file"])) as file:
                 pcm = np.frombuffer(file.readframes(file.getnframes()), np.int16)
-                pcm = soxr.resample(pcm, file.getframerate(), SAMPLE_RATE)
+                pcm = resample(pcm, file.getframerate(), SAMPLE_RATE)
             transcript = whisper.transcribe(pcm, sample["language"])
             rate = word_error_rate(sample["text"], transcript)
             heard[sample["file"]] = {"transcript": transcript, "word_error_rate": rate}

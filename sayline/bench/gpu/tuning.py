@@ -16,9 +16,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from sayline.bench.figures import Figures
 from sayline.bench.gpu.attention import attention_inputs
 from sayline.bench.gpu.models import config_of
-from sayline.bench.gpu.task import Figures, StageFailed, Task
+from sayline.bench.gpu.task import StageFailed, Task
 from sayline.bench.gpu.timing import decode_ms, graph_ms
 from sayline_core.hub import first_line
 from tts_engine.models.orpheus.checks.attempts import release_memory

@@ -11,12 +11,12 @@ from typing import Any
 from xml.etree.ElementTree import fromstring
 
 import aiohttp
-import soxr
 from yarl import URL
 
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import CALLER_RATE, JsonEvent
 from media_server.transports.websocket.dialect import Frame
+from sayline.audio import resample
 from sayline.bench.simulators.carrier_scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
 from sayline.bench.simulators.exchange import Exchange
 from sayline.bench.simulators.webrtc_caller import Received
@@ -80,7 +80,7 @@ class Phone:
         self._messages.put_nowait(json.dumps({"type": type, **fields}))
 
     async def talk(self, pcm: Pcm) -> float:
-        return self.exchange.talk(soxr.resample(pcm, CALLER_RATE, self._codec.rate))
+        return self.exchange.talk(resample(pcm, CALLER_RATE, self._codec.rate))
 
     def press(self, digit: str) -> None:
         self.exchange.send(self._script.digit(digit), time.monotonic())

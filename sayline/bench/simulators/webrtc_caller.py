@@ -156,7 +156,10 @@ class Caller:
 
 @asynccontextmanager
 async def dial(
-    session: aiohttp.ClientSession, loss: Loss | None = None, track: Track | None = None
+    session: aiohttp.ClientSession,
+    loss: Loss | None = None,
+    track: Track | None = None,
+    timeout: float = 10.0,
 ) -> AsyncIterator[Caller]:
     """Call the server at the session's base URL."""
     caller = Caller(loss, track)
@@ -165,7 +168,7 @@ async def dial(
         async with session.post("/v1/calls", json=body, raise_for_status=True) as response:
             answer = await response.json()
         caller.id = answer["id"]
-        await caller.accept(answer["sdp"])
+        await caller.accept(answer["sdp"], timeout)
         yield caller
     finally:
         await caller.close()

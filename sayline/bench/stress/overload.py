@@ -2,13 +2,14 @@
 
 import asyncio
 import time
+from argparse import Namespace
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
-from typing import Any
 
-from sayline.bench.figures import show, spread_ms
+from sayline.bench.figures import Figures, show, spread_ms
 from sayline.bench.simulators.webrtc_caller import Caller, Received
-from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking
+from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking, run_against_server
+from sayline.settings.options import Settings
 
 SLOWEST_REFUSAL_MS = 50
 # The wait that a refusal's Retry-After asks for.
@@ -17,7 +18,11 @@ _MIN_PACKETS_PER_S = 49
 _AUDIBLE = 300
 
 
-async def overload(target: Target, seconds: int) -> dict[str, Any]:
+def main(settings: Settings, args: Namespace) -> int:
+    return run_against_server(lambda target: overload(target, args.seconds), settings, args)
+
+
+async def overload(target: Target, seconds: int) -> Figures:
     before = await target.metrics()
     limit, offer = before["sayline_calls_limit"], await _an_offer()
     answers: Counter[str] = Counter()
@@ -43,7 +48,7 @@ async def overload(target: Target, seconds: int) -> dict[str, Any]:
 
     packets = sum(map(len, heard))
     audible = [sum(bool(packet.pcm.max() > _AUDIBLE) for packet in each) for each in heard]
-    figures: dict[str, Any] = {
+    figures: Figures = {
         "seconds": seconds,
         "admitted": limit,
         "dropped_calls": limit - grown["sayline_calls_active"],
@@ -68,7 +73,7 @@ async def overload(target: Target, seconds: int) -> dict[str, Any]:
     return figures | {"targets": _judge(figures)}
 
 
-def _judge(figures: dict[str, Any]) -> dict[str, bool]:
+def _judge(figures: Figures) -> dict[str, bool]:
     faults = figures["dropped_calls"] + figures["errors"] + figures["silent_calls"]
     is_prompt = figures["slowest_refusal_ms"] <= SLOWEST_REFUSAL_MS
     return {

@@ -2,14 +2,21 @@
 
 import asyncio
 import time
+from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
 
+from sayline.bench.figures import Figures, listing
 from sayline.bench.simulators.webrtc_caller import Caller, Loss
 from sayline.bench.stress.drift import Drift
-from sayline.bench.stress.target import CALL_FAILURES, LONG_TEXT, Target, keep_speaking
-from sayline.settings.options import UsageError
+from sayline.bench.stress.target import (
+    CALL_FAILURES,
+    LONG_TEXT,
+    Target,
+    keep_speaking,
+    run_against_server,
+)
+from sayline.settings.options import Settings, UsageError
 
 MAX_GROWTH_MB = 20
 # A quarter of a packet.
@@ -44,7 +51,13 @@ class _Cable(Loss):
         return self.is_cut
 
 
-async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[str, Any]:
+def main(settings: Settings, args: Namespace) -> int:
+    return run_against_server(
+        lambda target: soak(target, args.calls, args.at_once, args.long_seconds), settings, args
+    )
+
+
+async def soak(target: Target, calls: int, at_once: int, long_s: int) -> Figures:
     _check_server(await target.metrics(), at_once)
     await _short_calls(target, max(at_once, round(calls * _WARM_UP_SHARE)), at_once)
     before = await _at_rest(target)
@@ -56,7 +69,7 @@ async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[st
     seconds = round(time.monotonic() - began)
     after = await _at_rest(target, before)
     print(f"After {seconds} s: {_describe(after)}")
-    print(f"Short calls: {_list(outcomes) or 'none'}")
+    print(f"Short calls: {listing(outcomes) or 'none'}")
     growth_mb = {who: round((after[name] - before[name]) / 1e6, 1) for who, name in _MEMORY.items()}
     targets = {
         "every short call went as planned": outcomes.keys() <= set(ENDINGS),
@@ -64,7 +77,7 @@ async def soak(target: Target, calls: int, at_once: int, long_s: int) -> dict[st
         f"memory grew under {MAX_GROWTH_MB} MB": max(growth_mb.values()) < MAX_GROWTH_MB,
     }
     if long_call:
-        print(f"Long call: {_list(long_call)}")
+        print(f"Long call: {listing(long_call)}")
         drift_ms = long_call["drift_ms"]
         targets["the long call spoke to its end"] = not long_call["failures"]
         is_true = drift_ms is not None and abs(drift_ms) < MAX_DRIFT_MS
@@ -123,7 +136,7 @@ async def _short_call(target: Target, ending: str) -> str:
     return ending
 
 
-async def _long_call(target: Target, seconds: int) -> dict[str, Any] | None:
+async def _long_call(target: Target, seconds: int) -> Figures | None:
     if not seconds:
         return None
     drift = Drift(seconds)
@@ -180,8 +193,4 @@ def _held(metrics: Counter[str]) -> dict[str, int]:
 
 def _describe(metrics: Counter[str]) -> str:
     memory = {f"{who}_mb": round(metrics[name] / 1e6, 1) for who, name in _MEMORY.items()}
-    return _list(_held(metrics) | memory)
-
-
-def _list(figures: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in figures.items())
+    return listing(_held(metrics) | memory)

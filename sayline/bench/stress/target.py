@@ -2,8 +2,9 @@
 
 import asyncio
 import gc
+from argparse import Namespace
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 
@@ -13,8 +14,9 @@ from yarl import URL
 
 from media_server.call.leg import CALLER_RATE
 from sayline.bench.calls.callers import Replay, make_speech
+from sayline.bench.figures import Figures, save
 from sayline.bench.simulators.webrtc_caller import Caller, Loss, dial
-from sayline.settings.options import UsageError
+from sayline.settings.options import Settings, UsageError
 from signaling.auth.access import is_loopback
 
 LONG_TEXT = (
@@ -67,8 +69,24 @@ async def _metrics(http: aiohttp.ClientSession) -> Counter[str]:
     return sums
 
 
+def run_against_server(
+    bench: Callable[[Target], Awaitable[Figures]], settings: Settings, args: Namespace
+) -> int:
+    """Gives 1 if any target was missed."""
+
+    async def measure() -> Figures:
+        async with _reaching(args.url, settings.api_key) as target:
+            return await bench(target)
+
+    figures = asyncio.run(measure())
+    for claim, holds in figures["targets"].items():
+        print(f"{'met   ' if holds else 'MISSED'}  {claim}")
+    save(figures, args.json)
+    return int(not all(figures["targets"].values()))
+
+
 @asynccontextmanager
-async def reaching(url: str, keys: Sequence[str]) -> AsyncIterator[Target]:
+async def _reaching(url: str, keys: Sequence[str]) -> AsyncIterator[Target]:
     try:
         base = URL(url).origin()
     except ValueError:

@@ -5,7 +5,7 @@ import json
 import platform
 import socket
 import subprocess
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,7 +18,8 @@ from sayline.app.engine_worker import supervised_worker
 from sayline.app.engines.packages import ORPHEUS_PACKAGES, missing_packages
 from sayline.app.engines.registry import SNAC_ENGINES
 from sayline.app.gpus import Environments, card_environments
-from sayline.app.speech_engines import main_engine, worker_client, worker_name
+from sayline.app.speech_engines import worker_client, worker_name
+from sayline.cli.doctor.models import CHECKS
 from sayline.cli.doctor.speech import Reach, check_speech
 from sayline.preflight.cards import VISIBLE
 from sayline.preflight.checks import NO_GPU, Finding, Preflight
@@ -35,7 +36,7 @@ _PREFLIGHT_TIMEOUT_S = 300
 
 def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
     """Print a line for each check. Returns whether `sayline serve` has all that it needs."""
-    main, extras = main_engine(settings), EngineSpec.extras(settings)
+    main, extras = EngineSpec.main(settings), EngineSpec.extras(settings)
     verdicts = [
         _report("Python", lambda: f"{platform.python_version()} on {platform.system()}"),
         _report("WebRTC", _webrtc),
@@ -52,8 +53,8 @@ def doctor(settings: Settings, *, download: bool, speak: bool) -> bool:
         reach = partial(_local, spec, environ)
         verdicts.append(environ is not None and (not speak or _speech(reach, settings)))
     verdicts.append(_report("Barge-in", lambda: _vad(settings)))
-    for name in ("Listening", "Chat", "Turns"):
-        verdicts.append(_report(name, partial(_model, name, settings, download)))
+    for name, check in CHECKS.items():
+        verdicts.append(_report(name, partial(asyncio.run, check(settings, download))))
     verdicts.append(_report("Port", lambda: _port(settings)))
     return all(verdicts)
 
@@ -115,7 +116,9 @@ def _has_packages() -> bool:
 
 
 def _speech(reach: Reach, settings: Settings) -> bool:
-    return _lines(asyncio.run(check_speech(reach, settings)))
+    findings = asyncio.run(check_speech(reach, settings))
+    verdicts = [_line(finding.check, finding.text, finding.verdict) for finding in findings]
+    return all(verdicts)
 
 
 def _report(name: str, check: Callable[[], str]) -> bool:
@@ -125,11 +128,6 @@ def _report(name: str, check: Callable[[], str]) -> bool:
         return _line(name, str(error), "problem")
     except ImportError as error:
         return _line(name, f"{error}. Install Sayline again.", "problem")
-
-
-def _lines(findings: Iterable[Finding]) -> bool:
-    verdicts = [_line(finding.check, finding.text, finding.verdict) for finding in findings]
-    return all(verdicts)
 
 
 def _line(name: str, text: str, verdict: str = "ok") -> bool:
@@ -169,12 +167,6 @@ def _vad(settings: Settings) -> str:
 
     load_vad(settings)()
     return settings.vad
-
-
-def _model(name: str, settings: Settings, download: bool) -> str:
-    from sayline.cli.doctor.models import CHECKS
-
-    return asyncio.run(CHECKS[name](settings, download))
 
 
 def _port(settings: Settings) -> str:

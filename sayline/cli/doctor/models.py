@@ -4,13 +4,10 @@ Each check gives its line, or raises `ModelError` or `UsageError`.
 """
 
 import asyncio
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from chat_engine.interface import ChatError
 from sayline.app.agent_models import remote_chat_model, remote_transcriber, wanted_at_once
 from sayline.app.local_models import LocalModel, local_models, running_model
-from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
 from stt_engine.end_of_turn import REPOSITORY
@@ -62,9 +59,8 @@ async def _local(model: LocalModel, download: bool) -> str:
         return f"{name} is not here yet (`sayline serve` fetches it, as does --download)"
     if not (tries or model.role == "transcriber"):  # only loading Whisper shows its device
         return f"{name} is here"
-    with TemporaryDirectory(prefix="sayline-") as folder:
-        async with running_model(model, WorkerAddress(Path(folder), model.role)) as setup:
-            return f"{name} loads on {setup}" if setup else f"{name} loads"
+    async with running_model(model) as worker:
+        return f"{name} loads on {worker.first_status}" if worker.first_status else f"{name} loads"
 
 
 CHECKS = {"Listening": listening, "Chat": chat, "Turns": turns}

@@ -6,15 +6,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
-import soxr
 
 from sayline.app.agent_models import remote_transcriber
 from sayline.app.local_models import local_models, running_model
-from sayline.app.worker_address import WorkerAddress
+from sayline.audio import resample
 from sayline.preflight.checks import Finding
 from sayline.settings.options import Settings, UsageError
 from sayline_core.audio.pcm import Pcm
@@ -108,7 +105,7 @@ def _timing(speech: _Speech) -> Finding:
 async def _words(speech: _Speech, voice: str, settings: Settings) -> Finding:
     if not _is_english(voice):
         return Finding("Words", f"not checked, as the voice {voice} is not English", "warning")
-    pcm = soxr.resample(speech.pcm, speech.sample_rate, SAMPLE_RATE)
+    pcm = resample(speech.pcm, speech.sample_rate, SAMPLE_RATE)
     try:
         async with _transcriber(settings) as transcriber:
             transcript = await transcriber.transcribe(pcm, "en")
@@ -136,10 +133,8 @@ async def _transcriber(settings: Settings) -> AsyncIterator[HttpTranscriber]:
     async with AsyncExitStack() as stack:
         transcriber: HttpTranscriber | None = remote_transcriber(settings)
         if model := local_models(settings).get("transcriber"):
-            folder = stack.enter_context(TemporaryDirectory(prefix="sayline-"))
-            address = WorkerAddress(Path(folder), model.role)
-            await stack.enter_async_context(running_model(model, address))
-            transcriber = WorkerTranscriber(address.socket)
+            worker = await stack.enter_async_context(running_model(model))
+            transcriber = WorkerTranscriber(worker.socket_path)
         if not transcriber:
             raise UsageError("there is no transcriber with --stt-model none")
         stack.push_async_callback(transcriber.close)

@@ -24,15 +24,16 @@ from tts_engine.worker.server import WorkerServer
 SITE = """
 import sys
 sys.modules.update(dict.fromkeys(
-    ["aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper", "pydantic"]
+    ["aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper"]
 ))
 from tts_engine.models.orpheus.shapes import ORPHEUS_3B
-from tts_engine.nn.snac.weights import SNAC_24KHZ
 ORPHEUS_3B.update(
     hidden_size=48, intermediate_size=64, num_hidden_layers=1, num_attention_heads=3,
     num_key_value_heads=1, head_dim=16,
 )
-SNAC_24KHZ.update(encoder_dim=4, decoder_dim=64)
+if "multiprocessing" not in " ".join(sys.orig_argv):  # the listeners have no use for torch
+    from tts_engine.nn.snac.weights import SNAC_24KHZ
+    SNAC_24KHZ.update(encoder_dim=4, decoder_dim=64)
 """
 
 
@@ -101,7 +102,8 @@ def test_prompts_have_20_to_60_tokens():
     assert [len(build_prompt(encode_roughly, ORPHEUS, "tara", text)) for text in texts] == [20, 60]
 
 
-def test_bench_profile_names_what_a_step_is_spent_on(tiny, tmp_path):
+def test_bench_profile_names_what_a_step_is_spent_on(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("sayline.bench.profile._STEPS", 1)
     flags = ["--streams", "9", "--max-streams", "2", "--json", str(tmp_path / "out.json")]
     assert main(["bench", "profile", *tiny.flags, *flags]) == 0
     (step,) = json.loads((tmp_path / "out.json").read_text())["steps"]
@@ -126,7 +128,8 @@ def test_bench_engine_runs_beside_transformers_with_no_download_or_media_library
         "HF_HUB_OFFLINE": "1",
     }
     flags = ["--random-weights", "--streams", "1", "--seconds", 1, "--json", tmp_path / "out.json"]
-    result = run("bench", "engine", *flags, "--plot", tmp_path / "out.svg", env=env)
+    flags += ["--max-streams", 1, "--plot", tmp_path / "out.svg"]
+    result = run("bench", "engine", *flags, env=env)
     assert result.returncode == 0, result.stderr
     figures = json.loads((tmp_path / "out.json").read_text())
     for row in (figures, figures["baseline"], *figures["loads"]):

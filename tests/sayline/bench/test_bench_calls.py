@@ -1,6 +1,5 @@
 """`sayline bench calls`, with a real server process. Its times are not checked."""
 
-import argparse
 import json
 import os
 import sys
@@ -8,19 +7,16 @@ import sys
 import psutil
 import pytest
 
-from sayline.bench.calls import add_calls_benchmark
 from sayline.bench.calls.probe import _Window
 from sayline.bench.calls.run import Contender, Setup, _bench_load, _compare, _ratio
+from sayline.cli.main import main
 from sayline.settings.options import UsageError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmark needs Linux")
 
 
 def bench(*flags):
-    parser = argparse.ArgumentParser()
-    add_calls_benchmark(parser.add_subparsers())
-    args = parser.parse_args(["calls", *map(str, flags)])
-    return args.run(None, args)
+    return main(["bench", "calls", *map(str, flags)])
 
 
 def test_measures_calls_that_carry_speech_and_leaves_nothing_behind(tmp_path, capsys, monkeypatch):
@@ -81,6 +77,6 @@ def test_jitter_is_taken_between_the_packets_of_each_call(monkeypatch):
     ("flag", "value"),
     [("--calls", "10,"), ("--calls", "0"), ("--seconds", "x"), ("--pipecat", "/nowhere/python")],
 )
-def test_a_bad_option_is_named(flag, value):
-    with pytest.raises(UsageError, match=flag):
-        bench(flag, value)
+def test_a_bad_option_is_named(flag, value, capsys):
+    assert bench(flag, value) == 2
+    assert flag in capsys.readouterr().err

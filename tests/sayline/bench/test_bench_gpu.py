@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import wave
 
@@ -28,9 +29,24 @@ from tts_engine.nn.placement import Placement
 BARE_SITE = """
 import sys
 sys.modules.update(dict.fromkeys([
-    "aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper", "pydantic",
+    "aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper",
     "ctranslate2", "faster_whisper", "pytest", "tests",
 ]))
+"""
+# The command, with less to say and to profile, and with its stages in one process that imports
+# torch once. The tests below give the stages processes of their own.
+REHEARSAL = """
+import json, sys
+from sayline.bench import profile
+from sayline.bench.gpu import run, samples, stage, timing
+from sayline.cli.main import main
+
+def in_this_process(kind, task, log_path):
+    return stage.main(json.loads(json.dumps({"kind": kind, "task": task.to_json()})))
+
+run._in_child, profile._STEPS, timing._RUNS = in_this_process, 1, 3
+samples._MORE_ENGLISH = samples._MORE_ENGLISH[:1]
+sys.exit(main(sys.argv[1:]))
 """
 # Takes the place of a stage's process. The stage that is named in FAULT goes wrong.
 STAGE = """
@@ -60,9 +76,9 @@ def test_a_rehearsal_on_a_bare_machine_writes_every_figure(tiny, tmp_path, monke
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     out = tmp_path / "out"
     flags = ["--max-streams", "2", "--seconds", "1", "--minutes", "60", "--out", str(out)]
-    status = main(["bench", "gpu", *tiny.flags, *flags])
+    command = [sys.executable, "-c", REHEARSAL, "bench", "gpu", *tiny.flags, *flags]
+    assert subprocess.run(command, timeout=850).returncode == 0
     results, summary = read(out, "summary"), (out / "summary.txt").read_text()
-    assert status == 0, summary
     kinds = [name.removesuffix("-float32") for name in results]
     assert " ".join(kinds) == "machine correctness samples transcripts loads baseline steps tuning"
 
@@ -78,7 +94,7 @@ def test_a_rehearsal_on_a_bare_machine_writes_every_figure(tiny, tmp_path, monke
 
     samples = results["samples-float32"]
     assert 0 < samples["snac_fp16_error"] < self_check.MAX_CODEC_ERROR
-    assert len(list(out.glob("wav/*-prompt-silence.wav"))) == len(samples["samples"]) / 2 == 4
+    assert len(list(out.glob("wav/*-prompt-silence.wav"))) == len(samples["samples"]) / 2 == 2
     assert all(each["lead_in_ms"] is not None for each in samples["samples"])
     with wave.open(str(out / "wav/float32-2-leo.wav")) as file:
         assert file.getnframes() == tiny.sentence("The train", "leo")["samples"]
@@ -93,7 +109,8 @@ def test_a_rehearsal_on_a_bare_machine_writes_every_figure(tiny, tmp_path, monke
 
 
 def test_with_no_gpu_the_3b_shapes_are_refused_at_once(tmp_path):
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    (tmp_path / "sitecustomize.py").write_text(BARE_SITE)
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": str(tmp_path)}
     result = servers.run("bench", "gpu", "--out", tmp_path, env=env)
     assert result.returncode == 1
     assert "torch finds no GPU" in result.stdout

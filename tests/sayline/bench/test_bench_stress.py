@@ -1,6 +1,5 @@
 """`sayline bench soak` and `overload`, in short runs over real WebRTC. No time is checked."""
 
-import argparse
 import asyncio
 import json
 import sys
@@ -10,9 +9,9 @@ import pytest
 
 from media_server.call.call import Call
 from media_server.transports.webrtc.leg import WebRtcLeg
-from sayline.bench.stress import add_stress_benchmarks
 from sayline.bench.stress.drift import Drift
 from sayline.bench.stress.soak import ENDINGS
+from sayline.cli.main import parse_arguments
 from sayline.settings.options import Settings, UsageError
 from tests.support.doubles import ToneBackend
 from tests.support.servers import tone_server
@@ -28,10 +27,8 @@ def bench(monkeypatch, tmp_path):
     monkeypatch.setattr("sayline.bench.stress.soak._POLL_S", 0.05)
 
     async def bench(http, command, *flags):
-        parser = argparse.ArgumentParser()
-        add_stress_benchmarks(parser.add_subparsers())
         given = [command, "--url", http._base_url, "--json", tmp_path / "out.json", *flags]
-        args = parser.parse_args(list(map(str, given)))
+        args = parse_arguments(["bench", *map(str, given)])
         status = await asyncio.to_thread(args.run, Settings(), args)
         figures = json.loads((tmp_path / "out.json").read_text())
         assert status == (not all(figures["targets"].values()))

@@ -15,7 +15,8 @@ import pytest
 
 from sayline.app.gpus import card_environments
 from sayline.app.speech_engines import connected_engines, running_engines
-from sayline.bench.fleet import SHIPPED_CONFIG, run, tones
+from sayline.bench.commands import SHIPPED_HAPROXY_CONFIG
+from sayline.bench.fleet import run, tones
 from sayline.bench.fleet.caller import Hearing, calling
 from sayline.bench.fleet.cluster import running_cluster
 from sayline.bench.programs import Program
@@ -35,7 +36,7 @@ WORDS = tones.WORDS[:12]
 
 @pytest.mark.skipif(not shutil.which("haproxy"), reason="needs haproxy")
 async def test_a_fleet_behind_haproxy():
-    async with running_cluster(SHIPPED_CONFIG, nodes=2) as cluster:
+    async with running_cluster(SHIPPED_HAPROXY_CONFIG, nodes=2) as cluster:
         trials = [(run.fill, WORDS[:6]), (run.kill, WORDS), (run.freeze, WORDS)]
         for trial, words in [*trials, (run.roll, WORDS[:4])]:
             await cluster.settle()
@@ -170,7 +171,7 @@ async def test_a_server_starts_before_its_workers_and_then_checks_its_fallback_v
 
 
 def test_the_deployments_set_only_options_that_there_are():
-    files = [path for path in SHIPPED_CONFIG.parent.rglob("*") if path.is_file()]
+    files = [path for path in SHIPPED_HAPROXY_CONFIG.parent.rglob("*") if path.is_file()]
     named = {name for path in files for name in re.findall(rb"\bSAYLINE_(\w+)", path.read_bytes())}
     assert len(named) > 10
     assert {name.decode().lower() for name in named} <= vars(Settings()).keys()

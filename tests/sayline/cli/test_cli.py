@@ -77,15 +77,17 @@ def test_starting_the_server_imports_no_benchmark():
     assert [name for name in modules if name.startswith("sayline.bench")] == []
 
 
-def test_a_failed_say_leaves_the_old_file(tiny, tmp_path, capsys):
+def test_a_failed_say_leaves_the_old_file(tmp_path, capsys):
     path = tmp_path / "kept.wav"
     path.write_text("old")
-    assert main(["say", "Of course.", "-o", str(path), "--voice", "nobody", *tiny.flags]) == 1
-    assert "choose from tara" in capsys.readouterr().err
+    flags = ["--voice", "nobody", "--model", "en_US-john-medium"]
+    assert main(["say", "Of course.", "-o", str(path), *flags]) == 1
+    assert "choose from en_US-john-medium" in capsys.readouterr().err
     assert path.read_text() == "old"
 
 
-def test_doctor_reports_what_is_there_and_what_is_not(piper, capsys):
+def test_doctor_reports_what_is_there_and_what_is_not(steady_voices, capsys, monkeypatch):
+    monkeypatch.setenv("SAYLINE_STT_MODEL", "none")  # the next test loads Whisper
     assert main(["doctor", "--engine", "piper", "--port", "0"]) == 0
     assert "en_US-ljspeech-medium" in capsys.readouterr().out
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -130,7 +132,8 @@ async def test_doctor_asks_the_workers_that_stand_in_for_a_local_engine(capsys):
 
 
 def test_doctor_says_when_the_other_python_lacks_sayline(capsys):
-    assert main(["doctor", "--speak", "--port", "0", "--worker-python", "false"]) == 1
+    flags = ["--port", "0", "--stt-model", "none", "--worker-python", "false"]
+    assert main(["doctor", "--speak", *flags]) == 1
     assert "problem  Worker    false cannot run Sayline" in capsys.readouterr().out
 
 

@@ -1,13 +1,21 @@
 """What `run.py` installs and what `sayline` says, on each kind of machine."""
 
+import os
 import re
 import subprocess
 import sys
 import wave
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import yaml
 
+from sayline.app.engine_spec import EngineSpec
+from sayline.cli.main import main
+from sayline.preflight.extras import CannotRun, extras_for
+from sayline.preflight.toolchain import Torch
+from sayline_core.errors import ModelError
 from tests.support.machine import ORPHEUS, ROOT, write_script, write_torch
 
 ORPHEUS_RATE, PIPER_RATE = 24_000, 22_050
@@ -78,8 +86,39 @@ def warnings_and_errors(result):
     return [line for line in result.stderr.splitlines() if " INFO " not in line]
 
 
+@pytest.fixture
+def in_process(machine, monkeypatch):
+    """Gives this process what the machine's sitecustomize.py gives to those that it starts."""
+
+    def disk_usage(_):
+        return SimpleNamespace(free=float(os.environ["FAKE_FREE_GB"]) * 1e9)
+
+    def loader(name):
+        return lambda *_, **__: SimpleNamespace(name=name, real_time=True)
+
+    monkeypatch.setattr("shutil.disk_usage", disk_usage)
+    monkeypatch.setattr("huggingface_hub.constants.HF_TOKEN_PATH", str(machine.folder / "token"))
+    torch = Torch("2.13.0+cu130", (13, 0))
+    monkeypatch.setattr("sayline.preflight.checks.find_torch", lambda venv: None if venv else torch)
+    monkeypatch.setattr("sayline.app.engines.piper.load", loader("piper"))
+    monkeypatch.setattr("sayline.app.engines.orpheus.load_after_preflight", loader("orpheus"))
+    monkeypatch.setattr("sayline.app.engines.orpheus.fetch", lambda *_, **__: ORPHEUS)
+
+
 @pytest.mark.parametrize("name", MACHINES)
-def test_auto_speaks_with_orpheus_or_says_in_one_line_why_not(machine, name):
+def test_auto_loads_orpheus_or_says_in_one_line_why_not(machine, in_process, caplog, name):
+    reason = set_up(machine, name)
+    assert EngineSpec().load().name == ("piper" if reason else "orpheus")
+    if reason:
+        (line,) = caplog.messages
+        assert INSTEAD in line and re.search(reason, line)
+    else:
+        assert caplog.messages == []
+
+
+@pytest.mark.parametrize("name", ["T4", "H100"])
+def test_the_engine_that_auto_has_loaded_speaks(machine, name):
+    machine.setenv("REAL_PIPER", "1")
     reason = set_up(machine, name)
     result, rate = say(machine)
     if reason:
@@ -90,21 +129,42 @@ def test_auto_speaks_with_orpheus_or_says_in_one_line_why_not(machine, name):
         assert (rate, warnings_and_errors(result)) == (ORPHEUS_RATE, [])
 
 
-@pytest.mark.parametrize("name", MACHINES)
-def test_run_py_installs_torch_only_for_orpheus_and_cublas_for_any_card(machine, name):
-    reason = set_up(machine, name)
-    result, pip = machine.run_py("doctor", "--port", 0)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert extras(pip) == ("cuda" if reason else "cuda,orpheus")
-    assert f"Engine    {'piper' if reason else 'orpheus'}\n" in result.stdout
-    warnings = [line for line in result.stdout.splitlines() if not line.startswith(("ok", "Inst"))]
+def assert_doctor_says(report, reason):
+    assert f"Engine    {'piper' if reason else 'orpheus'}\n" in report
+    warnings = [line for line in report.splitlines() if not line.startswith(("ok", "Inst"))]
     assert re.search(reason, warnings[0]) if reason else not warnings
 
 
+@pytest.mark.parametrize("name", MACHINES)
+def test_torch_is_installed_only_for_orpheus_and_cublas_for_any_card(
+    machine, in_process, capsys, name
+):
+    reason = set_up(machine, name)
+    wanted = ["cuda"] if reason else ["cuda", "orpheus"]
+    assert extras_for(["doctor"], os.environ, machine.venv) == wanted
+    assert main(["doctor", "--port", "0", "--stt-model", "none", "--vad", "webrtc"]) == 0
+    assert_doctor_says(capsys.readouterr().out, reason)
+
+
+def test_run_py_installs_the_extras_and_then_runs_the_command(machine):
+    reason = set_up(machine, "gated")
+    result, pip = machine.run_py("doctor", "--port", 0)
+    assert (result.returncode, extras(pip)) == (0, "cuda"), result.stdout + result.stderr
+    assert_doctor_says(result.stdout, reason)
+
+
 @pytest.mark.parametrize("name", ["V100", "driver 550", "no compiler", "small disk", "gated"])
-def test_a_named_engine_that_cannot_run_stops_before_anything_is_installed_or_loaded(machine, name):
+def test_a_named_engine_that_cannot_run_is_refused_with_the_reason(machine, in_process, name):
     reason = set_up(machine, name)
     reason = "too old for torch for CUDA 13.0" if name == "V100" else reason
+    with pytest.raises(CannotRun, match=f"^Orpheus cannot run here.*{reason}"):
+        extras_for(["serve", "--engine", "orpheus"], os.environ, machine.venv)
+    with pytest.raises(ModelError, match=f"^Orpheus cannot run here.*{reason}"):
+        EngineSpec("orpheus").load()
+
+
+def test_that_refusal_comes_before_anything_is_installed_or_loaded(machine):
+    reason = set_up(machine, "driver 550")
     before, pip = machine.run_py("serve", "--engine", "orpheus")
     after = machine.sayline("serve", "--port", 0, "--engine", "orpheus")
     for result in (before, after):
@@ -112,6 +172,19 @@ def test_a_named_engine_that_cannot_run_stops_before_anything_is_installed_or_lo
         assert line.startswith("sayline: Orpheus cannot run here.") and re.search(reason, line)
         assert result.returncode == 1
     assert (pip, machine.loads) == (None, [])
+
+
+def test_run_py_installs_pyyaml_alone_to_read_a_file_of_options(machine):
+    reason = set_up(machine, "driver 550")
+    (machine.folder / "sayline.yaml").write_text("{engine: orpheus}")
+    target = machine.venv / "pyyaml"
+    assert machine.run_py("serve", "--config", "sayline.yaml")[1][-3:] == [
+        *("--target", str(target), "pyyaml")
+    ]
+    target.mkdir()  # which the machine's pip does not do
+    (target / "yaml").symlink_to(Path(yaml.__file__).parent)
+    result, pip = machine.run_py("serve", "--config", "sayline.yaml")
+    assert re.search(f"Orpheus cannot run here.*{reason}", result.stderr) and pip is None
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,30 @@
-"""Talks to the agent through a real call, and times each answer."""
+"""`sayline bench turn`: talks to the agent through a real call, and times each answer."""
 
 import asyncio
+import json
+import os
+import re
+import signal
 import time
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import aiohttp
 import numpy as np
-import soxr
+from aiohttp import web
 
 from media_server.call.leg import CALLER_RATE
-from sayline.bench.barge_in.material import Clip, audible
-from sayline.bench.figures import show, spread_ms
-from sayline.bench.programs import until
+from sayline.audio import resample
+from sayline.bench.barge_in.material import Clip, audible, load_clips
+from sayline.bench.figures import Figures, save, show, spread_ms
+from sayline.bench.programs import SAYLINE, Program, serving, until
 from sayline.bench.simulators.webrtc_caller import Caller, dial
-from sayline.bench.turn.stage import staged
 from sayline.settings.options import Settings
 
 QUESTIONS = (
@@ -29,6 +37,7 @@ QUESTIONS = (
     "How much does it cost?",
     "Could I move my appointment to some time next week?",
 )
+REPLY = "Certainly, I can help with that."
 STAGES = ("end_of_turn", "transcript", "first_token", "first_audio")
 # If nothing has come this long after a sound, it was not taken for a turn.
 _TIMEOUT_S = 2.0
@@ -43,8 +52,13 @@ class Outcome:
     stages_s: Sequence[float] = ()
 
 
-async def bench_turn(settings: Settings, turns: int, clips: list[Clip] | None) -> dict[str, Any]:
-    async with staged(settings) as http:
+def main(settings: Settings, args: Namespace) -> None:
+    clips = load_clips(args.clips) if args.clips else None
+    save(asyncio.run(bench_turn(settings, args.turns, clips)), args.json)
+
+
+async def bench_turn(settings: Settings, turns: int, clips: list[Clip] | None) -> Figures:
+    async with _running_agent(settings) as http:
         questions = [await _spoken(http, text) for text in QUESTIONS[:turns]]
         async with dial(http) as caller:
             await _play(caller, questions[0])  # to warm up
@@ -52,12 +66,46 @@ async def bench_turn(settings: Settings, turns: int, clips: list[Clip] | None) -
     return _report(outcomes)
 
 
+@asynccontextmanager
+async def _running_agent(settings: Settings) -> AsyncIterator[aiohttp.ClientSession]:
+    """A real server with Piper and Whisper, beside a chat server that answers at once."""
+    async with AsyncExitStack() as stack:
+        chat_url = await stack.enter_async_context(serving("/v1/chat/completions", _complete))
+        folder = Path(stack.enter_context(TemporaryDirectory()))
+        flags = ["--engine", "piper", "--agent", "--data-dir", str(folder)]
+        flags += ["--llm-url", f"{chat_url}/v1", "--llm-model", "any"]
+        flags += ["--stt-model", settings.stt_model] if settings.stt_model else []
+        flags += ["--stt-language", settings.stt_language] if settings.stt_language else []
+        environ = {name: value for name, value in os.environ.items() if "SAYLINE_" not in name}
+        server = Program([*SAYLINE, "serve", *flags], environ, folder / "server")
+        await server.start()
+        stack.push_async_callback(server.stop, signal.SIGINT)
+        await until(server.learn_address, "the server")
+        http = await stack.enter_async_context(aiohttp.ClientSession(f"http://{server.address}"))
+
+        async def is_ready() -> bool:
+            server.check()
+            async with http.get("/health") as response:
+                return response.ok
+
+        await until(is_ready, "the models", timeout_s=1800)  # they may have to be downloaded
+        yield http
+
+
+async def _complete(_: web.Request) -> web.Response:
+    choices = [{"delta": {"content": word}} for word in re.findall(r"\s*\S+", REPLY)]
+    ending = {"delta": {}, "finish_reason": "stop"}
+    events = [json.dumps({"choices": [choice]}) for choice in (*choices, ending)]
+    text = "".join(f"data: {event}\n\n" for event in (*events, "[DONE]"))
+    return web.Response(text=text, content_type="text/event-stream")
+
+
 async def _spoken(http: aiohttp.ClientSession, text: str) -> Clip:
     order = {"input": text, "voice": "en_US-john-medium", "response_format": "pcm"}
     async with http.post("/v1/audio/speech", json=order, raise_for_status=True) as response:
         pcm = np.frombuffer(await response.read(), np.int16)
         rate = int(response.headers["X-Sample-Rate"])
-    return Clip(text, soxr.resample(pcm, rate, CALLER_RATE), "speech", 0.0)
+    return Clip(text, resample(pcm, rate, CALLER_RATE), "speech", 0.0)
 
 
 async def _play(caller: Caller, clip: Clip) -> Outcome:
@@ -84,11 +132,11 @@ async def _play(caller: Caller, clip: Clip) -> Outcome:
     return Outcome(clip, transcripts, heard[0] - began - clip.sound_end_s, stages)
 
 
-def _report(outcomes: list[Outcome]) -> dict[str, Any]:
+def _report(outcomes: list[Outcome]) -> Figures:
     speech = [each for each in outcomes if each.clip.kind != "noise"]
     noises = [each for each in outcomes if each.clip.kind == "noise"]
     timed = [each for each in speech if each.stages_s]
-    total = spread_ms([each.delay_s for each in timed if each.delay_s is not None])
+    total = spread_ms(each.delay_s for each in timed)
     stages = {name: spread_ms([o.stages_s[n] for o in timed]) for n, name in enumerate(STAGES)}
     answered = sum(bool(each.transcripts) for each in speech)
     false_turns = {each.clip.name: each.transcripts for each in noises if each.transcripts}
