@@ -149,6 +149,9 @@ class Voices:
         """False until the engine has first been warm."""
         return bool(self.names or self.cloners)
 
+    def has(self, name: str) -> bool:
+        return name in self.names or name in self.unlisted
+
     def choose(self, wanted: str | None) -> str:
         if not self.known:
             raise Unavailable(NOT_READY)
@@ -157,7 +160,7 @@ class Voices:
         if wanted is None:
             return self.names[0]
         for spelling in (wanted, unicodedata.normalize("NFC", wanted)):
-            if spelling in self.names or spelling in self.unlisted:
+            if self.has(spelling):
                 return spelling
         if len(wanted) > MAX_VOICE_CHARS:
             raise InvalidRequest(f"a voice takes at most {MAX_VOICE_CHARS} characters", "voice")

@@ -31,10 +31,8 @@ class WorkerClient:
         self._timeout_s = timeout_s
         connector: aiohttp.BaseConnector
         if isinstance(address, Path):
-            self._url, connector = (
-                URL("http://worker"),
-                aiohttp.UnixConnector(str(address), limit=0),
-            )
+            self._url = URL("http://worker")
+            connector = aiohttp.UnixConnector(str(address), limit=0)
         else:
             self._url, connector = URL(address), aiohttp.TCPConnector(limit=0)
         headers = {protocol.VERSION_HEADER: protocol.VERSION}

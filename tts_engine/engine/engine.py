@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
@@ -15,6 +15,7 @@ from tts_engine.engine.scheduler import Plan, Scheduler
 from tts_engine.engine.stream import Stream
 from tts_engine.engine.utterance import EngineUtterance
 from tts_engine.interface import Reference, SpeechRequest, Status, Voices
+from tts_engine.tasks import background
 from tts_engine.text import Splitter, warm_up
 
 logger = logging.getLogger(__name__)
@@ -94,12 +95,8 @@ class Engine:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Engine"]:
-        task = asyncio.create_task(self._run(), name="engine")
-        try:
+        async with background(self._run(), "engine"):
             yield self
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
 
     @asynccontextmanager
     async def _speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
@@ -107,16 +104,12 @@ class Engine:
         stream = self._new_stream(request)
         self._scheduler.admit(stream, asyncio.get_running_loop().time())
         utterance = self._utterances[stream] = EngineUtterance(stream, self._changed.set)
-        cloning = None
-        if request.reference and stream.prompt is None:
-            cloning = asyncio.create_task(self._clone(stream, request.reference), name="clone")
-        try:
-            yield utterance
-        finally:
-            self._end(stream, None)
-            if cloning:
-                cloning.cancel()
-                await asyncio.wait([cloning])
+        wanted = request.reference if stream.prompt is None else None
+        async with background(self._clone(stream, wanted), "clone") if wanted else nullcontext():
+            try:
+                yield utterance
+            finally:
+                self._end(stream, None)
 
     @asynccontextmanager
     async def _prepare(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
@@ -136,14 +129,12 @@ class Engine:
             except EngineError as error:
                 utterance.put(error)
 
-        cloning = asyncio.create_task(clone(request.reference), name="clone")
         self._prompt_requests += 1
-        try:
-            yield utterance
-        finally:
-            self._prompt_requests -= 1
-            cloning.cancel()
-            await asyncio.wait([cloning])
+        async with background(clone(request.reference), "clone"):
+            try:
+                yield utterance
+            finally:
+                self._prompt_requests -= 1
 
     def _check_running(self) -> None:
         if self.stopped.is_set():
@@ -153,25 +144,24 @@ class Engine:
         backend, prompt = self._backend, None
         if reference := request.reference:
             self.voices.choose_cloner(None)
-            request = replace(request, voice="", language=request.language or reference.language)
+            voice, language = "", request.language or reference.language
             prompt = self._prompts.cached(reference)
         else:
-            request = replace(request, voice=self.voices.choose(request.voice))
-        reading = backend.reading(request.voice or "")
+            voice, language = self.voices.choose(request.voice), request.language
+        reading = backend.reading(voice)
         reading = replace(
             reading,
-            language=request.language or reading.language,
+            language=language or reading.language,
             verbatim=reading.verbatim or not request.normalize,
         )
-        rate = backend.sample_rate(request.voice or "")
         return Stream(
-            request,
-            rate,
+            replace(request, voice=voice, language=language),
+            backend.sample_rate(voice),
             Splitter(backend.piece_limit, reading),
             prompt,
             cost=1.0 if prompt is None else backend.cost(prompt),
             frame_s=backend.frame_s,
-            pace=self._paces.get(request.voice or "") or SpeakingRate(),
+            pace=self._paces.get(voice) or SpeakingRate(),
         )
 
     async def _clone(self, stream: Stream, reference: Reference) -> None:

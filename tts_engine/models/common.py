@@ -1,13 +1,17 @@
 """What the back ends of models that generate codec frames have in common."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tts_engine.engine.backend import Progress
 from tts_engine.interface import Notice
+from tts_engine.text import speech_length
 
 logger = logging.getLogger(__name__)
+
+# A laugh takes longer than its tag would to read out: about this many characters longer.
+_TAG_CHARS = 12
 
 
 class LengthGuard(NamedTuple):
@@ -18,6 +22,10 @@ class LengthGuard(NamedTuple):
 
     def max_frames(self, chars: int) -> int:
         return chars * self.frames_per_char + self.extra_frames
+
+
+def length_with_tags(text: str, tags: Iterable[str]) -> int:
+    return speech_length(text) + _TAG_CHARS * sum(map(text.count, tags))
 
 
 def conclude(last: Progress, *, cut_off: bool, silent: bool) -> Progress:

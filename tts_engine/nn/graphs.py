@@ -4,6 +4,7 @@ import gc
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -118,7 +119,7 @@ class BatchedStep:
         if capture:
             # Largest first, so that the others fit into the memory that it leaves.
             for size in reversed(self._sizes):
-                self._replays[size] = capture(self._bind(size))
+                self._replays[size] = capture(partial(step, self._input[:size]))
 
     def __call__(self, rows: Rows) -> Tensor:
         """The step's results, a row each. They are on the device, which may not have them yet."""
@@ -129,6 +130,3 @@ class BatchedStep:
         padded[: len(rows)] = rows
         upload(padded, self._input[:size])
         return self._replays[size]()[: len(rows)]
-
-    def _bind(self, size: int) -> Callable[[], Tensor]:
-        return lambda: self._step(self._input[:size])

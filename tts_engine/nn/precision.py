@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from timeit import repeat
 
 import torch
 from torch import Tensor
@@ -118,11 +119,8 @@ def time_token(placement: Placement, config: LlamaConfig) -> float:
 
     capture = placement.capture()
     run = capture(multiply) if capture else multiply
-    times = []
-    for _ in range(_TIMED_RUNS):
-        began = time.perf_counter()
-        run().cpu()  # which waits for the device
-        times.append(time.perf_counter() - began)
+    # The copy to the host waits for the device.
+    times = repeat(lambda: run().cpu(), timer=time.perf_counter, repeat=_TIMED_RUNS, number=1)
     return min(times) * config.layers / count
 
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import ClassVar
 from urllib.parse import quote
 
+import aiohttp
+
 from sayline_core.errors import EngineError
-from sayline_core.model_server import Json
-from tts_engine.runners.endpoint import RunnerEndpoint
+from sayline_core.model_server import Endpoint, Json
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import sampling_of
 
@@ -19,6 +20,19 @@ _ABORT_TIMEOUT_S = 1.0
 # An event's new ids, or `None` from a server too old to send any; then why the request is over,
 # if it is: "stop", "length", or the server's word for a failure.
 Reading = tuple[list[int] | None, str | None]
+
+
+class RunnerEndpoint(Endpoint):
+    peer = "the inference server"
+    option = "--runner"
+
+    def _root(self, path: str) -> str:
+        """Some of these servers' routes are outside the API's version."""
+        return path.removesuffix(self.version)
+
+    def _connector(self) -> aiohttp.TCPConnector:
+        # Closing is how a request is aborted, so each has a connection of its own.
+        return aiohttp.TCPConnector(limit=0, force_close=True)
 
 
 class Dialect(ABC):

@@ -1,6 +1,6 @@
 """What generates codec tokens for a back end, a frame at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
@@ -10,8 +10,7 @@ from sayline_core.errors import EngineError
 
 @dataclass(frozen=True)
 class FrameLayout:
-    """Audio ids: `first_id + codebook_size * frame position + code`, with `stop_id` between
-    frames."""
+    """An audio id is `first_id + codebook_size * frame position + code`."""
 
     first_id: int
     frame_size: int
@@ -21,6 +20,9 @@ class FrameLayout:
     def ids_at(self, frame_pos: int) -> range:
         start = self.first_id + self.codebook_size * frame_pos
         return range(start, start + self.codebook_size)
+
+    def token_ids(self, frames: Iterable[Sequence[int]]) -> list[int]:
+        return [self.ids_at(at)[code] for frame in frames for at, code in enumerate(frame)]
 
 
 @dataclass(frozen=True, eq=False)

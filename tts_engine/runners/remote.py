@@ -3,13 +3,12 @@
 import logging
 from array import array
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
 from sayline_core.errors import EngineError, ModelError, Unavailable
 from sayline_core.model_server import Json, once_loaded
-from tts_engine.runners.dialects import DIALECTS, Dialect
-from tts_engine.runners.endpoint import RunnerEndpoint
+from tts_engine.runners.dialects import DIALECTS, Dialect, RunnerEndpoint
 from tts_engine.runners.interface import FrameLayout, TokenRequest
 from tts_engine.runners.source import IdStream, try_out
 from tts_engine.runners.streamed import StreamedRunner
@@ -37,8 +36,10 @@ class _Server:
         exchange, finish = self.dialect(request, self.layout), None
         async with AsyncExitStack() as connection:
             try:
-                reply = self.endpoint.stream(exchange.route, exchange.body(self.model))
-                async for event in await connection.enter_async_context(reply):
+                body = exchange.body(self.model)
+                asking = self.endpoint.request("POST", exchange.route, json=body)
+                events = self.endpoint.events(await connection.enter_async_context(asking))
+                async for event in await connection.enter_async_context(aclosing(events)):
                     if event is None:
                         break
                     ids, finish = _read(exchange, event)

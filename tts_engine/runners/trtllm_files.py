@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.hub import MissingFile, ModelSource, read_json, reading
 
 _MODELOPT_CONFIG = "hf_quant_config.json"
@@ -67,8 +68,6 @@ def _engine(model: ModelSource, config: dict[str, Any]) -> BuiltEngine:
 
 
 def _checkpoint(model: ModelSource, config: dict[str, Any]) -> Checkpoint:
-    from tts_engine.nn.llm.weights import weight_files  # which imports torch
-
     files = weight_files(model)
     tensors = [tensor for file in files for tensor in _tensors(file)]
     # Judged by the weights, as asking the hub for a file that is not there needs the network.

@@ -42,8 +42,7 @@ class Catalog:
         )
 
     def is_alias(self, name: str) -> bool:
-        taken = (self.own.names, self.own.unlisted, self._registered.voices)
-        return name in ALIASES and not any(name in names for names in taken)
+        return name in ALIASES and not (self.own.has(name) or name in self._registered.voices)
 
     def resolve(self, name: str) -> ResolvedVoice:
         """Raises `InvalidRequest` for a voice that the engines cannot speak."""

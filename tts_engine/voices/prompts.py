@@ -52,24 +52,19 @@ class PromptWarmer:
                     self._prompts[reference] = prompt
 
     async def _compute(self, reference: Reference) -> PromptState:
-        for _ in range(_ATTEMPTS):
-            if (state := await self._try(reference)) is not _DEFERRED:
-                return state
-            await asyncio.sleep(_RETRY_S)
-        return _DEFERRED
-
-    async def _try(self, reference: Reference) -> PromptState:
         request = SpeechRequest(reference=reference, delivery="prompt")
-        try:
-            async with asyncio.timeout(_TIMEOUT_S), self._engines.speak(request) as utterance:
-                async for _ in utterance:
-                    pass
-        except (Overloaded, Unavailable, TimeoutError):
-            return _DEFERRED
-        except EngineError as error:
-            logger.warning("A voice could not be cloned: %s", error)
-            return PromptState("failed", str(error))
-        except Exception:
-            logger.exception("A voice could not be cloned")
-            return PromptState("failed", "the server failed; its log has the cause")
-        return _READY
+        for _ in range(_ATTEMPTS):
+            try:
+                async with asyncio.timeout(_TIMEOUT_S), self._engines.speak(request) as utterance:
+                    async for _item in utterance:
+                        pass
+                return _READY
+            except (Overloaded, Unavailable, TimeoutError):
+                await asyncio.sleep(_RETRY_S)
+            except EngineError as error:
+                logger.warning("A voice could not be cloned: %s", error)
+                return PromptState("failed", str(error))
+            except Exception:
+                logger.exception("A voice could not be cloned")
+                return PromptState("failed", "the server failed; its log has the cause")
+        return _DEFERRED

@@ -22,6 +22,7 @@ from tts_engine.interface import (
     MAX_VOICE_CHARS,
     SAMPLING_RANGES,
 )
+from tts_engine.languages import LANGUAGE_NAMES
 from tts_engine.voices.recording import digest_of
 from tts_engine.voices.voice import Voice, spelling
 
@@ -30,20 +31,7 @@ SAMPLING_DEFAULTS = tuple(name for name in SAMPLING_RANGES if name != "seed")
 
 _LANGUAGE_CODE = re.compile(r"([a-zA-Z]{2,3})((?:-[a-zA-Z0-9]{1,8})*)")
 # Qwen3-TTS knows its languages by these names.
-_LANGUAGE_NAMES = {
-    "": None,
-    "auto": None,
-    "chinese": "zh",
-    "english": "en",
-    "french": "fr",
-    "german": "de",
-    "italian": "it",
-    "japanese": "ja",
-    "korean": "ko",
-    "portuguese": "pt",
-    "russian": "ru",
-    "spanish": "es",
-}
+_CODES = {"": None, "auto": None} | {name.lower(): code for code, name in LANGUAGE_NAMES.items()}
 # Persian and the Indic scripts spell with these, though they print as nothing.
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
 
@@ -75,8 +63,8 @@ def _description(text: str) -> str:
 def language_code(text: str) -> str | None:
     """None leaves it to the voice."""
     text = text.strip().replace("_", "-")
-    if text.lower() in _LANGUAGE_NAMES:
-        return _LANGUAGE_NAMES[text.lower()]
+    if text.lower() in _CODES:
+        return _CODES[text.lower()]
     if code := _LANGUAGE_CODE.fullmatch(text):
         return code[1].lower() + code[2]
     raise ValueError(f"must be a code such as en or pt-BR, not {text!r}")

@@ -20,6 +20,7 @@ from tts_engine.interface import (
     Utterance,
     Voices,
 )
+from tts_engine.tasks import background
 from tts_engine.voices.catalog import Catalog, check_described
 from tts_engine.voices.prompts import PromptWarmer
 from tts_engine.voices.store import Store
@@ -56,28 +57,26 @@ class VoiceRegistry:
         return replace(await self._engines.status(), voices=self.voices)
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
-        return self._engines.speak(self.resolve(request))
-
-    def resolve(self, request: SpeechRequest) -> SpeechRequest:
-        """The request with an engine's own voice or a reference, and with the voice's defaults."""
+        """The engines get their own voice or a reference, and the voice's defaults."""
         if request.reference:
-            return request
+            return self._engines.speak(request)
         catalog = self._catalog
         resolved = catalog.resolve(catalog.voices.choose(request.voice))
         given = {key: value for key, value in vars(request.sampling).items() if value is not None}
+        source = resolved.source
         request = replace(
             request,
+            voice=source if isinstance(source, str) else None,
+            reference=self._reference(source) if isinstance(source, Voice) else None,
             sampling=Sampling(**resolved.sampling | given),
             language=request.language or resolved.language,
         )
-        if isinstance(resolved.source, str):
-            return replace(request, voice=resolved.source)
-        return replace(request, voice=None, reference=self._reference(resolved.source))
+        return self._engines.speak(request)
 
     def describe(self, name: str) -> dict[str, Any]:
         catalog, name = self._warm_catalog(), spelling(name)
         voice = catalog.snapshot.voices.get(name)
-        if name not in catalog.voices.names and name not in catalog.voices.unlisted:
+        if not catalog.voices.has(name):
             raise ApiError("voice_not_found", f"there is no voice {name!r}", "name")
         about: dict[str, Any] = {
             "name": name,
@@ -120,10 +119,7 @@ class VoiceRegistry:
 
     async def remove(self, name: str) -> None:
         name = spelling(name)
-        if name not in self._snapshot.voices and name in (
-            *self.voices.names,
-            *self.voices.unlisted,
-        ):
+        if name not in self._snapshot.voices and self.voices.has(name):
             raise InvalidRequest(f"{name!r} is built in, and cannot be removed", "name")
         await self._refresh(lambda: self._store.remove(name))
 
@@ -136,16 +132,8 @@ class VoiceRegistry:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        tasks = [
-            asyncio.create_task(self._watch(), name="voices"),
-            asyncio.create_task(self._prompts.run(), name="prompts"),
-        ]
-        try:
+        async with background(self._watch(), "voices"), background(self._prompts.run(), "prompts"):
             yield
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
 
     @property
     def _catalog(self) -> Catalog:

@@ -155,7 +155,6 @@ class Store:
         with closing(sqlite3.connect(uri, _LOCK_TIMEOUT_S, isolation_level=None, uri=True)) as db:
             # FULL leaves the journal's removal unsynced, so a power cut could undo a commit.
             db.execute("PRAGMA synchronous = EXTRA")
-            db.execute("PRAGMA fullfsync = ON")
             # Someone's voice should be gone when they ask for that.
             db.execute("PRAGMA secure_delete = ON")
             db.execute(f"BEGIN {mode}")

@@ -14,13 +14,13 @@ type `reference`, and is answered with the PCM in one binary message.
 """
 
 import json
-import re
 import struct
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict, replace
-from typing import Any, get_args
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BaseModel, Field, TypeAdapter
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable, WorkerLost
@@ -35,7 +35,6 @@ from tts_engine.interface import (
     Sampling,
     SpeechRequest,
     Status,
-    Voices,
 )
 
 # Raise it with any change that the other end would misread.
@@ -59,18 +58,49 @@ MALFORMED = (
 
 # A chunk's fields in order, but for its audio, and with the span as two numbers.
 _CHUNK_HEADER = struct.Struct("<3I?3I?")
+_STATUS = TypeAdapter(Status)
 _ERRORS = {kind.code: kind for kind in (Overloaded, Unavailable)}
-# An upstream server is given a digest in a voice's name, which may end up in a path or a URL.
-_DIGEST = re.compile(r"[\w .]{1,128}")
+
+_Language = Annotated[str, Field(max_length=MAX_LANGUAGE_CHARS)] | None
+
+
+class _Message(BaseModel, strict=True, extra="forbid", hide_input_in_errors=True):
+    """A value of the wrong kind would fail a step, and with it everyone else's speech."""
+
+
+class _Reference(_Message):
+    # An upstream server is given this in a voice's name, which may end up in a path or a URL.
+    digest: str = Field(pattern=r"^[\w .]{1,128}$")
+    transcript: str = Field(max_length=MAX_TRANSCRIPT_CHARS)
+    language: _Language
+    engine: str | None
+
+
+class _Request(_Message):
+    voice: str | None
+    sampling: dict[str, Any]
+    delivery: Delivery
+    reference: _Reference | None
+    language: _Language
+    normalize: bool
+    first_chunk_frames: int | None = Field(ge=0, le=MAX_FIRST_CHUNK_FRAMES)
+    stop_token_ids: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=MAX_STOP_TOKENS)
+
+
+class Update(_Message):
+    """What a client sends during an utterance."""
+
+    texts: list[str] = []
+    end: bool = False
+    played: int | None = None
 
 
 def parse_status(text: str, headers: Mapping[str, str]) -> Status:
-    fields = json.loads(text)
-    status = Status(**fields | {"voices": Voices(**fields["voices"]), "workers": ()})
+    status = _STATUS.validate_json(text)
     return replace(
         status,
         active_requests=int(headers.get(UTTERANCES_HEADER, status.active_requests)),
-        max_concurrent=int(status.max_concurrent) * max(1, int(headers.get(WORKERS_HEADER, 1))),
+        max_concurrent=status.max_concurrent * max(1, int(headers.get(WORKERS_HEADER, 1))),
     )
 
 
@@ -83,50 +113,13 @@ def dump_request(request: SpeechRequest) -> str:
 
 def parse_request(text: str, load_reference: Callable[[], Awaitable[Pcm]]) -> SpeechRequest:
     try:
-        fields = json.loads(text)
+        fields = _Request.model_validate(json.loads(text)).model_dump()
         fields["sampling"] = Sampling(**fields["sampling"])
-        if (reference := fields.get("reference")) is not None:
+        if reference := fields["reference"]:
             fields["reference"] = Reference(**reference, load=load_reference)
-        request = SpeechRequest(**fields)
-        _check(request)
     except MALFORMED as error:
         raise InvalidRequest(f"malformed request: {error!s:.200}") from error
-    return request
-
-
-def _check(request: SpeechRequest) -> None:
-    """A value of the wrong kind would fail a step, and with it everyone else's speech."""
-    frames, stop_ids = request.first_chunk_frames, request.stop_token_ids
-    valid = {
-        "voice": isinstance(request.voice, str | None),
-        "delivery": request.delivery in get_args(Delivery),
-        "language": _is_language(request.language),
-        "normalize": isinstance(request.normalize, bool),
-        "first_chunk_frames": frames is None or _is_count(frames, MAX_FIRST_CHUNK_FRAMES),
-        "stop_token_ids": isinstance(stop_ids, list | tuple)
-        and len(stop_ids) <= MAX_STOP_TOKENS
-        and all(_is_count(each, 2**31 - 1) for each in stop_ids),
-    }
-    if reference := request.reference:
-        valid |= {
-            "digest": bool(_DIGEST.fullmatch(reference.digest)),
-            "transcript": _is_text(reference.transcript, MAX_TRANSCRIPT_CHARS),
-            "reference's language": _is_language(reference.language),
-        }
-    if wrong := [name for name, is_valid in valid.items() if not is_valid]:
-        raise ValueError(f"bad {', '.join(wrong)}")
-
-
-def _is_text(value: Any, limit: int) -> bool:
-    return isinstance(value, str) and len(value) <= limit
-
-
-def _is_language(value: Any) -> bool:
-    return value is None or _is_text(value, MAX_LANGUAGE_CHARS)
-
-
-def _is_count(value: Any, limit: int) -> bool:
-    return type(value) is int and 0 <= value <= limit
+    return SpeechRequest(**fields)
 
 
 def dump_chunk(chunk: Chunk) -> bytes:

@@ -76,7 +76,7 @@ class WorkerServer:
             if secret and not hmac.compare_digest(given, f"Bearer {secret}".encode()):
                 raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
             if request.headers.get(protocol.VERSION_HEADER, protocol.VERSION) != protocol.VERSION:
-                return _refusal(WorkerLost("the worker runs another version of Sayline"))
+                raise WorkerLost("the worker runs another version of Sayline")
             return await handler(request)
 
         app = self._app()
@@ -85,7 +85,7 @@ class WorkerServer:
         return app
 
     def _app(self) -> web.Application:
-        app = web.Application(handler_args={"max_line_size": _MAX_LINE})
+        app = web.Application(middlewares=[_refusing], handler_args={"max_line_size": _MAX_LINE})
         app.add_routes([web.get("/status", self._status), web.get("/speak", self._speak)])
         return app
 
@@ -106,17 +106,11 @@ class WorkerServer:
         return web.json_response({"status": "ok"})
 
     async def _status(self, _: web.Request) -> web.Response:
-        try:
-            self._check_ready()
-            return web.json_response(asdict(await self._engine.status()))
-        except EngineError as error:
-            return _refusal(error)
+        self._check_ready()
+        return web.json_response(asdict(await self._engine.status()))
 
     async def _metrics(self, _: web.Request) -> web.Response:
-        try:
-            status = await self._engine.status()
-        except EngineError as error:
-            return _refusal(error)
+        status = await self._engine.status()
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=_METRICS.format(status=status).encode(), headers=headers)
 
@@ -142,7 +136,7 @@ class WorkerServer:
             if self._engine.stopped.is_set():
                 error = WorkerLost(str(error))
             if not socket.prepared:
-                return _refusal(error)
+                raise error
             with suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(_CLOSE_TIMEOUT_S):
                     await socket.send_str(protocol.dump_error(error))
@@ -236,23 +230,26 @@ class _UtteranceSocket:
                     raise ValueError("a recording is empty, or too long")
                 self._reference.set_result(np.frombuffer(data, np.int16))
                 return
-            message = json.loads(data)
-            texts = message.get("texts", [])
-            if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
-                raise TypeError("texts must be a list of strings")
-            for index, text in enumerate(texts):
+            update = protocol.Update.model_validate(json.loads(data))
+            for index, text in enumerate(update.texts):
                 if index:
                     utterance.end_piece()
                 if text:
                     utterance.add_text(_SURROGATE.sub(" ", text))
-            if message.get("end"):
+            if update.end:
                 utterance.end_text()
-            if "played" in message:
-                utterance.report_played(int(message["played"]))
+            if update.played is not None:
+                utterance.report_played(update.played)
         except (*protocol.MALFORMED, asyncio.InvalidStateError) as error:
             raise InvalidRequest(f"malformed message: {error!s:.200}") from error
 
 
-def _refusal(error: EngineError) -> web.Response:
-    status = 400 if isinstance(error, InvalidRequest) else 503
-    return web.Response(status=status, headers={protocol.ERROR_HEADER: protocol.dump_error(error)})
+@web.middleware
+async def _refusing(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """The reason goes in a header, since a WebSocket client is not shown a refusal's body."""
+    try:
+        return await handler(request)
+    except EngineError as error:
+        headers = {protocol.ERROR_HEADER: protocol.dump_error(error)}
+        status = 400 if isinstance(error, InvalidRequest) else 503
+        return web.Response(status=status, headers=headers)

@@ -11,7 +11,7 @@ from sayline_core.audio.pcm import Pcm, to_pcm
 from sayline_core.errors import InvalidRequest, Overloaded
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.interface import Reference, Voices
-from tts_engine.models.common import LengthGuard, conclude
+from tts_engine.models.common import LengthGuard, conclude, length_with_tags
 from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, Codec
 from tts_engine.models.higgs.delay import CODEBOOKS, DELAY_ROWS, Codes
 from tts_engine.models.higgs.llm import CONTEXT, Llm
@@ -25,14 +25,11 @@ from tts_engine.models.higgs.speaker_cache import (
 )
 from tts_engine.models.higgs.vocoder import FrameStream, vocode
 from tts_engine.models.higgs.writer import Generation, Settings, write_rows
-from tts_engine.text import speech_length
 
 # In frames a character. A recording outside this range is mostly pause, or is not all there.
 _USUAL_PACE, _QUICKEST_PACE, _SLOWEST_PACE = 1.5, 1.0, 2.5
 # The guard allows more than the slowest voice takes, and two seconds on top for a breath.
 _GUARD = LengthGuard(frames_per_char=4, extra_frames=50)
-# A laugh takes longer than its tag would to read out: about this many characters longer.
-_TAG_CHARS = 12
 _SILENCE = np.empty(0, np.float32)
 
 
@@ -95,19 +92,16 @@ class HiggsBackend(Backend):
         slot = self._llm.open(len(prompt.ids) + max_frames + DELAY_ROWS)
         if slot is None:
             return False
-        audio = FrameStream(job.first_chunk_frames)
+        sample: list[Codes] | None = None
         if speaker:
-            work = _Work(
-                job, speaker, self._new_generation(job, slot, prompt, max_frames), audio, None
-            )
+            generation = self._new_generation(job, slot, prompt, max_frames)
         else:
-            speaker = described(job.voice)
+            speaker, sample = described(job.voice), []
             prompt = self._prompter.build(speaker, SAMPLE_TEXT)
-            generation = Generation(
-                slot, prompt, self._settings, SAMPLE_SEED, _max_frames(SAMPLE_TEXT)
-            )
-            work = _Work(job, speaker, generation, audio, [])
-        self._work[job] = work
+            max_frames = _max_frames(SAMPLE_TEXT)
+            generation = Generation(slot, prompt, self._settings, SAMPLE_SEED, max_frames)
+        audio = FrameStream(job.first_chunk_frames)
+        self._work[job] = _Work(job, speaker, generation, audio, sample)
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
@@ -157,7 +151,8 @@ class HiggsBackend(Backend):
             work.sample = None
 
     def _report(self, work: _Work, pcm: Pcm) -> Progress:
-        job, generation, text = work.job, work.generation, work.job.piece.text
+        job, generation = work.job, work.generation
+        likely_frames = length_with_tags(job.piece.text, SOUNDS) * _pace(work.speaker)
         progress = Progress(
             job,
             pcm,
@@ -165,7 +160,7 @@ class HiggsBackend(Backend):
             done=work.audio.closed,
             input_tokens=0 if work.reported_rows else len(generation.prompt.ids),
             output_tokens=generation.rows - work.reported_rows,
-            expected_s=_length(text) * _pace(work.speaker) * FRAME_SAMPLES / SAMPLE_RATE,
+            expected_s=likely_frames * FRAME_SAMPLES / SAMPLE_RATE,
         )
         work.reported_rows = generation.rows
         if not progress.done:
@@ -174,18 +169,14 @@ class HiggsBackend(Backend):
         return conclude(progress, cut_off=generation.cut_off, silent=not work.audio.given_frames)
 
 
-def _length(text: str) -> int:
-    return speech_length(text) + _TAG_CHARS * sum(map(text.count, SOUNDS))
-
-
 def _max_frames(text: str) -> int:
-    return _GUARD.max_frames(_length(text))
+    return _GUARD.max_frames(length_with_tags(text, SOUNDS))
 
 
 def _pace(speaker: Speaker) -> float:
     if speaker.frames is None or not speaker.transcript:
         return _USUAL_PACE
-    pace = len(speaker.frames) / _length(speaker.transcript)
+    pace = len(speaker.frames) / length_with_tags(speaker.transcript, SOUNDS)
     return min(max(pace, _QUICKEST_PACE), _SLOWEST_PACE)
 
 

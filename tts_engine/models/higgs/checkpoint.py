@@ -1,20 +1,18 @@
 """Finds the LLM's and the codec's files, makes sure of what they are, and reads them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
-from sayline_core.hub import MissingFile, ModelSource, reading
+from sayline_core.hub import ModelSource, reading
 from tts_engine.models.higgs import DEFAULT_CODEC, DEFAULT_MODEL
 from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, network_class
 from tts_engine.models.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, CODES, END
-from tts_engine.nn.llm.weights import weight_files
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _LLM_NEEDS = {
     "num_codebooks": CODEBOOKS,
     "codebook_size": CANDIDATES,
@@ -52,21 +50,9 @@ def codec_config(source: ModelSource) -> Any:
     return config
 
 
-def weights(source: ModelSource) -> list[Path]:
-    """The single file if there is one. As published, the shards beside it are of an old format."""
-    if source.cached(_SINGLE) or not source.cached(_INDEX):
-        try:
-            return [source.file(_SINGLE)]
-        except MissingFile:
-            pass
-    return weight_files(source)
-
-
 def load_llm(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Any:
-    config = llm_config(source)
-    return _load(transformers.HiggsAudioV2ForConditionalGeneration, source, config, dtype).to(
-        device
-    )
+    kind = transformers.HiggsAudioV2ForConditionalGeneration
+    return _load(kind, source, llm_config(source), dtype).to(device)
 
 
 def load_codec(source: ModelSource, device: torch.device) -> Any:
@@ -86,7 +72,8 @@ def _config(source: ModelSource, kind: Any, needs: Mapping[str, object]) -> Any:
 
 
 def _load(kind: Any, source: ModelSource, config: Any, dtype: torch.dtype) -> Any:
-    files = weights(source)
+    # The single file is preferred. As published, the shards beside it are of an old format.
+    files = weight_files(source)
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     with reading(files[0] if len(files) == 1 else files[0].parent):
         network, found = kind.from_pretrained(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource, reading
@@ -15,11 +16,11 @@ from tts_engine.models.higgs.backend import HiggsBackend
 from tts_engine.models.higgs.codec import Codec
 from tts_engine.models.higgs.delay import CODEBOOKS
 from tts_engine.models.higgs.llm import CONTEXT, Llm, backbone
-from tts_engine.models.higgs.prompt import Prompt, Prompter, Speaker
+from tts_engine.models.higgs.prompt import Prompter, Speaker
 from tts_engine.models.higgs.speaker_cache import SAMPLE_TEXT
 from tts_engine.models.higgs.trial import measure_headroom, trial_scores, warm_up
 from tts_engine.models.higgs.writer import Settings
-from tts_engine.models.orpheus.checks.attempts import Attempts
+from tts_engine.models.orpheus.checks.attempts import Attempts, llm_name
 from tts_engine.models.orpheus.checks.self_check import CheckFailed
 from tts_engine.models.orpheus.sizing import PLAIN_SLOTS, plan_cache
 from tts_engine.nn.llm.cache import page_bytes, pages_for
@@ -42,8 +43,8 @@ def fetch(model: ModelSource, codec: ModelSource | None = None) -> str:
     checkpoint.codec_config(codec)
     model.file("tokenizer.json")
     model.file("generation_config.json")
-    checkpoint.weights(codec)
-    checkpoint.weights(model)
+    weight_files(codec)
+    weight_files(model)
     return f"{model.name} with {codec.name}"
 
 
@@ -87,14 +88,20 @@ def assemble(
     codec = Codec(checkpoint.load_codec(codec_source, placement.device))
     network = checkpoint.load_llm(model, placement.device, placement.dtype)
 
-    def attempt(_: str, path: Placement) -> tuple[Llm, Placement]:
+    def attempt(path: Placement) -> tuple[Llm, Placement]:
+        """A fast path must agree with the plain one, on the user's own weights and card."""
         if path == path.plain:
             return _sized_llm(network, path, slots, batched=batched), path
-        return _checked_llm(network, path, slots, prompt, batched=batched), path
+        pages = pages_for(len(prompt.ids)) + 1
+        wanted = trial_scores(Llm(network, path.plain, slots=1, pages=pages, batch_size=1), prompt)
+        llm = _sized_llm(network, path, slots, batched=batched)
+        error = float((trial_scores(llm, prompt) - wanted).std() / wanted.std())
+        if not error <= _MAX_ERROR:
+            raise CheckFailed(f"its scores are off by {error:.0%}")
+        return llm, path
 
     attempts = Attempts(Fallbacks())
-    paths = {f"The LLM in {path.llm_path}": path for path in (placement, placement.plain)}
-    llm, placement = attempts.first_to_pass(paths, attempt)
+    llm, placement = attempts.first_to_pass([placement, placement.plain], llm_name, attempt)
 
     backend = HiggsBackend(llm, codec, prompter, settings, placement.used_bytes)
     backend.headroom = measure_headroom(llm, codec, prompt)
@@ -117,16 +124,3 @@ def _sized_llm(network: Any, placement: Placement, slots: int | None, *, batched
         pages_for(CONTEXT),
     )
     return Llm(network, placement, slots=slots, pages=pages, batch_size=slots if batched else 1)
-
-
-def _checked_llm(
-    network: Any, placement: Placement, slots: int | None, prompt: Prompt, *, batched: bool
-) -> Llm:
-    """The fast path, if it agrees with the plain one on the user's own weights and card."""
-    pages = pages_for(len(prompt.ids)) + 1
-    wanted = trial_scores(Llm(network, placement.plain, slots=1, pages=pages, batch_size=1), prompt)
-    llm = _sized_llm(network, placement, slots, batched=batched)
-    error = float((trial_scores(llm, prompt) - wanted).std() / wanted.std())
-    if not error <= _MAX_ERROR:
-        raise CheckFailed(f"its scores are off by {error:.0%}")
-    return llm

@@ -1,14 +1,13 @@
 """From a speaker and a text to the conversation that Higgs was trained on."""
 
-import json
 import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
-from tokenizers import Tokenizer
 
-from sayline_core.hub import ModelSource, read_json, reading
+from sayline_core.hub import ModelSource, reading
 from tts_engine.models.higgs.delay import BEGIN, CODEBOOKS, DELAY_ROWS, Codes, to_rows
+from tts_engine.models.tokenizer import read_tokenizer
 from tts_engine.text import tidy
 
 # The tags that Sayline's other models use, and Higgs's names for those sounds.
@@ -52,13 +51,8 @@ class Prompter:
     """Writes what the published chat template does, but text cannot turn into control tokens."""
 
     def __init__(self, source: ModelSource) -> None:
-        path = source.file("tokenizer.json")
-        with reading(path):
-            raw = read_json(path)
-            self._controls = {token["content"]: token["id"] for token in raw["added_tokens"]}
-            self._tokenizer = Tokenizer.from_str(json.dumps(raw | {"added_tokens": []}))
-            self._tokenizer.no_padding()
-            self._tokenizer.no_truncation()
+        self._tokenizer, self._controls = read_tokenizer(source)
+        with reading(source.file("tokenizer.json")):
             # A prompt with a recording has every token that is needed.
             trial = self.build(Speaker(frames=np.zeros((1, CODEBOOKS), np.int64)), "Hello.")
         self.highest_id: int = max(*trial.ids, self._tokenizer.get_vocab_size() - 1)

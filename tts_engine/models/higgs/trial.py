@@ -1,8 +1,7 @@
 """Runs the model at start-up, before any caller does: to check it, time it and warm it up."""
 
-import time
-from collections.abc import Callable
 from functools import partial
+from timeit import repeat
 
 import numpy as np
 from torch import Tensor
@@ -62,17 +61,8 @@ def _time_step(llm: Llm, codec: Codec, prompt: Prompt, wanted: int) -> tuple[int
     for generation in generations:
         write_rows(llm, [generation])
     windows = np.zeros((len(generations), STRIDE_FRAMES + 2 * REACH_FRAMES, CODEBOOKS), np.int64)
-    llm_s = _quickest(lambda: write_rows(llm, generations))
-    codec_s = _quickest(lambda: codec.decode(windows))
+    llm_s = min(repeat(lambda: write_rows(llm, generations), repeat=_REPEATS, number=1))
+    codec_s = min(repeat(lambda: codec.decode(windows), repeat=_REPEATS, number=1))
     for generation in generations:
         llm.close(generation.slot)
     return len(generations), llm_s + codec_s / STRIDE_FRAMES
-
-
-def _quickest(run: Callable[[], object]) -> float:
-    times = []
-    for _ in range(_REPEATS):
-        began = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - began)
-    return min(times)

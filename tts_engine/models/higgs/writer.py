@@ -101,31 +101,21 @@ def write_rows(llm: Llm, generations: Sequence[Generation]) -> dict[Generation, 
     if new:
         scores.append(llm.read_prompts({generation.slot: generation.prompt for generation in new}))
     if going:
-        slots, rows = (
-            [generation.slot for generation in going],
-            [generation.last_row for generation in going],
-        )
+        slots, rows = [each.slot for each in going], [each.last_row for each in going]
         positions = [len(generation.prompt.ids) + generation.rows - 1 for generation in going]
         scores.append(llm.read_rows(slots, positions, rows))
     if not scores:
         return {}
     drawn = _sample(torch.cat(scores), new + going)
-    return {
-        generation: generation.add(*codes)
-        for generation, codes in zip(new + going, drawn, strict=True)
-    }
+    return {each: each.add(*codes) for each, codes in zip(new + going, drawn, strict=True)}
 
 
 def _sample(scores: Tensor, generations: Sequence[Generation]) -> Codes:
     """[generation, with its limits or without, codebook]. Drawing both saves a device sync."""
     scores = scores[:, None].expand(-1, 2, -1, -1).reshape(-1, CANDIDATES)
-    limits = np.array(
-        [(generation.settings.limits, _NO_LIMITS) for generation in generations], np.float32
-    )
+    limits = np.array([(each.settings.limits, _NO_LIMITS) for each in generations], np.float32)
     settings = torch.from_numpy(limits.reshape(-1, 4).repeat(CODEBOOKS, 0)).to(scores.device)
-    draws = torch.from_numpy(np.ravel([generation.draws() for generation in generations])).to(
-        scores.device
-    )
+    draws = torch.from_numpy(np.ravel([each.draws() for each in generations])).to(scores.device)
     unpenalised = torch.zeros_like(scores, dtype=torch.bool)
     codes: Codes = ops.sample(scores, unpenalised, settings, draws).cpu().numpy()
     return codes.reshape(-1, 2, CODEBOOKS)

@@ -15,13 +15,12 @@ from sayline_core.errors import EngineError, InvalidRequest
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.engine.lead_in import NO_AUDIO, find_onset
 from tts_engine.interface import MAX_REFERENCE_S, MAX_VOICE_CHARS, Reference, Sampling
-from tts_engine.models.common import conclude
-from tts_engine.models.orpheus.cloning import build_example
+from tts_engine.models.common import conclude, length_with_tags
 from tts_engine.models.orpheus.family import LAYOUT, Family
 from tts_engine.models.orpheus.prompt import Encode, build_prompt, build_turn
 from tts_engine.nn.snac.decoder import FRAME_SAMPLES, SAMPLE_RATE, CodeStream, Decoder
 from tts_engine.runners.interface import NoFrame, Stepped, TokenRequest, TokenRunner
-from tts_engine.text import Piece, Reading, speech_length
+from tts_engine.text import Piece, Reading
 
 # Servers that run Orpheus in production keep a request under 280 to 300 characters.
 PIECE_LIMIT = 280
@@ -30,14 +29,13 @@ PIECE_LIMIT = 280
 _USUAL_FRAMES_PER_CHAR = 5 / LAYOUT.frame_size
 _GUARD_TOKENS_PER_CHAR = 12
 _GUARD_EXTRA_TOKENS = 168
-# A laugh takes longer than its tag would to read out: about this many characters longer.
-_TAG_CHARS = 12
 # How much text a voice's pace is judged by. It is more than any one piece, tags and all.
 _PACE_CHARS = 1000
 # How many frames a listener who can wait is given at once.
 _RELAXED_FRAMES = 6
 _SILENCE_TEXT = "Hello, how can I help you today?"
 _MAX_LEAD_IN_FRAMES = 24
+_END_OF_AI_TURN = 128262
 _FRAME_S = FRAME_SAMPLES / SAMPLE_RATE
 # At the usual context, attention is half of a stream's cost, and it grows with the context.
 _TOKENS_PER_STREAM_COST = 640
@@ -120,13 +118,19 @@ class OrpheusBackend(Backend):
         return 1 + len(prompt) / _TOKENS_PER_STREAM_COST
 
     def clone(self, reference: Reference, pcm: Pcm) -> list[int]:
+        """The recording as the turn that the model would have spoken, to go before a prompt."""
         if not reference.transcript.strip():
             raise InvalidRequest("Orpheus needs the words of a recording to clone it", "voice")
-        return build_example(self._encode, self._snac, reference.transcript, pcm)
+        with torch.inference_mode():  # on the CPU, so that calls lose none of the GPU
+            coarse, middle, fine = self._snac.encode(torch.tensor(pcm)[None, None] / 32768)
+        halves = torch.cat([middle.view(-1, 2, 1), fine.view(-1, 2, 2)], dim=2)
+        frames = torch.cat([coarse.view(-1, 1), halves.flatten(1)], dim=1).tolist()
+        turn = build_turn(self._encode, reference.transcript)
+        return [*turn, *LAYOUT.token_ids(frames), LAYOUT.stop_id, _END_OF_AI_TURN]
 
     def start(self, job: Job) -> bool:
         family, sampling, text = self._family, job.sampling, job.piece.text
-        length = speech_length(text) + _TAG_CHARS * sum(map(text.count, family.voices.tags))
+        length = length_with_tags(text, family.voices.tags)
         prompt = self._prompt(job, length)
         most = min(guard_tokens(length), self._runner.context - len(prompt))
         max_frames = max(1, min(most, sampling.max_tokens or most) // LAYOUT.frame_size)
@@ -199,11 +203,7 @@ class OrpheusBackend(Backend):
             self.release(job)
             # The frame before the onset is left out, since it has begun to lead into the words.
             quiet = frames[: min(max_frames, max(0, (onset or 0) // FRAME_SAMPLES - 1))]
-            self._silence[voice] = [
-                LAYOUT.ids_at(frame_pos)[code]
-                for frame in quiet
-                for frame_pos, code in enumerate(frame)
-            ]
+            self._silence[voice] = LAYOUT.token_ids(quiet)
 
     def _prompt(self, job: Job, length: int) -> list[int]:
         if job.prompt is None:
@@ -227,9 +227,10 @@ class OrpheusBackend(Backend):
     def _generate(self, works: list[_Work]) -> None:
         results: list[Stepped] = self._runner.step([w.request for w in works]) if works else []
         for work, result in zip(works, results, strict=True):
+            stop_ids = work.job.stop_token_ids
             if not isinstance(result, list):
                 work.ending = None if result is NoFrame.NOT_YET else result
-            elif work.job.stop_token_ids and _holds_any(result, work.job.stop_token_ids):
+            elif stop_ids and set(stop_ids) & set(LAYOUT.token_ids([result])):
                 work.ending = NoFrame.STOPPED
             else:
                 work.frame = result
@@ -269,10 +270,6 @@ class OrpheusBackend(Backend):
             weight = work.length / _PACE_CHARS  # a short reply is mostly pause, and says little
             self._frames_per_char[job.voice] += weight * (work.audio.frames / work.length - pace)
         return last
-
-
-def _holds_any(frame: list[int], ids: Sequence[int]) -> bool:
-    return any(LAYOUT.ids_at(frame_pos)[code] in ids for frame_pos, code in enumerate(frame))
 
 
 def _given(value: _T | None, default: _T) -> _T:

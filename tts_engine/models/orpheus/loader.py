@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,13 +10,14 @@ from typing import NamedTuple
 import torch
 from snac import SNAC
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
 from tts_engine.models.orpheus import sizing
 from tts_engine.models.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.models.orpheus.checks import self_check, sentence_check
-from tts_engine.models.orpheus.checks.attempts import Attempts, release_memory
+from tts_engine.models.orpheus.checks.attempts import Attempts, llm_name, release_memory
 from tts_engine.models.orpheus.checks.trial import CROWD, FRAME_S, Frames, Pace, measure_pace
 from tts_engine.models.orpheus.family import LAYOUT, Family
 from tts_engine.models.orpheus.prompt import Encode, build_prompt
@@ -24,7 +25,7 @@ from tts_engine.nn.llm.cache import page_bytes, pages_for
 from tts_engine.nn.llm.config import LlamaConfig
 from tts_engine.nn.llm.model import Llama
 from tts_engine.nn.llm.runner import TorchRunner
-from tts_engine.nn.llm.weights import Checkpoint, Weights, read_config, weight_files
+from tts_engine.nn.llm.weights import Checkpoint, Weights, read_config
 from tts_engine.nn.placement import Placement
 from tts_engine.nn.precision import choose_precision
 from tts_engine.nn.snac.decoder import StreamingDecoder
@@ -101,7 +102,7 @@ class Loader:
         if not placement.quantizations or attempts.has_failed(_PRECISION_TIMING):
             return
         ways = [replace(placement, quantization=each) for each in (None, *placement.quantizations)]
-        skip = [way.precision for way in ways if attempts.has_failed(_llm_name(way))]
+        skip = [way.precision for way in ways if attempts.has_failed(llm_name(way))]
         with (
             attempts.falling_back(_PRECISION_TIMING),
             attempts.watching(_PRECISION_TIMING, placement),
@@ -119,9 +120,9 @@ class Loader:
             raise ModelError(
                 "The tokenizer has ids that the weights lack. Take both from the same model."
             )
-        paths = {_llm_name(each): each for each in self._placement.llm_choices()}
+        load = partial(self._load, checkpoint, must_speak)
         with _enough_memory():
-            return self._attempts.first_to_pass(paths, partial(self._load, checkpoint, must_speak))
+            return self._attempts.first_to_pass(self._placement.llm_choices(), llm_name, load)
 
     def with_other_runner(
         self, name: str, start: Callable[[int, int], StreamedRunner]
@@ -136,20 +137,17 @@ class Loader:
         logger.info("%s has %d slots on %s", backend.name, slots, backend.setup)
         return backend
 
-    def _load(
-        self, checkpoint: Checkpoint, must_speak: bool, name: str, placement: Placement
-    ) -> Loaded:
-        watching = partial(self._attempts.watching, name, placement)
+    def _load(self, checkpoint: Checkpoint, must_speak: bool, placement: Placement) -> Loaded:
         weights = checkpoint.load(placement.quantization)
-        slots = self._wanted_slots(weights, name, placement)
+        slots = self._wanted_slots(weights, placement)
         # Slots that were asked for get room for long sentences, as nothing else limits them.
         each = sizing.USUAL_PAGES * (1 if self._paced and not self._slots else 2)
-        with watching():
+        with self._watching(placement):
             runner = self._runner(weights, placement, slots, each)
-        speech = self._check_llm(runner, checkpoint, name, placement)
+        speech = self._check_llm(runner, checkpoint, placement)
         codec = self._load_codec(runner.batch_size, speech)
         backend = self._backend(runner, codec, runner.batch_size, placement.llm_path)
-        with watching():
+        with self._watching(placement):
             pace = measure_pace(runner, codec.decoder, self.family, self._prompt)
             if backend.on_gpu and not pace.streams:
                 pace = self._best_pace(runner, codec.decoder)
@@ -176,21 +174,24 @@ class Loader:
         )
         return Loaded(backend, runner, placement, codec, pace, checkpoint, self)
 
-    def _wanted_slots(self, weights: Weights, name: str, placement: Placement) -> int:
+    def _watching(self, placement: Placement) -> AbstractContextManager[None]:
+        return self._attempts.watching(llm_name(placement), placement)
+
+    def _wanted_slots(self, weights: Weights, placement: Placement) -> int:
         if self._slots or not placement.graphed:
             return self._slots or sizing.PLAIN_SLOTS
         if not self._paced:
             return sizing.MAX_SLOTS
-        pace = self._trial_pace(weights, name, placement)
+        pace = self._trial_pace(weights, placement)
         release_memory()
         return sizing.slots_for(pace.streams)
 
-    def _trial_pace(self, weights: Weights, name: str, placement: Placement) -> Pace:
+    def _trial_pace(self, weights: Weights, placement: Placement) -> Pace:
         """The pace of a small runner and decoder, which are then dropped."""
-        with self._attempts.watching(name, placement):
+        with self._watching(placement):
             runner = self._runner(weights, placement, CROWD, sizing.USUAL_PAGES)
         codec = self._load_codec(runner.batch_size, speech=None)
-        with self._attempts.watching(name, placement):
+        with self._watching(placement):
             return self._best_pace(runner, codec.decoder)
 
     def _best_pace(self, runner: TorchRunner, decoder: StreamingDecoder) -> Pace:
@@ -213,13 +214,13 @@ class Loader:
         return TorchRunner(model, LAYOUT, slots, placement.capture())
 
     def _check_llm(
-        self, runner: TorchRunner, checkpoint: Checkpoint, name: str, placement: Placement
+        self, runner: TorchRunner, checkpoint: Checkpoint, placement: Placement
     ) -> list[Frames]:
         """Gives the speech that was made, for SNAC's check."""
         if placement == placement.plain:
             self_check.check_plain_llm(runner, self.family, self._prompt)
             return []
-        with self._attempts.watching(name, placement):
+        with self._watching(placement):
             spoken = self_check.sample_llm(runner, self.encode, self.family)
         plain = self_check.unquantized(checkpoint, runner.model.weights, placement)
         self_check.check_llm(spoken, plain)
@@ -228,8 +229,8 @@ class Loader:
     def _load_codec(self, slots: int, speech: Iterable[Frames] | None) -> Codec:
         """With None for `speech`, the decoder is only to be timed, and is not checked."""
 
-        def attempt(name: str, placement: Placement) -> Codec:
-            with self._attempts.watching(name, placement):
+        def attempt(placement: Placement) -> Codec:
+            with self._attempts.watching(_codec_name(placement), placement):
                 decoder = StreamingDecoder(self.snac, slots, slots, placement)
                 if placement == placement.plain:
                     self_check.check_plain_codec(self.snac, placement)
@@ -237,8 +238,7 @@ class Loader:
                     self_check.check_codec(decoder, self.snac, placement, slots, speech)
             return Codec(decoder, placement)
 
-        paths = {f"SNAC in {each.codec_path}": each for each in self._placement.codec_choices()}
-        return self._attempts.first_to_pass(paths, attempt)
+        return self._attempts.first_to_pass(self._placement.codec_choices(), _codec_name, attempt)
 
     def _check_sentence(
         self, runner: TorchRunner, decoder: StreamingDecoder, pace: Pace, *, must_speak: bool
@@ -276,8 +276,8 @@ class Loader:
         return backend
 
 
-def _llm_name(placement: Placement) -> str:
-    return f"The LLM in {placement.llm_path}"
+def _codec_name(placement: Placement) -> str:
+    return f"SNAC in {placement.codec_path}"
 
 
 @contextmanager

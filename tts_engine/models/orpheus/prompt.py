@@ -1,14 +1,12 @@
 """From a voice and a text to the prompt that the model was trained on."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from tokenizers import Tokenizer
-
-from sayline_core.hub import ModelSource, read_json, reading
+from sayline_core.hub import ModelSource
 from tts_engine.models.orpheus.family import Family
+from tts_engine.models.tokenizer import read_tokenizer
 from tts_engine.text import tidy
 
 _OPENING = (128259, 128000)  # start of the human turn, start of text
@@ -22,19 +20,10 @@ Encode = Callable[[str], Sequence[int]]
 
 
 def load_tokenizer(source: ModelSource, family: Family) -> Encode:
-    """A tokenizer whose only added tokens are tags, so that `<custom_token_2>` stays text.
-
-    Asking it to split special tokens would not do: Orpheus's are not marked as special. Nor would
-    leaving the tags in its list, which it numbers afresh.
-    """
-    path = source.file("tokenizer.json")
+    """Of the added tokens it knows only tags, so that `<custom_token_2>` stays text."""
+    tokenizer, added = read_tokenizer(source)
     wanted = family.voices.tags if family.tags_are_tokens else ()
-    with reading(path):
-        raw = read_json(path)
-        tags = {t["content"]: t["id"] for t in raw["added_tokens"] if t["content"] in wanted}
-        tokenizer = Tokenizer.from_str(json.dumps(raw | {"added_tokens": []}))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    tags = {tag: added[tag] for tag in wanted if tag in added}
     any_tag = re.compile(f"({'|'.join(map(re.escape, tags))})")
 
     def encode(text: str) -> list[int]:

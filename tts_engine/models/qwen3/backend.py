@@ -12,6 +12,7 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import Overloaded
 from tts_engine.engine.admission import StepPace
 from tts_engine.engine.backend import Backend, Job, Progress
+from tts_engine.engine.lead_in import NO_AUDIO
 from tts_engine.interface import REFERENCE_RATE, Reference, Sampling, Voices
 from tts_engine.models.common import LengthGuard, conclude
 from tts_engine.models.qwen3.model import FRAME_SAMPLES, SAMPLE_RATE, Generation, Model
@@ -34,7 +35,6 @@ _MIN_FRAMES = 2
 _MAX_SLOTS = 8
 _WARM_UP_TEXT = "Warming up takes about one sentence of this length."
 _WARM_UP_FRAMES = 32
-_SILENCE = np.empty(0, np.int16)
 
 
 @dataclass(frozen=True)
@@ -116,13 +116,13 @@ class Qwen3Backend(Backend):
             # A generator that has raised cannot be stepped again. The other jobs are unharmed.
             self.release(job)
             error = Overloaded("the engine has run out of memory")
-            return Progress(job, _SILENCE, 0, done=True, error=error)
+            return Progress(job, NO_AUDIO, 0, done=True, error=error)
 
     def _give(self, job: Job, work: _Work) -> Progress:
         frames = work.made_frames - work.given_frames
         progress = Progress(
             job,
-            self._model.decode(work.generation, frames) if frames else _SILENCE,
+            self._model.decode(work.generation, frames) if frames else NO_AUDIO,
             0,
             input_tokens=0 if work.given_frames else work.generation.prompt_tokens,
             output_tokens=frames,

@@ -19,6 +19,7 @@ from faster_qwen3_tts.streaming import fast_generate_streaming  # type: ignore[i
 
 from sayline_core.audio.pcm import Pcm, to_pcm
 from tts_engine.interface import REFERENCE_RATE, Sampling
+from tts_engine.languages import LANGUAGE_NAMES, base_language
 from tts_engine.text import tidy
 
 SAMPLE_RATE = 24_000
@@ -34,18 +35,6 @@ _PAUSE_SAMPLES = REFERENCE_RATE // 2
 _MIN_TEMPERATURE = 0.01
 # The tokenizer would turn <|im_end|> or <tts_pad> into a control token.
 _CONTROL = re.compile(r"<[|/]?(\w+)\|?>")
-_LANGUAGES = {
-    "de": "german",
-    "en": "english",
-    "es": "spanish",
-    "fr": "french",
-    "it": "italian",
-    "ja": "japanese",
-    "ko": "korean",
-    "pt": "portuguese",
-    "ru": "russian",
-    "zh": "chinese",
-}
 
 
 @dataclass(eq=False)
@@ -167,8 +156,8 @@ class Model:
             torch.cuda.manual_seed(generation.seed)
 
     def _name_of(self, language: str | None) -> str:
-        code = re.split("[-_]", language or "")[0].lower()
-        name = _LANGUAGES.get(code, code)
+        code = base_language(language)
+        name = LANGUAGE_NAMES.get(code, code).lower()
         return name if name in self._languages else "auto"
 
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from sayline_core.audio.pcm import Pcm, to_pcm
 from sayline_core.errors import EngineError, Unavailable
-
-NO_AUDIO: Pcm = np.zeros(0, np.int16)
+from tts_engine.engine.lead_in import NO_AUDIO
 
 _INTEGER, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _ENCODINGS = {(_INTEGER, 16), (_INTEGER, 24), (_INTEGER, 32), (_FLOAT, 32)}

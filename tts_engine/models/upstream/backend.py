@@ -13,8 +13,8 @@ import numpy as np
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError
 from tts_engine.engine.backend import Backend, Job, Progress
+from tts_engine.engine.lead_in import NO_AUDIO
 from tts_engine.interface import Notice, Reference, Voices
-from tts_engine.models.upstream.audio import NO_AUDIO
 from tts_engine.models.upstream.dialects import Recording
 from tts_engine.models.upstream.server import Server
 from tts_engine.runners.background import Background

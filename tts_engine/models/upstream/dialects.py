@@ -10,6 +10,7 @@ from sayline_core.audio.pcm import Pcm
 from sayline_core.model_server import Json
 from tts_engine.engine.backend import Job
 from tts_engine.interface import REFERENCE_RATE, Reference, Sampling
+from tts_engine.languages import LANGUAGE_NAMES, base_language
 
 # The prefix of the names of the voices that are registered upstream for cloning.
 CLONE_PREFIX = "sayline-clone-"
@@ -28,18 +29,6 @@ _KOKORO_LANGUAGES = {
     "ja": "j",
     "pt": "p",
     "zh": "z",
-}
-_SGLANG_LANGUAGES = {
-    "de": "German",
-    "en": "English",
-    "es": "Spanish",
-    "fr": "French",
-    "it": "Italian",
-    "ja": "Japanese",
-    "ko": "Korean",
-    "pt": "Portuguese",
-    "ru": "Russian",
-    "zh": "Chinese",
 }
 
 
@@ -109,7 +98,7 @@ class Kokoro(Dialect):
     def settings(self, job: Job) -> Json:
         codes = _KOKORO_LANGUAGES
         tag = (job.language or "").lower()
-        return {"lang_code": codes.get(tag) or codes.get(_base(tag) or "")}
+        return {"lang_code": codes.get(tag) or codes.get(base_language(tag))}
 
 
 class SglangOmni(Dialect):
@@ -122,7 +111,7 @@ class SglangOmni(Dialect):
             "max_new_tokens": job.sampling.max_tokens,
             "initial_codec_chunk_frames": job.first_chunk_frames,
             # It refuses a language that is not on its list, though the model may speak it.
-            "language": _SGLANG_LANGUAGES.get(_base(job.language) or ""),
+            "language": LANGUAGE_NAMES.get(base_language(job.language)),
         }
 
     def cloned(self, recording: Recording) -> Json:
@@ -170,15 +159,14 @@ class Maya3(Sayline):
             "top_k": _within(sampling["top_k"], 1, 2048),
             "max_frames": _within(job.sampling.max_tokens, 1, 1500),
             "normalize": None if job.normalize else False,
-            "language": _base(job.language),
+            "language": base_language(job.language) or None,
         }
 
     def registration(self, recording: Recording) -> Json:
         """It can use a transcript only with its language. It takes Latin text for English too."""
-        language = _base(recording.language) or ("en" if recording.transcript.isascii() else None)
-        return super().registration(recording) | (
-            {"lang": language} if language else {"mode": "spk"}
-        )
+        language = base_language(recording.language) or "en" * recording.transcript.isascii()
+        changes = {"lang": language} if language else {"mode": "spk"}
+        return super().registration(recording) | changes
 
 
 class GptSovits(Dialect):
@@ -201,7 +189,7 @@ class GptSovits(Dialect):
         seed = job.sampling.seed
         return _sampling(job.sampling, any_top_k=1025) | {
             "seed": None if seed is None else seed % 2**32,  # NumPy's limit
-            "text_lang": _base(job.language),
+            "text_lang": base_language(job.language) or None,
         }
 
 
@@ -225,7 +213,3 @@ def _sampling(sampling: Sampling, *, any_top_k: int | None) -> Json:
 
 def _within(value: float | None, low: float, high: float) -> float | None:
     return None if value is None else min(max(value, low), high)
-
-
-def _base(language: str | None) -> str | None:
-    return language.lower().replace("_", "-").partition("-")[0] if language else None

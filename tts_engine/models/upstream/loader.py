@@ -22,13 +22,12 @@ from tts_engine.models.upstream.dialects import (
 from tts_engine.models.upstream.endpoint import Missing, SpeechEndpoint
 from tts_engine.models.upstream.server import Server, greeting
 from tts_engine.runners.background import Background
+from tts_engine.voices.aliases import ALIASES
 
 logger = logging.getLogger(__name__)
 
 KINDS: dict[str, type[Dialect]] = {"openai": Dialect, "gpt-sovits": GptSovits, "maya3": Maya3}
 
-# OpenAI has no route that lists them.
-_STOCK_VOICES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 _OUR_FIELDS = ("input", "text", "response_format", "media_type", "stream", "stream_format")
 # These stay text even if they look like a number.
 _TEXT_FIELDS = ("voice", "speaker", "model", "instructions", "_text", "_path")
@@ -119,7 +118,8 @@ async def _discover(
     if not given:
         listing = await _listing(endpoint, "/voices") or await _listing(endpoint, "/audio/voices")
     server = Server(endpoint, dialect, model)
-    names = list(given) or _voice_names(listing) or _STOCK_VOICES.split()
+    # OpenAI has no route that lists its stock voices.
+    names = list(given) or _voice_names(listing) or ALIASES
     server.voices = {name: dialect.voice(name) | given.get(name, {}) for name in names}
     return server
 

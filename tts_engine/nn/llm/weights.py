@@ -12,8 +12,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
-from sayline_core.hub import MissingFile, ModelSource, read_json, reading
+from sayline_core.hub import ModelSource, read_json, reading
 from tts_engine.nn.llm.config import LlamaConfig
 from tts_engine.nn.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
 from tts_engine.nn.llm.scaled import FP8, FP8_MAX, MIN_PEAK
@@ -22,8 +23,6 @@ logger = logging.getLogger(__name__)
 
 Quantization = Literal["int8", "fp8"]
 
-_SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
 _HEAD = "lm_head.weight"
 
 
@@ -44,13 +43,10 @@ class Layer:
         return self.qkv, self.attention_out, self.gate_up, self.down
 
     def quantized(self, quantization: Quantization | None, config: LlamaConfig) -> "Layer":
-        if quantization is None:
-            return self
-        return self.in_int8() if quantization == "int8" else self.in_fp8(config)
-
-    def in_int8(self) -> "Layer":
-        qkv, attention_out, gate_up, down = map(Int8Matrix.of, self.matrices)
-        return replace(self, qkv=qkv, attention_out=attention_out, gate_up=gate_up, down=down)
+        if quantization == "int8":
+            qkv, attention_out, gate_up, down = map(Int8Matrix.of, self.matrices)
+            return replace(self, qkv=qkv, attention_out=attention_out, gate_up=gate_up, down=down)
+        return self.in_fp8(config) if quantization else self
 
     def in_fp8(self, config: LlamaConfig) -> "Layer":
         """The cache's scales need no calibration, since the weights bound what they can make.
@@ -149,19 +145,6 @@ def read_config(source: ModelSource) -> LlamaConfig:
     path = source.file("config.json")
     with reading(path):
         return LlamaConfig.from_json(read_json(path))
-
-
-def weight_files(source: ModelSource) -> list[Path]:
-    """Only the weights: Orpheus's repository also holds tens of gigabytes of optimiser state."""
-    if single := source.cached(_SINGLE):
-        return [single]
-    try:
-        index = source.file(_INDEX)
-    except MissingFile:
-        return [source.file(_SINGLE)]
-    with reading(index):
-        shards = sorted(set(read_json(index)["weight_map"].values()))
-    return [source.file(shard) for shard in shards]
 
 
 def open_checkpoint(source: ModelSource, device: torch.device, dtype: torch.dtype) -> Checkpoint:

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import soxr
 import torch
 
 from sayline_core.audio.pcm import to_pcm
+from sayline_core.audio.resampling import PacketResampler
 from sayline_core.errors import InvalidRequest, Overloaded
 from tests.support.contract import Contract
 from tests.support.higgs import FRAMES
@@ -82,7 +82,7 @@ def test_a_clone_sounds_as_transformers_makes_it(
     higgs, prompter, generate, processor, caller_speech, monkeypatch
 ):
     monkeypatch.setattr(higgs, "_settings", Settings(ras_win_max_num_repeat=99))
-    pcm = soxr.resample(caller_speech, 16000, 24000)[: 20 * FRAME_SAMPLES]
+    pcm = PacketResampler(16000, 24000).resample(caller_speech)[: 20 * FRAME_SAMPLES]
     speaker = higgs.clone(Reference("digest", "All right.", None), pcm)
     codes = processor.audio_tokenizer.encode(torch.tensor(pcm / 32768).float()[None, None])
     assert np.array_equal(speaker.frames, codes.audio_codes[0].T)
@@ -99,7 +99,7 @@ def test_a_clone_sounds_as_transformers_makes_it(
 
 async def test_a_request_may_bring_a_recording(higgs, caller_speech, prompts_built):
     async def recording():
-        return soxr.resample(caller_speech, 16000, 24000)[:24000]
+        return PacketResampler(16000, 24000).resample(caller_speech)[:24000]
 
     request = SpeechRequest(reference=Reference("digest", "All right.", recording))
     async with Engine(higgs).running() as engine:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource
 from tests.support.higgs import CPU, TinyHiggs
@@ -83,11 +84,11 @@ def test_shards_are_read_unless_there_is_a_single_file(copy, tmp_path):
     whole = checkpoint.load_llm(copy.sources[0], CPU.device, CPU.dtype)
     whole.save_pretrained(tmp_path / "shards", max_shard_size="4MB")
     source = ModelSource(str(tmp_path / "shards"))
-    assert len(checkpoint.weights(source)) > 1
+    assert len(weight_files(source)) > 1
     joined = checkpoint.load_llm(source, CPU.device, CPU.dtype)
     assert torch.equal(joined.audio_lm_head.weight, whole.audio_lm_head.weight)
     shutil.copy(copy.model / "model.safetensors", source.name)
-    assert [path.name for path in checkpoint.weights(source)] == ["model.safetensors"]
+    assert [path.name for path in weight_files(source)] == ["model.safetensors"]
 
 
 def test_a_fast_path_that_agrees_is_used_in_16_bits(tiny_higgs):

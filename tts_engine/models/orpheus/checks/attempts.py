@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -50,17 +50,21 @@ class Attempts:
         return failed
 
     def first_to_pass(
-        self, paths: Mapping[str, Placement], attempt: Callable[[str, Placement], _T]
+        self,
+        choices: Iterable[Placement],
+        name_of: Callable[[Placement], str],
+        attempt: Callable[[Placement], _T],
     ) -> _T:
-        """The last of the `paths` has nothing to fall back on, so its failure is a `ModelError`."""
+        """The last choice has nothing to fall back on, so its failure is a `ModelError`."""
+        paths = {name_of(each): each for each in choices}
         *fast, last = paths
         for name in fast:
             if not self.has_failed(name):
                 with self.falling_back(name):
-                    return attempt(name, paths[name])
+                    return attempt(paths[name])
                 release_memory()
         try:
-            return attempt(last, paths[last])
+            return attempt(paths[last])
         except CheckFailed as error:
             raise ModelError(
                 f"{last} failed its self-check: {error}. The model's files may be damaged, or "
@@ -121,6 +125,10 @@ class Attempts:
             failure,
             exc_info=trace,
         )
+
+
+def llm_name(placement: Placement) -> str:
+    return f"The LLM in {placement.llm_path}"
 
 
 def release_memory() -> None:

@@ -95,7 +95,4 @@ def _shortfall(logits: Tensor, codes: Tensor, request: TokenRequest) -> Tensor:
 
 
 def token_ids(frames: Frames) -> list[int]:
-    first, size = LAYOUT.first_id, LAYOUT.codebook_size
-    return [
-        first + size * frame_pos + code for frame in frames for frame_pos, code in enumerate(frame)
-    ]
+    return LAYOUT.token_ids(frames)

@@ -5,6 +5,7 @@ import time
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tts_engine.engine.admission import StepPace
 from tts_engine.models import common
@@ -89,12 +90,7 @@ def measure_pace(
     runner: TorchRunner, decoder: StreamingDecoder, family: Family, prompt: Sequence[int]
 ) -> Pace:
     """Time a step for one stream, and for a crowd. On a GPU, the crowd is in mid-sentence."""
-    context_frames = USUAL_CONTEXT_FRAMES if runner.model.weights.head.is_cuda else 1
-
-    def time_step(streams: int) -> tuple[int, float]:
-        frames = context_frames if streams > 1 else 1
-        return _time_step(runner, decoder, family, prompt, streams, frames)
-
+    time_step = partial(_time_step, runner, decoder, family, prompt)
     return Pace(*common.measure_pace(time_step, min(runner.batch_size, CROWD), FRAME_S))
 
 
@@ -104,9 +100,9 @@ def _time_step(
     family: Family,
     prompt: Sequence[int],
     wanted: int,
-    untimed_steps: int,
 ) -> tuple[int, float]:
     """How many streams there was room for, and the time of their step."""
+    untimed_steps = USUAL_CONTEXT_FRAMES if wanted > 1 and runner.model.weights.head.is_cuda else 1
     untimed_steps += wanted * len(prompt) // PROMPT_TOKENS + runner.pipelined
     steps = untimed_steps + _TIMED_STEPS * (3 if runner.pipelined else 1)  # a median needs more
     requests = (fixed_request(family, prompt, steps, seed) for seed in range(wanted))
