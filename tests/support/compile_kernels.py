@@ -1,15 +1,18 @@
-"""Compiles each kernel to machine code, for the capability given as an argument. Needs no GPU.
+"""Compiles each kernel to machine code, for each capability given as an argument. Needs no GPU.
 
-The launches are those of one layer of Orpheus-3B in each precision that the card has, and of all of
-SNAC in both of its types. Triton's own code binds their arguments, as it would on that card. Each
-compiled variant is printed as a line of JSON.
+The launches are those of one layer of Orpheus-3B in each precision, and of all of SNAC in both of
+its types. Triton's own code binds their arguments, as it would on that card. A kernel may have
+several variants for one type, such as the tiles of the int8 product. The cards take turns at those,
+so each card compiles every kernel in every type, and each variant is compiled for some card.
 """
 
 import json
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
+from functools import cache, partial
 from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
@@ -31,6 +34,12 @@ from tts_engine.nn.snac.weights import random_snac
 
 CPU = torch.device("cpu")
 ROW = torch.zeros(1, dtype=torch.int64)
+# Stands in for Triton's driver. Each capability is a device, with compiled kernels of its own.
+card = SimpleNamespace(
+    get_current_device=lambda: card.capability,
+    get_current_stream=lambda _: 0,
+    get_current_target=lambda: GPUTarget("cuda", card.capability, 32),
+)
 
 
 def run_llm(quantization):
@@ -50,19 +59,22 @@ def run_snac(dtype):
     network(ROW.expand(1, 1, 7), Cursor(ROW, ROW, ROW, ROW), ROW)
 
 
-def compiled_by(run, *args):
-    built = {}
+def variants_of(run, *args):
+    """By kernel, one launch for each variant that a start would have to compile."""
+    variants = defaultdict(dict)
 
-    def compile_in_place_of_launching(kernel, grid):
+    def note_in_place_of_launching(kernel, grid):
         def launch(*args, **options):
-            compiled = kernel.run(*args, grid=grid, warmup=True, **options)
-            built[compiled.hash] = compiled
+            *_, bind = kernel.device_caches[card.capability]
+            key = repr(bind(*args, **options)[1:])
+            compile_it = partial(kernel.run, *args, grid=grid, warmup=True, **options)
+            variants[kernel.__name__].setdefault(key, compile_it)
 
         return launch
 
-    triton.JITFunction.__getitem__ = compile_in_place_of_launching
+    triton.JITFunction.__getitem__ = note_in_place_of_launching
     run(*args)
-    return built.values()
+    return {name: list(launches.values()) for name, launches in variants.items()}
 
 
 def describe(kernel):
@@ -82,22 +94,28 @@ def describe(kernel):
     }
 
 
-def main(capability):
+def main(capabilities):
     torch.set_num_threads(1)
-    triton.runtime.driver.set_active(
-        SimpleNamespace(
-            get_current_device=lambda: 0,
-            get_current_stream=lambda _: 0,
-            get_current_target=lambda: GPUTarget("cuda", capability, 32),
-        )
-    )
-    quantizations = quantizations_for(divmod(capability, 10))
-    parts = {each or "bf16": (run_llm, each) for each in (None, *quantizations)}
-    parts |= {"snac fp16": (run_snac, torch.float16), "snac float32": (run_snac, torch.float32)}
-    for part, work in parts.items():
-        for kernel in compiled_by(*work):
-            print(json.dumps({"part": part, **describe(kernel)}))
+    triton.runtime.driver.set_active(card)
+    card.capability = capabilities[0]
+    parts = {each or "bf16": variants_of(run_llm, each) for each in (None, "int8", "fp8")}
+    parts["snac fp16"] = variants_of(run_snac, torch.float16)
+    parts["snac float32"] = variants_of(run_snac, torch.float32)
+
+    compiled, usage = defaultdict(list), cache(describe)
+    for part, kernels in parts.items():
+        cards = [
+            c for c in capabilities if part != "fp8" or part in quantizations_for(divmod(c, 10))
+        ]
+        for turn, card.capability in enumerate(cards):
+            for launches in kernels.values():
+                kernel = launches[turn % len(launches)]()
+                compiled[card.capability].append(
+                    {"part": part, "sm": card.capability, **usage(kernel)}
+                )
+    counts = {part: {name: len(each) for name, each in parts[part].items()} for part in parts}
+    print(json.dumps({"variants": counts, "compiled": compiled}))
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(list(map(int, sys.argv[1:])))

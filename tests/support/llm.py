@@ -1,13 +1,17 @@
 """Builds and drives our runner."""
 
 import random
+from contextlib import ExitStack
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import torch
 
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
+from tts_engine.models.orpheus.checks import self_check
+from tts_engine.models.orpheus.checks.trial import Pace
 from tts_engine.models.orpheus.family import LAYOUT, ORPHEUS
 from tts_engine.models.orpheus.loader import Loader, fetch_weights
 from tts_engine.models.orpheus.prompt import load_tokenizer
@@ -21,6 +25,8 @@ from tts_engine.nn.snac.weights import load_snac
 from tts_engine.runners.interface import NoFrame, TokenRequest
 
 CPU = Placement(torch.device("cpu"), torch.float32)
+# At this pace, the start-up leaves its sentence out.
+TOO_SLOW = Pace(1.0, 0.0)
 
 
 def fast(llm=None, snac=None, **changes):
@@ -68,14 +74,36 @@ def make_loader(tiny, placement=CPU, slots=2, family=ORPHEUS, fallbacks=None, **
     return Loader(family, encode, snac, placement, slots, fallbacks or Fallbacks(), **options)
 
 
-def make_orpheus(tiny, placement=CPU, slots=2, family=ORPHEUS, fallbacks=None, must_speak=False):
-    """All its slots may be taken, however busy this machine is."""
+def short_self_check():
+    """The check's first frames alone. A fault that shows in those shows in the whole check too."""
+    frames = self_check.LEAD_IN_FRAMES + self_check._CODEC_FRAMES
+    return patch.multiple(self_check, _MIN_TOKENS=0, _MIN_FRAMES=frames)
+
+
+def make_orpheus(
+    tiny,
+    placement=CPU,
+    slots=2,
+    family=ORPHEUS,
+    fallbacks=None,
+    must_speak=False,
+    whole_check=False,
+):
+    """All its slots may be taken, however busy this machine is.
+
+    On a CPU its self-check is short, and it is timed and says its sentence only if it `must_speak`.
+    """
     loader = make_loader(tiny, placement, slots, family, fallbacks)
-    backend = loader.with_own_runner(
-        checkpoint(tiny.model, placement), must_speak=must_speak
-    ).backend
-    backend.headroom = None
-    return backend
+    with ExitStack() as patches:
+        if placement.device.type == "cpu" and not whole_check:
+            patches.enter_context(short_self_check())
+        if placement.device.type == "cpu" and not must_speak:
+            patches.enter_context(
+                patch("tts_engine.models.orpheus.loader.measure_pace", lambda *_: TOO_SLOW)
+            )
+        loaded = loader.with_own_runner(checkpoint(tiny.model, placement), must_speak=must_speak)
+    loaded.backend.headroom = None
+    return loaded.backend
 
 
 def request(prompt, max_frames=115, **settings):

@@ -25,17 +25,22 @@ SHARED_KB = {80: 163, 86: 99, 89: 99, 90: 227, 120: 99}
 PAGE_NUMBERS = 2 * 64 * 128  # one head's keys and values
 
 
-@pytest.mark.parametrize("capability", SHARED_KB, ids="sm_{}".format)
-def test_every_kernel_compiles_fits_the_card_and_spills_no_register(tmp_path, capability):
+def test_every_kernel_compiles_fits_each_card_and_spills_no_register(tmp_path):
+    """All the cards are in one test, since they share a process that is slow to start."""
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "tests.support.compile_kernels", str(capability)]
+    command = [sys.executable, "-m", "tests.support.compile_kernels", *map(str, SHARED_KB)]
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=280)
     assert result.returncode == 0, result.stderr
-    kernels = [json.loads(line) for line in result.stdout.splitlines()]
+    found = json.loads(result.stdout)
+    assert found["variants"] == VARIANTS
+    for capability in SHARED_KB:
+        check_card(capability, found["compiled"][str(capability)])
 
+
+def check_card(capability, kernels):
     for part, expected in VARIANTS.items():
-        names = Counter(each["name"] for each in kernels if each["part"] == part)
-        assert names == (Counter() if part == "fp8" and capability < 89 else expected), part
+        names = {each["name"] for each in kernels if each["part"] == part}
+        assert names == (set() if part == "fp8" and capability < 89 else set(expected)), part
     for kernel in kernels:
         assert kernel["shared"] <= SHARED_KB[capability] * 1024, kernel
         assert kernel["spilled"] == 0, kernel

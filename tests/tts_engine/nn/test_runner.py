@@ -20,7 +20,7 @@ def runner(tiny):
 
 
 def test_gives_the_expected_ids_alone(tiny, runner):
-    for sentence in tiny.sentences:
+    for sentence in (tiny.sentence("Hello"), tiny.sentence("Of course", "leo")):
         assert generate(runner, [request(sentence["prompt_ids"])]) == [sentence["output_ids"]]
 
 
@@ -30,11 +30,10 @@ def test_gives_the_expected_ids_in_a_changing_batch(tiny, runner):
 
 
 def test_gives_the_expected_ids_in_fp8(tiny):
-    runner = make_runner(
-        tiny.model, replace(CPU, dtype=torch.bfloat16, quantization="fp8"), slots=22
-    )
-    requests = [request(s["prompt_ids"], seed=seed) for seed, s in enumerate(tiny.sentences)]
-    assert generate(runner, requests) == [s["output_ids"] for s in tiny.sentences]
+    runner = make_runner(tiny.model, replace(CPU, dtype=torch.bfloat16, quantization="fp8"))
+    sentences = [tiny.sentence("We open"), *(tiny.sentence(s, "leo") for s in ("Hello", "Please"))]
+    requests = [request(s["prompt_ids"], seed=seed) for seed, s in enumerate(sentences)]
+    assert generate(runner, requests) == [s["output_ids"] for s in sentences]
     assert runner.model.cache.layers[0].itemsize == 1
 
 

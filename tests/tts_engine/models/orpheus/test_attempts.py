@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from sayline_core.fallbacks import Fallbacks
-from tests.support.llm import checkpoint, fast, make_loader, make_orpheus
+from tests.support.llm import checkpoint, fast, make_loader, make_orpheus, short_self_check
 from tests.support.speaking import speak_whole
 from tts_engine.interface import SpeechRequest
 from tts_engine.models.orpheus import loader
@@ -91,7 +91,8 @@ def test_auto_does_not_time_a_precision_that_has_failed(tiny, monkeypatch):
     monkeypatch.setattr(loader, "choose_precision", choose)
     loading, weights = make_loader(tiny, placement, 1, fallbacks=fallbacks), checkpoint(tiny.model)
     loading.choose_precision(weights.config)
-    loaded = loading.with_own_runner(weights)
+    with short_self_check():
+        loaded = loading.with_own_runner(weights)
     assert (skipped, loaded.placement.precision) == (["int8"], "fp8")
     assert ["int8" in each for each in loaded.backend.fallbacks] == [True]
 
@@ -103,6 +104,7 @@ def test_a_fault_while_timing_the_precisions_leaves_the_model_unquantised(tiny, 
     monkeypatch.setattr(loader, "choose_precision", choose)
     loading, weights = make_loader(tiny, fast(quantizations=("int8",)), 1), checkpoint(tiny.model)
     loading.choose_precision(weights.config)
-    loaded = loading.with_own_runner(weights)
+    with short_self_check():
+        loaded = loading.with_own_runner(weights)
     assert loaded.placement.quantization is None
     assert ["misaligned" in each for each in loaded.backend.fallbacks] == [True]

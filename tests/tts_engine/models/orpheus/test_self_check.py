@@ -90,7 +90,7 @@ def test_a_sound_fast_path_is_kept(tiny, caplog, quantization):
     placement = Placement(
         CPU.device, CPU.dtype, quantization, llm, torch.float16, snac, captures.__next__
     )
-    backend = make_orpheus(tiny, placement, must_speak=True)
+    backend = make_orpheus(tiny, placement, must_speak=True, whole_check=True)
     assert (backend.fallbacks, caplog.records) == ([], [])
     assert backend.setup == (
         f"CPU; LLM: {quantization} with Triton kernels and CUDA graphs; "

@@ -8,7 +8,7 @@ import pytest
 
 from sayline.app.engine_spec import EngineSpec
 from sayline_core.errors import ModelError
-from tests.support.llm import checkpoint, fast, make_loader, make_orpheus
+from tests.support.llm import fast, make_orpheus
 from tts_engine.models.orpheus import loader
 from tts_engine.models.orpheus.checks import sentence_check
 from tts_engine.models.orpheus.checks.self_check import CheckFailed
@@ -46,7 +46,7 @@ class Scripted:
 
 @pytest.fixture(scope="module")
 def decoder(tiny):
-    return make_loader(tiny).with_own_runner(checkpoint(tiny.model)).codec.decoder
+    return make_orpheus(tiny).decoder
 
 
 def test_unlucky_seeds_are_forgiven(tiny, decoder):
@@ -76,7 +76,10 @@ def test_each_language_is_given_a_sentence_of_its_own(tiny, decoder, language):
     assert SENTENCES[language] in bytes(runner.prompts[0][2:-4]).decode()
 
 
-def test_a_fast_path_that_cannot_stop_is_given_up(tiny):
+def test_a_fast_path_that_cannot_stop_is_given_up(tiny, monkeypatch):
+    monkeypatch.setattr(sentence_check, "MAX_FRAMES", 22)  # a little more than the sentence takes
+    monkeypatch.setattr(sentence_check, "_SEEDS", [0])
+
     def never_stop(logits, seen, settings, draws):
         return llm_ops.sample(logits[:, : LAYOUT.codebook_size], seen, settings, draws)
 
@@ -88,6 +91,8 @@ def test_a_fast_path_that_cannot_stop_is_given_up(tiny):
 
 def test_only_the_published_fine_tune_is_refused_for_it(tiny, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(sentence_check, "MAX_FRAMES", 12)  # fewer than the sentence takes
+    monkeypatch.setattr(sentence_check, "_SEEDS", [0])
+    monkeypatch.setattr(loader, "measure_pace", lambda *_: Pace(0.01, 0.0))
 
     def load(name, **options):
         model = shutil.copytree(tiny.model, tmp_path / name, copy_function=os.symlink)

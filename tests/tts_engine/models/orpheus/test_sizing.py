@@ -7,7 +7,7 @@ import torch
 
 from sayline.app.engine_spec import EngineSpec
 from sayline_core.errors import ModelError
-from tests.support.llm import CPU, checkpoint, fast, make_loader
+from tests.support.llm import CPU, checkpoint, fast, make_loader, short_self_check
 from tts_engine.models.orpheus import loader
 from tts_engine.models.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.models.orpheus.checks.trial import Pace
@@ -90,9 +90,11 @@ def load(tiny, monkeypatch):
 
         monkeypatch.setattr(loader, "measure_pace", measure)
         monkeypatch.setattr(loader, "CROWD", 3)
+        monkeypatch.setattr(loader.sentence_check, "check_sentence", lambda *_: None)
         monkeypatch.setattr("tts_engine.models.orpheus.sizing.MAX_SLOTS", 9)
         loading = make_loader(tiny, placement or fast(capture=lambda: None), slots, **options)
-        return loading.with_own_runner(checkpoint(tiny.model)), timed
+        with short_self_check():
+            return loading.with_own_runner(checkpoint(tiny.model)), timed
 
     return load
 
