@@ -14,18 +14,17 @@ class ModelError(Exception):
     """A model cannot be loaded. The message says what to do about it."""
 
 
-class EngineError(Exception):
-    """An utterance was refused, or failed on the way."""
+class EngineError(ApiError):
+    """An utterance was refused, or failed on the way. Each subclass has a fixed code."""
 
     code = "synthesis_failed"
+
+    def __init__(self, message: str, param: str | None = None) -> None:
+        super().__init__(self.code, message, param)
 
 
 class InvalidRequest(EngineError):
     code = "invalid_request"
-
-    def __init__(self, message: str, param: str | None = None) -> None:
-        super().__init__(message)
-        self.param = param
 
 
 class Overloaded(EngineError):

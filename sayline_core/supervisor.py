@@ -24,6 +24,7 @@ from typing import Generic, Protocol, TypeVar
 from sayline_core.child_config import Config, config_line
 from sayline_core.errors import ModelError, Unavailable
 from sayline_core.fallbacks import Fallbacks
+from sayline_core.tasks import background
 
 logger = logging.getLogger(__name__)
 
@@ -142,7 +143,11 @@ class Supervisor(Generic[_C]):
                 if not self._started.done():
                     self.first_status = status
                     self._started.set_result(None)
-                await self._watch(process)
+                async with (
+                    background(self._until_hung(), "probe") as hung,
+                    background(process.wait(), "exit") as exited,
+                ):
+                    await asyncio.wait([hung, exited], return_when=asyncio.FIRST_COMPLETED)
                 if process.returncode is None:
                     process.kill()
                     return f"{self._name} has hung."
@@ -166,15 +171,6 @@ class Supervisor(Generic[_C]):
                 answered_at, missed = loop.time(), 0
             except (Unavailable, TimeoutError):
                 missed += 1
-
-    async def _watch(self, process: asyncio.subprocess.Process) -> None:
-        """Wait until the worker has exited or has hung."""
-        waits = [asyncio.create_task(self._until_hung()), asyncio.create_task(process.wait())]
-        try:
-            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
 
 
 async def _read_report(output: asyncio.StreamReader) -> dict[str, str] | None:
@@ -207,12 +203,10 @@ async def supervise_process(
     with tempfile.TemporaryDirectory(prefix="sayline-") as folder:
         socket_path = Path(folder) / "worker"
         supervisor = Supervisor(name, command, socket_path, connect, environ=environ, config=config)
-        task = asyncio.create_task(supervisor.run(), name="supervisor")
         try:
-            yield supervisor
+            async with background(supervisor.run(), "supervisor"):
+                yield supervisor
         finally:
-            task.cancel()
-            await asyncio.wait([task])
             await supervisor.client.close()
 
 

@@ -1,10 +1,22 @@
-"""Owns the tasks that a call starts on the side."""
+"""Owners for the tasks that run on the side."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+@asynccontextmanager
+async def background(work: Coroutine[None, None, T], name: str) -> AsyncIterator[asyncio.Task[T]]:
+    """Runs `work` beside the block. Leaving the block cancels it, and waits for it to end."""
+    task = asyncio.create_task(work, name=name)
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 class Tasks:

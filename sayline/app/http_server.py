@@ -32,7 +32,7 @@ from signaling.auth.access import Access, is_loopback
 from signaling.auth.rate_limits import RateLimiter
 from signaling.calls.ice import IceServers
 from signaling.ops.node.routing import Routing
-from signaling.telephony.proof import CarrierProof
+from signaling.telephony.auth import WebhookAuth
 from tts_engine.interface import Synthesizer
 from tts_engine.voices.registry import open_voice_registry
 
@@ -63,7 +63,7 @@ async def running_server(
             home=NodeId(settings.node_name, process.counters),
         )
         ports = Ports(_network(settings, process.index))
-        carriers = CarrierProof(
+        carriers = WebhookAuth(
             settings.public_url, settings.twilio_auth_token, settings.carrier_secret
         )
         dial = None

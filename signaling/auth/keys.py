@@ -11,7 +11,8 @@ from aiohttp.typedefs import Handler
 
 from sayline_core.errors import ApiError
 from signaling.auth.rate_limits import RateLimiter
-from signaling.auth.tokens import KEY, TOKEN, Tokens
+from signaling.auth.signing import Signer
+from signaling.auth.tokens import KEY, TOKEN
 from signaling.http.connections import is_relayed
 from signaling.http.policy import policy_of
 
@@ -34,14 +35,14 @@ def bearer(request: web.Request) -> str:
 class ApiKeys:
     def __init__(self, keys: Sequence[str], rates: RateLimiter) -> None:
         self.known = keys
-        self.tokens = Tokens(keys)
+        self.tokens = Signer(keys, "browser token", "sl_")
         self._rates = rates
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         """Lets a token through to `TokenScope`, which runs in the process that has its call."""
         if policy_of(request).auth == "key":
-            if token := self.tokens.read(bearer(request)):
+            if token := self.tokens.open(bearer(request)):
                 request[TOKEN] = token
                 self._rates.count_token(token.id, time.time())
             else:

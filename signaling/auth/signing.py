@@ -1,7 +1,8 @@
-"""Short-lived proofs that any process with the same secret can check, with nothing stored."""
+"""Short-lived tokens that any process with the same secret can check, with nothing stored."""
 
 import hashlib
 import hmac
+import os
 import struct
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Sequence
@@ -9,11 +10,13 @@ from dataclasses import dataclass
 from functools import cache
 
 _MAC_BYTES = 24
-_EXPIRY = struct.Struct(">Q")
+# The expiry, and a random id that makes each token unlike any other.
+_HEADER = struct.Struct(">Q12s")
 
 
 @dataclass(frozen=True)
-class Signed:
+class Token:
+    id: str
     payload: bytes
     # In seconds since 1970.
     expires_at: int
@@ -22,7 +25,8 @@ class Signed:
 class Signer:
     """Signs with one of `secrets` and accepts any. Withdrawing a secret revokes what it signed."""
 
-    def __init__(self, secrets: Sequence[str], purpose: str) -> None:
+    def __init__(self, secrets: Sequence[str], purpose: str, prefix: str = "") -> None:
+        self._prefix = prefix
         self._keys = {
             secret: hmac.digest(_stretch(secret), purpose.encode(), "sha256")
             for secret in secrets or [""]
@@ -31,20 +35,21 @@ class Signer:
     def sign(self, payload: bytes, expires_at: int, secret: str | None = None) -> str:
         """The result is safe in a header, a subprotocol or a URL. Anyone can read its payload."""
         key = self._keys.get(secret or "") or next(iter(self._keys.values()))
-        body = _EXPIRY.pack(expires_at) + payload
-        return _encode(_mac(key, body) + body)
+        body = _HEADER.pack(expires_at, os.urandom(12)) + payload
+        return self._prefix + _encode(_mac(key, body) + body)
 
-    def open(self, text: str) -> Signed | None:
+    def open(self, text: str) -> Token | None:
         """None unless it was signed here. Whether it has expired is for the caller to judge."""
         try:
-            data = urlsafe_b64decode(text + "==")
+            data = urlsafe_b64decode(text.removeprefix(self._prefix) + "==")
         except ValueError:
             return None
         mac, body = data[:_MAC_BYTES], data[_MAC_BYTES:]
         matches = [hmac.compare_digest(mac, _mac(key, body)) for key in self._keys.values()]
-        if not any(matches) or len(body) < _EXPIRY.size or _encode(data) != text:
+        if not any(matches) or len(body) < _HEADER.size or self._prefix + _encode(data) != text:
             return None
-        return Signed(body[_EXPIRY.size :], *_EXPIRY.unpack_from(body))
+        expires_at, id = _HEADER.unpack_from(body)
+        return Token(id.hex(), body[_HEADER.size :], expires_at)
 
 
 @cache

@@ -1,10 +1,7 @@
 """What a browser is given in place of a key. It opens a call, and controls only that call."""
 
-import secrets
 import time
-from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,13 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from media_server.call.call import Call
 from media_server.call.registry import Calls
 from sayline_core.errors import ApiError
-from signaling.auth.signing import Signer
+from signaling.auth.signing import Signer, Token
 from signaling.calls.dialling import dial_fields
 from signaling.calls.ice import IceServers
-from signaling.http.bodies import read_model, read_text
+from signaling.http.bodies import parse_object, read_text, validate
 from signaling.http.policy import Policy, policy_of
 
-_PREFIX = "sl_"
 # The id of the token whose request is being handled. A call that opens meanwhile belongs to it.
 _opener: ContextVar[str | None] = ContextVar("opener", default=None)
 
@@ -30,28 +26,9 @@ class TokenRequest(BaseModel):
     expires_in: int = Field(default=600, ge=1, le=7200, description="In seconds.")
 
 
-@dataclass(frozen=True)
-class Token:
-    id: str
-    expires_at: int
-
-
 # The key, or else the token, by which a request was let in.
 KEY = web.RequestKey("key", str)
 TOKEN = web.RequestKey("token", Token)
-
-
-class Tokens:
-    def __init__(self, api_keys: Sequence[str]) -> None:
-        self._signer = Signer(api_keys, "browser token")
-
-    def issue(self, key: str, expires_at: int) -> str:
-        """The token stops working if `key` is withdrawn."""
-        return _PREFIX + self._signer.sign(secrets.token_bytes(12), expires_at, key)
-
-    def read(self, text: str) -> Token | None:
-        signed = text.startswith(_PREFIX) and self._signer.open(text.removeprefix(_PREFIX))
-        return Token(signed.payload.hex(), signed.expires_at) if signed else None
 
 
 class TokenScope:
@@ -93,19 +70,13 @@ class TokenScope:
             call.on_end.append(lambda _: self._calls.pop(id))
 
 
-def token_routes(tokens: Tokens, ice: IceServers) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_token_routes(routes: web.RouteTableDef, signer: Signer, ice: IceServers) -> None:
     @routes.post("/v1/tokens")
     @Policy(open_in_drain=True, takes=[TokenRequest], status=201)
     async def create(request: web.Request) -> web.Response:
         """Make a short-lived token, with which a browser can open one call at a time."""
-        asked = (
-            await read_model(request, TokenRequest) if await read_text(request) else TokenRequest()
-        )
+        asked = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
         expires_at = int(time.time()) + 1 + asked.expires_in
-        token = tokens.issue(request.get(KEY, ""), expires_at)
+        token = signer.sign(b"", expires_at, request.get(KEY))  # withdrawing the key revokes it
         body = {"token": token, "expires_at": expires_at, "ice_servers": ice.issue()}
         return web.json_response(body, status=201, headers={"Cache-Control": "no-store"})
-
-    return routes

@@ -32,8 +32,7 @@ class Attachment(BaseModel):
     acks: Literal["true", "false"] = Field(default="false", description="Answer each message.")
 
 
-def add_event_routes(app: web.Application, calls: Calls) -> None:
-    routes = web.RouteTableDef()
+def add_event_routes(routes: web.RouteTableDef, app: web.Application, calls: Calls) -> None:
     event_hub = CallEventHub(calls)
     server_wide: set[Outbox] = set()
 
@@ -91,7 +90,6 @@ def add_event_routes(app: web.Application, calls: Calls) -> None:
         for outbox in server_wide:
             outbox.finish(WSCloseCode.GOING_AWAY, "the server is shutting down")
 
-    app.add_routes(routes)
     app.on_shutdown.append(close_all)
 
 

@@ -35,14 +35,10 @@ class IceServers:
         ]
 
 
-def ice_routes(ice: IceServers) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_ice_routes(routes: web.RouteTableDef, ice: IceServers) -> None:
     @routes.get("/v1/ice")
     @Policy(token="read", open_in_drain=True)
     async def servers(_: web.Request) -> web.Response:
         """Give the TURN servers for one call, with fresh credentials."""
         headers = {"Cache-Control": "no-store"}
         return web.json_response({"ice_servers": ice.issue()}, headers=headers)
-
-    return routes

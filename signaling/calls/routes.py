@@ -34,11 +34,9 @@ class JsonDial(BaseModel):
     caller_id: str = "sayline"
 
 
-def call_routes(
-    calls: Calls, new_leg: Callable[[], WebRtcLeg], dial: Dial | None
-) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_call_routes(
+    routes: web.RouteTableDef, calls: Calls, new_leg: Callable[[], WebRtcLeg], dial: Dial | None
+) -> None:
     @routes.post("/v1/calls")
     @Policy(
         token="open_call",
@@ -117,8 +115,6 @@ def call_routes(
         call = calls.find(request.match_info["id"])
         call.handle(Interrupt())
         return web.json_response(call.describe())
-
-    return routes
 
 
 def _location(call: Call) -> dict[str, str]:

@@ -31,9 +31,7 @@ class SocketAudio(BaseModel):
         return rate
 
 
-def socket_call_routes(calls: Calls) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_socket_call_routes(routes: web.RouteTableDef, calls: Calls) -> None:
     @routes.get("/v1/calls/socket", allow_head=False)
     @Policy(token="open_call", open_in_drain=True, takes=[SocketAudio], status=101)
     async def connect(request: web.Request) -> web.WebSocketResponse:
@@ -44,8 +42,6 @@ def socket_call_routes(calls: Calls) -> web.RouteTableDef:
         with websocket_for(request, protocols=["sayline"], ping_after_s=PING_AFTER_S) as socket:
             await carry_call(calls.open(leg), leg, socket, request)
         return socket
-
-    return routes
 
 
 async def carry_call(

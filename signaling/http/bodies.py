@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from aiohttp import web
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from sayline_core.errors import ApiError
 
@@ -18,6 +18,27 @@ MAX_BODY_BYTES = 256 * 1024
 _BODY_TIMEOUT_S = 10.0
 
 _Model = TypeVar("_Model", bound=BaseModel)
+
+
+class RequestModel(BaseModel):
+    """Clients send null for what they leave out, and fields that are meant for other servers."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True)
+    # Fields that null turns off.
+    nullable: ClassVar[tuple[str, ...]] = ()
+    # Fields that mean nothing here, in a model that refuses unknown ones.
+    ignored: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_out(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            name: value
+            for name, value in given.items()
+            if name not in cls.ignored and (value is not None or name in cls.nullable)
+        }
 
 
 def require_type(request: web.Request, *allowed: str) -> None:

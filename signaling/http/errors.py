@@ -5,7 +5,7 @@ import logging
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from sayline_core.errors import ApiError, EngineError, InvalidRequest
+from sayline_core.errors import ApiError
 from signaling.auth.rate_limits import RateLimited
 
 logger = logging.getLogger(__name__)
@@ -51,14 +51,12 @@ _HEADERS = {
     504: {"X-Should-Retry": "false"},
 }
 
-Refusal = ApiError | EngineError
-
 
 @web.middleware
 async def error_replies(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
-    except (ApiError, EngineError) as error:
+    except ApiError as error:
         return error_reply(error)
     except web.HTTPError as error:
         refusal = ApiError(error.reason.lower().replace(" ", "_"), error.text or error.reason)
@@ -67,16 +65,14 @@ async def error_replies(request: web.Request, handler: Handler) -> web.StreamRes
             reply.headers["Allow"] = allowed
         return reply
     except ConnectionError:
-        return error_reply(
-            ApiError("invalid_request", "the connection was lost")
-        )  # nobody reads it
+        return error_reply(ApiError("invalid_request", "the connection was lost"))  # never read
     except Exception:
         resource = request.match_info.route.resource  # the path itself may hold a secret
         logger.exception("%s %s failed", request.method, resource and resource.canonical)
         return error_reply(ApiError("internal_error", "the server failed; its log has the cause"))
 
 
-def error_reply(error: Refusal, **extra: str) -> web.Response:
+def error_reply(error: ApiError, **extra: str) -> web.Response:
     """`extra` is what a dialect's clients look for, beside the usual `error`."""
     status = _status_of(error)
     body = {"error": describe(error), **extra}
@@ -86,11 +82,10 @@ def error_reply(error: Refusal, **extra: str) -> web.Response:
     return web.json_response(body, status=status, headers=headers)
 
 
-def describe(error: Refusal, status: int | None = None) -> dict[str, str | None]:
+def describe(error: ApiError, status: int | None = None) -> dict[str, str | None]:
     kind = "server_error" if (status or _status_of(error)) >= 500 else "invalid_request_error"
-    param = error.param if isinstance(error, ApiError | InvalidRequest) else None
-    return {"message": str(error), "type": kind, "param": param, "code": error.code}
+    return {"message": str(error), "type": kind, "param": error.param, "code": error.code}
 
 
-def _status_of(error: Refusal) -> int:
+def _status_of(error: ApiError) -> int:
     return _STATUSES.get(error.code, 400)

@@ -17,27 +17,26 @@ Json = dict[str, Any]
 _PARAMETER = re.compile(r"\{(\w+)\}")
 
 
-class Problem(BaseModel):
+class ErrorDetail(BaseModel):
     message: str
     type: str
     param: str | None = Field(description="The field that is wrong.")
     code: str
 
 
-class Refusal(BaseModel):
-    error: Problem
+class ErrorResponse(BaseModel):
+    error: ErrorDetail
 
 
-def openapi_route() -> web.RouteDef:
+def add_openapi_route(routes: web.RouteTableDef) -> None:
     document = ""
 
+    @routes.get("/openapi.json")
     @Policy(auth="public", open_in_drain=True, documented=False)
     async def send(request: web.Request) -> web.Response:
         nonlocal document
         document = document or json.dumps(await asyncio.to_thread(_document, request.app))
         return web.json_response(text=document)
-
-    return web.get("/openapi.json", send)
 
 
 def _document(app: web.Application) -> Json:
@@ -51,10 +50,8 @@ def _document(app: web.Application) -> Json:
     for (path, method), route in routes.items():
         if (f"{path}/", method) not in routes:  # else it is only another spelling
             operation = _describe(method, path, route_policy(route), schemas)
-            paths.setdefault(path, {})[method.lower()] = {
-                "summary": route.handler.__doc__,
-                **operation,
-            }
+            operation = {"summary": route.handler.__doc__, **operation}
+            paths.setdefault(path, {})[method.lower()] = operation
     return {
         "openapi": "3.1.0",
         "info": {"title": "Sayline", "version": version("sayline")},
@@ -81,6 +78,7 @@ def _describe(method: str, path: str, policy: Policy, schemas: Json) -> Json:
         bodies[JSON] = {"schema": {"anyOf": choices} if len(choices) > 1 else choices[0]}
     is_socket = policy.status == 101
     needs_key = policy.auth in ("key", "key_or_secret")
+    error = {"schema": _refer(ErrorResponse, schemas)} if policy.has_usual_errors else {}
     described = {
         "parameters": parameters,
         # A server without keys needs none.
@@ -92,9 +90,7 @@ def _describe(method: str, path: str, policy: Policy, schemas: Json) -> Json:
             },
             "default": {
                 "description": "Refused, or failed. A 503 has Retry-After.",
-                "content": {
-                    JSON: {"schema": _refer(Refusal, schemas)} if policy.has_usual_errors else {}
-                },
+                "content": {JSON: error},
             },
         },
     }

@@ -16,12 +16,13 @@ _HEADERS = {
 _SHARED = ("sayline.js", "sayline-worklet.js")
 
 
-def page_routes(folder: Path) -> list[web.RouteDef]:
+def add_page_routes(routes: web.RouteTableDef, folder: Path) -> None:
     """A route for each file, so that no request ever names a path. `.html` may be left out."""
     files = {f"/{path.name}": path for path in folder.iterdir() if path.is_file()}
     files |= {route.removesuffix(".html"): path for route, path in files.items()}
     files["/"] = files.pop("/index")
-    return [web.get(route, _sender(path)) for route, path in files.items()]
+    for route, path in files.items():
+        routes.get(route)(_sender(path))
 
 
 def _sender(path: Path) -> Handler:

@@ -1,19 +1,18 @@
 """What a route declares about itself. The middlewares and `/openapi.json` all read it from here."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from pydantic import BaseModel
 
 from signaling.http.bodies import JSON, MAX_BODY_BYTES
 
 Merge = Callable[[Sequence[str]], str]
 
-_Handler = TypeVar("_Handler", bound=Handler)
+_Handler = TypeVar("_Handler", bound=Callable[..., Awaitable[web.StreamResponse]])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +21,7 @@ class Policy:
 
     # key: an API key or a token is needed.
     # key_or_secret: the handler checks for an API key or a Realtime client secret.
-    # carrier: the handler checks the carrier's signature, secret or ticket.
+    # carrier: the handler checks the carrier's signature, secret or token.
     # keyless: no key is needed, but pages from other origins are refused as usual.
     # public: nothing is checked.
     auth: Literal["key", "key_or_secret", "carrier", "keyless", "public"] = "key"

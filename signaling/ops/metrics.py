@@ -21,13 +21,14 @@ from prometheus_client.registry import Collector
 from media_server.call.metrics import CallMetrics
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
+from sayline_core.tasks import background
 from signaling.http.policy import Policy
-from tts_engine.interface import Status, Voices, WorkerStatus
+from signaling.ops.status import NO_ENGINE
+from tts_engine.interface import WorkerStatus
 
 REGISTRY = web.AppKey("registry", CollectorRegistry)
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_NO_ENGINE = Status("", Voices(), 0, 0, "", (), 0)
 # A stall shorter than this can fall between two probes. Each costs a wake-up.
 _PROBE_S = 0.05
 _PROBES_PER_SAMPLE = 20
@@ -44,7 +45,7 @@ class Metrics(Collector):
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         self._synthesizer = calls.synthesizer
-        self._status = _NO_ENGINE
+        self._status = NO_ENGINE
         self._calls = CallMetrics(calls, self.registry)
         self._lag = Histogram(
             "sayline_event_loop_lag_seconds",
@@ -68,10 +69,8 @@ class Metrics(Collector):
         app[REGISTRY] = self.registry
 
     async def _sampling(self, _: web.Application) -> AsyncIterator[None]:
-        sampling = asyncio.create_task(self._keep_sampling(), name="metrics")
-        yield
-        sampling.cancel()
-        await asyncio.wait([sampling])
+        async with background(self._keep_sampling(), "metrics"):
+            yield
 
     async def _keep_sampling(self) -> None:
         loop = asyncio.get_running_loop()
@@ -88,7 +87,7 @@ class Metrics(Collector):
                 self._status = await self._synthesizer.status()
         except (Unavailable, TimeoutError):
             down = [WorkerStatus(each.name, up=False) for each in self._status.workers]
-            self._status = replace(_NO_ENGINE, workers=down)
+            self._status = replace(NO_ENGINE, workers=down)
 
     def collect(self) -> Iterator[Metric]:
         status = self._status

@@ -8,7 +8,10 @@ from aiohttp import web
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
 from signaling.http.policy import Policy
-from tts_engine.interface import Status
+from tts_engine.interface import Status, Voices
+
+# Stands in while no worker answers. Calls outlive a worker, so their figures are still given.
+NO_ENGINE = Status("", Voices(), 0, 0, "", (), 0)
 
 
 class Models(Protocol):
@@ -19,37 +22,34 @@ class Models(Protocol):
     def agent_state(self) -> Literal["loading", "ready", "failed"]: ...
 
 
-def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
+def add_status_routes(routes: web.RouteTableDef, calls: Calls, models: Models) -> None:
+    async def engine_status() -> Status:
+        try:
+            return await calls.synthesizer.status()
+        except Unavailable:
+            return NO_ENGINE
 
     @routes.get("/health")
     @Policy(auth="public", open_in_drain=True, log="none", has_usual_errors=False)
     async def health(_: web.Request) -> web.Response:
         """Answer 200 once the models are warm, and 503 until then and while draining."""
-        try:
-            status = await calls.synthesizer.status()
-        except Unavailable:
-            status = None
-        if calls.draining or not (status and models.has_loaded()):
-            return web.json_response(_health(None), status=503, headers={"Retry-After": "1"})
+        status = await engine_status()
+        if calls.draining or status is NO_ENGINE or not models.has_loaded():
+            return web.json_response(_health(NO_ENGINE), status=503, headers={"Retry-After": "1"})
         return web.json_response(_health(status))
 
     @routes.get("/v1/stats")
     @Policy(open_in_drain=True, log="failures")
     async def stats(_: web.Request) -> web.Response:
         """Show how busy the server is."""
-        # Calls outlive a worker, so their figures are still given while it is down.
-        try:
-            status = await calls.synthesizer.status()
-        except Unavailable:
-            status = None
+        status = await engine_status()
         return web.json_response(
             {
-                "engine": status.engine if status else None,
-                "active_requests": status.active_requests if status else 0,
-                "max_concurrent": status.max_concurrent if status else 0,
-                "queued_requests": status.waiting_requests if status else 0,
-                "workers": [asdict(each) for each in status.workers] if status else [],
+                "engine": status.engine or None,
+                "active_requests": status.active_requests,
+                "max_concurrent": status.max_concurrent,
+                "queued_requests": status.waiting_requests,
+                "workers": [asdict(each) for each in status.workers],
                 "active_calls": calls.on_node,
                 "max_calls": calls.limit,
                 "draining": calls.draining,
@@ -72,15 +72,14 @@ def status_routes(calls: Calls, models: Models) -> web.RouteTableDef:
             }
         )
 
-    return routes
 
-
-def _health(status: Status | None) -> dict[str, object]:
+def _health(status: Status) -> dict[str, object]:
     """The names are those of Orpheus servers. A model and its codec become ready together."""
+    is_ready = status is not NO_ENGINE
     return {
-        "status": "ok" if status else "unavailable",
-        "llm_ready": bool(status),
-        "snac_ready": bool(status),
-        "active_requests": status.active_requests if status else 0,
-        "gpu_memory_used_gb": round(status.gpu_bytes / 1e9, 2) if status else 0.0,
+        "status": "ok" if is_ready else "unavailable",
+        "llm_ready": is_ready,
+        "snac_ready": is_ready,
+        "active_requests": status.active_requests,
+        "gpu_memory_used_gb": round(status.gpu_bytes / 1e9, 2),
     }

@@ -6,23 +6,23 @@ from pydantic import Field
 
 from media_server.agent.history import MAX_ITEMS
 from sayline_core.errors import ApiError
-from signaling.realtime.fields import Json, Part, read
+from signaling.realtime.fields import Json, RealtimeModel, read
 from signaling.realtime.items import Id, NewItem, Reference
-from signaling.realtime.settings import Format, PcmFormat, RealtimeSession, Replying, Voice
+from signaling.realtime.settings import Format, PcmFormat, RealtimeSession, ResponseSettings, Voice
 
 _Metadata = dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]]
 
 
-class _Output(Part):
+class _Output(RealtimeModel):
     format: Format = PcmFormat()
     voice: Voice | None = None
 
 
-class _Audio(Part):
+class _Audio(RealtimeModel):
     output: _Output = _Output()
 
 
-class ResponseOrder(Replying):
+class ResponseParams(ResponseSettings):
     ignored = ("parallel_tool_calls", "reasoning")
 
     audio: _Audio = _Audio()
@@ -32,9 +32,9 @@ class ResponseOrder(Replying):
     )
     metadata: _Metadata | None = Field(default=None, max_length=16)
 
-    def within(self, session: RealtimeSession) -> "ResponseOrder":
+    def within(self, session: RealtimeSession) -> "ResponseParams":
         """With the session's settings for all that it leaves out."""
-        inherited = Replying.model_fields.keys() - self.model_fields_set
+        inherited = ResponseSettings.model_fields.keys() - self.model_fields_set
         own, usual = self.audio.output, session.audio.output
         format = own.format if "format" in own.model_fields_set else usual.format
         output = _Output(format=format, voice=own.voice or usual.voice)
@@ -42,7 +42,7 @@ class ResponseOrder(Replying):
         return self.model_copy(update=settings | {"audio": _Audio(output=output)})
 
 
-class ClientEvent(Part):
+class ClientEvent(RealtimeModel):
     ignored = ("type", "event_id")
 
 
@@ -82,7 +82,7 @@ class DeleteItem(ClientEvent):
 
 
 class CreateResponse(ClientEvent):
-    response: ResponseOrder = ResponseOrder()
+    response: ResponseParams = ResponseParams()
 
 
 class CancelResponse(ClientEvent):

@@ -1,6 +1,5 @@
 """Short-lived keys for browsers. Each carries its session, so that any process can honour it."""
 
-import secrets
 import zlib
 from collections.abc import Sequence
 from typing import Literal
@@ -9,7 +8,7 @@ from pydantic import Field
 
 from sayline_core.errors import ApiError
 from signaling.auth.signing import Signer
-from signaling.realtime.fields import Part, parse_json, read
+from signaling.realtime.fields import RealtimeModel, parse_json, read
 from signaling.realtime.settings import RealtimeSession
 
 # OpenAI's SDK for browsers refuses a key that starts otherwise.
@@ -17,28 +16,26 @@ _PREFIX = "ek_"
 # It travels in a header, and servers and proxies commonly stop at 8 KiB a line.
 MAX_SECRET_CHARS = 7500
 _MAX_BYTES = 256 * 1024
-_SALT_BYTES = 8
 
 
-class Expiry(Part):
+class Expiry(RealtimeModel):
     anchor: Literal["created_at"] = "created_at"
     seconds: int = Field(default=600, ge=10, le=7200)
 
 
-class NewClientSecret(Part):
+class NewClientSecret(RealtimeModel):
     expires_after: Expiry = Expiry()
     session: RealtimeSession = RealtimeSession()
 
 
 class ClientSecrets:
     def __init__(self, api_keys: Sequence[str]) -> None:
-        self._signer = Signer(api_keys, "realtime client secret")
+        self._signer = Signer(api_keys, "realtime client secret", _PREFIX)
 
     def issue(self, session: RealtimeSession, expires_at: int, key: str) -> str:
         """It lasts no longer than `key` does."""
         packed = zlib.compress(session.model_dump_json(exclude_unset=True).encode(), 9)
-        payload = secrets.token_bytes(_SALT_BYTES) + packed
-        secret = _PREFIX + self._signer.sign(payload, expires_at, key)
+        secret = self._signer.sign(packed, expires_at, key)
         if len(secret) > MAX_SECRET_CHARS:
             problem = (
                 f"this session would make a secret of {len(secret)} characters, and the most is "
@@ -49,13 +46,12 @@ class ClientSecrets:
 
     def read(self, text: str, now: float) -> RealtimeSession | None:
         """None if it is no secret of this server's."""
-        signed = text.startswith(_PREFIX) and self._signer.open(text.removeprefix(_PREFIX))
-        if not signed:
+        if not (signed := self._signer.open(text)):
             return None
         if now >= signed.expires_at:
             raise ApiError("invalid_api_key", "this client secret has expired; get another")
         try:  # on a server without keys anyone can sign, so even this is not taken on trust
-            session = zlib.decompressobj().decompress(signed.payload[_SALT_BYTES:], _MAX_BYTES)
+            session = zlib.decompressobj().decompress(signed.payload, _MAX_BYTES)
         except zlib.error:
             return None
         return read(RealtimeSession, parse_json(session))

@@ -1,12 +1,13 @@
 """Reads a client's JSON, and says what is wrong with it in the Realtime API's terms."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from sayline_core.errors import ApiError
+from signaling.http.bodies import RequestModel
 
 Json = dict[str, Any]
 
@@ -15,28 +16,11 @@ Json = dict[str, Any]
 _MAX_COMMAS = 50_000
 
 
-class Part(BaseModel):
-    """Clients send null for what they mean to leave out."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-    # Fields that null turns off.
-    nullable: ClassVar[tuple[str, ...]] = ()
-    # Fields of OpenAI's that mean nothing here, and do no harm.
-    ignored: ClassVar[tuple[str, ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _leave_out(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        return {
-            name: value
-            for name, value in given.items()
-            if name not in cls.ignored and (value is not None or name in cls.nullable)
-        }
+class RealtimeModel(RequestModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
-_Part = TypeVar("_Part", bound=Part)
+_Model = TypeVar("_Model", bound=RealtimeModel)
 
 
 def parse_json(text: str | bytes) -> Json:
@@ -52,7 +36,7 @@ def parse_json(text: str | bytes) -> Json:
     return fields
 
 
-def read(model: type[_Part], fields: Json) -> _Part:
+def read(model: type[_Model], fields: Json) -> _Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:

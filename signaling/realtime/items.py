@@ -7,24 +7,24 @@ from pydantic import Field
 from media_server.agent.history import Item, new_id
 from media_server.call.messages import MAX_ITEM_CHARS, TOOL_NAME
 from sayline_core.errors import ApiError
-from signaling.realtime.fields import Json, Part
+from signaling.realtime.fields import Json, RealtimeModel
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]
 _Text = Annotated[str, Field(max_length=MAX_ITEM_CHARS)]
 
 
-class _TextContent(Part):
+class _TextContent(RealtimeModel):
     type: Literal["input_text", "output_text", "text"]
     text: _Text = ""
 
 
-class _AudioContent(Part):
+class _AudioContent(RealtimeModel):
     type: Literal["input_audio", "output_audio", "audio"]
     audio: str = ""
     transcript: _Text = ""
 
 
-class _NewItem(Part):
+class _NewItem(RealtimeModel):
     ignored = ("object", "status")
 
     id: Id = Field(default_factory=lambda: new_id("item"))
@@ -72,7 +72,7 @@ class _NewResult(_NewItem):
         return Item("tool_result", self.output, self.id, self.call_id)
 
 
-class Reference(Part):
+class Reference(RealtimeModel):
     type: Literal["item_reference"]
     id: Id
 

@@ -7,7 +7,7 @@ from sayline_core.errors import ApiError
 from signaling.calls.routes import SDP
 from signaling.http.bodies import read_text, require_type
 from signaling.http.forms import arriving, read_parts
-from signaling.realtime.fields import Json, Part, parse_json, read
+from signaling.realtime.fields import Json, RealtimeModel, parse_json, read
 from signaling.realtime.settings import RealtimeSession
 
 FORM = "multipart/form-data"
@@ -15,7 +15,7 @@ FORM = "multipart/form-data"
 _TIMEOUT_S = 10.0
 
 
-class RealtimeOffer(Part):
+class RealtimeOffer(RealtimeModel):
     sdp: str
     session: RealtimeSession = Field(default=RealtimeSession(), description="As JSON.")
 

@@ -6,7 +6,7 @@ from media_server.agent.history import Item
 from media_server.agent.reply import Reply
 from sayline_core.audio.pcm import Pcm
 from sayline_core.audio.resampling import PacketResampler
-from signaling.realtime.client_events import ResponseOrder
+from signaling.realtime.client_events import ResponseParams
 from signaling.realtime.conversation import ClientConversation, Emit
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
@@ -19,19 +19,19 @@ class Response:
     """A response remembers how much it has sent, so that it can catch up at any time."""
 
     def __init__(
-        self, reply: Reply, order: ResponseOrder, conversation: ClientConversation, emit: Emit
+        self, reply: Reply, params: ResponseParams, conversation: ClientConversation, emit: Emit
     ) -> None:
         self.reply = reply
         # Whether there is nothing more to come, and whether the client knows so.
         self.is_over = self.is_done = False
         # Whether its speech has ended too.
         self.has_ended = False
-        self._order = order
+        self._params = params
         self._conversation = conversation
         self._emit = emit
         self._is_created = False
         self._sent_chars: int | None = None
-        self._codec = order.audio.output.format.codec()
+        self._codec = params.audio.output.format.codec()
         self._resampler = PacketResampler(PCM_RATE, self._codec.rate)
         self._form, self._text_key, self._text_event = (
             ("audio", "transcript", "response.output_audio_transcript")
@@ -141,5 +141,5 @@ class Response:
             "status_details": None,
             "output": [],
             "usage": None,
-            **self._order.model_dump(mode="json", include=shown),
+            **self._params.model_dump(mode="json", include=shown),
         }

@@ -14,7 +14,7 @@ from media_server.call.events import ReplyEnded, ReplyEvent, ReplyStarted, Reply
 from media_server.call.leg import QueueingLeg
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
-from signaling.realtime.client_events import ResponseOrder
+from signaling.realtime.client_events import ResponseParams
 from signaling.realtime.conversation import ClientConversation, Emit
 from signaling.realtime.fields import Json
 from signaling.realtime.response import Response
@@ -37,24 +37,24 @@ class Responses:
         # By id and oldest first, until they are done and their speech has ended.
         self._live: dict[str, Response] = {}
         # What a client has asked for, while the agent starts on it.
-        self._order: ResponseOrder | None = None
+        self._params: ResponseParams | None = None
         # The one whose speech has started and not ended, and the last to have been in that place.
         self._sounding: Response | None = None
         self._last_sounded_id: str | None = None
         self._sent_samples: WeakKeyDictionary[Item, int] = WeakKeyDictionary()
 
-    def create(self, order: ResponseOrder, context: Sequence[Item] | None) -> None:
-        order, aside = order.within(self._settings()), order.conversation == "none"
+    def create(self, params: ResponseParams, context: Sequence[Item] | None) -> None:
+        params, aside = params.within(self._settings()), params.conversation == "none"
         if not aside and (active := self._active()):
             problem = f"the response {active.reply.id} is in progress; wait for it, or cancel it"
             raise ApiError("conversation_already_has_active_response", problem)
-        options = order.applied_to(self._call.conversation.reply_options)
-        options = replace(options, voice=order.audio.output.voice)
-        self._order = order
+        options = params.applied_to(self._call.conversation.reply_options)
+        options = replace(options, voice=params.audio.output.voice)
+        self._params = params
         try:
             self._call.conversation.respond(options, context, aside=aside)
         finally:
-            self._order = None
+            self._params = None
 
     def cancel(self, id: str | None) -> None:
         response = self._live.get(id) if id else self._active()
@@ -97,8 +97,8 @@ class Responses:
     def on_reply_event(self, event: ReplyEvent) -> None:
         reply = event.reply
         if isinstance(event, ReplyStarted):
-            order = self._order or ResponseOrder().within(self._settings())
-            self._live[reply.id] = Response(reply, order, self._conversation, self._emit)
+            params = self._params or ResponseParams().within(self._settings())
+            self._live[reply.id] = Response(reply, params, self._conversation, self._emit)
         response = self._live[reply.id]
         response.has_ended |= isinstance(event, ReplyEnded)
         response.is_over |= isinstance(event, ReplyEnded if self._sends_audio else ReplyWritten)

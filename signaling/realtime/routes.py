@@ -35,9 +35,8 @@ _PING_AFTER_S = 30.0
 
 
 def add_realtime_routes(
-    app: web.Application, calls: Calls, new_leg: Callable[[], WebRtcLeg], keys: ApiKeys
+    routes: web.RouteTableDef, calls: Calls, new_leg: Callable[[], WebRtcLeg], keys: ApiKeys
 ) -> None:
-    routes = web.RouteTableDef()
     sessions: dict[str, Session] = {}
     secrets = ClientSecrets(keys.known)
 
@@ -130,5 +129,3 @@ def add_realtime_routes(
                 call = open_session(SocketCaller(leg), settings).call
                 await carry_call(call, leg, socket, request)
         return socket
-
-    app.add_routes(routes)

@@ -23,8 +23,8 @@ from media_server.call.leg import QueueingLeg
 from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ApiError, EngineError
-from signaling.http.errors import Refusal, describe
+from sayline_core.errors import ApiError
+from signaling.http.errors import describe
 from signaling.realtime import client_events as client
 from signaling.realtime.conversation import ClientConversation
 from signaling.realtime.fields import Json, parse_json
@@ -71,7 +71,7 @@ class Session:
             # Audio comes all the time, and is no sign that anyone is there.
             if isinstance(event, client.AppendAudio) or self.call.count_message():
                 await self._handle(event, answer)
-        except (ApiError, EngineError) as refusal:
+        except ApiError as refusal:
             answer(_error(refusal, event_id))
 
     async def _handle(self, event: client.ClientEvent, answer: Send) -> None:
@@ -122,10 +122,10 @@ class Session:
         if pcm is not None:
             self._input.transcribe(pcm, item)
 
-    async def _create_response(self, order: client.ResponseOrder) -> None:
-        check_voice(order.audio.output.voice, self._voice)
-        given = [await self._read(each) for each in order.input or ()]
-        self.responses.create(order, None if order.input is None else [item for item, _ in given])
+    async def _create_response(self, params: client.ResponseParams) -> None:
+        check_voice(params.audio.output.voice, self._voice)
+        given = [await self._read(each) for each in params.input or ()]
+        self.responses.create(params, None if params.input is None else [item for item, _ in given])
         for item, pcm in given:  # the reply has yet to run, and will wait for these
             if pcm is not None:
                 self._input.transcribe(pcm, item)
@@ -172,5 +172,5 @@ class Session:
             send(event)
 
 
-def _error(refusal: Refusal, event_id: str | None) -> Json:
+def _error(refusal: ApiError, event_id: str | None) -> Json:
     return server_event("error", error=describe(refusal) | {"event_id": event_id})

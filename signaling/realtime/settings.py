@@ -13,7 +13,7 @@ from media_server.call.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_N
 from media_server.call.registry import Calls
 from media_server.turns.transcriber import InputOptions
 from sayline_core.errors import ApiError
-from signaling.realtime.fields import Json, Part
+from signaling.realtime.fields import Json, RealtimeModel
 from tts_engine.interface import MAX_VOICE_CHARS, Synthesizer
 
 PCM_RATE = 24000
@@ -23,7 +23,7 @@ _MAX_BYTES = 200_000
 _MAX_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
 
 
-class PcmFormat(Part):
+class PcmFormat(RealtimeModel):
     type: Literal["audio/pcm"] = "audio/pcm"
     rate: Literal[24000] = 24000
 
@@ -31,7 +31,7 @@ class PcmFormat(Part):
         return PcmCodec("pcm", PCM_RATE)
 
 
-class G711Format(Part):
+class G711Format(RealtimeModel):
     type: Literal["audio/pcmu", "audio/pcma"]
 
     def codec(self) -> PcmCodec:
@@ -46,7 +46,7 @@ Format = Annotated[PcmFormat | G711Format, Field(discriminator="type")]
 Voice = Annotated[str, Field(max_length=MAX_VOICE_CHARS), BeforeValidator(_name_of)]
 
 
-class Vad(Part):
+class Vad(RealtimeModel):
     create_response: bool = True
     interrupt_response: bool = True
 
@@ -64,7 +64,7 @@ class SemanticVad(Vad):
     eagerness: Literal["low", "medium", "high", "auto"] = "auto"
 
 
-class InputTranscription(Part):
+class InputTranscription(RealtimeModel):
     """The server's own transcriber does the work, whichever is named."""
 
     model_config = ConfigDict(extra="ignore")
@@ -73,7 +73,7 @@ class InputTranscription(Part):
     language: str | None = Field(default=None, pattern=r"^([A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})?)?$")
 
 
-class AudioInput(Part):
+class AudioInput(RealtimeModel):
     nullable = ("transcription", "turn_detection")
     ignored = ("noise_reduction",)
 
@@ -82,18 +82,18 @@ class AudioInput(Part):
     turn_detection: Annotated[ServerVad | SemanticVad, Field(discriminator="type")] | None = None
 
 
-class AudioOutput(Part):
+class AudioOutput(RealtimeModel):
     format: Format = PcmFormat()
     voice: Voice | None = None
     speed: float = Field(default=1.0, ge=0.25, le=1.5)
 
 
-class Audio(Part):
+class Audio(RealtimeModel):
     input: AudioInput = AudioInput()
     output: AudioOutput = AudioOutput()
 
 
-class FunctionChoice(Part):
+class FunctionChoice(RealtimeModel):
     type: Literal["function"] = "function"
     name: str = Field(pattern=TOOL_NAME)
 
@@ -105,7 +105,7 @@ class FunctionTool(FunctionChoice):
     parameters: Json = Field(default={"type": "object", "properties": {}})
 
 
-class Replying(Part):
+class ResponseSettings(RealtimeModel):
     """What a session sets for every response, and a response may set for itself."""
 
     instructions: str = Field(default="", max_length=MAX_INSTRUCTIONS_CHARS)
@@ -140,7 +140,7 @@ class Replying(Part):
         )
 
 
-class RealtimeSession(Replying):
+class RealtimeSession(ResponseSettings):
     # The first three let a client send back what it was given.
     ignored = (
         *("id", "object", "expires_at"),
@@ -230,7 +230,7 @@ def check_voice(voice: str | None, synthesizer: Synthesizer) -> None:
         synthesizer.voices.choose(voice)
 
 
-_Merged = TypeVar("_Merged", bound=Part)
+_Merged = TypeVar("_Merged", bound=RealtimeModel)
 
 
 def _merged(old: _Merged, changes: _Merged) -> _Merged:

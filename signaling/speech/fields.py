@@ -9,9 +9,7 @@ from aiohttp import web
 from pydantic import (
     AfterValidator,
     AliasChoices,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     field_validator,
     model_validator,
@@ -19,7 +17,7 @@ from pydantic import (
 
 from media_server.audio.encoding import Format
 from sayline_core.errors import ApiError, InvalidRequest
-from signaling.http.bodies import read_fields
+from signaling.http.bodies import RequestModel, read_fields
 from signaling.speech.job import SpeechJob
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
@@ -80,18 +78,7 @@ def either(*names: str) -> Any:
     return Field(validation_alias=AliasChoices(*names))
 
 
-class Lenient(BaseModel):
-    """Clients send fields that are meant for other servers, null for none, and numbers as text."""
-
-    model_config = ConfigDict(extra="ignore", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in given.items() if value is not None}
-
-
-class SpeechOptions(Lenient):
+class SpeechOptions(RequestModel):
     voice: Annotated[str | None, either("voice", "speaker")] = Field(
         None, max_length=MAX_VOICE_CHARS, description="A name from /v1/voices, or one of OpenAI's."
     )

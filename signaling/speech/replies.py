@@ -11,10 +11,10 @@ from typing import IO, Any
 
 from aiohttp import web
 
-from sayline_core.errors import ApiError, EngineError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import EVENTS, server_sent_event
 from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
-from signaling.http.errors import Refusal, describe, error_reply
+from signaling.http.errors import describe, error_reply
 from signaling.speech.synthesis import Synthesis
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ async def reply(
     request: web.Request,
     synthesis: Synthesis,
     content_type: str | None = None,
-    refuse: Callable[[Refusal], web.Response] = error_reply,
+    refuse: Callable[[ApiError], web.Response] = error_reply,
 ) -> web.StreamResponse:
     """The 200 waits for the first audio, so that what fails before then gets a true status."""
     job = synthesis.job
@@ -52,7 +52,7 @@ async def reply(
         async with synthesis.timeout():
             await response.prepare(request)
             await response.write_eof()
-    except (ApiError, EngineError) as error:
+    except ApiError as error:
         synthesis.end(error)
         if not response.prepared:
             refusal = refuse(error)
@@ -87,7 +87,7 @@ async def _send_events(
         await synthesis.stream(
             lambda audio: send("speech.audio.delta", audio=base64.b64encode(audio).decode())
         )
-    except (ApiError, EngineError) as error:
+    except ApiError as error:
         if response.prepared:
             with suppress(ConnectionError, TimeoutError):
                 async with asyncio.timeout(1):

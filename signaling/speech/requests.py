@@ -74,9 +74,7 @@ class Requests:
             del self._ended[next(iter(self._ended))]
 
 
-def request_routes(requests: Requests) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_request_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     @routes.get("/v1/requests")
     @Policy(open_in_drain=True, merge=merge_lists)
     async def index(_: web.Request) -> web.Response:
@@ -95,5 +93,3 @@ def request_routes(requests: Requests) -> web.RouteTableDef:
         """Cancel a speech request, unless it has ended."""
         requests.cancel(request.match_info["id"])
         return web.json_response(requests.describe(request.match_info["id"]))
-
-    return routes

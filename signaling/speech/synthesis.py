@@ -13,7 +13,6 @@ import numpy as np
 from media_server.audio.encoding import Pipe
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError, EngineError
-from signaling.http.errors import Refusal
 from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.record import RequestRecord
 from signaling.speech.renderer import Renderer
@@ -60,7 +59,7 @@ class Synthesis:
         self._synthesizer = synthesizer
         self._admitted = admitted
         self._on_end = on_end
-        self._error: Refusal | None = None
+        self._error: ApiError | None = None
         self._utterance: Utterance | None = None
         # Set while the synthesis runs. `end` interrupts it by bringing this timeout forward.
         self._scope: asyncio.Timeout | None = None
@@ -78,7 +77,7 @@ class Synthesis:
     def cancel(self, code: str = "request_cancelled") -> None:
         self.end(_cancellation(code))
 
-    def end(self, error: Refusal | None) -> None:
+    def end(self, error: ApiError | None) -> None:
         """Stops the work, if that is still going on. Only the first call counts."""
         if self.record.outcome:
             return
@@ -97,7 +96,7 @@ class Synthesis:
         self._on_end(self)
 
     async def stream(self, send: Send) -> None:
-        """Send the file as it is made. Raises a `Refusal` unless all of it was sent."""
+        """Send the file as it is made. Raises an `ApiError` unless all of it was sent."""
         pipe = Pipe()
 
         async def flush() -> None:
@@ -113,7 +112,7 @@ class Synthesis:
         await self._run(pipe, flush)
 
     async def save(self, file: IO[bytes]) -> None:
-        """Write the whole file, with its length in its header, or raise a `Refusal`."""
+        """Write the whole file, with its length in its header, or raise an `ApiError`."""
         await self._run(file, flush=lambda: asyncio.sleep(0))
 
     def timeout(self) -> asyncio.Timeout:
@@ -142,7 +141,7 @@ class Synthesis:
                     await flush()
                 finally:
                     self._scope = None
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             self.end(error)
         except asyncio.CancelledError:
             self.cancel()

@@ -14,6 +14,7 @@ from media_server.transports.websocket.leg import SocketLeg, frame_in
 from media_server.transports.websocket.outbox import close_socket
 from sayline_core.errors import ApiError
 from signaling.http.connections import break_off
+from signaling.http.policy import Policy
 from signaling.http.websockets import require_websocket, websocket_for
 from signaling.telephony.webhooks import Webhook
 
@@ -28,47 +29,38 @@ PEER_TIMEOUT_S = 30.0
 _MAX_OPENING_FRAMES = 8
 
 
-class Streams:
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._waiting: list[web.Request] = []
+def add_stream_route(
+    routes: web.RouteTableDef, calls: Calls, webhook: Webhook, waiting: list[web.Request]
+) -> None:
+    """`waiting` has the sockets, of all carriers, that have yet to send their start frame."""
 
-    async def serve(self, webhook: Webhook, request: web.Request) -> web.WebSocketResponse:
+    @routes.get(webhook.path, allow_head=False)
+    @Policy(auth="carrier", open_in_drain=True, max_message_bytes=64 * 1024, status=101)
+    async def stream(request: web.Request) -> web.WebSocketResponse:
+        """The WebSocket on which a carrier streams a call."""
         require_websocket(request, "this is the stream; set the webhook to use POST")
         with websocket_for(request, receive_timeout_s=PEER_TIMEOUT_S) as socket:
             await socket.prepare(request)
-            if len(self._waiting) >= MAX_WAITING:
-                break_off(self._waiting.pop(0))
-            self._waiting.append(request)
+            if len(waiting) >= MAX_WAITING:
+                break_off(waiting.pop(0))
+            waiting.append(request)
             try:
-                admitted = await self._admit(webhook, request, socket)
+                start = await _read_start(socket)
+                about = _identify(webhook, request, start)
+                calls.open(leg := SocketLeg(webhook.carrier(start)))
+            except BadFrame as error:
+                return await refuse(socket, WSCloseCode.POLICY_VIOLATION, f"it sent {error}")
+            except ApiError as error:
+                return await refuse(socket, WSCloseCode.TRY_AGAIN_LATER, str(error))
             finally:
-                self._waiting = [each for each in self._waiting if each is not request]
-            if admitted:
-                leg, about = admitted
-                await leg.serve(socket, **about)
+                waiting[:] = [each for each in waiting if each is not request]
+            await leg.serve(socket, **about)
         return socket
 
-    async def close(self, _: web.Application) -> None:
-        for request in self._waiting:
-            break_off(request)
-
-    async def _admit(
-        self, webhook: Webhook, request: web.Request, socket: web.WebSocketResponse
-    ) -> tuple[SocketLeg, dict[str, Any]] | None:
-        try:
-            start = await _read_start(socket)
-            about = _identify(webhook, request, start)
-            leg = SocketLeg(webhook.carrier(start))
-            self._calls.open(leg)
-            return leg, about
-        except BadFrame as error:
-            code, problem = WSCloseCode.POLICY_VIOLATION, f"it sent {error}"
-        except ApiError as error:
-            code, problem = WSCloseCode.TRY_AGAIN_LATER, str(error)
-        logger.warning("Refused a %s stream: %s", webhook.carrier.transport, problem)
-        await close_socket(socket, code, problem)
-        return None
+    async def refuse(socket: web.WebSocketResponse, code: int, why: str) -> web.WebSocketResponse:
+        logger.warning("Refused a %s stream: %s", webhook.carrier.transport, why)
+        await close_socket(socket, code, why)
+        return socket
 
 
 def _identify(webhook: Webhook, request: web.Request, start: Start) -> dict[str, Any]:

@@ -54,8 +54,8 @@ class TranscriptionRequest(BaseModel):
         return f"{self.prompt} {', '.join(self.keywords)}".strip()[-4096:]
 
 
-def transcription_routes(listener_config: ListenerConfig) -> web.RouteTableDef:
-    routes, file_transcriber = web.RouteTableDef(), FileTranscriber(listener_config)
+def add_transcription_routes(routes: web.RouteTableDef, listener_config: ListenerConfig) -> None:
+    file_transcriber = FileTranscriber(listener_config)
     slots = asyncio.Semaphore(MAX_AT_ONCE)
 
     @routes.post("/v1/audio/transcriptions")
@@ -83,8 +83,6 @@ def transcription_routes(listener_config: ListenerConfig) -> web.RouteTableDef:
                     return await _stream(request, spoken)
                 segments = [segment async for segment in spoken]
         return _whole(Transcript(segments, len(pcm) / CALLER_RATE, language), asked.response_format)
-
-    return routes
 
 
 async def _read_request(request: web.Request) -> TranscriptionRequest:

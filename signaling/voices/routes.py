@@ -9,7 +9,8 @@ from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
 from sayline_core.errors import ApiError
-from signaling.http.bodies import parse_object, read_text, validate
+from signaling.http.bodies import MULTIPART, read_model, validate
+from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
 from signaling.voices.uploads import read_upload
 from tts_engine.interface import MAX_VOICE_CHARS
@@ -38,11 +39,11 @@ class VoiceSeed(BaseModel):
     seed: Integer = sampling_field("seed", "The seed to pin, or null to clear it.", default=...)
 
 
-def voice_routes(registry: VoiceRegistry) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
+def add_voice_routes(routes: web.RouteTableDef, registry: VoiceRegistry) -> None:
     uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
 
     @routes.get("/v1/voices")
+    @Policy(token="read", open_in_drain=True)
     async def index(_: web.Request) -> web.Response:
         """List the voices' names, and the tags that a text may hold."""
         known = await listed_voices(registry)
@@ -56,6 +57,7 @@ def voice_routes(registry: VoiceRegistry) -> web.RouteTableDef:
         )
 
     @routes.post("/v1/voices")
+    @Policy(open_in_drain=True, takes=[NewVoice], also_takes={MULTIPART: NewVoice}, status=201)
     async def create(request: web.Request) -> web.Response:
         """Register a voice."""
         try:
@@ -70,24 +72,25 @@ def voice_routes(registry: VoiceRegistry) -> web.RouteTableDef:
         return web.json_response(about, status=201, headers=headers)
 
     @routes.get("/v1/voices/{name:[^/]+}")
+    @Policy(open_in_drain=True)
     async def show(request: web.Request) -> web.Response:
         """Show a voice, and the state of its cloning prompt."""
         return web.json_response(registry.describe(request.match_info["name"]))
 
     @routes.delete("/v1/voices/{name:[^/]+}")
+    @Policy(open_in_drain=True)
     async def remove(request: web.Request) -> web.Response:
         """Remove a registered voice, with its recording and its seed."""
         await registry.remove(name := request.match_info["name"])
         return web.json_response({"id": name, "deleted": True})
 
     @routes.post("/voice-seed")
+    @Policy(open_in_drain=True, takes=[VoiceSeed])
     async def pin(request: web.Request) -> web.Response:
         """Pin a voice's seed, or clear it."""
-        wanted = validate(VoiceSeed, parse_object(await read_text(request)))
+        wanted = await read_model(request, VoiceSeed)
         name = await registry.pin(wanted.voice, wanted.seed)
         return web.json_response({"voice": name, "seed": wanted.seed})
-
-    return routes
 
 
 async def _register(

@@ -28,7 +28,7 @@ from aiosipua.utils import format_addr
 
 from media_server.rtp.udp import Address
 from media_server.transports.sip.leg import SipLeg
-from media_server.transports.sip.sdp import Unacceptable
+from media_server.transports.sip.sdp import BadSdp
 from media_server.transports.sip.transactions import TransactionLayer
 from sayline_core.errors import ApiError
 from sayline_core.peers import ThrottledLogger
@@ -114,7 +114,7 @@ class SipDialog:
         self._about = _about(invite)
         try:
             leg = self._admit(self.transactions.local_addr[0], _sdp_in(invite))
-        except Unacceptable as problem:
+        except BadSdp as problem:
             self._throttled_log.warn("Refused a SIP call whose SDP %s", problem)
             call.reject(488)
         except ApiError as refusal:
@@ -151,7 +151,7 @@ class SipDialog:
         assert self.leg
         try:
             return self.leg.answer(request.text)
-        except Unacceptable as problem:
+        except BadSdp as problem:
             self._throttled_log.warn("Refused a change to a SIP call, whose SDP %s", problem)
             return None
 
@@ -180,7 +180,7 @@ class SipDialog:
                 if answer is not None:
                     self.leg.accept(answer)
                 self.leg.connect(self._about)
-            except Unacceptable as problem:
+            except BadSdp as problem:
                 self._end("protocol_error", f"the peer's SDP {problem}")
 
     def _follow_contact(self, message: SipRequest | SipResponse) -> None:

@@ -17,7 +17,7 @@ _EVENT_TYPE = 101
 _DIRECTIONS = ("sendrecv", "sendonly", "recvonly", "inactive")
 
 
-class Unacceptable(Exception):
+class BadSdp(Exception):
     """The message completes "the peer's SDP"."""
 
 
@@ -40,15 +40,15 @@ def read_media(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedi
     try:
         sdp = parse_sdp(text)
     except ValueError:
-        raise Unacceptable("is malformed") from None
+        raise BadSdp("is malformed") from None
     audio, address = sdp.audio, sdp.rtp_address
     if not audio or not address or not 0 < audio.port < 1 << 16:
-        raise Unacceptable("has no audio")
+        raise BadSdp("has no audio")
     if audio.proto != "RTP/AVP":
-        raise Unacceptable("asks for encryption, or something else than plain RTP")
+        raise BadSdp("asks for encryption, or something else than plain RTP")
     laws = [codec.payload_type for codec in audio.codecs if codec.payload_type in LAWS]
     if not laws:
-        raise Unacceptable("has neither PCMU nor PCMA")
+        raise BadSdp("has neither PCMU nor PCMA")
     events = [
         codec.payload_type
         for codec in audio.codecs
@@ -60,11 +60,11 @@ def read_media(text: str, peers: IpAllowlist, ip_version: int) -> NegotiatedMedi
     try:
         host = ip_address(address[0])
     except ValueError:
-        raise Unacceptable("has no IP address for its audio") from None
+        raise BadSdp("has no IP address for its audio") from None
     if host.is_unspecified:
         return NegotiatedMedia(None, laws[0], event_type, "inactive")
     if host.version != ip_version or str(host) not in peers:
-        raise Unacceptable(f"has its audio at {ip_address(host.packed)}, which is no --sip-peer")
+        raise BadSdp(f"has its audio at {ip_address(host.packed)}, which is no --sip-peer")
     stated = (way for part in (audio, sdp) for way in _DIRECTIONS if way in part.attributes)
     return NegotiatedMedia((str(host), audio.port), laws[0], event_type, next(stated, "sendrecv"))
 

@@ -63,7 +63,7 @@ class Carrier(ABC):
     transport: str
     sample_rate = _RATE
     # The verb that turns a call away.
-    refusal: ClassVar[str] = "Reject"
+    reject_verb: ClassVar[str] = "Reject"
 
     def __init__(self, start: Start) -> None:
         self._stream_id = start.stream_id
@@ -168,7 +168,7 @@ class Telnyx(Carrier):
 
 class Plivo(Carrier):
     transport = "plivo"
-    refusal = "Hangup"
+    reject_verb = "Hangup"
 
     @staticmethod
     def stream_verb(url: str, token: str) -> Element:

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -14,20 +13,19 @@ from aiohttp.typedefs import Handler
 from media_server.call.registry import NodeId
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, SEEN_AT_MS
+from sayline_core.tasks import background
 from signaling.auth.tokens import TOKEN
 from signaling.calls.dialling import dial_fields
-from signaling.http.bodies import read_bytes
+from signaling.http.bodies import JSON, read_bytes
 from signaling.http.connections import is_relayed
 from signaling.http.policy import Merge, policy_of
 from signaling.http.websockets import is_websocket
-from signaling.ops.node.siblings import REFUSAL, Siblings, Unreachable
+from signaling.ops.node.siblings import ERROR_HEADER, Siblings, Unreachable
 
 _CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
 _HEARTBEAT_S = 0.25
 # A process that has not been seen for this long is given no new calls, and left out of lists.
 _GONE_MS = 3000
-# A request to dial gets its reply only when the callee answers.
-_DIAL_TIMEOUT_S = 75.0
 
 
 class Routing:
@@ -39,7 +37,7 @@ class Routing:
 
     def add_to(self, app: web.Application) -> None:
         app.middlewares.append(self._route)
-        app.on_response_prepare.append(_repeat_refusal)
+        app.on_response_prepare.append(_copy_error_to_header)
         app.cleanup_ctx.append(self._running)
 
     @web.middleware
@@ -83,19 +81,18 @@ class Routing:
     async def _send(self, index: int, request: web.Request, handler: Handler) -> web.StreamResponse:
         if index == self._counters.row:
             return await handler(request)
-        if not is_websocket(request):
-            ask = partial(self._siblings.ask, index, request, await read_bytes(request))
-            return await (ask(_DIAL_TIMEOUT_S) if await dial_fields(request) else ask())
-        return await self._siblings.join([index], request)
+        if is_websocket(request):
+            return await self._siblings.join([index], request)
+        return await self._siblings.ask(index, request)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
         """Each process's reply, with None for this one and for any that is down or refuses."""
-        body = await read_bytes(request)
+        await read_bytes(request)  # once, as the requests below cannot all wait for it
 
         async def ask(index: int) -> web.Response | None:
             if index != self._counters.row and self._is_alive(index):
                 with suppress(ApiError):
-                    reply = await self._siblings.ask(index, request, body)
+                    reply = await self._siblings.ask(index, request)
                     return reply if reply.status == 200 else None
             return None
 
@@ -127,18 +124,16 @@ class Routing:
                 self._counters.set(SEEN_AT_MS, _now_ms())
                 await asyncio.sleep(_HEARTBEAT_S)
 
-        heartbeat = asyncio.create_task(send_heartbeats(), name="heartbeat")
-        yield
-        heartbeat.cancel()
-        await asyncio.wait([heartbeat])
+        async with background(send_heartbeats(), "heartbeat"):
+            yield
         await self._siblings.close()
 
 
-async def _repeat_refusal(request: web.Request, response: web.StreamResponse) -> None:
-    is_refusal = isinstance(response, web.Response) and response.content_type == "application/json"
-    if is_refusal and is_relayed(request) and is_websocket(request):
-        assert isinstance(response, web.Response)
-        response.headers[REFUSAL] = (response.text or "")[:4096]
+async def _copy_error_to_header(request: web.Request, response: web.StreamResponse) -> None:
+    if not (isinstance(response, web.Response) and response.content_type == JSON):
+        return
+    if is_relayed(request) and is_websocket(request):
+        response.headers[ERROR_HEADER] = (response.text or "")[:4096]
 
 
 def _now_ms() -> int:

@@ -13,9 +13,14 @@ from yarl import URL
 
 from sayline_core.errors import ApiError
 from sayline_core.logs.ids import LOG_IDS
+from sayline_core.tasks import background
+from signaling.calls.dialling import dial_fields
+from signaling.http.bodies import read_bytes
 from signaling.http.websockets import websocket_for
 
 _TIMEOUT_S = 10.0
+# A request to dial gets its reply only when the callee answers.
+_DIAL_TIMEOUT_S = 75.0
 _PING_AFTER_S = 20.0
 # These headers are hop-by-hop, or are added by whichever process answers the client.
 _OWN_HEADERS = (
@@ -24,7 +29,7 @@ _OWN_HEADERS = (
     *("Sec-WebSocket-Key", "Sec-WebSocket-Version", "Sec-WebSocket-Extensions"),
 )
 # aiohttp does not give the body of a refused handshake, so that travels in this header too.
-REFUSAL = "Sayline-Refusal"
+ERROR_HEADER = "Sayline-Error"
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
@@ -51,9 +56,9 @@ class Siblings:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions))
 
-    async def ask(
-        self, index: int, request: web.Request, body: bytes, timeout_s: float = _TIMEOUT_S
-    ) -> web.Response:
+    async def ask(self, index: int, request: web.Request) -> web.Response:
+        body = await read_bytes(request)
+        timeout_s = _DIAL_TIMEOUT_S if await dial_fields(request) else _TIMEOUT_S
         send = partial(self._sessions[index].request, timeout=aiohttp.ClientTimeout(timeout_s))
         headers, url = _headers(request), _url(request)
         try:
@@ -64,7 +69,7 @@ class Siblings:
         except (aiohttp.ClientError, TimeoutError):
             raise ApiError("unavailable", "a process of this server did not answer") from None
         headers = _passed_on(reply.headers.items())
-        headers.popall(REFUSAL, None)
+        headers.popall(ERROR_HEADER, None)
         return web.Response(status=reply.status, body=content, headers=headers)
 
     async def join(self, indexes: Sequence[int], request: web.Request) -> web.StreamResponse:
@@ -75,8 +80,10 @@ class Siblings:
                     await stack.enter_async_context(await self._connect(index, request))
                     for index in indexes
                 ]
-            except aiohttp.WSServerHandshakeError as refusal:
-                return _refused(refusal)
+            except aiohttp.WSServerHandshakeError as error:
+                headers = _passed_on((error.headers or {}).items())
+                body = headers.pop(ERROR_HEADER, "").encode()
+                return web.Response(status=error.status, body=body, headers=headers)
             except (aiohttp.ClientError, TimeoutError):
                 raise Unreachable from None
             protocols = [inner[0].protocol] if inner[0].protocol else []
@@ -86,13 +93,11 @@ class Siblings:
             await outer.prepare(request)
             pairs: list[tuple[_Socket, _Socket]] = [(outer, inner[0])]
             pairs += [(each, outer) for each in inner]
-            pumps = [asyncio.create_task(_pump(*pair)) for pair in pairs]
-            try:
+            async with AsyncExitStack() as pumping:
+                pumps = [
+                    await pumping.enter_async_context(background(_pump(*p), "relay")) for p in pairs
+                ]
                 done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                for pump in pumps:
-                    pump.cancel()
-                await asyncio.wait(pumps)
             code, reason = done.pop().result()
             await asyncio.gather(
                 outer.close(code=code, message=reason, drain=False),
@@ -137,10 +142,3 @@ def _passed_on(given: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
     for name in _OWN_HEADERS:
         headers.popall(name, None)
     return headers
-
-
-def _refused(refusal: aiohttp.WSServerHandshakeError) -> web.Response:
-    headers = _passed_on((refusal.headers or {}).items())
-    return web.Response(
-        status=refusal.status, body=headers.pop(REFUSAL, "").encode(), headers=headers
-    )

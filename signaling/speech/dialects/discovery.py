@@ -22,8 +22,7 @@ async def listed_voices(synthesizer: Synthesizer) -> Voices:
         return synthesizer.voices
 
 
-def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
+def add_discovery_routes(routes: web.RouteTableDef, synthesizer: Synthesizer) -> None:
     started = int(time.time())
     models = [
         {"id": name, "object": "model", "created": started, "owned_by": "sayline"}
@@ -49,5 +48,3 @@ def discovery_routes(synthesizer: Synthesizer) -> web.RouteTableDef:
         """List the voices, as Open WebUI reads them."""
         names = (await listed_voices(synthesizer)).names
         return web.json_response({"voices": [{"id": name, "name": name} for name in names]})
-
-    return routes

@@ -8,11 +8,10 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import Field
 
-from sayline_core.errors import ApiError, EngineError, InvalidRequest
-from signaling.http.bodies import parse_object, validate
-from signaling.http.errors import Refusal
+from sayline_core.errors import ApiError, InvalidRequest
+from signaling.http.bodies import RequestModel, parse_object, validate
 from signaling.http.policy import Policy
-from signaling.speech.fields import MAX_SPEECH_BYTES, MAYA_FRAME_S, Lenient, SpeechOptions, Text
+from signaling.speech.fields import MAX_SPEECH_BYTES, MAYA_FRAME_S, SpeechOptions, Text
 from signaling.speech.job import SAMPLE_RATE, TextInput
 from signaling.speech.sockets import Message, Socket, Sockets
 from signaling.speech.synthesis import Synthesis
@@ -37,7 +36,7 @@ _CODES = {
 _CUT_OFF = {"max_frames": "max_frames", "length_guard": "cap_guard"}
 
 
-class _Addressed(Lenient):
+class _Addressed(RequestModel):
     context_id: str | None = Field(
         None, min_length=1, max_length=128, description="Names one speak, and its replies."
     )
@@ -52,9 +51,7 @@ class MayaSpeak(SpeechOptions):
     binary: bool = Field(False, description="Whether audio comes in binary frames, or as base64.")
 
 
-def maya_routes(sockets: Sockets) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_maya_routes(routes: web.RouteTableDef, sockets: Sockets) -> None:
     @routes.get("/v1/tts/stream", allow_head=False)
     @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
@@ -65,8 +62,6 @@ def maya_routes(sockets: Sockets) -> web.RouteTableDef:
             async for data in socket.messages():
                 await session.receive(data)
         return socket.response
-
-    return routes
 
 
 class _Session:
@@ -91,7 +86,7 @@ class _Session:
                     await self._socket.send_or_drop(
                         {"type": "pong"} | ({"context_id": id} if id else {})
                     )
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             await self._socket.send_or_drop(_error(id, error))
 
     def _start(self, id: str | None, fields: dict[str, Any]) -> None:
@@ -118,7 +113,7 @@ class _Session:
 
         try:
             await synthesis.stream(send)
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             cancelled = error.code == "request_cancelled"
             last_message = _end(id, synthesis, "cancelled") if cancelled else _error(id, error)
         else:
@@ -141,6 +136,6 @@ def _end(id: str, synthesis: Synthesis, reason: str) -> Message:
     }
 
 
-def _error(id: str | None, error: Refusal) -> Message:
+def _error(id: str | None, error: ApiError) -> Message:
     code = _CODES.get(error.code, error.code)
     return {"type": "error", "context_id": id, "code": code, "error": str(error)}

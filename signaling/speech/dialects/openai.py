@@ -34,9 +34,7 @@ class OrpheusSpeech(_HttpSpeech):
     response_format: Format = Field("wav", description="pcm is 16-bit little-endian.")
 
 
-def openai_routes(requests: Requests) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_openai_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     @routes.post("/v1/audio/speech")
     @Policy(takes=[OpenAiSpeech, OrpheusSpeech], gives=[AUDIO, EVENTS])
     async def speech(request: web.Request) -> web.StreamResponse:
@@ -59,5 +57,3 @@ def openai_routes(requests: Requests) -> web.RouteTableDef:
         job = body.to_job(body.response_format, streamed=body.stream or events)
         text_input = TextInput(body.input if isinstance(body, OpenAiSpeech) else body.prompt)
         return await reply(request, requests.open(job, text_input), EVENTS if events else None)
-
-    return routes

@@ -9,9 +9,9 @@ from aiohttp import web
 from pydantic import BeforeValidator, Field, field_validator
 
 from media_server.audio.encoding import Format
-from sayline_core.errors import ApiError, EngineError
+from sayline_core.errors import ApiError
 from signaling.http.bodies import AUDIO, validate
-from signaling.http.errors import Refusal, error_reply
+from signaling.http.errors import error_reply
 from signaling.http.policy import Policy
 from signaling.speech.dialects.sovits_cuts import Method, cut
 from signaling.speech.fields import (
@@ -88,9 +88,7 @@ class SovitsSpeech(SpeechOptions):
         return replace(job, sample_rate=_SAMPLE_RATE, pause_s=self.fragment_interval)
 
 
-def sovits_routes(requests: Requests) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_sovits_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     @routes.get("/tts", allow_head=False)
     @routes.post("/tts")
     @routes.post("/")  # where SillyTavern's two GPT-SoVITS providers send it
@@ -104,16 +102,14 @@ def sovits_routes(requests: Requests) -> web.RouteTableDef:
                 lambda: TextInput(*cut(body.text, body.text_split_method))
             )
             synthesis = requests.open(job, text_input)
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             return _refuse(error)
         return await reply(request, synthesis, _FORMATS[body.media_type][1], _refuse)
-
-    return routes
 
 
 def _language(text_lang: str) -> str | None:
     return language_code(text_lang.removeprefix("all_").removeprefix("auto_"))
 
 
-def _refuse(error: Refusal) -> web.Response:
+def _refuse(error: ApiError) -> web.Response:
     return error_reply(error, message=str(error))

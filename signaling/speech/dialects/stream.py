@@ -6,11 +6,11 @@ from typing import Any, Literal
 from aiohttp import web
 from pydantic import Field
 
-from sayline_core.errors import ApiError, EngineError, InvalidRequest
-from signaling.http.bodies import parse_object, validate
-from signaling.http.errors import Refusal, describe
+from sayline_core.errors import ApiError, InvalidRequest
+from signaling.http.bodies import RequestModel, parse_object, validate
+from signaling.http.errors import describe
 from signaling.http.policy import Policy
-from signaling.speech.fields import MAX_SPEECH_BYTES, Lenient, SpeechOptions, TextPart
+from signaling.speech.fields import MAX_SPEECH_BYTES, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
 from signaling.speech.record import RequestRecord
 from signaling.speech.sockets import Message, Socket, Sockets
@@ -21,7 +21,7 @@ _MAX_WAITING = 64
 TEXT_TIMEOUT_S = 30.0
 
 
-class StreamMessage(Lenient):
+class StreamMessage(RequestModel):
     type: Literal["speak", "cancel"] = Field("speak", description="cancel stops what was asked.")
     text: TextPart = ""
     more: bool = Field(False, description="Whether the next message adds to this text.")
@@ -33,9 +33,7 @@ class StreamMessage(Lenient):
         return "cut" if self.flush else "more" if self.more else "end"
 
 
-def stream_routes(sockets: Sockets) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
-
+def add_stream_routes(routes: web.RouteTableDef, sockets: Sockets) -> None:
     @routes.get("/v1/audio/stream", allow_head=False)
     @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
@@ -43,8 +41,6 @@ def stream_routes(sockets: Sockets) -> web.RouteTableDef:
         async with sockets.accept(request) as socket:
             await _Session(socket).run()
         return socket.response
-
-    return routes
 
 
 class _Session:
@@ -77,7 +73,7 @@ class _Session:
                 self._continue(message)
             else:
                 return self._start(message, validate(SpeechOptions, fields))
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             return self._refuse(error, fields)
         return None
 
@@ -95,7 +91,7 @@ class _Session:
             self._latest.text_input.add(message.text, message.then)
         self._expect_text(message.then != "end")
 
-    def _refuse(self, error: Refusal, fields: dict[str, Any]) -> Message | None:
+    def _refuse(self, error: ApiError, fields: dict[str, Any]) -> Message | None:
         """The rest of a text that has lost a part is ignored: it is no request of its own."""
         continued = self._more
         if continued and self._latest:
@@ -138,7 +134,7 @@ class _Session:
 
         try:
             await synthesis.stream(send)
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             if error.code == "request_cancelled":
                 return {"status": "cancelled", "request_id": record.id}
             return _error(error, record.id)
@@ -159,6 +155,6 @@ def _announcement(record: RequestRecord) -> Message:
     return {"ttfb_ms": round(record.elapsed_s * 1000, 1), "request_id": record.id}
 
 
-def _error(error: Refusal, id: str | None) -> Message:
+def _error(error: ApiError, id: str | None) -> Message:
     param = describe(error)["param"]
     return {"error": str(error), "code": error.code, "param": param, "request_id": id}

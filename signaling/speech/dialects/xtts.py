@@ -6,17 +6,10 @@ from urllib.parse import urlencode
 from aiohttp import web
 from pydantic import Field
 
-from signaling.http.bodies import AUDIO, validate
+from signaling.http.bodies import AUDIO, RequestModel, validate
 from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
-from signaling.speech.fields import (
-    Lenient,
-    SpeechOptions,
-    Speed,
-    Text,
-    read_speech_fields,
-    voice_for_path,
-)
+from signaling.speech.fields import SpeechOptions, Speed, Text, read_speech_fields, voice_for_path
 from signaling.speech.job import TextInput
 from signaling.speech.replies import reply
 from signaling.speech.requests import Requests
@@ -31,13 +24,12 @@ class XttsSpeech(SpeechOptions):
     )
 
 
-class XttsSettings(Lenient):
+class XttsSettings(RequestModel):
     # The rest are on XTTS's own scales: its usual repetition penalty of 5 would ruin other models.
     speed: Speed = 1
 
 
-def xtts_routes(requests: Requests) -> web.RouteTableDef:
-    routes = web.RouteTableDef()
+def add_xtts_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     settings = XttsSettings()
 
     @routes.get("/speakers")
@@ -81,5 +73,3 @@ def xtts_routes(requests: Requests) -> web.RouteTableDef:
         if "speed" not in body.model_fields_set:
             job = replace(job, speed=settings.speed)
         return await reply(request, requests.open(job, TextInput(body.text)))
-
-    return routes

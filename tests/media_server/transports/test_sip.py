@@ -13,7 +13,7 @@ from media_server.rtp.ticker import poller_of
 from media_server.transports.sip.address import parse_target
 from media_server.transports.sip.endpoint import SipEndpoint
 from media_server.transports.sip.leg import Timeouts
-from media_server.transports.sip.sdp import Descriptions, Unacceptable, read_media
+from media_server.transports.sip.sdp import BadSdp, Descriptions, read_media
 from media_server.transports.sip.udp import PortPairs
 from sayline_core.errors import ApiError
 from sayline_core.peers import IpAllowlist
@@ -501,7 +501,7 @@ async def test_mangled_sdp_is_refused_or_answered(phone):
     chance, answered = random.Random(7), 0
     for _ in range(1000):
         text = mutated(phone.sdp().encode(), chance).decode(errors="replace")
-        with suppress(Unacceptable):
+        with suppress(BadSdp):
             negotiated = read_media(text, IpAllowlist(), 4)
             assert Descriptions("127.0.0.1", 2).answer(text, negotiated).audio.port == 2
             answered += 1

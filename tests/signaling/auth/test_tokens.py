@@ -3,7 +3,7 @@ import time
 import aiohttp
 import pytest
 
-from signaling.auth.signing import Signed, Signer, _encode, _mac
+from signaling.auth.signing import Signer, _encode, _mac
 from tests.support.servers import tone_server
 from tests.support.socket_calls import bearing, next_event, refusal, socket_call
 
@@ -86,7 +86,8 @@ async def test_a_bad_order_is_refused(http, order):
 def test_a_signature_covers_every_character_and_its_purpose():
     signer = Signer(["first"], "one")
     text = signer.sign(b"payload", 99)
-    assert signer.open(text) == Signed(b"payload", 99)
+    token = signer.open(text)
+    assert (token.payload, token.expires_at) == (b"payload", 99)
     assert Signer(["first"], "another").open(text) is None
     changed = [text[:i] + "AB"[text[i] == "A"] + text[i + 1 :] for i in range(len(text))]
     assert {signer.open(each) for each in [*changed, "", "é", text[:-1], f"{text}="]} == {None}

@@ -10,8 +10,8 @@ from yarl import URL
 
 from sayline.bench.simulators.carrier_scripts import CALL_ID, SCRIPTS
 from sayline.bench.simulators.phone_caller import open_stream
-from signaling.telephony.proof import CarrierProof
-from signaling.telephony.tickets import LIFE_S, Tickets, WebhookInfo
+from signaling.telephony.auth import WebhookAuth
+from signaling.telephony.stream_tokens import LIFE_S, StreamTokens, WebhookInfo
 from tests.support.doubles import until
 from tests.support.servers import tone_server
 from tests.support.sockets import CARRIERS, farewell
@@ -70,10 +70,10 @@ async def the_call(http):
 )
 def test_twilios_signatures_are_known(url, signature):
     form = [("From", "+15550100"), ("CallSid", "CA123")]
-    proof = CarrierProof(None, "example-token", None)
-    assert proof.is_signature(signature, url, form)
-    assert not proof.is_signature(signature, url + "x", form)
-    assert not proof.is_signature(signature, url, form[:1])
+    auth = WebhookAuth(None, "example-token", None)
+    assert auth.is_signature(signature, url, form)
+    assert not auth.is_signature(signature, url + "x", form)
+    assert not auth.is_signature(signature, url, form[:1])
 
 
 @pytest.mark.parametrize("via", CARRIERS)
@@ -154,23 +154,23 @@ async def test_a_full_server_gives_the_busy_signal():
 
 def test_a_token_is_for_one_carrier_one_secret_and_a_short_time():
     ring = WebhookInfo(caller_id="+15550100")
-    token = Tickets("plivo", ["hush"]).issue(ring, 1000)
-    assert Tickets("plivo", ["new", "hush"]).redeem(token, 1000 + LIFE_S) == ring
+    token = StreamTokens("plivo", ["hush"]).issue(ring, 1000)
+    assert StreamTokens("plivo", ["new", "hush"]).redeem(token, 1000 + LIFE_S) == ring
     for carrier, secret, now, complaint in [
         ("telnyx", "hush", 1000, "no webhook of this server gave"),
         ("plivo", "new", 1000, "no webhook of this server gave"),
         ("plivo", "hush", 1005 + LIFE_S, "ran out 5 s ago"),
     ]:
         with pytest.raises(ValueError, match=complaint):
-            Tickets(carrier, [secret]).redeem(token, now)
+            StreamTokens(carrier, [secret]).redeem(token, now)
 
 
 def test_no_damaged_token_is_taken():
-    chance, tickets = random.Random(0), Tickets("plivo", ["hush"])
-    token = tickets.issue(WebhookInfo(), 0)
+    chance, tokens = random.Random(0), StreamTokens("plivo", ["hush"])
+    token = tokens.issue(WebhookInfo(), 0)
     for _ in range(1000):
         at = chance.randrange(len(token))
         other = token[:at] + chance.choice(["", "A", "=", "é", "\ud800", "zz"]) + token[at + 1 :]
         if other != token:
             with pytest.raises(ValueError, match="no webhook"):
-                tickets.redeem(other, 0)
+                tokens.redeem(other, 0)

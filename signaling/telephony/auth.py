@@ -11,7 +11,7 @@ _TWILIO_HASHES = ("sha1", "sha256")
 
 
 @dataclass(frozen=True)
-class CarrierProof:
+class WebhookAuth:
     public_url: str | None
     twilio_auth_token: str | None = field(repr=False)
     secret: str | None = field(repr=False)

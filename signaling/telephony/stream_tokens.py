@@ -4,7 +4,6 @@ It is signed, and holds all that the webhook learned, as the stream may reach an
 another machine.
 """
 
-import secrets
 from collections import deque
 from collections.abc import Sequence
 
@@ -18,7 +17,6 @@ from signaling.auth.signing import Signer
 LIFE_S = 60
 # It has to fit in a URL.
 _MAX_BYTES = 2048
-_NONCE_BYTES = 9
 _MAX_REMEMBERED = 8192
 
 
@@ -30,19 +28,19 @@ class WebhookInfo(BaseModel):
     parameters: dict[str, str] = {}
 
 
-class Tickets:
+class StreamTokens:
     """Issues and redeems the stream tokens of one carrier."""
 
     def __init__(self, carrier: str, known_secrets: Sequence[str]) -> None:
         self._signer = Signer(known_secrets, f"{carrier} stream")
-        self._used: deque[bytes] = deque(maxlen=_MAX_REMEMBERED)
+        self._used: deque[str] = deque(maxlen=_MAX_REMEMBERED)
 
     def issue(self, info: WebhookInfo, now: float) -> str:
         facts = info.model_dump_json().encode()
         if len(facts) > _MAX_BYTES:
             problem = f"the caller's ids and the query take more than {_MAX_BYTES} bytes"
             raise ApiError("invalid_request", problem)
-        return self._signer.sign(secrets.token_bytes(_NONCE_BYTES) + facts, round(now) + LIFE_S)
+        return self._signer.sign(facts, round(now) + LIFE_S)
 
     def redeem(self, token: str, now: float) -> WebhookInfo:
         """A token works once in each process. A `ValueError` says what is wrong with it."""
@@ -50,10 +48,10 @@ class Tickets:
             raise ValueError("a token that no webhook of this server gave" if token else "no token")
         if now > signed.expires_at:
             raise ValueError(f"a token that ran out {now - signed.expires_at:.0f} s ago")
-        if (nonce := signed.payload[:_NONCE_BYTES]) in self._used:
+        if signed.id in self._used:
             raise ValueError("a token that has been used")
-        self._used.append(nonce)
+        self._used.append(signed.id)
         try:
-            return WebhookInfo.model_validate_json(signed.payload[_NONCE_BYTES:])
+            return WebhookInfo.model_validate_json(signed.payload)
         except ValidationError:  # anyone can sign for a server that has no secrets
             raise ValueError("a token that cannot be read") from None
