@@ -29,3 +29,6 @@ class SharedCounters:
     def set(self, column: int, value: int, row: int | None = None) -> None:
         """Another process's row may be written only after that process has exited."""
         self._table[self.row if row is None else row, column] = value
+
+    def add(self, column: int, change: int) -> None:
+        self._table[self.row, column] += change

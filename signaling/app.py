@@ -20,7 +20,7 @@ from signaling.http.bodies import MAX_BODY_BYTES
 from signaling.http.errors import error_replies
 from signaling.http.openapi import add_openapi_route
 from signaling.http.page import add_page_routes
-from signaling.ops.drain import Workload
+from signaling.ops.drain import drain_middleware
 from signaling.ops.metrics import Metrics
 from signaling.ops.node.routing import Routing
 from signaling.ops.request_log import RequestLog
@@ -58,7 +58,7 @@ def create_app(
     app.middlewares.extend([error_replies, origins.middleware, keys.middleware])
     if routing:
         routing.add_to(app)
-    app.middlewares.extend([TokenScope(calls).middleware, Workload(calls.home.counters).middleware])
+    app.middlewares.extend([TokenScope(calls).middleware, drain_middleware(calls.home.counters)])
     routes = web.RouteTableDef()
     add_socket_call_routes(routes, calls)
     add_telephony_routes(routes, app, calls, transports.carriers, keys)

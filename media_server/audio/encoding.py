@@ -3,12 +3,13 @@
 import io
 import struct
 from contextlib import suppress
-from typing import IO, Literal, NamedTuple, Protocol
+from typing import IO, Literal, NamedTuple
 
 import av
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import to_frame
 
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 
@@ -49,11 +50,18 @@ class Pipe(io.BytesIO):
         return data
 
 
-class Encoder(Protocol):
-    def write(self, pcm: Pcm) -> None: ...
+class Encoder:
+    """Writes bare samples. Its subclasses write the other formats."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, pcm: Pcm) -> None:
+        self._file.write(pcm.astype("<i2", copy=False).tobytes())
 
     def finish(self) -> None:
         """Write the last samples and, if the file can seek, put its length in its header."""
+        self._file.flush()
 
     def close(self) -> None:
         """Let go of the file, finished or not. The file itself stays open."""
@@ -62,24 +70,10 @@ class Encoder(Protocol):
 def open_encoder(file: IO[bytes], format: Format, sample_rate: int) -> Encoder:
     if format in COMPRESSED:
         return _Compressed(file, _RECIPES[format], sample_rate)
-    return _Wav(file, sample_rate) if format == "wav" else _Raw(file)
+    return _Wav(file, sample_rate) if format == "wav" else Encoder(file)
 
 
-class _Raw:
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def write(self, pcm: Pcm) -> None:
-        self._file.write(pcm.astype("<i2", copy=False).tobytes())
-
-    def finish(self) -> None:
-        self._file.flush()
-
-    def close(self) -> None:
-        pass
-
-
-class _Wav(_Raw):
+class _Wav(Encoder):
     """With a header of exactly 44 bytes, which many clients skip without reading."""
 
     def __init__(self, file: IO[bytes], sample_rate: int) -> None:
@@ -101,9 +95,9 @@ class _Wav(_Raw):
         self._file.write(b"RIFF" + riff + b"WAVEfmt " + self._format + b"data" + data)
 
 
-class _Compressed:
+class _Compressed(Encoder):
     def __init__(self, file: IO[bytes], recipe: _Recipe, sample_rate: int) -> None:
-        self._file = file
+        super().__init__(file)
         self._rate = sample_rate
         self._samples = 0
         # Without `bitexact`, an Ogg stream has a random number in it, and a seed would not repeat.
@@ -118,8 +112,7 @@ class _Compressed:
 
     def write(self, pcm: Pcm) -> None:
         if len(pcm):
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(pcm)[None], "s16", "mono")
-            frame.sample_rate, frame.pts = self._rate, self._samples
+            frame = to_frame(pcm, self._rate, self._samples)
             self._samples += len(pcm)
             self._container.mux(self._stream.encode(frame))
 
@@ -128,7 +121,7 @@ class _Compressed:
             self.write(np.zeros(round(_MIN_S * self._rate), np.int16))
         self._container.mux(self._stream.encode(None))
         self._container.close()
-        self._file.flush()
+        super().finish()
 
     def close(self) -> None:
         with suppress(OSError, av.FFmpegError):  # whatever stopped the writing has been raised

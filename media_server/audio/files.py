@@ -1,13 +1,10 @@
-"""Reads audio files in any format that FFmpeg knows, and lists those that can be written."""
+"""Reads audio files, and lists the formats that can be written."""
 
 from pathlib import Path
 
-import av
-import numpy as np
-
 from media_server.audio.encoding import Format
-from sayline_core.audio.pcm import Pcm
-from sayline_core.audio.resampling import resample_file
+from sayline_core.audio.decoding import BadAudio, decode_upload
+from sayline_core.audio.pcm import Pcm, to_pcm
 
 WRITABLE: dict[str, Format] = {
     ".wav": "wav",
@@ -21,8 +18,6 @@ WRITABLE: dict[str, Format] = {
 def read_audio(path: Path, sample_rate: int) -> Pcm:
     """Raises `ValueError` for a file that holds no audio."""
     try:
-        with av.open(str(path)) as container:
-            frames = resample_file(container.decode(audio=0), sample_rate, "s16", "mono")
-            return np.concatenate([frame.to_ndarray()[0] for frame in frames]).astype(np.int16)
-    except (av.FFmpegError, IndexError, ValueError) as error:
+        return to_pcm(decode_upload(path.read_bytes(), sample_rate, longest_s=24 * 3600))
+    except (BadAudio, OSError) as error:
         raise ValueError(f"{path} cannot be read as audio: {error}") from error

@@ -1,10 +1,7 @@
 """libopus itself, since FFmpeg's wrapper can neither conceal a loss nor decode FEC."""
 
 import ctypes
-from collections.abc import Iterator
-from contextlib import suppress
 from ctypes import c_char_p, c_int, c_void_p
-from ctypes.util import find_library
 from functools import cache
 
 import av._core
@@ -32,22 +29,12 @@ _ARGUMENTS: dict[str, list[type]] = {
 
 @cache
 def load() -> ctypes.CDLL:
-    """The copy that PyAV brings, or else the system's. Raises `ModelError` if there is neither."""
-    for path in _places():
-        with suppress(OSError, AttributeError):
-            # Calls keep the GIL: they take microseconds, and winning it back can take 5 ms.
-            library = ctypes.PyDLL(path)
-            for name, arguments in _ARGUMENTS.items():
-                getattr(library, name).argtypes = arguments
-            return library
-    raise ModelError(
-        "libopus is missing. Install PyAV from a wheel, which includes it, or install your "
-        "system's package (libopus0 on Debian, opus with Homebrew)."
-    )
-
-
-def _places() -> Iterator[str]:
+    """The copy that PyAV is linked with. Raises `ModelError` if there is none."""
     # A symbol is also looked for in all that a library links to, whatever the wheel named those.
-    yield av._core.__file__
-    if system := find_library("opus"):
-        yield system
+    # Calls keep the GIL: they take microseconds, and winning it back can take 5 ms.
+    library = ctypes.PyDLL(av._core.__file__)
+    for name, arguments in _ARGUMENTS.items():
+        if not hasattr(library, name):
+            raise ModelError("libopus is missing. Install PyAV from a wheel, which includes it.")
+        getattr(library, name).argtypes = arguments
+    return library

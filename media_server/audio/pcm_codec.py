@@ -27,7 +27,7 @@ class PcmCodec:
     def decode(self, data: bytes) -> Pcm:
         """The next of the caller's bytes, split anywhere. Gives `CALLER_RATE`, perhaps nothing."""
         pcm = self._law.decode(data) if self._law else self._whole_samples(data)
-        return pcm if self.rate == CALLER_RATE else self._resampler.resample(pcm)
+        return self._resampler.resample(pcm)
 
     def encode(self, pcm: Pcm) -> bytes:
         """`pcm` is at `rate` already."""

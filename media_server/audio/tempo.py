@@ -1,11 +1,13 @@
 """Changes how fast speech goes, and leaves its pitch alone."""
 
+from contextlib import suppress
 from fractions import Fraction
 
 import av
 import numpy as np
 
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import from_frames, to_frame
 
 # The filter drops what is left in its window at the end, so this much silence pushes it out.
 _FLUSH_S = 0.4
@@ -32,20 +34,15 @@ class Tempo:
     def stretch(self, pcm: Pcm) -> Pcm:
         if not len(pcm):
             return pcm
-        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(pcm)[None], "s16", "mono")
-        frame.sample_rate, frame.pts = self._rate, self._taken_samples
-        self._graph.push(frame)
-        ready = [pcm[:0]]
-        while True:
-            try:
-                pulled = self._graph.pull()
-            except av.BlockingIOError:
-                break
-            assert isinstance(pulled, av.AudioFrame)
-            ready.append(pulled.to_ndarray()[0].astype(np.int16))
+        self._graph.push(to_frame(pcm, self._rate, self._taken_samples))
+        frames = []
+        with suppress(av.BlockingIOError):  # it has no more for now
+            while isinstance(frame := self._graph.pull(), av.AudioFrame):
+                frames.append(frame)
+        stretched = from_frames(frames)
         self._taken_samples += len(pcm)
-        self._given_samples += sum(map(len, ready))
-        return np.concatenate(ready)
+        self._given_samples += len(stretched)
+        return stretched
 
     def finish(self) -> Pcm:
         owed = round(self._taken_samples / self._speed) - self._given_samples

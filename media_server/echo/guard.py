@@ -6,7 +6,6 @@ AEC3 mutes a caller who has no echo.
 """
 
 import numpy as np
-import soxr
 
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.canceller import Canceller
@@ -14,6 +13,7 @@ from media_server.echo.path import EchoPath
 from media_server.echo.ring_buffer import RingBuffer
 from media_server.echo.search import DelayEstimate, search
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import CubicResampler
 
 _MS = CALLER_RATE // 1000
 _PACKET = round(CALLER_RATE * PACKET_S)
@@ -45,8 +45,7 @@ class EchoGuard:
     """One for each call. No I/O, no clock: the order and the lengths of its inputs are its time."""
 
     def __init__(self, sent_rate: int) -> None:
-        # The better qualities hold back as much as 120 ms, by when the echo may be here.
-        self._resampler = soxr.ResampleStream(sent_rate, CALLER_RATE, 1, "int16", "QQ")
+        self._resampler = CubicResampler(round(sent_rate * PACKET_S), _PACKET)
         self._sent, self._heard = RingBuffer(1300 * _MS), RingBuffer(500 * _MS)
         self._path: EchoPath | None = None
         self._canceller: Canceller | None = None
@@ -105,7 +104,7 @@ class EchoGuard:
 
     def _record_sent(self) -> None:
         if self._pending:
-            self._sent.record(self._resampler.resample_chunk(np.concatenate(self._pending)))
+            self._sent.record(self._resampler.resample(np.concatenate(self._pending)))
             self._pending.clear()
 
     def _explain(self) -> bool:

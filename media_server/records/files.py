@@ -9,10 +9,10 @@ from datetime import datetime
 from pathlib import Path
 
 import numpy as np
-import soxr
 
 from media_server.call.leg import CALLER_RATE, JsonEvent
 from media_server.records.track import Track
+from sayline_core.audio.resampling import StreamResampler
 
 # Of the timeline. Fields and types may be added without raising it.
 FORMAT = 1
@@ -35,7 +35,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Heading:
+class RecordingInfo:
     call_id: str
     transport: str
     started_at: datetime
@@ -45,11 +45,11 @@ class Heading:
 class Files:
     """Both are whole after each `write`, so a crash costs only what had not been written."""
 
-    def __init__(self, folder: Path, heading: Heading) -> None:
-        self._sent_rate = heading.sent_rate
-        self._voice, self._caller = Track(heading.sent_rate), Track(CALLER_RATE)
-        self._resampler = soxr.ResampleStream(heading.sent_rate, CALLER_RATE, 1, dtype="float32")
-        stem = folder / f"{heading.started_at:%Y%m%dT%H%M%SZ}-{heading.call_id}"
+    def __init__(self, folder: Path, info: RecordingInfo) -> None:
+        self._sent_rate = info.sent_rate
+        self._voice, self._caller = Track(info.sent_rate), Track(CALLER_RATE)
+        self._resampler = StreamResampler(info.sent_rate, CALLER_RATE)
+        stem = folder / f"{info.started_at:%Y%m%dT%H%M%SZ}-{info.call_id}"
         with ExitStack() as stack:
             self._timeline = stack.enter_context(open(f"{stem}.jsonl", "xb", opener=_private))
             self._audio = stack.enter_context(open(f"{stem}.wav", "xb", opener=_private))
@@ -57,8 +57,8 @@ class Files:
             self._wave.setparams((2, 2, CALLER_RATE, 0, "NONE", ""))
             self._wave.writeframes(b"")
             self.close = stack.pop_all().close
-        about = {"call_id": heading.call_id, "transport": heading.transport}
-        about["started_at"] = heading.started_at.isoformat(timespec="milliseconds")
+        about = {"call_id": info.call_id, "transport": info.transport}
+        about["started_at"] = info.started_at.isoformat(timespec="milliseconds")
         self._note(0, {"type": "recording", "format": FORMAT, **about})
 
     def write(self, batch: Batch) -> None:
@@ -75,17 +75,14 @@ class Files:
         end = round((batch.until_s - _HELD_BACK_S * (not batch.is_last)) * self._sent_rate)
         while (left := end - self._voice.taken_samples) > 0:
             samples = min(left, _BLOCK_S * self._sent_rate)
-            self._write_block(samples, is_last=batch.is_last and samples == left)
+            is_last = batch.is_last and samples == left
+            voice = self._resampler.resample(self._voice.take(samples), last=is_last)
+            frames = np.column_stack([self._caller.take(len(voice)), voice])
+            self._wave.writeframes(frames.tobytes())  # which also brings the header up to date
         self._audio.flush()
 
     def _note(self, at_s: float, event: JsonEvent) -> None:
         self._timeline.write(json.dumps({"at_ms": round(at_s * 1000), **event}).encode() + b"\n")
-
-    def _write_block(self, samples: int, *, is_last: bool) -> None:
-        voice = self._voice.take(samples).astype(np.float32)
-        voice = self._resampler.resample_chunk(voice, last=is_last).round().clip(-32768, 32767)
-        frames = np.column_stack([self._caller.take(len(voice)), voice.astype(np.int16)])
-        self._wave.writeframes(frames.tobytes())  # which also brings the header up to date
 
 
 def _private(path: str, flags: int) -> int:

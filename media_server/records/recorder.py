@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Counter
 from media_server.call.call import Call
 from media_server.call.events import CallEnded, CallStarted, Event
 from media_server.call.leg import JsonEvent
-from media_server.records.files import Batch, Files, Heading
+from media_server.records.files import Batch, Files, RecordingInfo
 from sayline_core.audio.pcm import Pcm
 
 logger = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Recorder:
 
     def note_fault(self, recording: "_Recording", message: str, *args: object) -> None:
         self._faults.inc()
-        logger.error(message, *args, extra={"call_id": recording.heading.call_id})
+        logger.error(message, *args, extra={"call_id": recording.info.call_id})
 
     async def close(self) -> None:
         self._work.put(None)
@@ -72,8 +72,8 @@ class Recorder:
             logger.error("Some recordings lack their end, as the disk is too slow")
 
     def _start(self, call: Call) -> "_Recording | None":
-        heading = Heading(call.id, call.leg.transport, datetime.now(UTC), call.leg.sample_rate)
-        recording = _Recording(self, heading)
+        info = RecordingInfo(call.id, call.leg.transport, datetime.now(UTC), call.leg.sample_rate)
+        recording = _Recording(self, info)
         if self.is_behind:  # so the last batches, which are never dropped, are bounded too
             self.note_fault(recording, "A call is not being recorded, as the disk is too slow")
             return None
@@ -87,7 +87,7 @@ class Recorder:
             try:
                 if not recording.has_failed:
                     if recording not in opened:
-                        opened[recording] = Files(self._folder, recording.heading)
+                        opened[recording] = Files(self._folder, recording.info)
                     opened[recording].write(batch)
             except Exception as error:
                 recording.has_failed = True
@@ -100,8 +100,8 @@ class Recorder:
 class _Recording:
     """A `Tap` on one call. It only notes each packet and its time."""
 
-    def __init__(self, recorder: Recorder, heading: Heading) -> None:
-        self.heading = heading
+    def __init__(self, recorder: Recorder, info: RecordingInfo) -> None:
+        self.info = info
         self.has_failed = False
         self._recorder = recorder
         self._began = time.monotonic()

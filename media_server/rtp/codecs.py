@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import av
-import numpy as np
 
-from media_server.audio.g711 import ALAW, MULAW
+from media_server.audio.g711 import ALAW, MULAW, Law
 from media_server.audio.opus import OPUS_RATE, OpusDecoder, OpusEncoder
 from media_server.call.leg import CALLER_RATE
 from media_server.rtp.concealment import Concealer
 from sayline_core.audio.pcm import Pcm
-from sayline_core.audio.resampling import PacketResampler
+from sayline_core.audio.resampling import PacketResampler, from_frames, to_frame
 
 # Each of the telephone's codecs makes this many bytes a second, and RTP counts those. That goes
 # for G.722 too, though it has twice as many samples (RFC 3551, section 4.5.2).
@@ -45,12 +44,6 @@ class Codec:
     new_decoder: Callable[[], Decoder]
 
 
-class _Coding(Protocol):
-    def encode(self, pcm: Pcm) -> bytes: ...
-
-    def decode(self, data: bytes) -> Pcm: ...
-
-
 class _G722:
     """FFmpeg's G.722 codec. It has state, so each direction needs its own."""
 
@@ -60,19 +53,16 @@ class _G722:
             context.format, context.layout, context.sample_rate = "s16", "mono", _G722_RATE
 
     def encode(self, pcm: Pcm) -> bytes:
-        frame = av.AudioFrame.from_ndarray(pcm[None], "s16", "mono")
-        frame.sample_rate = _G722_RATE
-        return b"".join(map(bytes, self._encoder.encode(frame)))
+        return b"".join(map(bytes, self._encoder.encode(to_frame(pcm, _G722_RATE))))
 
     def decode(self, data: bytes) -> Pcm:
-        frames = self._decoder.decode(av.Packet(data))
-        return np.concatenate([frame.to_ndarray()[0] for frame in frames], dtype=np.int16)
+        return from_frames(self._decoder.decode(av.Packet(data)))
 
 
 class _PhoneEncoder:
     """A call's rate is set before its codec is known, so the audio is resampled here."""
 
-    def __init__(self, coding: _Coding, coded_rate: int, given_rate: int) -> None:
+    def __init__(self, coding: Law | _G722, coded_rate: int, given_rate: int) -> None:
         self._coding = coding
         self._resampler = PacketResampler(given_rate, coded_rate)
 
@@ -84,7 +74,7 @@ class _PhoneEncoder:
 
 
 class _PhoneDecoder:
-    def __init__(self, coding: _Coding, coded_rate: int) -> None:
+    def __init__(self, coding: Law | _G722, coded_rate: int) -> None:
         self._coding = coding
         self._resampler = PacketResampler(coded_rate, CALLER_RATE)
         self._concealer = Concealer()
@@ -99,7 +89,7 @@ class _PhoneDecoder:
         return self._concealer.make(samples)
 
 
-def _phone_codec(new_coding: Callable[[], _Coding], coded_rate: int) -> Codec:
+def _phone_codec(new_coding: Callable[[], Law | _G722], coded_rate: int) -> Codec:
     return Codec(
         _PHONE_CLOCK_RATE,
         lambda given_rate: _PhoneEncoder(new_coding(), coded_rate, given_rate),

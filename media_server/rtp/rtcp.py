@@ -20,6 +20,9 @@ class PacketCounts(NamedTuple):
     received: int = 0
     lost: int = 0
 
+    def figures(self) -> dict[str, int]:
+        return {"packets_received": self.received, "packets_lost": self.lost}
+
     def plus(self, *others: "PacketCounts") -> "PacketCounts":
         return PacketCounts(*map(sum, zip(self, *others, strict=True)))
 

@@ -1,10 +1,12 @@
-"""Binds UDP sockets, and finds a free port for each call."""
+"""The UDP sockets of every transport, and the search for a free port for each call."""
 
+import asyncio
 import errno
 import socket
 from collections.abc import Callable
 from typing import TypeVar
 
+from media_server.rtp.ticker import poller_of, send_what_is_due
 from sayline_core.errors import ApiError
 from sayline_core.peers import family_of
 
@@ -14,18 +16,55 @@ _Bound = TypeVar("_Bound")
 _RECEIVE_BUFFER_BYTES = 1 << 20
 
 
-def bind_udp(host: str, port: int, *, ipv6_only: bool = False) -> socket.socket:
-    udp = socket.socket(family_of(host), socket.SOCK_DGRAM)
-    try:
-        if ipv6_only and udp.family == socket.AF_INET6:
-            udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
-        udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
-        udp.setblocking(False)
-        udp.bind((host, port))
-    except OSError:
-        udp.close()
-        raise
-    return udp
+class UdpSocket:
+    """Not asyncio's transport, which allocates 256 KiB for each read and queues without limit."""
+
+    max_datagram_bytes = 1 << 16
+    # How many datagrams are read before other work gets its turn.
+    reads_at_once = 1
+
+    def __init__(self, host: str, port: int, *, batched: bool, ipv6_only: bool = False) -> None:
+        """On a busy server, a `batched` socket is read with the others once a packet time."""
+        self._loop = asyncio.get_running_loop()
+        self._readers = poller_of(self._loop) if batched else self._loop
+        udp = self._udp = socket.socket(family_of(host), socket.SOCK_DGRAM)
+        try:
+            if ipv6_only and udp.family == socket.AF_INET6:
+                udp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+            udp.setblocking(False)
+            udp.bind((host, port))
+        except OSError:
+            udp.close()
+            raise
+        self.address: Address = udp.getsockname()[:2]
+        self.port = self.address[1]
+
+    def listen(self, receive: Callable[[bytes, Address], None]) -> None:
+        if self._udp.fileno() >= 0:
+            self._receive = receive
+            self._readers.add_reader(self._udp, self._read)
+
+    def send(self, data: bytes, address: Address) -> None:
+        try:  # noqa: SIM105 (this runs for every packet, and `suppress` is slow)
+            self._udp.sendto(data, address)
+        except (OSError, OverflowError):
+            pass  # audio that had to queue behind a full socket would be too late to be of use
+
+    def close(self) -> None:
+        if self._udp.fileno() >= 0:
+            self._readers.remove_reader(self._udp)
+            self._udp.close()
+
+    def _read(self) -> None:
+        for _ in range(self.reads_at_once):
+            send_what_is_due(self._loop)
+            try:
+                data, source = self._udp.recvfrom(self.max_datagram_bytes)
+            except OSError:
+                return
+            if data:
+                self._receive(data, source[:2])
 
 
 class PortAllocator:

@@ -29,7 +29,7 @@ _SURE_OF_LANGUAGE_S = 3.0
 class Segment:
     start_s: float
     end_s: float
-    reading: Transcription
+    result: Transcription
 
 
 class FileTranscriber:
@@ -46,17 +46,15 @@ class FileTranscriber:
         self, pcm: Pcm, language: str | None, prompt: str
     ) -> AsyncGenerator[Segment, None]:
         """Yields a segment a passage, with or without words. Raises `TranscriptionError`."""
-        assert self._listener_config.transcriber
+        transcriber = self._listener_config.transcriber
+        assert transcriber
         for passage in await self._passages(pcm):
-            reading = await self._listener_config.transcriber.read(
-                pcm[passage.heard], language, prompt
-            )
-            if _is_noise(reading):
-                reading = Transcription("")
-            segment = Segment(passage.start / CALLER_RATE, passage.end / CALLER_RATE, reading)
-            if segment.end_s - segment.start_s >= _SURE_OF_LANGUAGE_S:
-                language = language or reading.language
-            yield segment
+            result = await transcriber.read(pcm[passage.heard], language, prompt)
+            if _is_noise(result):
+                result = Transcription("")
+            if passage.end - passage.start >= _SURE_OF_LANGUAGE_S * CALLER_RATE:
+                language = language or result.language
+            yield Segment(passage.start / CALLER_RATE, passage.end / CALLER_RATE, result)
 
     async def _passages(self, pcm: Pcm) -> list[Passage]:
         vad = self._listener_config.new_vad()
@@ -76,9 +74,9 @@ def _decode(file: bytes) -> Pcm:
     return to_pcm(samples)
 
 
-def _is_noise(reading: Transcription) -> bool:
+def _is_noise(result: Transcription) -> bool:
     """Whisper's own rule: it doubts both that anybody spoke, and what it wrote."""
-    return (reading.no_speech_probability or 0) > 0.6 and (reading.mean_log_probability or 0) < -1
+    return (result.no_speech_probability or 0) > 0.6 and (result.mean_log_probability or 0) < -1
 
 
 def _scores(vad: Vad, windows: Pcm) -> list[float]:

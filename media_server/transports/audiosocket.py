@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 import struct
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from uuid import UUID
 
@@ -11,12 +12,12 @@ from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import CallHandler, JsonEvent
 from media_server.call.registry import Calls
 from media_server.rtp.ticker import choose_ticker
+from media_server.transports.stream_input import StreamInput
 from media_server.transports.websocket.dialect import BadFrame
-from media_server.transports.websocket.intake import Intake
 from sayline_core.errors import ApiError
 from sayline_core.logs.ids import add_log_ids
 from sayline_core.peers import IpAllowlist, ThrottledLogger
-from sayline_core.tasks import Tasks
+from sayline_core.tasks import Tasks, background
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +34,11 @@ SILENCE_TIMEOUT_S = 600.0
 # Two seconds of audio, beyond a few that the kernel is asked to hold.
 _MAX_UNSENT_BYTES = 1 << 15
 _FRAMES_PER_S, _BURST_FRAMES = 500, 3000
-_CHUNK_BYTES = 1600
 _MAX_CONNECTIONS_WITHOUT_CALLS = 64
 _CLOSE_TIMEOUT_S = 1.0
+
+
+_NextFrame = Callable[[], Awaitable[tuple[int, bytes]]]
 
 
 async def read_frame(
@@ -61,48 +64,54 @@ class AudioSocketLeg:
     def __init__(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         self._codecs = {_AUDIO: PcmCodec("pcm", self.sample_rate)}
-        self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
         self._ticker = choose_ticker()
-        self._has_ignored = False
-        self.closed = asyncio.Event()
+        self._closed = asyncio.Event()
 
     def attach(self, handler: CallHandler) -> None:
-        self.handler = handler
+        self._handler = handler
+        self._input = StreamInput("an AudioSocket", handler, _FRAMES_PER_S, _BURST_FRAMES)
 
-    def start(self, uuid: UUID) -> None:
+    async def serve(self, next_frame: _NextFrame, uuid: UUID) -> None:
+        """Carry the call until it ends."""
         self._ticker.add(self._tick)
-        self.handler.connected(parameters={"uuid": str(uuid)})
+        self._handler.connected(parameters={"uuid": str(uuid)})
+        async with background(self._read(next_frame), "audiosocket reader"):
+            await self._closed.wait()
 
     def send(self, event: JsonEvent) -> None:
         """AudioSocket cannot carry events."""
 
     async def close(self) -> None:
         self._ticker.discard(self._tick)
-        self.closed.set()
+        self._closed.set()
 
-    async def take(self, kind: int, payload: bytes) -> None:
-        self._intake.count_frame()
+    async def _read(self, next_frame: _NextFrame) -> None:
+        with self._input.ending_call_on_failure():
+            while (frame := await next_frame())[0] not in (_HANG_UP, _ERROR):
+                await self._take(*frame)
+                await asyncio.sleep(0)  # a burst of frames must not hold up the other calls
+            if frame[0] == _ERROR:
+                logger.warning("An AudioSocket peer reported the error 0x%s", frame[1][:8].hex())
+            self._handler.end("disconnected")
+
+    async def _take(self, kind: int, payload: bytes) -> None:
+        self._input.count_frame()
         if kind in _RATES:
-            await self._hear(kind, payload)
+            if kind not in self._codecs:
+                self._codecs[kind] = PcmCodec("pcm", _RATES[kind])
+            # Half a sample, if it were kept, would turn all that follows into noise.
+            await self._input.hear(payload[: len(payload) // 2 * 2], self._codecs[kind])
         elif kind == _DIGIT and len(payload) == 1 and payload in _DIGITS:
-            self.handler.dtmf(payload.decode())
-        elif not self._has_ignored:
-            self._has_ignored = True
-            logger.warning("Ignoring an AudioSocket frame of kind %#04x, and any more such", kind)
-
-    async def _hear(self, kind: int, payload: bytes) -> None:
-        if kind not in self._codecs:
-            self._codecs[kind] = PcmCodec("pcm", _RATES[kind])
-        # Half a sample, if it were kept, would turn all that follows into noise.
-        payload = payload[: len(payload) // 2 * 2]
-        await self._intake.pass_on(payload, self._codecs[kind], _CHUNK_BYTES, self.handler.hear)
+            self._handler.dtmf(payload.decode())
+        else:
+            self._input.ignore(f"a frame of kind {kind:#04x}")
 
     def _tick(self, _: int) -> None:
         if self._writer.transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
-            self.handler.end("slow_reader")
+            self._handler.end("slow_reader")
         elif not self._writer.is_closing():
             # Silence too, and in one write: Asterisk gives up on a frame that stalls for 5 ms.
-            audio = self._codecs[_AUDIO].encode(self.handler.pull())
+            audio = self._codecs[_AUDIO].encode(self._handler.pull())
             self._writer.write(_HEADER.pack(_AUDIO, len(audio)) + audio)
 
 
@@ -161,7 +170,9 @@ class AudioSocketServer:
         try:
             kind, uuid = await read_frame(reader, self._frame_timeout_s, self._frame_timeout_s)
             if kind == _UUID and len(uuid) == 16:
-                await self._carry(reader, AudioSocketLeg(writer), UUID(bytes=uuid))
+                add_log_ids(call_id=self._calls.open(leg := AudioSocketLeg(writer)).id)
+                timeouts_s = self._silence_timeout_s, self._frame_timeout_s
+                await leg.serve(lambda: read_frame(reader, *timeouts_s), UUID(bytes=uuid))
             elif kind != _HANG_UP:  # a health check connects, and leaves
                 raise BadFrame("something other than a UUID first")
         except BadFrame as problem:
@@ -173,35 +184,6 @@ class AudioSocketServer:
         except OSError:
             return
         await _hang_up(reader, writer)
-
-    async def _carry(self, reader: asyncio.StreamReader, leg: AudioSocketLeg, uuid: UUID) -> None:
-        add_log_ids(call_id=self._calls.open(leg).id)
-        leg.start(uuid)
-        reading = self._tasks.start(self._read(reader, leg), "audiosocket reader")
-        await leg.closed.wait()
-        reading.cancel()
-        await asyncio.wait([reading])
-
-    async def _read(self, reader: asyncio.StreamReader, leg: AudioSocketLeg) -> None:
-        timeouts_s = self._silence_timeout_s, self._frame_timeout_s
-        try:
-            while (frame := await read_frame(reader, *timeouts_s))[0] not in (_HANG_UP, _ERROR):
-                await leg.take(*frame)
-                await asyncio.sleep(0)  # a burst of frames must not hold up the other calls
-            if frame[0] == _ERROR:
-                logger.warning("An AudioSocket peer reported the error 0x%s", frame[1][:8].hex())
-            leg.handler.end("disconnected")
-        except BadFrame as problem:
-            logger.warning("Ending an AudioSocket call whose peer sent %s", problem)
-            leg.handler.end("protocol_error")
-        except TimeoutError:
-            logger.warning("Ending an AudioSocket call whose peer has gone silent")
-            leg.handler.end("peer_timeout")
-        except OSError:
-            leg.handler.end("disconnected")
-        except Exception:
-            leg.handler.end("error")
-            raise
 
 
 async def _hang_up(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

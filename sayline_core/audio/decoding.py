@@ -4,14 +4,13 @@ import io
 import re
 import time
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import av
 import numpy as np
 from av.container import InputContainer
 
 from sayline_core.audio.pcm import Samples
-from sayline_core.audio.resampling import resample_file
 
 # Codecs pad their ends, and a container's idea of the length is only so exact.
 _SLACK_S = 0.25
@@ -89,10 +88,11 @@ def _frames(container: InputContainer, longest_s: int) -> Iterator[av.AudioFrame
 
 
 def _mono(frames: Iterable[av.AudioFrame], sample_rate: int) -> Iterator[Samples]:
-    resampled = resample_file(frames, sample_rate, "flt")
-    for _, run in groupby(resampled, lambda frame: frame.layout.name):
+    # Files that were joined may change their format on the way, which one resampler cannot follow.
+    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
+        resampler = av.AudioResampler("flt", None, sample_rate, threads=1)
         blocks, held = [], 0
-        for frame in run:
+        for frame in chain.from_iterable(map(resampler.resample, chain(run, [None]))):
             blocks.append(frame.to_ndarray().reshape(frame.samples, -1))
             held += frame.samples
             if held > _MIXED_S * sample_rate:

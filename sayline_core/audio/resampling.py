@@ -1,7 +1,6 @@
-"""Changes the sample rate of streams, of packets and of whole files."""
+"""Changes the sample rate of streams, of packets and of whole clips."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from collections.abc import Iterable
 from math import gcd
 
 import av
@@ -15,25 +14,40 @@ _HALF_FILTER_SAMPLES = 24
 _CUTOFF, _KAISER_BETA = 0.94, 7.0
 
 
+def to_frame(pcm: Pcm, rate: int, position: int | None = None) -> av.AudioFrame:
+    """`position` counts the samples before these, which FFmpeg's filters and encoders need."""
+    frame = av.AudioFrame(format="s16", layout="mono", samples=len(pcm))
+    frame.planes[0].update(pcm.tobytes())
+    frame.sample_rate, frame.pts = rate, position
+    return frame
+
+
+def from_frames(frames: Iterable[av.AudioFrame]) -> Pcm:
+    made = (bytes(frame.planes[0])[: 2 * frame.samples] for frame in frames)
+    return np.frombuffer(bytearray().join(made), np.int16)
+
+
+def resample(pcm: Pcm, from_rate: int, to_rate: int) -> Pcm:
+    """For a whole clip."""
+    return StreamResampler(from_rate, to_rate).resample(pcm, last=True)
+
+
 class StreamResampler:
     """Takes chunks of any length. It uses FFmpeg's short filter, which holds back 2 ms at 8 kHz."""
 
     def __init__(self, from_rate: int, to_rate: int) -> None:
-        self._from_rate = from_rate
+        self._from_rate, self._to_rate = from_rate, to_rate
         # Left to itself, FFmpeg would start a thread for each core, for each stream.
         self._resampler = av.AudioResampler("s16", "mono", to_rate, threads=1)
 
-    def resample(self, pcm: Pcm) -> Pcm:
-        if not len(pcm):
-            return pcm
-        frame = av.AudioFrame(format="s16", layout="mono", samples=len(pcm))
-        frame.planes[0].update(pcm.tobytes())
-        frame.sample_rate = self._from_rate
-        return _joined(self._resampler.resample(frame))
+    def resample(self, pcm: Pcm, *, last: bool = False) -> Pcm:
+        if len(pcm) and self._from_rate != self._to_rate:
+            pcm = from_frames(self._resampler.resample(to_frame(pcm, self._from_rate)))
+        return np.concatenate([pcm, self.finish()]) if last else pcm
 
     def finish(self) -> Pcm:
         """The samples that were held back. Nothing can be resampled after this."""
-        return _joined(self._resampler.resample(None))
+        return from_frames(self._resampler.resample(None))
 
 
 class PacketResampler:
@@ -65,17 +79,29 @@ class PacketResampler:
         return resampled
 
 
-def resample_file(
-    frames: Iterable[av.AudioFrame], rate: int, format: str, layout: str | None = None
-) -> Iterator[av.AudioFrame]:
-    """Converts a file's decoded frames. With no `layout`, each keeps its channels."""
-    # Files that were joined may change their format on the way, which one resampler cannot follow.
-    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
-        resampler = av.AudioResampler(format, layout, rate, threads=1)
-        for frame in chain(run, [None]):
-            yield from resampler.resample(frame)
+class CubicResampler:
+    """Interpolates with no filter. That lets aliases in, but costs least and holds least back.
 
+    It takes any number of packets at once. `from_samples` and `to_samples` are a packet's lengths.
+    """
 
-def _joined(frames: list[av.AudioFrame]) -> Pcm:
-    made = (bytes(frame.planes[0])[: 2 * frame.samples] for frame in frames)
-    return np.frombuffer(bytearray().join(made), np.int16)
+    def __init__(self, from_samples: int, to_samples: int) -> None:
+        # Each output needs two inputs after it, so a packet's last few come with the next packet.
+        self._late = -(-2 * to_samples // from_samples)
+        start, part = np.divmod((np.arange(to_samples) - self._late) * from_samples, to_samples)
+        self._past = np.zeros(1 - start[0], np.int16)
+        # The four inputs around each output, and Lagrange's weights for them. [4, outputs]
+        self._inputs = start - start[0] + np.arange(4)[:, None]
+        powers = np.vander(part / to_samples, 4) @ np.linalg.inv(np.vander([-1, 0, 1, 2]))
+        self._weights = powers.T.astype(np.float32)
+        self._from_samples = from_samples
+
+    def resample(self, packets: Pcm) -> Pcm:
+        pcm, size = np.concatenate([self._past, packets]), self._from_samples
+        self._past = pcm[len(packets) :]
+        shape = len(packets) // size, len(self._past) + size
+        rows = np.ndarray(shape, pcm.dtype, pcm, strides=(2 * size, 2))
+        wave = (rows.take(self._inputs, axis=1) * self._weights).sum(1).ravel()[self._late :]
+        self._late = 0
+        resampled: Pcm = wave.round().clip(-32768, 32767).astype(np.int16)
+        return resampled

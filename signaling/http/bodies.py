@@ -108,10 +108,6 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
     raise ApiError("invalid_request", f"{param}: {problem}" if param else problem, param)
 
 
-def server_sent_event(kind: str, **fields: object) -> bytes:
-    return f"data: {json.dumps({'type': kind, **fields})}\n\n".encode()
-
-
 def _range_of(model: type[BaseModel], param: str | None) -> str | None:
     schema = model.model_json_schema()["properties"].get(param, {})
     for option in schema.get("anyOf", [schema]):

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, DRAINING, WORKING, SharedCounters
@@ -13,28 +13,22 @@ from signaling.http.policy import policy_of
 _POLL_INTERVAL_S = 0.05
 
 
-class Workload:
-    """Counts the requests that a drain must wait for."""
-
-    def __init__(self, counters: SharedCounters) -> None:
-        self._counters = counters
-        self._requests = 0
+def drain_middleware(counters: SharedCounters) -> Middleware:
+    """Counts the requests that a drain must wait for, and refuses new ones during it."""
 
     @web.middleware
-    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         if policy_of(request).open_in_drain:
             return await handler(request)
-        if self._counters.total(DRAINING):
+        if counters.total(DRAINING):
             raise ApiError("unavailable", "the server is shutting down; try another")
-        self._count(1)
+        counters.add(WORKING, 1)
         try:
             return await handler(request)
         finally:
-            self._count(-1)
+            counters.add(WORKING, -1)
 
-    def _count(self, change: int) -> None:
-        self._requests += change
-        self._counters.set(WORKING, self._requests)
+    return middleware
 
 
 async def drain(counters: SharedCounters, timeout_s: float) -> bool:

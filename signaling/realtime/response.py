@@ -108,12 +108,8 @@ class Response:
     def _outcome(self) -> tuple[str, Json | None]:
         """A failure is no `error` event, since some clients give up at the first of those."""
         reply = self.reply
-        if reply.error:
-            error = {
-                "type": "server_error",
-                "code": reply.error.code,
-                "message": reply.error.message,
-            }
+        if failure := reply.error:
+            error = {"type": "server_error", "code": failure.code, "message": failure.message}
             return "failed", {"type": "failed", "error": error}
         if reply.cut_by:
             return "cancelled", {"type": "cancelled", "reason": _CANCELLERS[reply.cut_by]}

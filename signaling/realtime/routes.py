@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from aiohttp import web
+from pydantic import Field
 
 from media_server.agent.history import new_id
 from media_server.call.registry import Calls
@@ -14,24 +15,30 @@ from signaling.auth.keys import ApiKeys, bearer
 from signaling.auth.tokens import KEY
 from signaling.calls.routes import SDP
 from signaling.calls.websocket import carry_call
-from signaling.http.bodies import MULTIPART, read_text
+from signaling.http.bodies import MULTIPART, read_text, require_type
+from signaling.http.forms import arriving, read_parts
 from signaling.http.policy import Policy
 from signaling.http.websockets import require_websocket, websocket_for
 from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
 from signaling.realtime.connections import (
     MAX_MESSAGE_BYTES,
     Caller,
-    Sideband,
     SocketCaller,
+    serve_sideband,
     socket_leg,
 )
-from signaling.realtime.fields import parse_json, read
-from signaling.realtime.offers import RealtimeOffer, read_offer
+from signaling.realtime.fields import Json, RealtimeModel, parse_json, read
 from signaling.realtime.session import Session
 from signaling.realtime.settings import RealtimeSession, default_session
 
 _CHANNEL_LABEL = "oai-events"
 _PING_AFTER_S = 30.0
+_FORM_TIMEOUT_S = 10.0
+
+
+class RealtimeOffer(RealtimeModel):
+    sdp: str
+    session: RealtimeSession = Field(default=RealtimeSession(), description="As JSON.")
 
 
 def add_realtime_routes(
@@ -86,7 +93,7 @@ def add_realtime_routes(
     async def create_call(request: web.Request) -> web.Response:
         """Answer a WebRTC offer, and so start a Realtime session."""
         settings = admit(request)
-        offer = await read_offer(request)
+        offer = await _read_offer(request)
         settings = settings.updated(offer.session, calls)
         leg = new_leg()
         leg.channel_label = _CHANNEL_LABEL
@@ -121,7 +128,7 @@ def add_realtime_routes(
                 if call.id not in sessions:
                     problem = "that is no Realtime call; follow it at /v1/calls/{id}/events"
                     raise ApiError("invalid_request", problem, "call_id")
-                await Sideband().serve(sessions[call.id], socket, request)
+                await serve_sideband(sessions[call.id], socket, request)
             else:
                 settings = admit(request)
                 require_websocket(request)
@@ -129,3 +136,17 @@ def add_realtime_routes(
                 call = open_session(SocketCaller(leg), settings).call
                 await carry_call(call, leg, socket, request)
         return socket
+
+
+async def _read_offer(request: web.Request) -> RealtimeOffer:
+    require_type(request, SDP, MULTIPART)
+    if request.content_type == SDP:
+        return RealtimeOffer(sdp=await read_text(request))
+    most = request.client_max_size
+    too_large = ApiError("request_entity_too_large", f"the form takes at most {most} bytes")
+    async with arriving(_FORM_TIMEOUT_S):
+        parts = await read_parts(request, len(RealtimeOffer.model_fields), most, too_large)
+        fields: Json = {part.name: part.data.decode("utf-8-sig") for part in parts}
+    if "session" in fields:
+        fields["session"] = parse_json(fields["session"])
+    return read(RealtimeOffer, fields)

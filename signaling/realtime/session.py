@@ -71,8 +71,8 @@ class Session:
             # Audio comes all the time, and is no sign that anyone is there.
             if isinstance(event, client.AppendAudio) or self.call.count_message():
                 await self._handle(event, answer)
-        except ApiError as refusal:
-            answer(_error(refusal, event_id))
+        except ApiError as error:
+            answer(server_event("error", error=describe(error) | {"event_id": event_id}))
 
     async def _handle(self, event: client.ClientEvent, answer: Send) -> None:
         conversation = self._conversation
@@ -170,7 +170,3 @@ class Session:
         event = server_event(type, **fields)
         for send in self.clients:
             send(event)
-
-
-def _error(refusal: ApiError, event_id: str | None) -> Json:
-    return server_event("error", error=describe(refusal) | {"event_id": event_id})

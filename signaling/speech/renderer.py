@@ -21,8 +21,6 @@ class Renderer:
         self._file = file
         self._plain = isinstance(file, Pipe) and job.format not in COMPRESSED and job.speed == 1
         self._encoder: Encoder | None = None
-        self._tempo: Tempo | None = None
-        self._resampler: StreamResampler | None = None
         self._working: asyncio.Future[None] | None = None
         self._samples = 0
 
@@ -35,7 +33,9 @@ class Renderer:
         await self._run(lambda: self._write(pcm, sample_rate))
 
     async def finish(self) -> None:
-        await self._run(self._finish)
+        await self._run(
+            lambda: self._write(np.zeros(0, np.int16), self._job.sample_rate, last=True)
+        )
 
     async def aclose(self) -> None:
         # A thread cannot be cancelled, and must not have the encoder closed under it.
@@ -51,30 +51,16 @@ class Renderer:
             self._working = asyncio.get_running_loop().run_in_executor(None, work)
             await asyncio.shield(self._working)
 
-    def _open(self, source_rate: int) -> Encoder:
+    def _write(self, pcm: Pcm, source_rate: int, *, last: bool = False) -> None:
         job = self._job
-        if self._encoder is None:
+        if self._encoder is None:  # the engine's rate is known only from its first audio
             self._encoder = open_encoder(self._file, job.format, job.sample_rate)
-            if job.speed != 1:
-                self._tempo = Tempo(job.speed, source_rate)
-            if source_rate != job.sample_rate:
-                self._resampler = StreamResampler(source_rate, job.sample_rate)
-        return self._encoder
-
-    def _write(self, pcm: Pcm, sample_rate: int) -> None:
-        encoder = self._open(sample_rate)
-        encoder.write(self._resample(self._tempo.stretch(pcm) if self._tempo else pcm))
-
-    def _finish(self) -> None:
-        encoder = self._open(self._job.sample_rate)
-        tail = self._tempo.finish() if self._tempo else np.zeros(0, np.int16)
-        encoder.write(self._resample(tail, last=True))
-        encoder.finish()
-
-    def _resample(self, pcm: Pcm, last: bool = False) -> Pcm:
-        if self._resampler:
-            pcm = self._resampler.resample(pcm)
-            if last:
-                pcm = np.concatenate([pcm, self._resampler.finish()])
+            self._tempo = Tempo(job.speed, source_rate) if job.speed != 1 else None
+            self._resampler = StreamResampler(source_rate, job.sample_rate)
+        if self._tempo:
+            pcm = self._tempo.finish() if last else self._tempo.stretch(pcm)
+        pcm = self._resampler.resample(pcm, last=last)
         self._samples += len(pcm)
-        return pcm
+        self._encoder.write(pcm)
+        if last:
+            self._encoder.finish()

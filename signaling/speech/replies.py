@@ -6,15 +6,17 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 from aiohttp import web
 
 from sayline_core.errors import ApiError
-from signaling.http.bodies import EVENTS, server_sent_event
+from signaling.http.bodies import EVENTS
 from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
-from signaling.http.errors import describe, error_reply
+from signaling.http.errors import error_reply
+from signaling.http.streaming import STREAM_HEADERS, fail_stream, server_sent_event, write
 from signaling.speech.synthesis import Synthesis
 
 logger = logging.getLogger(__name__)
@@ -34,16 +36,14 @@ async def reply(
     response = web.StreamResponse(
         headers={
             "Content-Type": content_type or usual_type,
-            "Cache-Control": "no-store",
-            "X-Accel-Buffering": "no",  # or nginx holds a stream back
+            **STREAM_HEADERS,
             "X-Request-ID": synthesis.record.id,
             "X-Sample-Rate": str(job.sample_rate),
             "X-Channels": "1",
             "X-Bit-Depth": "16",
         }
     )
-    whole = job.speech.delivery == "file"
-    send = _send_file if whole else _send_events if content_type == EVENTS else _send_stream
+    send = _send_file if job.speech.delivery == "file" else _send_stream
     limit_unsent(request)
     synthesis.is_abandoned = lambda: is_lost(request)
     try:
@@ -58,7 +58,7 @@ async def reply(
             refusal = refuse(error)
             refusal.headers["X-Request-ID"] = synthesis.record.id
             return refusal
-        break_off(request)
+        await fail_stream(request, response, error)
     except OSError:  # which includes a timeout
         break_off(request)
     finally:
@@ -69,32 +69,17 @@ async def reply(
 async def _send_stream(
     request: web.Request, response: web.StreamResponse, synthesis: Synthesis
 ) -> None:
-    async def send(audio: bytes) -> None:
-        await response.prepare(request)
-        await response.write(audio)
+    send = partial(write, request, response)
+    if response.content_type != EVENTS:
+        await synthesis.stream(send)
+        return
 
-    await synthesis.stream(send)
+    async def send_delta(audio: bytes) -> None:
+        await send(server_sent_event("speech.audio.delta", audio=base64.b64encode(audio).decode()))
 
-
-async def _send_events(
-    request: web.Request, response: web.StreamResponse, synthesis: Synthesis
-) -> None:
-    async def send(kind: str, **fields: Any) -> None:
-        await response.prepare(request)
-        await response.write(server_sent_event(kind, **fields))
-
-    try:
-        await synthesis.stream(
-            lambda audio: send("speech.audio.delta", audio=base64.b64encode(audio).decode())
-        )
-    except ApiError as error:
-        if response.prepared:
-            with suppress(ConnectionError, TimeoutError):
-                async with asyncio.timeout(1):
-                    await send("error", error=describe(error))
-        raise
+    await synthesis.stream(send_delta)
     async with synthesis.timeout():
-        await send("speech.audio.done", usage=synthesis.record.usage)
+        await send(server_sent_event("speech.audio.done", usage=synthesis.record.usage))
 
 
 async def _send_file(

@@ -26,15 +26,11 @@ Message = dict[str, Any]
 
 class Socket:
     def __init__(
-        self,
-        request: web.Request,
-        response: web.WebSocketResponse,
-        outbox: Outbox,
-        requests: Requests,
+        self, request: web.Request, response: web.WebSocketResponse, requests: Requests
     ) -> None:
         self.response = response
+        self.outbox = Outbox(_MAX_UNSENT_BYTES)
         self._request = request
-        self._outbox = outbox
         self._requests = requests
         self._opened: list[Synthesis] = []
         self._lost = False
@@ -69,7 +65,7 @@ class Socket:
         """For a `Synthesis`, which sets its own timeout and ends if this raises."""
         if self._lost:
             raise ConnectionResetError
-        await self._outbox.send(message if isinstance(message, bytes) else json.dumps(message))
+        await self.outbox.send(message if isinstance(message, bytes) else json.dumps(message))
 
     async def send_or_drop(self, message: Message) -> None:
         """Drops a client that has gone, or that does not read the message in time."""
@@ -84,7 +80,7 @@ class Socket:
 
     async def close(self, code: WSCloseCode, reason: str) -> None:
         self.abandon()
-        self._outbox.finish(code, reason)
+        self.outbox.finish(code, reason)
         await close_socket(self.response, code, reason)
 
     def abandon(self) -> None:
@@ -103,9 +99,8 @@ class Sockets:
         # There are no pings, as one would wait behind the audio that a client has yet to play.
         with websocket_for(request) as response:
             await response.prepare(request)
-            outbox = Outbox(_MAX_UNSENT_BYTES)
-            socket = Socket(request, response, outbox, self._requests)
-            async with outbox.writing_to(response):
+            socket = Socket(request, response, self._requests)
+            async with socket.outbox.writing_to(response):
                 self._open.add(socket)
                 try:
                     yield socket

@@ -20,14 +20,14 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return "".join(segment.reading.text for segment in self.segments).strip()
+        return "".join(segment.result.text for segment in self.segments).strip()
 
     def json(self) -> dict[str, Any]:
         usage = {"type": "duration", "seconds": math.ceil(self.duration_s)}
         return {"text": self.text, "usage": usage}
 
     def verbose_json(self) -> dict[str, Any]:
-        heard = Counter(each.reading.language for each in self.segments if each.reading.language)
+        heard = Counter(each.result.language for each in self.segments if each.result.language)
         return self.json() | {
             "task": "transcribe",
             "language": max(heard, key=heard.__getitem__, default=self.language or ""),
@@ -50,24 +50,24 @@ class Transcript:
 
 def _describe(id: int, segment: Segment) -> dict[str, Any]:
     """What the transcriber does not tell is left out."""
-    reading, text = segment.reading, segment.reading.text.encode()
+    result, text = segment.result, segment.result.text.encode()
     fields = {
         "id": id,
         "seek": round(segment.start_s * 100),
         "start": round(segment.start_s, 3),
         "end": round(segment.end_s, 3),
-        "text": reading.text,
-        "tokens": reading.tokens,
+        "text": result.text,
+        "tokens": result.tokens,
         "temperature": 0.0,
-        "avg_logprob": reading.mean_log_probability,
+        "avg_logprob": result.mean_log_probability,
         "compression_ratio": len(text) / len(zlib.compress(text)),
-        "no_speech_prob": reading.no_speech_probability,
+        "no_speech_prob": result.no_speech_probability,
     }
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def _one_line(segment: Segment) -> str:
-    return " ".join(segment.reading.text.split())
+    return " ".join(segment.result.text.split())
 
 
 def _times(segment: Segment, point: str) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any, Literal
 
 from aiohttp import web
@@ -12,13 +12,12 @@ from media_server.call.leg import CALLER_RATE
 from media_server.transcription.file_transcriber import FileTranscriber, Segment
 from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.decoding import BadAudio
-from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
-from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, server_sent_event, validate
+from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, validate
 from signaling.http.connections import break_off, is_lost
-from signaling.http.errors import describe
 from signaling.http.forms import MAX_TEXT_BYTES, arriving, read_parts
 from signaling.http.policy import Policy
+from signaling.http.streaming import STREAM_HEADERS, fail_stream, server_sent_event, write
 from signaling.transcription.formats import Transcript
 from stt_engine.interface import Busy, Refused, TranscriptionError
 
@@ -76,9 +75,8 @@ def add_transcription_routes(routes: web.RouteTableDef, listener_config: Listene
             except BadAudio as error:
                 raise ApiError("invalid_request", f"file {error}", "file") from None
             language = asked.given_language or listener_config.language
-            async with aclosing(
-                _spoken_segments(request, file_transcriber, pcm, language, asked)
-            ) as spoken:
+            heard = file_transcriber.segments(pcm, language, asked.whole_prompt)
+            async with aclosing(heard), aclosing(_with_words(request, heard)) as spoken:
                 if asked.stream:
                     return await _stream(request, spoken)
                 segments = [segment async for segment in spoken]
@@ -105,23 +103,16 @@ async def _read_request(request: web.Request) -> TranscriptionRequest:
     return validate(TranscriptionRequest, fields)
 
 
-async def _spoken_segments(
-    request: web.Request,
-    file_transcriber: FileTranscriber,
-    pcm: Pcm,
-    language: str | None,
-    asked: TranscriptionRequest,
+async def _with_words(
+    request: web.Request, segments: AsyncGenerator[Segment, None]
 ) -> AsyncGenerator[Segment, None]:
     """The segments that have words, for as long as the client waits for them."""
     try:
-        async with aclosing(
-            file_transcriber.segments(pcm, language, asked.whole_prompt)
-        ) as segments:
-            async for segment in segments:
-                if is_lost(request):
-                    raise ConnectionResetError
-                if segment.reading.text.strip():
-                    yield segment
+        async for segment in segments:
+            if is_lost(request):
+                raise ConnectionResetError
+            if segment.result.text.strip():
+                yield segment
     except Refused as error:
         raise ApiError("invalid_request", str(error)) from None
     except Busy as error:
@@ -144,29 +135,23 @@ def _whole(transcript: Transcript, format: str) -> web.Response:
 async def _stream(
     request: web.Request, spoken: AsyncGenerator[Segment, None]
 ) -> web.StreamResponse:
-    """The 200 waits for the first words, so that what fails before then gets a true status."""
-    response = web.StreamResponse(
-        headers={"Content-Type": EVENTS, "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    )
+    response = web.StreamResponse(headers={"Content-Type": EVENTS, **STREAM_HEADERS})
 
     async def send(kind: str, **fields: object) -> None:
         async with asyncio.timeout(_WRITE_TIMEOUT_S):
-            await response.prepare(request)
-            await response.write(server_sent_event(kind, **fields))
+            await write(request, response, server_sent_event(kind, **fields))
 
     text = ""
     try:
         async for segment in spoken:
-            delta = segment.reading.text if text else segment.reading.text.lstrip()
+            delta = segment.result.text if text else segment.result.text.lstrip()
             text += delta
             await send("transcript.text.delta", delta=delta)
         await send("transcript.text.done", text=text)
     except ApiError as error:
         if not response.prepared:
             raise
-        with suppress(OSError):
-            await send("error", error=describe(error))
-        break_off(request)
+        await fail_stream(request, response, error)
     except OSError:  # which includes a timeout
         break_off(request)
     return response

@@ -4,12 +4,12 @@ import asyncio
 
 import numpy as np
 import pytest
-import soxr
 
 from media_server.audio.vad import SileroModel, packaged_silero
 from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
+from sayline_core.audio.resampling import resample
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
@@ -26,7 +26,7 @@ from tts_engine.interface import SpeechRequest
 async def test_a_word_over_the_voice(piper, ear, words, expected):
     async with Engine(piper).running() as engine:
         chunks = await speak_whole(engine, SpeechRequest("en_US-john-medium"), words)
-    spoken = soxr.resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
+    spoken = resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
     heard = []
 
     class Transcriber:

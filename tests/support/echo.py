@@ -1,11 +1,11 @@
 """A call with no network and no clock: real Opus both ways, a room, Silero and the listener."""
 
 import numpy as np
-import soxr
 
 from media_server.audio.opus import OpusDecoder, OpusEncoder
 from media_server.turns.detector import TurnAction
 from media_server.turns.listener import Listener, ListenerConfig
+from sayline_core.audio.resampling import resample
 from sayline_core.tasks import Tasks
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
@@ -19,7 +19,7 @@ def spoken(piper, text, voice):
     progress = piper.step([job])
     while not progress[-1].done:
         progress += piper.step([job])
-    pcm = soxr.resample(np.concatenate([p.pcm for p in progress]), 22050, 16000)
+    pcm = resample(np.concatenate([p.pcm for p in progress]), 22050, 16000)
     pcm = pcm[np.argmax(np.abs(pcm) > 300) :]
     return (pcm * (3277 / pcm.std())).clip(-32768, 32767).astype(np.int16)
 
@@ -45,7 +45,7 @@ class Conversation:
         self.guard = self.listener.echo
         self.now_ms = 0
         self.paused_at_ms = None
-        self._voice = iter(packets(soxr.resample(voice, 16000, rate), rate // 50))
+        self._voice = iter(packets(resample(voice, 16000, rate), rate // 50))
         self._silence = np.zeros(rate // 50, np.int16)
         self._down = OpusEncoder(rate), OpusDecoder()
         self._up = OpusEncoder(16000), OpusDecoder()

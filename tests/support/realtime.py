@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import aiohttp
-import numpy as np
-import soxr
 from openai.types.realtime import RealtimeServerEvent, RealtimeSessionCreateResponse
 from pydantic import BaseModel, TypeAdapter
 
 from sayline.app.agent_models import AgentModels
+from sayline_core.audio.resampling import resample
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import tone_server
@@ -172,4 +171,4 @@ def encoded(data):
 
 
 def at_24k(speech):
-    return soxr.resample(speech, 16000, 24000).astype(np.int16).tobytes()
+    return resample(speech, 16000, 24000).tobytes()

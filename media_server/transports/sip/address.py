@@ -6,7 +6,7 @@ import socket
 
 from media_server.rtp.udp import Address
 from sayline_core.errors import ApiError
-from sayline_core.peers import IpAllowlist
+from sayline_core.peers import IpAllowlist, family_of
 
 SIP_PORT = 5060
 
@@ -28,6 +28,14 @@ def parse_target(uri: str) -> Address:
     if not match or not 0 < (port := int(match[2] or SIP_PORT)) < 1 << 16:
         raise ApiError("invalid_request", "to: must be like sip:USER@HOST[:PORT]", "to")
     return match[1].strip("[]"), port
+
+
+def source_for(host: str, peer: Address) -> str:
+    """The address that a socket bound to `host` sends to `peer` from. Nothing is sent."""
+    with socket.socket(family_of(host), socket.SOCK_DGRAM) as probe:
+        probe.bind((host, 0))
+        probe.connect(peer)
+        return str(probe.getsockname()[0])
 
 
 async def find_peer(uri: str, peers: IpAllowlist, family: socket.AddressFamily) -> Address:

@@ -12,13 +12,13 @@ from aiosipua.transport import _stamp_via_received
 
 from media_server.call.call import Call
 from media_server.call.registry import Calls
-from media_server.rtp.udp import Address
-from media_server.transports.sip.address import check_caller_id, find_peer
+from media_server.rtp.udp import Address, UdpSocket
+from media_server.transports.sip.address import check_caller_id, find_peer, source_for
 from media_server.transports.sip.dialog import SipDialog
 from media_server.transports.sip.leg import SipLeg, Timeouts
 from media_server.transports.sip.sdp import read_media
 from media_server.transports.sip.transactions import LIFETIME, TransactionLayer, reply_address
-from media_server.transports.sip.udp import PortPairs, Udp, source_for
+from media_server.transports.sip.udp import PortPairs
 from sayline_core.errors import ApiError
 from sayline_core.peers import IpAllowlist, ThrottledLogger, family_of
 from sayline_core.token_bucket import TokenBucket
@@ -76,7 +76,7 @@ class SipEndpoint:
         """Returns the port."""
         # Its warnings come at a peer's pace, and ours say the same.
         logging.getLogger("aiosipua").setLevel(logging.ERROR)
-        self._host, self._udp = host, Udp(host, port)
+        self._host, self._udp = host, UdpSocket(host, port, batched=False, ipv6_only=True)
         self._read_media = partial(
             read_media, peers=self._peers, ip_version=ip_address(host).version
         )

@@ -8,9 +8,8 @@ from collections.abc import Callable
 
 from aiosipua import SipMessage, SipRequest, SipResponse, SipTransport
 
-from media_server.rtp.udp import Address
+from media_server.rtp.udp import Address, UdpSocket
 from media_server.transports.sip.address import SIP_PORT
-from media_server.transports.sip.udp import Udp
 
 # In units of the first wait, which the RFC calls T1.
 _MAX_WAIT = 8
@@ -41,7 +40,7 @@ def _key(message: SipMessage) -> _Key:
 class TransactionLayer(SipTransport):
     """aiosipua's transport. Requests go to the call's peer alone, wherever their headers point."""
 
-    def __init__(self, udp: Udp, host: str, peer: Address, first_wait_s: float) -> None:
+    def __init__(self, udp: UdpSocket, host: str, peer: Address, first_wait_s: float) -> None:
         super().__init__((host, udp.port))
         self.peer = self._reply_to = peer
         self.on_timeout: Callable[[], None] = lambda: None

@@ -44,8 +44,7 @@ class WebRtcLeg:
         self._negotiating = asyncio.Lock()
 
     def figures(self) -> dict[str, int]:
-        packets = self._peer.packets if self._peer else PacketCounts()
-        return {"packets_received": packets.received, "packets_lost": packets.lost}
+        return (self._peer.packets if self._peer else PacketCounts()).figures()
 
     def attach(self, handler: CallHandler) -> None:
         self._handler = handler

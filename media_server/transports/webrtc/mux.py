@@ -1,22 +1,18 @@
 """One UDP socket under any number of ICE agents."""
 
 import asyncio
-import socket
 import time
 from contextlib import suppress
 from typing import Protocol
 
 from aioice import stun
 
-from media_server.rtp.ticker import poller_of, send_what_is_due
+from media_server.rtp.udp import Address as Address
+from media_server.rtp.udp import UdpSocket
 from sayline_core.token_bucket import TokenBucket
-
-Address = tuple[str, int]
 
 _STUN_COOKIE = b"\x21\x12\xa4\x42"
 _MAX_ADDRESSES = 32
-# More than any path carries in one piece.
-_MAX_DATAGRAM_BYTES = 2048
 # What one call may send: five times what audio in 10 ms packets needs. The rest is dropped.
 _DATAGRAMS_PER_S = 500
 _DATAGRAM_BURST = 1000
@@ -38,30 +34,22 @@ class Agent(Protocol):
     def connection_lost(self, exc: Exception | None) -> None: ...
 
 
-class SharedSocket:
+class SharedSocket(UdpSocket):
     """An ICE check names its agent, and a signed check ties its source address to that agent.
 
     Nothing else does, so no caller can draw away another's packets by claiming its address.
     """
 
-    def __init__(self, udp: socket.socket, lasting: bool, timed: bool) -> None:
-        """A `lasting` socket outlives its calls. A `timed` one is never read in batches."""
-        self._udp = udp
+    max_datagram_bytes = 2048  # more than any path carries in one piece
+
+    def __init__(self, host: str, port: int, *, lasting: bool, batched: bool) -> None:
+        """A `lasting` socket outlives its calls."""
+        super().__init__(host, port, batched=batched)
         self._lasting = lasting
-        self.address: Address = udp.getsockname()[:2]
+        self.reads_at_once = _SHARED_READS if lasting else 1
         self._members: dict[str, Membership] = {}
         self._routes: dict[Address, Membership] = {}
-        self._closed = False
-        # Not asyncio's transport, which allocates 256 KiB for each read and queues without limit.
-        self._loop = asyncio.get_running_loop()
-        self._readers = self._loop if timed else poller_of(self._loop)
-        self._listen()
-
-    def send(self, data: bytes, address: Address) -> None:
-        try:  # noqa: SIM105 (this runs for every packet, and `suppress` is slow)
-            self._udp.sendto(data, address)
-        except OSError:
-            pass  # audio that had to queue behind a full socket would be too late to be of use
+        self.listen(self._deliver)
 
     def join(self, agent: Agent) -> "Membership":
         member = self._members[agent.username] = Membership(self, agent)
@@ -76,26 +64,6 @@ class SharedSocket:
         if not self._members and not self._lasting:
             self.close()
 
-    def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._readers.remove_reader(self._udp)
-            self._udp.close()
-
-    def _listen(self) -> None:
-        if not self._closed:
-            self._readers.add_reader(self._udp, self._read)
-
-    def _read(self) -> None:
-        for _ in range(_SHARED_READS if self._lasting else 1):
-            send_what_is_due(self._loop)
-            try:
-                data, source = self._udp.recvfrom(_MAX_DATAGRAM_BYTES)
-            except OSError:
-                return
-            if data:
-                self._deliver(data, source[:2])
-
     def _deliver(self, data: bytes, source: Address) -> None:
         member = self._stun_recipient(data, source) if is_stun(data) else self._routes.get(source)
         if member is None:
@@ -106,7 +74,7 @@ class SharedSocket:
         elif not self._lasting:
             # Nobody else is on this socket, so the kernel can do the dropping, which costs less.
             self._readers.remove_reader(self._udp)
-            self._loop.call_later(_FLOOD_PAUSE_S, self._listen)
+            self._loop.call_later(_FLOOD_PAUSE_S, self.listen, self._deliver)
 
     def _stun_recipient(self, data: bytes, source: Address) -> "Membership | None":
         with suppress(ValueError):

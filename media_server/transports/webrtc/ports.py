@@ -1,13 +1,12 @@
 """Decides which UDP addresses and ports a call gets, and which address it advertises."""
 
 import errno
-import socket
 from dataclasses import dataclass
 from ipaddress import ip_address
 
 import ifaddr
 
-from media_server.rtp.udp import PortAllocator, bind_udp
+from media_server.rtp.udp import PortAllocator
 from media_server.transports.webrtc.mux import SharedSocket
 
 
@@ -23,7 +22,7 @@ class Network:
 
 class Ports:
     def __init__(self, network: Network, *, timed: bool = False) -> None:
-        self._timed = timed
+        self._batched = not timed  # a benchmark's caller times each packet as it arrives
         self.network = network
         self._allocator = PortAllocator(network.ports or range(1))  # port 0 is any free port
         self._shared: list[SharedSocket] = []
@@ -46,11 +45,11 @@ class Ports:
         return self._shared or self._allocator.allocate(self._bind)
 
     def _bind(self, port: int, *, lasting: bool = False) -> list[SharedSocket]:
-        sockets: list[socket.socket] = []
+        sockets: list[SharedSocket] = []
         addresses = self._addresses()
         for address in addresses:
             try:
-                sockets.append(bind_udp(address, port))
+                sockets.append(SharedSocket(address, port, lasting=lasting, batched=self._batched))
             except OSError as error:
                 # One interface of several may be down, or still checking its address.
                 if error.errno == errno.EADDRNOTAVAIL and len(addresses) > 1:
@@ -58,7 +57,7 @@ class Ports:
                 for bound in sockets:
                     bound.close()
                 raise
-        return [SharedSocket(udp, lasting, self._timed) for udp in sockets]
+        return sockets
 
     def _addresses(self) -> list[str]:
         host = self.network.host

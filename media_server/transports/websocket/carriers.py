@@ -64,9 +64,11 @@ class Carrier(ABC):
     sample_rate = _RATE
     # The verb that turns a call away.
     reject_verb: ClassVar[str] = "Reject"
+    # The field in which each frame that we send must name its stream, if any.
+    stream_id_field: ClassVar[str | None] = None
 
     def __init__(self, start: Start) -> None:
-        self._stream_id = start.stream_id
+        self._address = {self.stream_id_field: start.stream_id} if self.stream_id_field else {}
         self.codec = PcmCodec(_ENCODINGS[start.format.encoding.lower()], _RATE)
 
     @staticmethod
@@ -107,7 +109,7 @@ class Carrier(ABC):
         return None
 
     def _frame(self, event: str, **fields: object) -> Frame:
-        return json.dumps({"event": event, **fields})
+        return json.dumps({"event": event, **self._address, **fields})
 
     def _hear(self, media: Media) -> Audio:
         try:
@@ -118,6 +120,7 @@ class Carrier(ABC):
 
 class Twilio(Carrier):
     transport = "twilio"
+    stream_id_field = "streamSid"
 
     @staticmethod
     def stream_verb(url: str, token: str) -> Element:
@@ -127,9 +130,6 @@ class Twilio(Carrier):
             piece = token[start : start + _TOKEN_PIECE_CHARS]
             SubElement(stream, "Parameter", name=f"{TOKEN}_{index}", value=piece)
         return connect
-
-    def _frame(self, event: str, **fields: object) -> Frame:
-        return super()._frame(event, streamSid=self._stream_id, **fields)
 
 
 class Telnyx(Carrier):
@@ -169,6 +169,7 @@ class Telnyx(Carrier):
 class Plivo(Carrier):
     transport = "plivo"
     reject_verb = "Hangup"
+    stream_id_field = "streamId"
 
     @staticmethod
     def stream_verb(url: str, token: str) -> Element:
@@ -186,9 +187,6 @@ class Plivo(Carrier):
 
     def clear(self) -> Frame:
         return self._frame("clearAudio")
-
-    def _frame(self, event: str, **fields: object) -> Frame:
-        return super()._frame(event, streamId=self._stream_id, **fields)
 
 
 def _payload(pcm: Pcm) -> str:

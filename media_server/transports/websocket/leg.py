@@ -1,13 +1,13 @@
 """The `CallLeg` for a caller on a WebSocket, in any dialect."""
 
 import asyncio
-import logging
 from typing import Any
 
 from aiohttp import WSCloseCode, WSMessage, WSMsgType, web
 
 from media_server.call.leg import CallHandler, JsonEvent
 from media_server.rtp.ticker import choose_ticker
+from media_server.transports.stream_input import StreamInput
 from media_server.transports.websocket.dialect import (
     Audio,
     BadFrame,
@@ -19,15 +19,11 @@ from media_server.transports.websocket.dialect import (
     Message,
     Stop,
 )
-from media_server.transports.websocket.intake import Intake
 from media_server.transports.websocket.outbox import Outbox
 from sayline_core.audio.pcm import Pcm
 
-logger = logging.getLogger(__name__)
-
 # The burst allows for all the frames that a stalled connection can hold up before it times out.
 _FRAMES_PER_S, _BURST_FRAMES = 1000, 6000
-_CHUNK_S = 0.1
 _CLOSE_CODES = {
     "protocol_error": WSCloseCode.POLICY_VIOLATION,
     "rate_limited": WSCloseCode.POLICY_VIOLATION,
@@ -35,6 +31,11 @@ _CLOSE_CODES = {
     "error": WSCloseCode.INTERNAL_ERROR,
     "shutdown": WSCloseCode.GOING_AWAY,
 }
+
+
+def close_code(reason: str) -> WSCloseCode:
+    """`reason` is why the call ended."""
+    return _CLOSE_CODES.get(reason, WSCloseCode.OK)
 
 
 def frame_in(message: WSMessage) -> Frame | None:
@@ -62,12 +63,11 @@ class SocketLeg:
         self._close_code: WSCloseCode | None = None
         self._closed = asyncio.Event()
         self._closed.set()
-        self._intake = Intake(_FRAMES_PER_S, _BURST_FRAMES)
-        self._has_ignored = False
         self._reader: asyncio.Task[None] | None = None
 
     def attach(self, handler: CallHandler) -> None:
         self._handler = handler
+        self._input = StreamInput(f"a {self.transport}", handler, _FRAMES_PER_S, _BURST_FRAMES)
 
     async def serve(self, socket: web.WebSocketResponse, **about: Any) -> None:
         """Carry the call until it ends, and then close the socket."""
@@ -110,7 +110,7 @@ class SocketLeg:
 
     def send(self, event: JsonEvent) -> None:
         if event["type"] == "call.ended":
-            self._close_code = _CLOSE_CODES.get(event["reason"], WSCloseCode.OK)
+            self._close_code = close_code(event["reason"])
         if frame := self._dialect.event(event):
             self._outbox.put(frame)
 
@@ -130,41 +130,20 @@ class SocketLeg:
             self._handler.pull()
 
     async def _read(self, socket: web.WebSocketResponse) -> None:
-        try:
+        with self._input.ending_call_on_failure():
             while (frame := frame_in(await socket.receive())) is not None:
-                if not await self._take(frame):
-                    break
+                self._input.count_frame()
+                match self._dialect.read(frame):
+                    case Audio(data):
+                        await self._input.hear(data, self._dialect.codec)
+                    case Mark(number) if self.returned_mark < number <= self._last_mark:
+                        self.returned_mark = number
+                    case Digit(digit):
+                        self._handler.dtmf(digit)
+                    case Message(text):
+                        self._handler.receive(text)
+                    case Ignored(what):
+                        self._input.ignore(what)
+                    case Stop():
+                        return
                 await asyncio.sleep(0)  # a burst of frames must not hold up the other calls
-        except BadFrame as problem:
-            logger.warning("Ending a %s call whose peer sent %s", self.transport, problem)
-            self._handler.end("protocol_error")
-        except TimeoutError:
-            logger.warning("Ending a %s call whose peer has gone silent", self.transport)
-            self._handler.end("peer_timeout")
-        except Exception:
-            logger.exception("A %s call failed", self.transport)
-            self._handler.end("error")
-
-    async def _take(self, frame: Frame) -> bool:
-        """Returns False if the peer has said that it is done."""
-        self._intake.count_frame()
-        match self._dialect.read(frame):
-            case Audio(data):
-                await self._hear(data)
-            case Mark(number) if self.returned_mark < number <= self._last_mark:
-                self.returned_mark = number
-            case Digit(digit):
-                self._handler.dtmf(digit)
-            case Message(text):
-                self._handler.receive(text)
-            case Ignored(what) if not self._has_ignored:
-                self._has_ignored = True
-                logger.warning("Ignoring %s, and any more such, on a %s call", what, self.transport)
-            case Stop():
-                return False
-        return True
-
-    async def _hear(self, data: bytes) -> None:
-        codec = self._dialect.codec
-        chunk_bytes = round(_CHUNK_S * (codec.rate * codec.sample_bytes))
-        await self._intake.pass_on(data, codec, chunk_bytes, self._handler.hear)

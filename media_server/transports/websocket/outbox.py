@@ -2,12 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
-from aiohttp import WSCloseCode, web
+from aiohttp import ClientWebSocketResponse, WSCloseCode, web
 
 from media_server.transports.websocket.dialect import Frame
+from sayline_core.tasks import background
+
+Socket = web.WebSocketResponse | ClientWebSocketResponse
 
 _CLOSE_TIMEOUT_S = 1.0
 _MAX_REASON_BYTES = 120
@@ -69,17 +72,13 @@ class Outbox:
     @asynccontextmanager
     async def writing_to(self, socket: web.WebSocketResponse) -> AsyncIterator[asyncio.Task[None]]:
         """Gives the task that writes. On leaving, the peer has a moment to read what is left."""
-        writer = asyncio.create_task(self._write(socket), name="socket writer")
-        try:
-            yield writer
-        finally:
-            self.finish(WSCloseCode.INTERNAL_ERROR)  # only a bug leaves an open socket unfinished
+        async with background(self._write(socket), "socket writer") as writer:
             try:
+                yield writer
+            finally:
+                self.finish(WSCloseCode.INTERNAL_ERROR)  # only a bug leaves it unfinished
                 await asyncio.wait([writer], timeout=_CLOSE_TIMEOUT_S)
                 await self._close(socket)
-            finally:
-                writer.cancel()
-                await asyncio.wait([writer])
 
     async def _write(self, socket: web.WebSocketResponse) -> None:
         timeout_s = self._send_timeout_s
@@ -89,11 +88,7 @@ class Outbox:
                 self._has_work.clear()
                 while self._frames:
                     frame = self._frames[0]
-                    sending = (
-                        socket.send_bytes(frame)
-                        if isinstance(frame, bytes)
-                        else socket.send_str(frame)
-                    )
+                    sending = send_frame(socket, frame)
                     await (asyncio.wait_for(sending, timeout_s) if timeout_s else sending)
                     self._unsent -= self._size_of(self._frames.popleft())
                     self._sent_frames += 1
@@ -104,6 +99,10 @@ class Outbox:
     async def _close(self, socket: web.WebSocketResponse) -> None:
         assert self._closing
         await close_socket(socket, *self._closing)
+
+
+def send_frame(socket: Socket, frame: Frame) -> Awaitable[None]:
+    return socket.send_bytes(frame) if isinstance(frame, bytes) else socket.send_str(frame)
 
 
 async def close_socket(socket: web.WebSocketResponse, code: int, reason: str) -> None:

@@ -11,6 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
+from media_server.transports.websocket.outbox import Socket, send_frame
 from sayline_core.errors import ApiError
 from sayline_core.logs.ids import LOG_IDS
 from sayline_core.tasks import background
@@ -30,8 +31,6 @@ _OWN_HEADERS = (
 )
 # aiohttp does not give the body of a refused handshake, so that travels in this header too.
 ERROR_HEADER = "Sayline-Error"
-
-_Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 class Unreachable(ApiError):
@@ -91,7 +90,7 @@ class Siblings:
                 websocket_for(request, protocols=protocols, ping_after_s=_PING_AFTER_S)
             )
             await outer.prepare(request)
-            pairs: list[tuple[_Socket, _Socket]] = [(outer, inner[0])]
+            pairs: list[tuple[Socket, Socket]] = [(outer, inner[0])]
             pairs += [(each, outer) for each in inner]
             async with AsyncExitStack() as pumping:
                 pumps = [
@@ -113,13 +112,12 @@ class Siblings:
         )
 
 
-async def _pump(source: _Socket, sink: _Socket) -> tuple[int, bytes]:
+async def _pump(source: Socket, sink: Socket) -> tuple[int, bytes]:
     """Copies messages until either socket closes. Returns the close code and its reason."""
     with suppress(ConnectionError, TimeoutError):
         while (message := await source.receive()).type in (WSMsgType.TEXT, WSMsgType.BINARY):
             async with asyncio.timeout(_TIMEOUT_S):
-                send = sink.send_str if message.type is WSMsgType.TEXT else sink.send_bytes
-                await send(message.data)
+                await send_frame(sink, message.data)
             await asyncio.sleep(0)  # a burst must not hold up this process's own calls
         if message.type is WSMsgType.CLOSE:
             return message.data or WSCloseCode.OK, (message.extra or "").encode()

@@ -8,7 +8,6 @@ from pydantic import Field
 
 from sayline_core.errors import ApiError, InvalidRequest
 from signaling.http.bodies import RequestModel, parse_object, validate
-from signaling.http.errors import describe
 from signaling.http.policy import Policy
 from signaling.speech.fields import MAX_SPEECH_BYTES, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
@@ -138,10 +137,8 @@ class _Session:
             if error.code == "request_cancelled":
                 return {"status": "cancelled", "request_id": record.id}
             return _error(error, record.id)
-        if not announced:
-            await self._socket.send_or_drop(
-                _announcement(record)
-            )  # clients read it before anything else
+        if not announced:  # clients read it before anything else
+            await self._socket.send_or_drop(_announcement(record))
         return {"status": "done", "request_id": record.id, "warnings": sorted(record.warnings)}
 
 
@@ -156,5 +153,4 @@ def _announcement(record: RequestRecord) -> Message:
 
 
 def _error(error: ApiError, id: str | None) -> Message:
-    param = describe(error)["param"]
-    return {"error": str(error), "code": error.code, "param": param, "request_id": id}
+    return {"error": str(error), "code": error.code, "param": error.param, "request_id": id}

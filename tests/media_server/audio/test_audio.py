@@ -56,8 +56,8 @@ def test_a_packet_of_the_wrong_length_is_refused():
 
 
 def test_a_missing_libopus_says_what_to_do(monkeypatch):
-    monkeypatch.setattr(libopus, "_places", lambda: ["/nowhere/libopus.so", None])
-    with pytest.raises(ModelError, match="libopus0"):
+    monkeypatch.setattr("av._core.__file__", "libc.so.6")
+    with pytest.raises(ModelError, match="Install PyAV from a wheel"):
         libopus.load.__wrapped__()
 
 

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from media_server.records.files import Batch, Files, Heading
+from media_server.records.files import Batch, Files, RecordingInfo
 from media_server.records.track import Track
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline.settings.options import UsageError
@@ -67,7 +67,7 @@ def test_the_two_sides_line_up_at_any_rate(rate, tmp_path):
         )
         return [(0.02 * n + late_s, part.tobytes()) for n, part in enumerate(np.split(pcm, 200))]
 
-    files = Files(tmp_path, Heading("call_1", "test", datetime.now(UTC), rate))
+    files = Files(tmp_path, RecordingInfo("call_1", "test", datetime.now(UTC), rate))
     sent, heard = packets(rate, 440, 0), packets(RATE, 1000, 0.02)
     for second in range(4):
         part = slice(50 * second, 50 * second + 50)
@@ -106,11 +106,11 @@ CRASH = """
 import os, resource, signal, sys
 from datetime import UTC, datetime
 from pathlib import Path
-from media_server.records.files import Batch, Files, Heading
+from media_server.records.files import Batch, Files, RecordingInfo
 
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
-files = Files(Path(sys.argv[1]), Heading("call_1", "test", datetime.now(UTC), 16000))
+files = Files(Path(sys.argv[1]), RecordingInfo("call_1", "test", datetime.now(UTC), 16000))
 try:
     for n in range(5):
         files.write(Batch([(n, b"\\1\\1" * 16000)], [], [(n, {"type": "tick"})], n + 1))

@@ -122,7 +122,7 @@ class TestBothWays(LegContract, DigitContract):
             await phone.talk(tone(0.04, 8000))
         await until(lambda: len(handler.heard) == 80)
         assert leg.figures() == {"packets_received": 80, "packets_lost": 0}
-        assert len(leg._media._session._sources) == 30
+        assert len(leg._session._sources) == 30
 
     async def test_hears_no_audio_on_the_rtcp_port_and_nothing_that_is_not_rtp(self, ends, caplog):
         handler, leg, phone = ends
@@ -333,7 +333,7 @@ async def test_reports_go_to_the_next_port(calls, phone):
     await phone.talk(tone(0.1, 8000))
     leg = calls.live[0].leg
     await until(lambda: leg.figures()["packets_received"] == 5)
-    leg._media._session._send_report()
+    leg._session._send_report()
     report = (await until(lambda: phone.rtcp.got))[-1]
     assert struct.unpack_from("!BB", report) == (0x81, 200)
     assert report[4:8] == phone.rtp.got[0][8:12]

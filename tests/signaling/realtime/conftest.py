@@ -2,6 +2,7 @@ import pytest
 
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.websocket.leg import SocketLeg
+from signaling.realtime import connections
 from tests.support.realtime import check_standard, realtime_server
 
 
@@ -20,6 +21,11 @@ def sent(monkeypatch, caplog):
 
     for leg in (SocketLeg, WebRtcLeg):
         monkeypatch.setattr(leg, "send", tap(leg.send))
+    # A sideband has no leg.
+    dump = connections.dump_event
+    monkeypatch.setattr(
+        connections, "dump_event", lambda event: events.append(event) or dump(event)
+    )
     yield events
     for event in events:
         check_standard(event)

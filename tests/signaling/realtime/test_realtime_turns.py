@@ -4,10 +4,10 @@ import asyncio
 
 import numpy as np
 import pytest
-import soxr
 
 from media_server.agent.agent import SILENCE
 from media_server.audio.g711 import ALAW, MULAW
+from sayline_core.audio.resampling import resample
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
@@ -221,7 +221,7 @@ async def test_long_live_pieces_are_not_taken_for_pauses(client, speech):
 async def test_g711_both_ways(server, client, speech, name, law):
     form = {"format": {"type": name}}
     await client.update(audio={"input": form, "output": form})
-    narrow = np.pad(soxr.resample(speech, 16000, 8000), (0, 6000))
+    narrow = np.pad(resample(speech, 16000, 8000), (0, 6000))
     await client.append(law.encode(narrow), size=160)
     await client.next("response.done")
     assert len(server.ear.heard[-1]) / 16000 == pytest.approx(1.6, abs=0.4)

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import aiohttp
 import pytest
-import soxr
 
+from sayline_core.audio.resampling import resample
 from tests.support.audio import pitch, sounds
 from tests.support.doubles import CHAR_S, until
 from tests.support.servers import get, tone_server
@@ -50,7 +50,7 @@ async def test_speech_clears_the_voice(http, caller_speech):
         caller.send("say", text="And on it goes. " * 40)
         await until(lambda: caller.audio.any())
         assert (await get(http, "/v1/calls"))["data"][0]["transport"] == "websocket"
-        await caller.talk(soxr.resample(caller_speech, 16000, 24000))
+        await caller.talk(resample(caller_speech, 16000, 24000))
         await until(lambda: any(event.get("reason") == "barge_in" for event in caller.events))
         await until(lambda: caller.exchange.clears)
 
