@@ -20,12 +20,14 @@ from signaling.http.bodies import MAX_BODY_BYTES
 from signaling.http.errors import error_replies
 from signaling.http.openapi import add_openapi_route
 from signaling.http.page import add_page_routes
+from signaling.http.websockets import OPEN_SOCKETS, close_open_sockets
 from signaling.ops.drain import drain_middleware
 from signaling.ops.metrics import Metrics
 from signaling.ops.node.routing import Routing
 from signaling.ops.request_log import RequestLog
 from signaling.ops.status import Models, add_status_routes
 from signaling.realtime.routes import add_realtime_routes
+from signaling.speech.requests import Requests
 from signaling.speech.routes import add_speech_routes
 from signaling.telephony.auth import WebhookAuth
 from signaling.telephony.routes import add_telephony_routes
@@ -61,19 +63,21 @@ def create_app(
     app.middlewares.extend([TokenScope(calls).middleware, drain_middleware(calls.home.counters)])
     routes = web.RouteTableDef()
     add_socket_call_routes(routes, calls)
-    add_telephony_routes(routes, app, calls, transports.carriers, keys)
+    add_telephony_routes(routes, calls, transports.carriers, keys)
     add_call_routes(routes, calls, transports.new_webrtc_leg, transports.dial)
     add_token_routes(routes, keys.tokens, transports.ice)
     add_ice_routes(routes, transports.ice)
     add_realtime_routes(routes, calls, transports.new_webrtc_leg, keys)
     add_transcription_routes(routes, calls.listener_config)
-    add_event_routes(routes, app, calls)
+    add_event_routes(routes, calls)
     add_status_routes(routes, calls, models)
     add_voice_routes(routes, voices)
-    add_speech_routes(routes, app, voices)
+    add_speech_routes(routes, requests := Requests(voices))
     add_openapi_route(routes)
     add_page_routes(routes, page)
     app.add_routes(routes)
+    app[OPEN_SOCKETS] = set()
+    app.on_shutdown.extend([requests.close, close_open_sockets])
     app.on_response_prepare.append(origins.add_cors_headers)
     metrics = Metrics(calls)
     metrics.attach(app)

@@ -32,9 +32,8 @@ class Attachment(BaseModel):
     acks: Literal["true", "false"] = Field(default="false", description="Answer each message.")
 
 
-def add_event_routes(routes: web.RouteTableDef, app: web.Application, calls: Calls) -> None:
+def add_event_routes(routes: web.RouteTableDef, calls: Calls) -> None:
     event_hub = CallEventHub(calls)
-    server_wide: set[Outbox] = set()
 
     @routes.get("/v1/calls/{id}/events")
     @Policy(token="own_call", open_in_drain=True, takes=[Attachment], status=101)
@@ -74,23 +73,13 @@ def add_event_routes(routes: web.RouteTableDef, app: web.Application, calls: Cal
             websocket_for(request, ping_after_s=_PING_AFTER_S) as socket,
         ):
             outbox.catch_up(already_up)
-            server_wide.add(outbox)
-            try:
-                await socket.prepare(request)
-                async with outbox.writing_to(socket):
-                    async for _ in socket:
-                        problem = "this socket takes no messages; use /v1/calls/{id}/events"
-                        outbox.finish(WSCloseCode.UNSUPPORTED_DATA, problem)
-                        await asyncio.sleep(0)
-            finally:
-                server_wide.remove(outbox)
+            await socket.prepare(request)
+            async with outbox.writing_to(socket):
+                async for _ in socket:
+                    problem = "this socket takes no messages; use /v1/calls/{id}/events"
+                    outbox.finish(WSCloseCode.UNSUPPORTED_DATA, problem)
+                    await asyncio.sleep(0)
         return socket
-
-    async def close_all(_: web.Application) -> None:
-        for outbox in server_wide:
-            outbox.finish(WSCloseCode.GOING_AWAY, "the server is shutting down")
-
-    app.on_shutdown.append(close_all)
 
 
 def _acknowledge(call: Call, data: str | bytes) -> JsonEvent:

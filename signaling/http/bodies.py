@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 from aiohttp import web
@@ -81,13 +82,15 @@ async def read_model(request: web.Request, model: type[_Model]) -> _Model:
     return validate(model, await read_fields(request))
 
 
-def parse_object(text: str | bytes) -> dict[str, Any]:
+def parse_object(
+    text: str | bytes, code: str = "invalid_request", loads: Callable[[Any], Any] = json.loads
+) -> dict[str, Any]:
     try:
-        fields = json.loads(text)
+        fields = loads(text)
     except (ValueError, RecursionError) as error:
-        raise ApiError("invalid_request", f"this is not valid JSON: {error}") from None
+        raise ApiError(code, f"this is not valid JSON: {error}") from None
     if not isinstance(fields, dict):
-        raise ApiError("invalid_request", "this must be a JSON object")
+        raise ApiError(code, "this must be a JSON object")
     return fields
 
 

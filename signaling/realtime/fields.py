@@ -1,13 +1,14 @@
 """Reads a client's JSON, and says what is wrong with it in the Realtime API's terms."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from sayline_core.errors import ApiError
-from signaling.http.bodies import RequestModel
+from signaling.http.bodies import RequestModel, parse_object
 
 Json = dict[str, Any]
 
@@ -27,13 +28,7 @@ def parse_json(text: str | bytes) -> Json:
     commas = text.count(",") if isinstance(text, str) else text.count(b",")
     if commas > _MAX_COMMAS:
         raise ApiError("invalid_json", "this holds too many values")
-    try:
-        fields = from_json(text, allow_inf_nan=False)
-    except ValueError as error:
-        raise ApiError("invalid_json", f"this is not valid JSON: {error}") from None
-    if not isinstance(fields, dict):
-        raise ApiError("invalid_json", "this must be a JSON object")
-    return fields
+    return parse_object(text, "invalid_json", partial(from_json, allow_inf_nan=False))
 
 
 def read(model: type[_Model], fields: Json) -> _Model:

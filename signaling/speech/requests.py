@@ -46,7 +46,7 @@ class Requests:
         if synthesis := self._live.get(id):
             synthesis.cancel()
 
-    def close(self) -> None:
+    async def close(self, _: web.Application) -> None:
         for synthesis in list(self._live.values()):
             synthesis.end(Unavailable("the server is shutting down"))
 

@@ -9,25 +9,13 @@ from signaling.speech.dialects.sovits import add_sovits_routes
 from signaling.speech.dialects.stream import add_stream_routes
 from signaling.speech.dialects.xtts import add_xtts_routes
 from signaling.speech.requests import Requests, add_request_routes
-from signaling.speech.sockets import Sockets
-from tts_engine.interface import Synthesizer
 
 
-def add_speech_routes(
-    routes: web.RouteTableDef, app: web.Application, synthesizer: Synthesizer
-) -> None:
-    requests = Requests(synthesizer)
-    sockets = Sockets(requests)
+def add_speech_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     add_openai_routes(routes, requests)
-    add_stream_routes(routes, sockets)
-    add_maya_routes(routes, sockets)
+    add_stream_routes(routes, requests)
+    add_maya_routes(routes, requests)
     add_sovits_routes(routes, requests)
     add_xtts_routes(routes, requests)
-    add_discovery_routes(routes, synthesizer)
+    add_discovery_routes(routes, requests.synthesizer)
     add_request_routes(routes, requests)
-
-    async def stop(_: web.Application) -> None:
-        requests.close()
-        await sockets.close()
-
-    app.on_shutdown.append(stop)

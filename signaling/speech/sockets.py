@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from media_server.transports.websocket.outbox import Outbox, close_socket
+from media_server.transports.websocket.outbox import Outbox
 from signaling.http.connections import break_off
 from signaling.http.websockets import websocket_for
 from signaling.speech.job import SpeechJob, TextInput
@@ -53,7 +53,7 @@ class Socket:
             except TimeoutError:
                 if was_busy:
                     continue
-                await self.close(WSCloseCode.OK, "idle for too long")
+                self.outbox.finish(WSCloseCode.OK, "idle for too long")
                 break
             if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
                 break
@@ -78,36 +78,20 @@ class Socket:
             self.abandon()
             break_off(self._request)
 
-    async def close(self, code: WSCloseCode, reason: str) -> None:
-        self.abandon()
-        self.outbox.finish(code, reason)
-        await close_socket(self.response, code, reason)
-
     def abandon(self) -> None:
         self._lost = True
         for synthesis in self.running:
             synthesis.cancel("disconnected")
 
 
-class Sockets:
-    def __init__(self, requests: Requests) -> None:
-        self._requests = requests
-        self._open: set[Socket] = set()
-
-    @asynccontextmanager
-    async def accept(self, request: web.Request) -> AsyncIterator[Socket]:
-        # There are no pings, as one would wait behind the audio that a client has yet to play.
-        with websocket_for(request) as response:
-            await response.prepare(request)
-            socket = Socket(request, response, self._requests)
-            async with socket.outbox.writing_to(response):
-                self._open.add(socket)
-                try:
-                    yield socket
-                finally:
-                    self._open.remove(socket)
-                    socket.abandon()
-
-    async def close(self) -> None:
-        reason = "the server is shutting down"
-        await asyncio.gather(*(each.close(WSCloseCode.GOING_AWAY, reason) for each in self._open))
+@asynccontextmanager
+async def accept(request: web.Request, requests: Requests) -> AsyncIterator[Socket]:
+    # There are no pings, as one would wait behind the audio that a client has yet to play.
+    with websocket_for(request) as response:
+        await response.prepare(request)
+        socket = Socket(request, response, requests)
+        async with socket.outbox.writing_to(response):
+            try:
+                yield socket
+            finally:
+                socket.abandon()

@@ -5,14 +5,13 @@ from aiohttp import web
 from media_server.call.registry import Calls
 from media_server.transports.websocket.carriers import Plivo, Telnyx, Twilio
 from signaling.auth.keys import ApiKeys
-from signaling.http.connections import break_off
 from signaling.telephony.auth import WebhookAuth
 from signaling.telephony.streams import add_stream_route
 from signaling.telephony.webhooks import Webhook
 
 
 def add_telephony_routes(
-    routes: web.RouteTableDef, app: web.Application, calls: Calls, auth: WebhookAuth, keys: ApiKeys
+    routes: web.RouteTableDef, calls: Calls, auth: WebhookAuth, keys: ApiKeys
 ) -> None:
     waiting: list[web.Request] = []
     for carrier in (Twilio, Telnyx, Plivo):
@@ -21,9 +20,3 @@ def add_telephony_routes(
         routes.post(webhook.path)(webhook.answer)
         if carrier is not Twilio:
             routes.post(webhook.path + "/{secret:.+}")(webhook.answer)
-
-    async def drop_waiting(_: web.Application) -> None:
-        for request in waiting:
-            break_off(request)
-
-    app.on_shutdown.append(drop_waiting)

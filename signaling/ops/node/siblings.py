@@ -87,7 +87,9 @@ class Siblings:
                 raise Unreachable from None
             protocols = [inner[0].protocol] if inner[0].protocol else []
             outer = stack.enter_context(
-                websocket_for(request, protocols=protocols, ping_after_s=_PING_AFTER_S)
+                websocket_for(
+                    request, protocols=protocols, ping_after_s=_PING_AFTER_S, is_relay=True
+                )
             )
             await outer.prepare(request)
             pairs: list[tuple[Socket, Socket]] = [(outer, inner[0])]

@@ -13,7 +13,8 @@ from signaling.http.bodies import RequestModel, parse_object, validate
 from signaling.http.policy import Policy
 from signaling.speech.fields import MAX_SPEECH_BYTES, MAYA_FRAME_S, SpeechOptions, Text
 from signaling.speech.job import SAMPLE_RATE, TextInput
-from signaling.speech.sockets import Message, Socket, Sockets
+from signaling.speech.requests import Requests
+from signaling.speech.sockets import Message, Socket, accept
 from signaling.speech.synthesis import Synthesis
 
 _MAX_CONTEXTS = 8
@@ -51,12 +52,12 @@ class MayaSpeak(SpeechOptions):
     binary: bool = Field(False, description="Whether audio comes in binary frames, or as base64.")
 
 
-def add_maya_routes(routes: web.RouteTableDef, sockets: Sockets) -> None:
+def add_maya_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     @routes.get("/v1/tts/stream", allow_head=False)
     @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that speaks up to eight texts at once, as Maya's server does."""
-        async with sockets.accept(request) as socket, asyncio.TaskGroup() as tasks:
+        async with accept(request, requests) as socket, asyncio.TaskGroup() as tasks:
             session = _Session(socket, tasks)
             await socket.send_or_drop(_METADATA)
             async for data in socket.messages():

@@ -12,7 +12,8 @@ from signaling.http.policy import Policy
 from signaling.speech.fields import MAX_SPEECH_BYTES, SpeechOptions, TextPart
 from signaling.speech.job import TextInput, Then
 from signaling.speech.record import RequestRecord
-from signaling.speech.sockets import Message, Socket, Sockets
+from signaling.speech.requests import Requests
+from signaling.speech.sockets import Message, Socket, accept
 from signaling.speech.synthesis import Synthesis
 
 # With this many waiting their turn, the socket is not read until one is done.
@@ -32,12 +33,12 @@ class StreamMessage(RequestModel):
         return "cut" if self.flush else "more" if self.more else "end"
 
 
-def add_stream_routes(routes: web.RouteTableDef, sockets: Sockets) -> None:
+def add_stream_routes(routes: web.RouteTableDef, requests: Requests) -> None:
     @routes.get("/v1/audio/stream", allow_head=False)
     @Policy(max_message_bytes=MAX_SPEECH_BYTES, status=101)
     async def stream(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes text, whole or piecemeal, and gives 24 kHz PCM."""
-        async with sockets.accept(request) as socket:
+        async with accept(request, requests) as socket:
             await _Session(socket).run()
         return socket.response
 
