@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import av
 
@@ -17,31 +16,6 @@ from sayline_core.audio.resampling import PacketResampler, from_frames, to_frame
 # for G.722 too, though it has twice as many samples (RFC 3551, section 4.5.2).
 _PHONE_CLOCK_RATE = 8000
 _G711_RATE, _G722_RATE = 8000, 16000
-
-
-class Encoder(Protocol):
-    def encode(self, pcm: Pcm) -> bytes:
-        """Takes `PACKET_S` of audio."""
-
-    def expect_loss(self, percent: int) -> None: ...
-
-
-class Decoder(Protocol):
-    """All its samples are at `CALLER_RATE`."""
-
-    def samples_in(self, payload: bytes) -> int: ...
-
-    def decode(self, payload: bytes) -> Pcm: ...
-
-    def conceal(self, samples: int, following: bytes = b"") -> Pcm: ...
-
-
-@dataclass(frozen=True)
-class Codec:
-    clock_rate: int
-    # Takes the rate of the audio that it will be given.
-    new_encoder: Callable[[int], Encoder]
-    new_decoder: Callable[[], Decoder]
 
 
 class _G722:
@@ -87,6 +61,15 @@ class _PhoneDecoder:
 
     def conceal(self, samples: int, following: bytes = b"") -> Pcm:
         return self._concealer.make(samples)
+
+
+@dataclass(frozen=True)
+class Codec:
+    clock_rate: int
+    # Takes the rate of the audio that it will be given, `PACKET_S` at a time.
+    new_encoder: Callable[[int], OpusEncoder | _PhoneEncoder]
+    # A decoder counts and gives samples at `CALLER_RATE`.
+    new_decoder: Callable[[], OpusDecoder | _PhoneDecoder]
 
 
 def _phone_codec(new_coding: Callable[[], Law | _G722], coded_rate: int) -> Codec:

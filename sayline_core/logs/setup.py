@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from logging.handlers import QueueHandler, QueueListener
 from typing import Any
 
 from sayline_core.logs.ids import LOG_IDS
@@ -93,54 +92,48 @@ class JsonLines(_Lines):
         return json.dumps({"time": time, **source, **self._fields(record), **figures})
 
 
-class _Handler(QueueHandler):
+class _Handler(logging.Handler):
     """Formats a record in the thread that logs it, since its ids are in that thread's context.
 
-    The line goes to the bounded queue while a `_Listener` runs, and otherwise to standard error.
+    The line goes to a bounded queue while `write_queued` runs, and otherwise to standard error.
     """
 
     def __init__(self) -> None:
+        super().__init__()
         # Unlike `Queue`, this is reentrant, and a finalizer may log in the middle of a `put`.
-        self.records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        super().__init__(self.records)
+        self.lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self.is_queueing = False
-        self.dropped = 0
+        self._dropped = 0
 
-    def enqueue(self, record: logging.LogRecord) -> None:
-        if not self.is_queueing:
-            sys.stderr.write(f"{record.msg}\n")
-        elif self.records.qsize() < _MAX_WAITING_LINES:
-            self.records.put(record)
-        else:
-            self.dropped += 1
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        """The usual report would print the record's arguments."""
-        with suppress(Exception):
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = self.format(record)
+        except Exception:  # the usual report of this would print the record's arguments
             text = f"A line from {record.pathname}:{record.lineno} could not be logged"
-            notice = logger.makeRecord(logger.name, logging.ERROR, "", 0, text, (), None)
-            self.enqueue(self.prepare(notice))
+            line = self.format(logger.makeRecord(logger.name, logging.ERROR, "", 0, text, (), None))
+        if not self.is_queueing:
+            with suppress(Exception):
+                sys.stderr.write(f"{line}\n")
+        elif self.lines.qsize() < _MAX_WAITING_LINES:
+            self.lines.put(f"{line}\n")
+        else:
+            self._dropped += 1
+
+    def write_queued(self) -> None:
+        """Runs on a thread of its own, until it is given an empty line."""
+        while data := self.lines.get().encode(errors="backslashreplace"):
+            # `sys.stderr` would hold a lock while the pipe is full, and Python takes that at exit.
+            with suppress(OSError):
+                while data:
+                    data = data[os.write(sys.stderr.fileno(), data) :]
+            if self._dropped and self.lines.empty():
+                dropped, self._dropped = self._dropped, 0
+                logger.warning("%d log lines were dropped, as nothing was reading them", dropped)
 
 
 def _handler() -> _Handler | None:
     """There is none if a program that embeds this one has set up logging for itself."""
     return next((each for each in logging.root.handlers if isinstance(each, _Handler)), None)
-
-
-class _Listener(QueueListener):
-    def __init__(self, source: _Handler) -> None:
-        super().__init__(source.records)
-        self._source = source
-
-    def handle(self, record: logging.LogRecord) -> None:
-        # A `StreamHandler` would hold locks while the pipe is full, and Python takes them at exit.
-        data = f"{record.msg}\n".encode(errors="backslashreplace")
-        with suppress(OSError):
-            while data:
-                data = data[os.write(sys.stderr.fileno(), data) :]
-        if self._source.dropped and self._source.records.empty():
-            dropped, self._source.dropped = self._source.dropped, 0
-            logger.warning("%d log lines were dropped, as nothing was reading them", dropped)
 
 
 @contextmanager
@@ -149,14 +142,13 @@ def logging_without_waiting() -> Iterator[None]:
     if not (handler := _handler()):
         yield
         return
-    listener = _Listener(handler)
-    listener.start()
+    writer = threading.Thread(target=handler.write_queued, name="log writer", daemon=True)
+    writer.start()
     handler.is_queueing = True
     try:
         yield
     finally:
-        stopping = threading.Thread(target=listener.stop, daemon=True)  # `stop` has no timeout
-        stopping.start()
-        stopping.join(_FLUSH_TIMEOUT_S)
-        # If the listener is still blocked, a direct write would keep the process from exiting.
-        handler.is_queueing = stopping.is_alive()
+        handler.lines.put("")
+        writer.join(_FLUSH_TIMEOUT_S)
+        # If the writer is still blocked, a direct write would keep the process from exiting.
+        handler.is_queueing = writer.is_alive()

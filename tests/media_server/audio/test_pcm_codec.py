@@ -9,6 +9,7 @@ import pytest
 
 from media_server.audio.g711 import ALAW, MULAW
 from media_server.audio.pcm_codec import PcmCodec
+from sayline_core.audio.resampling import CubicResampler
 from tests.support.audio import pitch, strength, tone
 
 LAWS = pytest.mark.parametrize(("law", "codec"), [(MULAW, "pcm_mulaw"), (ALAW, "pcm_alaw")])
@@ -76,3 +77,12 @@ def test_starts_no_threads():
     for wire in wires:
         wire.decode(bytes(160))
     assert len(list(threads.glob("*"))) < before + len(wires)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000, 22050, 24000, 48000])
+def test_cubic_resampling_keeps_a_tone_in_its_place_however_its_packets_come(rate):
+    resampler, size = CubicResampler(rate // 50, 320), rate // 50
+    parts = np.split(tone(1, rate, hz=200), [size, 2 * size, 27 * size])
+    pcm = np.concatenate([resampler.resample(part) for part in parts])
+    assert 16000 - 4 <= len(pcm) <= 16000
+    assert np.abs(pcm - tone(1, 16000, hz=200)[: len(pcm)])[2:].max() <= 2

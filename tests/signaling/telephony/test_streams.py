@@ -86,16 +86,16 @@ async def test_unknown_events_are_logged_once_and_the_call_goes_on(http, caplog)
 
 async def test_silent_peers_are_given_up(http, caplog, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("signaling.telephony.streams.START_TIMEOUT_S", 0.05)
+        patch.setattr("signaling.telephony.routes.START_TIMEOUT_S", 0.05)
         assert await farewell(await stream(http)) == (1008, "it sent no start within 0.05 s")
-    monkeypatch.setattr("signaling.telephony.streams.PEER_TIMEOUT_S", 0.5)
+    monkeypatch.setattr("signaling.telephony.routes.PEER_TIMEOUT_S", 0.5)
     await farewell(await stream(http, START))
     assert "Ending a twilio call whose peer has gone silent" in caplog.text
 
 
 async def test_idle_sockets_are_few_and_cannot_keep_a_carrier_out(http, monkeypatch):
-    monkeypatch.setattr("signaling.telephony.streams.MAX_WAITING", 2)
-    monkeypatch.setattr("signaling.telephony.streams.START_TIMEOUT_S", 60)
+    monkeypatch.setattr("signaling.telephony.routes.MAX_WAITING", 2)
+    monkeypatch.setattr("signaling.telephony.routes.START_TIMEOUT_S", 60)
     idle = [await stream(http) for _ in range(4)]
     async with await stream(http, START) as socket:
         assert (await socket.receive_json())["event"] == "mark"
