@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from aiohttp import WSMsgType, web
 
@@ -15,6 +16,7 @@ from media_server.transports.websocket.plain import Plain
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
+from sayline_core.token_bucket import TokenBucket
 from signaling.realtime.fields import Json
 from signaling.realtime.session import Session, server_event
 from signaling.realtime.settings import PCM_RATE
@@ -27,7 +29,8 @@ MAX_MESSAGE_BYTES = 21 * 2**20
 _MAX_WAITING_BYTES, _MAX_WAITING_EVENTS = 2 * MAX_MESSAGE_BYTES, 10_000
 _BYTES_PER_S = 8 * 2**20
 _MAX_SIDEBANDS = 8
-_SIDEBAND_EVENTS_PER_S = 1000
+# The same rate as a caller's socket allows.
+_SIDEBAND_EVENTS_PER_S, _SIDEBAND_BURST = 1000, 6000
 
 
 class _EventsOnly(Plain):
@@ -87,8 +90,7 @@ class Caller:
             message = await self._messages.get()
             await self._session.take(message, self._leg.send)
             self._waiting_bytes -= len(message)
-            rest_s = len(message) / _BYTES_PER_S
-            await asyncio.sleep(rest_s if rest_s > 0.001 else 0)  # no timer is finer
+            await _rest_after(message)
 
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self._session.call.id, exc_info=bug)
@@ -121,7 +123,7 @@ async def serve_sideband(
     """A second client, with events and no audio. Its leaving does not end the call."""
     if len(session.clients) > _MAX_SIDEBANDS:
         raise ApiError("queue_full", f"a call takes at most {_MAX_SIDEBANDS} sidebands")
-    outbox = Outbox()
+    outbox, bucket = Outbox(), TokenBucket(_SIDEBAND_EVENTS_PER_S, _SIDEBAND_BURST)
 
     def send(event: Json) -> None:
         outbox.put(dump_event(event))
@@ -135,11 +137,18 @@ async def serve_sideband(
     try:
         await socket.prepare(request)
         async with outbox.writing_to(socket):
-            async for message in socket:  # a client that sends too fast waits to be read
+            async for message in socket:
+                if not bucket.spend(1, time.monotonic()):
+                    outbox.finish(close_code("protocol_error"))
+                    break
                 if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                     await session.take(message.data, send)
-                    rest_s = max(len(message.data) / _BYTES_PER_S, 1 / _SIDEBAND_EVENTS_PER_S)
-                    await asyncio.sleep(rest_s)
+                    await _rest_after(message.data)
     finally:
         unsubscribe()
         session.clients.remove(send)
+
+
+async def _rest_after(message: str | bytes) -> None:
+    rest_s = len(message) / _BYTES_PER_S
+    await asyncio.sleep(rest_s if rest_s > 0.001 else 0)  # no timer is finer

@@ -262,3 +262,14 @@ async def test_a_flood_is_cut_off(server, client, size, count):
         with suppress(ConnectionError):
             for _ in range(count):
                 await client.socket.send_str(text)
+
+
+async def test_a_sideband_that_floods_is_cut_off_and_the_call_goes_on(server, client, monkeypatch):
+    monkeypatch.setattr("signaling.realtime.connections._SIDEBAND_EVENTS_PER_S", 1)
+    monkeypatch.setattr("signaling.realtime.connections._SIDEBAND_BURST", 5)
+    async with server.connect(f"/v1/realtime?call_id={client.session['id']}") as sideband:
+        with suppress(ConnectionError):
+            for _ in range(50):
+                await sideband.send("input_audio_buffer.append", audio="")
+        await until(lambda: sideband.socket.close_code == 1008)
+    assert (await client.respond())["status"] == "completed"
