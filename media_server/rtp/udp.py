@@ -38,7 +38,7 @@ class UdpSocket:
             udp.close()
             raise
         self.address: Address = udp.getsockname()[:2]
-        self.port = self.address[1]
+        self.port: int = self.address[1]
 
     def listen(self, receive: Callable[[bytes, Address], None]) -> None:
         if self._udp.fileno() >= 0:

@@ -76,7 +76,8 @@ class SipEndpoint:
         """Returns the port."""
         # Its warnings come at a peer's pace, and ours say the same.
         logging.getLogger("aiosipua").setLevel(logging.ERROR)
-        self._host, self._udp = host, UdpSocket(host, port, batched=False, ipv6_only=True)
+        self._host = host
+        self._udp = UdpSocket(host, port, batched=False, ipv6_only=True)
         self._read_media = partial(
             read_media, peers=self._peers, ip_version=ip_address(host).version
         )
