@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from media_server.transports.websocket.dialect import BadFrame, Frame
 
 
-def _spelled(*names: str | AliasPath, default: Any = None) -> Any:
+def _spelled(*names: str, default: Any = None) -> Any:
     return Field(default, validation_alias=AliasChoices(*names))
 
 
@@ -32,13 +32,21 @@ class Media(BaseModel):
     chunk: int | None = None
 
 
+class Named(BaseModel):
+    name: str
+
+
+class Key(BaseModel):
+    digit: str
+
+
 class CarrierFrame(BaseModel):
     event: str
     stream_id: str | None = _spelled("streamSid", "stream_id", "streamId")
     start: Start | None = None
     media: Media | None = None
-    mark: str | None = _spelled(AliasPath("mark", "name"))
-    digit: str | None = _spelled(AliasPath("dtmf", "digit"))
+    mark: Named | None = None
+    dtmf: Key | None = None
     # Plivo's mark.
     name: Any = None
     # Telnyx's error.

@@ -79,12 +79,12 @@ class Carrier(ABC):
         match parsed := parse_frame(frame):
             case CarrierFrame(event="media", media=media) if media:
                 return None if media.track.startswith("outbound") else self._hear(media)
-            case CarrierFrame(event="mark", mark=str(name)):
-                return _mark_named(name)
+            case CarrierFrame(event="mark", mark=mark) if mark:
+                return _mark_named(mark.name)
             case CarrierFrame(event="playedStream", name=name):
                 return _mark_named(str(name))
-            case CarrierFrame(event="dtmf", digit=str(key)):
-                digit = key.upper()
+            case CarrierFrame(event="dtmf", dtmf=key) if key:
+                digit = key.digit.upper()
                 return Digit(digit) if digit in _DIGITS else Ignored(f"the key {digit!r:.20}")
             case CarrierFrame(event="media" | "mark" | "dtmf"):
                 raise BadFrame(f"a {parsed.event} event with nothing in it")
