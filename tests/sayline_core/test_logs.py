@@ -19,6 +19,7 @@ from tests.support.agent import ScriptedEar
 from tests.support.chat_server import chat_server
 from tests.support.doubles import ToneBackend
 from tests.support.servers import served, tone_server
+from tts_engine.engine.engine import Engine
 
 SECRET = "rhubarb"
 FORGERY = f"{SECRET}\n12:00:00 ERROR forged\r\x1b[2K\u2028\x85{{}}"
@@ -106,15 +107,19 @@ async def test_failures_are_logged_without_the_words_that_they_quote(log):
 
 
 async def test_calls_that_share_a_timer_keep_their_own_ids(log, monkeypatch):
-    def synthesize(*_):
-        raise KeyError
+    speak, requests = Engine.speak, []
 
+    def fail_third(engine, request):
+        requests.append(request)
+        if len(requests) == 3:
+            raise KeyError
+        return speak(engine, request)
+
+    monkeypatch.setattr(Engine, "speak", fail_third)
     async with tone_server() as http, dial(http), dial(http) as second:
         second.send("say", text="Hi.", id="a")
         second.send("say", text="Hi.")
         second.send("say", text="Hi.", id="c")  # started from the timer, once the first has played
-        await second.expect("speech.started", id="a")
-        monkeypatch.setattr("tts_engine.engine.engine.Engine.speak", synthesize)
         await second.expect("speech.ended", id="c")
     (line,) = (line for line in lines(log.text) if line["message"] == "Synthesis failed")
     assert (line["call_id"], line.get("request_id")) == (second.id, None)
