@@ -1,13 +1,17 @@
 """Decides when to reply: after the caller's words, a tool's result, a false alarm or silence."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from chat_engine.interface import ChatModel
+from media_server.agent.greeting import Greeting
 from media_server.agent.history import Item
+from media_server.agent.limits import MAX_REPLY_TOKENS, REPLIES_PER_MINUTE, ReplyLimits
 from media_server.agent.replies import Replies
 from media_server.agent.reply import AgentError, Reply, ReplyOptions
+from media_server.call.clock import now
 from media_server.call.events import (
     CallerIdle,
     ErrorReported,
@@ -23,9 +27,10 @@ from media_server.call.events import (
 )
 from media_server.call.leg import PACKET_S
 from media_server.playout.speech_queue import SpeechQueue
+from media_server.turns.intents import is_greeting
 from media_server.turns.listener import Listener
 from media_server.turns.user_turn import UserTurn
-from sayline_core.errors import ApiError
+from sayline_core.errors import ApiError, EngineError
 from sayline_core.tasks import Tasks
 
 TOOL_TIMEOUT_S = 15.0
@@ -63,6 +68,9 @@ class Agent:
     ) -> None:
         self.config = config
         self.enabled = False
+        # Whether the call is ending. The caller's words are still kept, but get no reply.
+        self.retired = False
+        self.greeting = Greeting(speech_queue)
         self.replies = Replies(
             config.chat_model, speech_queue, listener.turn_transcriber, tasks, self._on_reply_event
         )
@@ -78,6 +86,9 @@ class Agent:
         self._interrupted = False
         self._awaited_tools: dict[str, asyncio.Task[None]] = {}
         self._tool_rounds = 0
+        self._limits: ReplyLimits | None = None
+        # Whether the reply that is due has been counted against those.
+        self._is_counted = False
         # The idle timer starts when a reply ends. It is None before that, and once it has fired.
         self._idle_ms: int | None = None
 
@@ -91,19 +102,25 @@ class Agent:
         live = self.replies.live
         return next((r for r in live if r.writing and not (r.aside or r.draft)), None)
 
+    def limit(self, limits: ReplyLimits) -> None:
+        self._limits, self.replies.max_tokens = limits, MAX_REPLY_TOKENS
+
     def respond(self, reply: Reply) -> None:
         if self.writing and not reply.aside:
             raise ApiError("reply_in_progress", "a reply is still being written")
         if len(self.replies.live) >= _MAX_LIVE_REPLIES:
             raise ApiError("queue_full", f"{_MAX_LIVE_REPLIES} replies are already under way")
+        self._count_or_refuse()
         self._drop_draft()
         self._reply_due &= reply.aside
         self.replies.start(reply)
 
     def ask(self, text: str) -> None:
         """Answer a turn that was typed."""
+        self._count_or_refuse()
         self.stop("client")
         self.replies.remember(Item("user", text))
+        self._is_counted = True
         self._schedule_reply()
 
     def give_result(self, tool_call_id: str, output: str) -> None:
@@ -119,7 +136,7 @@ class Agent:
     def stop(self, by: Literal["caller", "client"]) -> None:
         """Stop every reply, except those in text that are no part of the conversation."""
         if by == "client":
-            self._reply_due = self._interrupted = False
+            self._reply_due = self._interrupted = self.greeting.is_due = False
         for reply in reversed(self.replies.live[:]):
             if reply.options.speaks or not reply.aside:
                 self._interrupted |= by == "caller" and not (reply.draft or reply.cut_by)
@@ -129,15 +146,15 @@ class Agent:
         self.enabled = on
         if not on:
             self.stop("client")
-            while self._awaited_tools:
-                self._awaited_tools.popitem()[1].cancel()
+            self._forget_tools()
 
     def retire(self) -> None:
         """Make no more replies, but let what has been written be said."""
-        self.enabled = False
+        self.retired = True
         self._drop_draft()
         if self.writing:
             self.replies.finish_writing(self.writing)
+        self._forget_tools()
 
     def on_event(self, event: Event) -> None:
         """Takes the events of the speech queue and the turn transcriber."""
@@ -145,6 +162,7 @@ class Agent:
             case SpeechEvent(id) if reply := self.replies.find(id):
                 self.replies.on_speech_event(reply, event)
             case SpeechEnded():
+                self.greeting.on_speech_ended(event)
                 self.replies.end_say(event)
                 if self.enabled and event.heard_text:
                     self.replies.remember(Item("assistant", event.heard_text, spoken=True))
@@ -159,6 +177,10 @@ class Agent:
 
     def tick(self) -> None:
         """One packet time has passed, and the caller may have stopped speaking."""
+        self.replies.tick()
+        if self.greeting.is_due and not (self._listener.busy or self.retired):
+            with suppress(ApiError, EngineError):  # the queue is full, or the voice is gone
+                self.greeting.repeat()
         if self._reply_due:
             self._answer_if_due()
         if self.config.idle_timeout_ms is not None:
@@ -170,14 +192,14 @@ class Agent:
         awaits_tool = any(item.kind == "tool_call" for item in self._history.items[-1:])
         busy = self._listener.busy or not self.replies.is_silent or awaits_tool
         self._idle_ms = 0 if busy else self._idle_ms + round(PACKET_S * 1000)
-        if self._idle_ms < timeout_ms or not self.enabled:
+        if self._idle_ms < timeout_ms or not self.enabled or self.retired:
             return
         self._idle_ms, item = None, Item("user", SILENCE, spoken=True)
         end_ms = self._listener.turn_transcriber.audio.end_ms
         self._emit(CallerIdle(item, max(0, end_ms - timeout_ms), end_ms))
         self.replies.remember(item)
         if self.config.answers_turns:
-            self.respond(Reply(self.config.reply_options))
+            self._schedule_reply()
 
     def _take(self, user_turn: UserTurn) -> None:
         interrupted, self._interrupted = self._interrupted, False
@@ -188,6 +210,8 @@ class Agent:
             self.replies.remember(Item("user", user_turn.text, user_turn.id, spoken=True))
         if user_turn.manual or not self.config.answers_turns:
             return
+        if self.greeting.is_due and is_greeting(user_turn.text):
+            return  # the greeting answers that
         if user_turn.text or user_turn.problem:
             self._schedule_reply(user_turn)
         elif interrupted and not self._awaited_tools:  # by a cough, as it turns out
@@ -202,8 +226,10 @@ class Agent:
 
     def _answer_if_due(self) -> None:
         busy = self._listener.busy or self.writing or len(self.replies.live) >= _MAX_LIVE_REPLIES
-        if busy or not (self.enabled and self._reply_due):
+        if busy or not (self._may_reply and self._reply_due):
             return
+        if not (self._is_counted or self._count()):
+            return  # the reply stays due, so the caller's words are not lost
         options, items = self.config.reply_options, self._history.items[:]
         if self._tool_rounds >= _MAX_TOOL_ROUNDS:
             options = replace(options, tool_choice="none")
@@ -211,7 +237,8 @@ class Agent:
             items.pop()
         reply = Reply(options, user_turn=self._user_turn, prompt=options.prompt(items))
         reply.error = self._error
-        self._reply_due, self._user_turn, self._error = False, None, None
+        self._reply_due = self._is_counted = False
+        self._user_turn = self._error = None
         draft = self.draft
         if draft and (draft.prompt, draft.options) == (reply.prompt, options) and not reply.error:
             self.replies.adopt(draft)
@@ -221,8 +248,27 @@ class Agent:
 
     def _may_draft(self) -> bool:
         """A draft pauses the speech queue, so there must be nothing else in that."""
-        answers = self.enabled and self.config.answers_turns
-        return answers and self.replies.is_silent and not self._listener.turn_transcriber.busy
+        is_free = self.replies.is_silent and not self._listener.turn_transcriber.busy
+        if not (self._may_reply and self.config.answers_turns and is_free):
+            return False
+        return self._limits is None or self._limits.drafts.spend(1, now())
+
+    @property
+    def _may_reply(self) -> bool:
+        return self.enabled and not (self.retired or self.greeting.is_repeating)
+
+    def _count(self) -> bool:
+        """Counts a reply against the limits. Returns False if it would be one too many."""
+        return self._limits is None or self._limits.replies.spend(1, now())
+
+    def _count_or_refuse(self) -> None:
+        if not self._count():
+            problem = f"a token or client secret gets at most {REPLIES_PER_MINUTE} replies a minute"
+            raise ApiError("rate_limited", problem)
+
+    def _forget_tools(self) -> None:
+        while self._awaited_tools:
+            self._awaited_tools.popitem()[1].cancel()
 
     def _drop_draft(self) -> None:
         if draft := self.draft:

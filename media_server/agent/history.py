@@ -10,6 +10,8 @@ from chat_engine.interface import ChatMessage, ToolCall
 # About 8,000 tokens, or half an hour's talk. The oldest go first.
 MAX_ITEMS = 200
 MAX_CHARS = 32_000
+# The current turn is exempt from that limit, up to more than most chat models could read.
+MAX_TURN_CHARS = 8 * MAX_CHARS
 _NO_RESULT = "There is no result yet."
 
 
@@ -48,17 +50,37 @@ class History:
         """Returns the items that had to go to make room."""
         self.items.insert(len(self.items) if index is None else index, item)
         chars, dropped = sum(len(each.text) for each in self.items), []
+        current = self._current_turn()
         for oldest in [each for each in self.items if each is not item]:
-            if len(self.items) <= MAX_ITEMS and chars <= MAX_CHARS:
+            max_chars = MAX_TURN_CHARS if oldest in current else MAX_CHARS
+            if len(self.items) <= MAX_ITEMS and chars <= max_chars:
                 break
             self.items.remove(oldest)
             dropped.append(oldest)
             chars -= len(oldest.text)
         return dropped
 
+    def _current_turn(self) -> set[Item]:
+        """The items since the last answer that was heard, and the question behind each result."""
+        calls = {item.tool_call_id for item in self.items if item.kind == "tool_call"}
+        current: set[Item] = set()
+        calls_to_find: set[str] = set()
+        has_question = False
+        for item in reversed(self.items):
+            if item.kind == "assistant" and item.text and has_question and not calls_to_find:
+                break
+            current.add(item)
+            if item.kind == "tool_result":
+                calls_to_find |= {item.tool_call_id} & calls
+            elif item.kind == "tool_call":
+                calls_to_find.discard(item.tool_call_id)
+                has_question = False
+            has_question |= item.kind == "user"
+        return current
+
 
 def chat_messages(instructions: str, items: Sequence[Item]) -> tuple[ChatMessage, ...]:
-    """In the form that strict servers demand: roles take turns, and each call has its result."""
+    """Neighbours of one role are merged, and each tool call is followed by a result."""
     messages = [ChatMessage("system", instructions)] if instructions else []
     for message in _messages(items):
         last = messages[-1] if messages else None

@@ -1,8 +1,8 @@
 """Takes each reply from the chat model to the voice, and keeps what was heard of it."""
 
 import asyncio
-import logging
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -25,13 +25,12 @@ from media_server.call.events import (
     SpeechStarted,
     SpeechWord,
 )
+from media_server.call.leg import PACKET_S
 from media_server.call.messages import Say
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, SpeechQueue
 from media_server.turns.transcriber import TurnTranscriber
 from sayline_core.errors import ApiError, EngineError
 from sayline_core.tasks import Tasks
-
-logger = logging.getLogger(__name__)
 
 _MAX_TOOL_CALLS = 16
 _CUT_BY: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}
@@ -50,6 +49,8 @@ class Replies:
         # The replies that have not ended, oldest first.
         self.live: list[Reply] = []
         self.presented_say: Reply | None = None
+        # A limit on every reply's length, whatever its options ask for.
+        self.max_tokens: int | None = None
         self._chat_model = chat_model
         self._speech_queue = speech_queue
         self._turn_transcriber = turn_transcriber
@@ -84,6 +85,16 @@ class Replies:
         if not draft.writing:
             self._emit_written(draft)
             self._end_if_over(draft)
+        self._release_tools(draft)
+
+    def tick(self) -> None:
+        """One packet time has passed."""
+        for reply in self.live[:]:
+            self._release_tools(reply)
+            reply.waited_s += PACKET_S * self._is_awaited(reply)
+            if reply.waited_s > (limit_s := reply.options.first_sound_timeout_s):
+                reply.waited_s = 0
+                self._fail_in_silence(reply, f"the reply made no sound within {limit_s:g} s")
 
     def stop(self, reply: Reply, by: Literal["caller", "client"]) -> None:
         """The caller's barge-in ends the speech itself, with a reason of its own."""
@@ -116,22 +127,54 @@ class Replies:
         message = reply.message
         match event:
             case SpeechStarted():
+                reply.has_sounded = True
                 self._emit_timing(reply)
             case SpeechWord() if message:
                 chars = message.words[-1][1] if message.words else 0
                 message.words.append((event.played_ms, chars + len(event.text)))
             case SpeechEnded():
-                reply.speaking, reply.played_ms = False, event.played_ms
-                if reply.draft:
-                    reply.cut_by = "client"  # the reply is made again if the turn does end
-                if event.reason != "completed":
-                    reply.cut_by = reply.cut_by or _CUT_BY.get(event.reason)
-                    if not reply.cut_by:
-                        reply.error = AgentError("reply_failed", "the reply could not be spoken")
-                self._stop_writing(reply)
-                if message:
-                    message.text = message.text[: len(event.heard_text)]
-                self._end_if_over(reply)
+                self._on_speech_ended(reply, event)
+
+    def _on_speech_ended(self, reply: Reply, event: SpeechEnded) -> None:
+        reply.speaking, reply.played_ms = False, event.played_ms
+        is_complete = event.reason == "completed"
+        if reply.draft:
+            reply.cut_by = "client"  # the reply is made again if the turn does end
+        elif not (is_complete or reply.error):
+            reply.cut_by = reply.cut_by or _CUT_BY.get(event.reason)
+            if not reply.cut_by:
+                reply.error = AgentError("reply_failed", "the reply could not be spoken")
+        if reply.message:
+            reply.message.text = reply.message.text[: len(event.heard_text) * reply.has_sounded]
+        if is_complete and not reply.cut_by:
+            if not (reply.has_sounded or reply.tool_calls):  # an emoji, say, or a block of code
+                self._fail_in_silence(reply, "the reply has nothing in it that can be spoken")
+            elif reply.writing and not reply.task:
+                return  # `tick` sends its tool calls
+        self.finish_writing(reply)
+
+    def _is_awaited(self, reply: Reply) -> bool:
+        """Whether the caller hears silence for want of this reply's first sound."""
+        if reply.draft or reply.has_sounded or reply.error:
+            return False
+        if not reply.options.speaks:
+            return reply.task is not None and not reply.text
+        speech = self._speech_queue.current
+        return not self._speech_queue.paused and (speech is None or speech.id == reply.id)
+
+    def _fail_in_silence(self, reply: Reply, problem: str) -> None:
+        reply.error = AgentError("reply_failed", problem)
+        if reply.task and not reply.text:
+            reply.task.cancel()
+            self._end_text(reply)
+            return
+        if not reply.writing:
+            self._emit(ErrorReported(reply.error.code, problem))
+        self._stop_writing(reply)
+        self._speech_queue.cancel(reply.id)
+        self._end_if_over(reply)
+        with suppress(ApiError, EngineError):  # its own utterance is of no use any more
+            self._speech_queue.say(Say(text=reply.options.fallback, voice=reply.options.voice))
 
     async def _write(self, reply: Reply) -> None:
         try:
@@ -142,11 +185,7 @@ class Replies:
             reply.error = AgentError("reply_failed", problem)
         except ChatError as error:
             reply.error = AgentError("reply_failed", str(error))
-        if reply.error:
-            reply.tool_calls.clear()
-            self._add_text(reply, f" {reply.options.fallback}")
-        reply.task = None
-        self.finish_writing(reply)
+        self._end_text(reply)
 
     async def _ask_model(self, reply: Reply) -> None:
         assert self._chat_model
@@ -155,19 +194,45 @@ class Replies:
             items = self.history.items if reply.context is None else reply.context
             reply.prompt = reply.options.prompt(items)
         timeout_s = reply.options.timeout_s
-        parts = self._chat_model.respond(reply.prompt)
+        max_tokens = min(filter(None, [reply.prompt.max_tokens, self.max_tokens]), default=None)
+        parts = self._chat_model.respond(replace(reply.prompt, max_tokens=max_tokens))
         async with asyncio.timeout(timeout_s) as deadline, aclosing(parts):
             async for part in parts:
-                deadline.reschedule(now() + timeout_s)
-                if isinstance(part, Finish):
-                    reply.finish = part
-                elif isinstance(part, ToolCall):
-                    reply.tool_calls += [part][: _MAX_TOOL_CALLS - len(reply.tool_calls)]
-                elif not self._add_text(reply, part):
-                    reply.finish = Finish(cut_short=True)
-                    return
+                if not isinstance(part, str) or part.strip():
+                    deadline.reschedule(now() + timeout_s)
+                match part:
+                    case Finish():
+                        reply.finish = part
+                    case ToolCall() if len(reply.tool_calls) < _MAX_TOOL_CALLS:
+                        reply.tool_calls.append(part)
+                    case str() if not self._add_text(reply, part):
+                        reply.finish = Finish(cut_short=True)
+                        return
         if not (reply.text or reply.tool_calls):
             raise ChatError("the chat model's reply was empty")
+
+    def _end_text(self, reply: Reply) -> None:
+        """The model has finished or failed."""
+        reply.task = None
+        if reply.error:
+            reply.tool_calls.clear()
+            self._add_text(reply, f" {reply.options.fallback}")
+        if reply.tool_calls:
+            self._close_speech(reply)
+            self._release_tools(reply)
+        else:
+            self.finish_writing(reply)
+
+    def _release_tools(self, reply: Reply) -> None:
+        """A tool cannot be undone. So its call waits until the caller has heard a word of the
+        reply, if it has any, and is making no sound that may yet end the reply."""
+        if not reply.writing or reply.task or reply.draft:
+            return
+        is_heard = not reply.speaking or (reply.message and reply.message.words)
+        if reply.aside or (is_heard and not self._speech_queue.paused):
+            reply.writing = False
+            self._emit_written(reply)
+            self._end_if_over(reply)
 
     def _add_text(self, reply: Reply, text: str) -> bool:
         """Returns False if the reply can take no more text."""
@@ -191,17 +256,21 @@ class Replies:
         return True
 
     def _stop_writing(self, reply: Reply) -> None:
+        """Any tool calls that have not gone out are dropped."""
         if not reply.writing:
             return
         reply.writing = False
+        reply.tool_calls.clear()
         if reply.task:
             reply.task.cancel()
-            reply.tool_calls.clear()
-        if reply.text and reply.options.speaks:
-            with suppress(ApiError):  # a hang-up has ended its text already
-                self._speech_queue.say(Say(id=reply.id))
+        self._close_speech(reply)
         if not reply.draft:
             self._emit_written(reply)
+
+    def _close_speech(self, reply: Reply) -> None:
+        if reply.text and reply.options.speaks:
+            with suppress(ApiError):  # its text may have been ended already
+                self._speech_queue.say(Say(id=reply.id))
 
     def _emit_text(self, reply: Reply) -> None:
         if reply.draft or not (text := reply.text[reply.emitted_chars :]):
@@ -217,11 +286,8 @@ class Replies:
         for call in reply.tool_calls:
             item = Item("tool_call", call.arguments, tool_call_id=call.id, tool_name=call.name)
             self._add_output(reply, item)
-        if reply.error:
-            # As an exception, so that the log withholds what it quotes.
-            logger.warning("A reply failed: %s", ChatError(reply.error.message))
-            if reply.error.code != "transcription_failed":  # the transcriber has reported that
-                self._emit(ErrorReported(reply.error.code, reply.error.message))
+        if reply.error and reply.error.code != "transcription_failed":  # which has been reported
+            self._emit(ErrorReported(reply.error.code, reply.error.message))
         self._emit(ReplyWritten(reply))
 
     def _add_output(self, reply: Reply, item: Item) -> None:

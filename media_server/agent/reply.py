@@ -32,6 +32,11 @@ class ReplyOptions:
     # How long the model may take over its first token, and over each after that.
     timeout_s: float = 8.0
 
+    @property
+    def first_sound_timeout_s(self) -> float:
+        """How long a reply may keep the caller waiting, however busy the model seems to be."""
+        return 2 * self.timeout_s
+
     def prompt(self, items: Sequence[Item]) -> Prompt:
         messages = chat_messages(self.instructions, items)
         return Prompt(messages, self.tools, self.tool_choice, self.max_tokens)
@@ -58,8 +63,12 @@ class Reply:
     user_turn: UserTurn | None = None
     prompt: Prompt | None = None
     task: asyncio.Task[None] | None = None
+    # It is true until the reply's tool calls have gone out, which may be after its task has ended.
     writing: bool = True
     speaking: bool = False
+    # How long the caller has waited for its first sound, and whether that has come.
+    waited_s: float = 0.0
+    has_sounded: bool = False
     # Who stopped it, if anyone did.
     cut_by: Literal["caller", "client"] | None = None
     error: AgentError | None = None

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -12,6 +12,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from media_server.agent.agent import Agent, AgentConfig
+from media_server.agent.limits import ReplyLimits
+from media_server.call import visitors
 from media_server.call.clock import now
 from media_server.call.conversation import Conversation
 from media_server.call.error_boundary import ErrorBoundary
@@ -21,12 +23,16 @@ from media_server.call.events import (
     CallStarted,
     ErrorReported,
     Event,
+    HangupWithdrawn,
     OnEvent,
     SpeechEvent,
     SpeechWord,
     TurnDrafted,
+    TurnTranscribed,
+    VisitorRefused,
     to_json,
 )
+from media_server.call.hangup import PendingHangup
 from media_server.call.input import CallInput
 from media_server.call.leg import PACKET_S, CallLeg, JsonEvent, PacketLeg
 from media_server.call.limits import MESSAGES_PER_S, CallLimits, UsageLimiter
@@ -41,20 +47,21 @@ from media_server.call.messages import (
     ToolResult,
     parse_message,
 )
+from media_server.playout.phrase_cache import PhraseCache
 from media_server.playout.speech_queue import SpeechQueue
 from media_server.turns.detector import TurnAction
 from media_server.turns.listener import Listener, ListenerConfig
 from media_server.turns.transcriber import InputOptions
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ApiError, InvalidRequest
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
 from sayline_core.tasks import Tasks
 from tts_engine.interface import Synthesizer
 
 logger = logging.getLogger(__name__)
 
 CONNECT_TIMEOUT_S = 15.0
-# After a goodbye, the far end's jitter buffer gets this many packets' time to play it out.
-_LINGER_PACKETS = 15
+# How long a call that has ended waits for its caller's last words, and how long at a shutdown.
+_LAST_WORDS_TIMEOUT_S, _SHUTDOWN_TIMEOUT_S = 30.0, 2.0
 _CLOSE_TIMEOUT_S = 5.0
 
 
@@ -77,6 +84,7 @@ class Call:
         agent_config: AgentConfig | None = None,
         owner: str = "local_0",
         limits: CallLimits | None = None,
+        phrases: PhraseCache | None = None,
     ) -> None:
         # The id is all that a client needs to control the call, so it must not be guessable.
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
@@ -87,7 +95,7 @@ class Call:
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
         self._synthesizer = synthesizer
         self._tasks = tasks = Tasks(self._fail)
-        self.speech_queue = SpeechQueue(synthesizer, leg, self._route)
+        self.speech_queue = SpeechQueue(synthesizer, phrases, leg, self._route)
         self._listener = Listener(
             listener_config,
             leg.sample_rate,
@@ -95,6 +103,7 @@ class Call:
             emit=self._route,
             act=self._act,
             is_interruptible=self._is_interruptible,
+            voice_position=self.speech_queue.voice_position,
         )
         agent_config = agent_config or AgentConfig()
         self._agent = Agent(agent_config, self.speech_queue, self._listener, tasks, self._emit)
@@ -108,10 +117,16 @@ class Call:
         self._word_events = self._transcripts = False
         self._started: CallStarted | None = None
         self._created_at = now()
-        self._linger_packets = _LINGER_PACKETS
+        self._ended_at: float | None = None
+        # Whether the caller holds a token without `control`. Set it before the call connects.
+        self.has_visitor = False
+        self._hangup: PendingHangup | None = None
+        # The call's last event, from the end of the call until that has been emitted.
+        self._last_event: CallEnded | None = None
+        self._is_closed = False
         self._ended = asyncio.Event()
         self.configure(Configure(agent=agent_config.enabled))
-        self.keep_watching(leg.send)
+        self._unsubscribe_leg = self.subscribe(self._send_to_leg)
         leg.attach(self)
 
     async def run(self, connect_timeout_s: float) -> None:
@@ -122,20 +137,20 @@ class Call:
         finally:
             timer.cancel()
             with self._error_boundary():
-                async with asyncio.timeout(_CLOSE_TIMEOUT_S):
-                    await asyncio.gather(
-                        self.speech_queue.close(), self._tasks.close(), self.leg.close()
-                    )
+                closing = asyncio.gather(self.speech_queue.close(), self.leg.close())
+                await asyncio.gather(
+                    asyncio.wait_for(closing, _CLOSE_TIMEOUT_S), self._wait_for_last_words()
+                )
 
     def describe(self) -> dict[str, Any]:
         return {
             "id": self.id,
             "state": self.state,
             "transport": self.leg.transport,
-            "duration_ms": round((now() - self._created_at) * 1000),
+            "duration_ms": round(((self._ended_at or now()) - self._created_at) * 1000),
             "caller_speaking": self._listener.detector.in_turn,
             "echo": self._listener.echo.found,
-            "agent": self._agent.enabled,
+            "agent": self._agent.enabled and not self._agent.retired,
             **self.speech_queue.figures(),
             **(self._packet_leg.figures() if self._packet_leg else {}),
             **(self._started.about if self._started else {}),
@@ -151,48 +166,47 @@ class Call:
         self._subscribers.append(on_event)
         return partial(self._subscribers.remove, on_event)
 
-    def serialize(self, event: Event) -> JsonEvent | None:
+    def serialize(self, event: Event, *, visitor: bool = False) -> JsonEvent | None:
         """The event as this call's clients receive it, or None if they do not."""
+        shown = visitors.visible_part(event) if visitor else event
         is_unwanted = isinstance(event, SpeechWord | TurnDrafted) and not self._word_events
-        return None if is_unwanted else to_json(event)
+        return None if is_unwanted or not shown else to_json(shown)
 
-    def keep_watching(self, send: Callable[[JsonEvent], None]) -> Callable[[], None]:
-        """Subscribe a client, which is sent the events serialised."""
+    def watch(self, send: Callable[[JsonEvent], None], *, visitor: bool = False) -> ExitStack:
+        """Send a client the events, serialised, until the result is closed."""
 
         def on_event(event: Event) -> None:
-            if serialized := self.serialize(event):
+            if serialized := self.serialize(event, visitor=visitor):
                 send(serialized)
 
-        return self.subscribe(on_event)
+        watching = ExitStack()
+        watching.callback(self.subscribe(on_event))
+        return watching
 
-    @contextmanager
-    def watch(self, send: Callable[[JsonEvent], None]) -> Iterator[None]:
-        """Subscribe a client for the length of a block."""
-        unsubscribe = self.keep_watching(send)
-        try:
-            yield
-        finally:
-            unsubscribe()
+    def limit_replies(self, limits: ReplyLimits) -> None:
+        self._agent.limit(limits)
 
     def say(self, message: Say) -> str:
         self.refuse_if_ending()
         with _as_api_error():
             return self.speech_queue.say(message)
 
-    def handle(self, message: Message) -> None:
+    def handle(self, message: Message, *, visitor: bool = False) -> None:
+        if visitor:
+            visitors.check_message(message)
         match message:
             case Say():
                 self.say(message)
             case Interrupt():
                 self._agent.stop("client")
-                self.speech_queue.cancel()
+                self.speech_queue.cancel(only_interruptible=visitor)
             case Configure():
                 self.configure(message)
             case Talk():
                 if not self._listener.detector.settings.push_to_talk:
                     raise ApiError("invalid_request", "configure push_to_talk first", "type")
                 self._listener.press(message.pressed)
-            case Ask() | ToolResult() if not self._agent.enabled:
+            case Ask() | ToolResult() if self._agent.retired or not self._agent.enabled:
                 self.refuse_if_ending()
                 raise ApiError("invalid_request", "configure agent first", "type")
             case Ask():
@@ -200,9 +214,12 @@ class Call:
             case ToolResult():
                 self._agent.give_result(message.id, message.output)
             case Hangup() if self.state != "ended":
+                # A second hang-up means it, whatever the caller says.
+                by_agent = self._agent.enabled and not (visitor or self._hangup)
                 self.state = "ending"
                 self._agent.retire()
                 self.speech_queue.end_all_text()
+                self._hangup = PendingHangup(self.speech_queue, self._listener, by_agent=by_agent)
 
     def configure(
         self,
@@ -219,6 +236,9 @@ class Call:
         if message.voice is not None:
             with _as_api_error():
                 self.speech_queue.voice = self._synthesizer.voices.choose(message.voice)
+        if message.language is not None:
+            self.speech_queue.language = message.language
+            listener.turn_transcriber.default_language = message.language
         if message.word_events is not None:
             self._word_events = message.word_events
         if message.transcripts is not None:
@@ -253,8 +273,9 @@ class Call:
             logger.info("%s started", self.id, extra=self._log_ids)
             self._emit(self._started)
             if greeting := self._agent.config.greeting:
-                with self._error_boundary():
-                    self._handle_or_report(Say(id="greeting", text=greeting))
+                with self._error_boundary(), self._reporting_refusals(id="greeting"):
+                    self.refuse_if_ending()
+                    self._agent.greeting.say(greeting)
 
     def pull(self) -> Pcm:
         with self._error_boundary():
@@ -264,10 +285,8 @@ class Call:
             self._listener.echo.sent(packet)
             for tap in self.taps:
                 tap.sent(packet)
-            if self.state == "ending" and self.speech_queue.idle:
-                self._linger_packets -= 1
-                if not self._linger_packets:
-                    self.end("hangup")
+            if self._hangup and self._hangup.tick():
+                self.end("hangup")
             in_use = self._listener.detector.in_turn or not self.speech_queue.idle
             if reason := self._limiter.count_packet(in_use=in_use):
                 self.end(reason)
@@ -282,33 +301,68 @@ class Call:
                 asyncio.get_running_loop().call_soon(self._score_window)
 
     def receive(self, message: str | bytes) -> None:
-        with self._error_boundary():
+        self.receive_from(message, visitor=self.has_visitor)
+
+    def receive_from(self, data: str | bytes, *, visitor: bool) -> None:
+        """Take a message from any client. A refusal becomes an event."""
+        with self._error_boundary(), self._reporting_refusals(visitor=visitor):
             if self.count_message():
-                self._handle_or_report(message)
+                message = parse_message(data)
+                speech_id = message.id if isinstance(message, Say) else None
+                with self._reporting_refusals(speech_id, visitor=visitor):
+                    self.handle(message, visitor=visitor)
 
     def dtmf(self, digit: str) -> None:
         if self.count_message():
             self._emit(CallerDtmf(digit))
 
     def end(self, reason: str) -> None:
-        if self.state != "ended":
-            logger.info("%s ended: %s", self.id, reason, extra=self._log_ids)
-            self.state = "ended"
-            for notify in self.on_end:
-                notify(self)
-            self._agent.switch(False)
-            self.speech_queue.cancel()
-            self._emit(CallEnded(self.id, reason))
-            self._ended.set()
+        """The line is closed at once. Other clients first get the words that were just spoken."""
+        if self.state == "ended":
+            return
+        logger.info("%s ended: %s", self.id, reason, extra=self._log_ids)
+        self.state, self._ended_at, self._hangup = "ended", now(), None
+        for notify in self.on_end:
+            notify(self)
+        self._agent.stop("client")
+        self._agent.retire()
+        self.speech_queue.cancel()
+        if reason != "error":
+            self._listener.finish()
+        self._last_event = CallEnded(self.id, reason)
+        if reason != "error" and self._listener.busy:
+            self._send_to_leg(self._last_event)
+            self._unsubscribe_leg()
+        else:
+            self._emit_last_event()
+        self._ended.set()
 
-    def _handle_or_report(self, message: Message | str | bytes) -> None:
+    async def _wait_for_last_words(self) -> None:
+        if self._last_event:
+            is_hurried = self._last_event.reason == "shutdown"
+            with suppress(TimeoutError):
+                timeout_s = _SHUTDOWN_TIMEOUT_S if is_hurried else _LAST_WORDS_TIMEOUT_S
+                await asyncio.wait_for(self._listener.turn_transcriber.catch_up(), timeout_s)
+            self._emit_last_event()
+        await asyncio.wait_for(self._tasks.close(), _CLOSE_TIMEOUT_S)
+
+    def _emit_last_event(self) -> None:
+        if event := self._last_event:
+            self._emit(event)
+            self._last_event, self._is_closed = None, True
+
+    @contextmanager
+    def _reporting_refusals(
+        self, id: str | None = None, *, visitor: bool = False
+    ) -> Iterator[None]:
         try:
-            if isinstance(message, str | bytes):
-                message = parse_message(message)
-            self.handle(message)
-        except ApiError as error:
-            speech_id = message.id if isinstance(message, Say) else None
-            self._emit(ErrorReported(error.code, str(error), speech_id))
+            yield
+        except (ApiError, EngineError) as error:
+            self._emit((VisitorRefused if visitor else ErrorReported)(error.code, str(error), id))
+
+    def _send_to_leg(self, event: Event) -> None:
+        if serialized := self.serialize(event, visitor=self.has_visitor):
+            self.leg.send(serialized)
 
     def _is_interruptible(self) -> bool:
         return not self._agent.draft and (
@@ -335,12 +389,21 @@ class Call:
         draft = self._agent.draft
         if not (draft and isinstance(event, SpeechEvent | ErrorReported) and event.id == draft.id):
             self._emit(event)
+        words = event.user_turn.text if isinstance(event, TurnTranscribed) else ""
+        if self._hangup and self._hangup.is_withdrawn_by(words):
+            self.state, self._hangup, self._agent.retired = "active", None, False
+            self._emit(HangupWithdrawn())
         self._agent.on_event(event)
 
     def _emit(self, event: Event) -> None:
-        if not self._ended.is_set():
-            for on_event in self._subscribers:
-                on_event(event)
+        if self._is_closed:
+            return
+        if isinstance(event, ErrorReported) and self._limiter.count_log_line(now()):
+            # As an exception, so that the log withholds what the message quotes.
+            error = ApiError(event.code, event.message)
+            logger.warning("%s in a call: %s", event.code, error, extra=self._log_ids)
+        for on_event in self._subscribers:
+            on_event(event)
 
     def _score_window(self) -> None:
         with self._error_boundary():

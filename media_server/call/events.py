@@ -42,6 +42,14 @@ class ErrorReported(Event):
     id: str | None = None
 
 
+class VisitorRefused(ErrorReported):
+    """A visitor's own message was refused, so the visitor may read why."""
+
+
+class HangupWithdrawn(Event):
+    """The caller has talked over the agent's goodbye, and the call goes on."""
+
+
 class CallerStarted(Event):
     pass
 
@@ -165,7 +173,9 @@ class ReplyTimed(Event):
 # Clients get these events with all of their fields, under these types.
 _JSON_TYPES: dict[type[Event], str] = {
     CallEnded: "call.ended",
+    HangupWithdrawn: "hangup.withdrawn",
     ErrorReported: "error",
+    VisitorRefused: "error",
     CallerStarted: "caller.started",
     CallerStopped: "caller.stopped",
     CallerDtmf: "caller.dtmf",

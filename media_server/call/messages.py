@@ -10,7 +10,7 @@ from chat_engine.interface import Tool
 from media_server.agent.reply import ReplyOptions
 from media_server.turns.detector import TurnSettings
 from sayline_core.errors import ApiError
-from tts_engine.interface import MAX_VOICE_CHARS, Sampling
+from tts_engine.interface import MAX_LANGUAGE_CHARS, MAX_VOICE_CHARS, Sampling
 
 MAX_INSTRUCTIONS_CHARS = MAX_ITEM_CHARS = 32_000
 MAX_TOOLS = 128
@@ -18,6 +18,9 @@ TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
 
 _Phrase = Annotated[str, Field(min_length=1, max_length=64)]
 _Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=200)]
+_Language = Annotated[
+    str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*$", max_length=MAX_LANGUAGE_CHARS)
+]
 
 
 class _Message(BaseModel):
@@ -32,6 +35,7 @@ class Say(_Message):
     more: bool = False
     interruptible: bool = True
     voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
+    language: _Language | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None
@@ -59,6 +63,7 @@ class ToolSpec(_Message):
 class Configure(_Message):
     type: Literal["configure"] = "configure"
     voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
+    language: _Language | None = None
     barge_in: bool | None = None
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     end_of_turn_ms: int | None = Field(default=None, ge=100, le=5000)

@@ -9,6 +9,7 @@ from media_server.agent.agent import AgentConfig
 from media_server.call.call import CONNECT_TIMEOUT_S, Call
 from media_server.call.leg import CallLeg
 from media_server.call.limits import CallLimits
+from media_server.playout.phrase_cache import PhraseCache
 from media_server.turns.listener import ListenerConfig
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, DRAINING, SharedCounters
@@ -37,6 +38,7 @@ class Calls:
         agent_config: AgentConfig | None = None,
         call_limits: CallLimits | None = None,
         home: NodeId | None = None,
+        phrases: PhraseCache | None = None,
     ) -> None:
         self.synthesizer = synthesizer
         # For the whole node.
@@ -49,6 +51,7 @@ class Calls:
         self.refusals: Counter[str] = Counter()
         self._connect_timeout_s = connect_timeout_s
         self._call_limits = call_limits or CallLimits()
+        self._phrases = phrases
         self._live: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -89,8 +92,15 @@ class Calls:
         self.home.counters.set(CALLS, len(self._live) + 1)
         try:
             self.require_room(claimed=1)
-            voice, limits = synthesizer or self.synthesizer, self._call_limits
-            call = Call(leg, voice, self.listener_config, self.agent_config, self.home.name, limits)
+            call = Call(
+                leg,
+                synthesizer or self.synthesizer,
+                self.listener_config,
+                self.agent_config,
+                self.home.name,
+                self._call_limits,
+                self._phrases,
+            )
             self._live[call.id] = call
         finally:
             self._count()

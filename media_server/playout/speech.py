@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Callable
 
+from media_server.playout.phrase_cache import PhraseCache
 from media_server.playout.speech_buffer import SpeechBuffer
 from sayline_core.errors import EngineError
 from tts_engine.interface import LEAD_S, Chunk, SpeechRequest, Synthesizer, Utterance
@@ -19,6 +20,7 @@ _MAX_BUFFERED_S = 4 * LEAD_S
 _WORD_CHAR = r"[^\s\u2e80-\u9fff]"
 _UNFINISHED_WORD = re.compile(rf"(?<!{_WORD_CHAR}){_WORD_CHAR}+\Z")
 _REST_OF_WORD = re.compile(f"{_WORD_CHAR}*")
+_SENTENCE_BREAK = re.compile(r"[.!?]\s+\S|[。！？].")
 
 
 class Speech:
@@ -44,9 +46,12 @@ class Speech:
         # How much of the text has gone out in word events.
         self.captioned_chars = 0
         self.failed = False
+        # How long it has been kept waiting by the engine, and how often the caller was told so.
+        self.stalled_packets = self.stalls_announced = 0
+        self.has_apologized = False
         # The model cut a piece short, or skipped one.
         self.flawed = False
-        self._request = request
+        self.request = request
         self._rate = sample_rate
         self._utterance: Utterance | None = None
         self._judged_chars = self._heard_chars = 0
@@ -75,6 +80,12 @@ class Speech:
     def heard_text(self) -> str:
         return self.text[: self.heard_chars]
 
+    @property
+    def awaits_engine(self) -> bool:
+        """Whether the engine has text that it could speak, and is not just waiting for more."""
+        has_sentence = not self.open or _SENTENCE_BREAK.search(self.text, self.heard_chars)
+        return bool(has_sentence) and not self.buffer.closed
+
     def add_text(self, text: str, now: float) -> None:
         self.text += text
         self.text_at = now
@@ -91,10 +102,19 @@ class Speech:
         if unreported >= _REPORT_EVERY_S * self._rate or (unreported and not self.buffer.available):
             self._report()
 
-    async def synthesize(self, synthesizer: Synthesizer, warn: Callable[[str, str], None]) -> None:
+    async def synthesize(
+        self,
+        synthesizer: Synthesizer,
+        phrases: PhraseCache | None,
+        warn: Callable[[str, str], None],
+    ) -> None:
         """Fill the buffer. After a failure, what has come so far is still played."""
         try:
-            async with synthesizer.speak(self._request) as utterance:
+            if phrases and not self.open and (cached := phrases.find(self.request, self.text)):
+                for chunk in cached:
+                    await self._take(chunk)
+                return
+            async with synthesizer.speak(self.request) as utterance:
                 utterance.add_text(self.text)
                 if not self.open:
                     utterance.end_text()

@@ -3,6 +3,8 @@
 import asyncio
 import secrets
 from collections import deque
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from media_server.call.clock import now
@@ -16,11 +18,14 @@ from media_server.call.events import (
     SpeechStarted,
     SpeechWord,
 )
-from media_server.call.leg import CallLeg, QueueingLeg
+from media_server.call.leg import PACKET_S, CallLeg, QueueingLeg
 from media_server.call.messages import Say
+from media_server.playout.phrase_cache import PhraseCache
 from media_server.playout.playout import Playout
 from media_server.playout.queued_playout import QueuedPlayout
 from media_server.playout.speech import Speech
+from media_server.playout.speech_buffer import SpeechBuffer
+from media_server.turns.intents import VoicePosition
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
 from tts_engine.interface import SpeechRequest, Synthesizer
@@ -30,11 +35,18 @@ MAX_QUEUED = 64
 MAX_UTTERANCE_CHARS = 15_000
 # An utterance whose text stops coming would otherwise hold an engine slot, and the queue, for good.
 TEXT_TIMEOUT_S = 30.0
+# When the engine is this late, the caller is asked to wait, and then again at the longer interval.
+STALL_S, _STALL_AGAIN_S = 2.5, 6.0
 
 
 class SpeechQueue:
-    def __init__(self, synthesizer: Synthesizer, leg: CallLeg, emit: OnEvent) -> None:
+    def __init__(
+        self, synthesizer: Synthesizer, phrases: PhraseCache | None, leg: CallLeg, emit: OnEvent
+    ) -> None:
         self._synthesizer = synthesizer
+        self._phrases = phrases
+        # A fixed phrase that plays in place of the first utterance, which is late or has failed.
+        self._filler: SpeechBuffer | None = None
         self._rate = leg.sample_rate
         self._emit = emit
         self._playout: Playout | QueuedPlayout = (
@@ -45,8 +57,9 @@ class SpeechQueue:
         # Utterances that were ended while their text was still coming. The rest of it is ignored.
         self._cut_off: deque[str] = deque(maxlen=4 * MAX_QUEUED)
         self._ttfa_ms: int | None = None
-        self._paused = False
+        self.paused = False
         self.voice: str | None = None
+        self.language: str | None = None
 
     @property
     def current(self) -> Speech | None:
@@ -60,6 +73,15 @@ class SpeechQueue:
     @property
     def interruptible(self) -> bool:
         return bool(self._queue) and self._queue[0].interruptible
+
+    def voice_position(self) -> VoicePosition | None:
+        """None while the first utterance has yet to make a sound."""
+        if (head := self.current) is None:
+            return VoicePosition("", "")
+        if not head.announced:
+            return None
+        unheard = " ".join(speech.text for speech in islice(self._queue, 2))[head.heard_chars :]
+        return VoicePosition(head.heard_text, unheard, head.open or len(self._queue) > 2)
 
     def figures(self) -> dict[str, Any]:
         head = self.current
@@ -105,26 +127,33 @@ class SpeechQueue:
 
     def pause(self) -> None:
         """From the next packet on, an interruptible utterance keeps its place in silence."""
-        self._paused = True
+        self.paused = True
 
     def resume(self) -> None:
-        self._paused = False
+        self.paused = False
 
     def barge_in(self) -> None:
         if self.interruptible:
             self._drop([speech for speech in self._queue if speech.interruptible], "barge_in")
 
-    def cancel(self, id: str | None = None) -> None:
+    def cancel(self, id: str | None = None, *, only_interruptible: bool = False) -> None:
         """Cancel that utterance, or else all of them."""
-        self._drop([speech for speech in self._queue if id in (None, speech.id)], "cancelled")
+        speeches = (speech for speech in self._queue if id in (None, speech.id))
+        self._drop([s for s in speeches if s.interruptible or not only_interruptible], "cancelled")
 
     def pull(self, *, hold: bool) -> Pcm:
         """`hold` pauses this packet too. It keeps the agent's draft from being heard."""
         if not self._queue:
             return self._playout.pull(None)
         speech = self._queue[0]
-        if speech.paused != ((self._paused or hold) and speech.interruptible):
+        if speech.paused != ((self.paused or hold) and speech.interruptible):
             self._play_on(speech) if speech.paused else self._fade_out(speech)
+        if self._filler:
+            packet = self._playout.pull(self._filler)
+            if self._filler.exhausted:
+                self._filler = None
+            return packet
+        played_samples = speech.buffer.played_samples
         packet = self._playout.pull(None if speech.paused else speech.buffer)
         speech.report_progress()
         if speech.buffer.heard.audible and not (speech.announced or speech.paused):
@@ -132,7 +161,13 @@ class SpeechQueue:
             self._ttfa_ms = round((now() - speech.asked_at) * 1000)
             self._emit(SpeechStarted(speech.id, self._ttfa_ms))
         self._caption(speech, speech.heard_chars)
-        if speech.buffer.exhausted:
+        has_moved = speech.buffer.played_samples > played_samples
+        if self._phrases and (text := self._filler_due(speech, self._phrases, has_moved)):
+            self._filler = SpeechBuffer(self._rate)
+            for chunk in self._phrases.find_or_beep(speech.request, text):
+                self._filler.write(chunk)
+            self._filler.close()
+        elif speech.buffer.exhausted:
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
         elif speech.open and now() - speech.text_at > TEXT_TIMEOUT_S:
@@ -156,7 +191,7 @@ class SpeechQueue:
         voice = self._synthesizer.voices.choose(message.voice or self.voice)
         speech = Speech(
             message.id or f"say_{secrets.token_hex(6)}",
-            SpeechRequest(voice, message.sampling()),
+            SpeechRequest(voice, message.sampling(), language=message.language or self.language),
             interruptible=message.interruptible,
             sample_rate=self._rate,
             now=now(),
@@ -174,12 +209,37 @@ class SpeechQueue:
             del self._syntheses[speech]
             self._synthesize_next()
 
-        work = speech.synthesize(self._synthesizer, lambda *why: self._warn(speech, *why))
+        work = speech.synthesize(self._synthesizer, self._phrases, partial(self._warn, speech))
         self._syntheses[speech] = asyncio.create_task(work, name=f"speech {speech.id}")
         self._syntheses[speech].add_done_callback(done)
 
+    def _filler_due(self, speech: Speech, phrases: PhraseCache, has_moved: bool) -> str | None:
+        """What the caller is to be told, so that a late or failed utterance leaves no silence."""
+        if speech.failed and speech.buffer.exhausted and len(self._queue) == 1:
+            is_due = not (speech.has_apologized or speech.paused)
+            speech.has_apologized = True
+            return phrases.fallback_text if is_due else None
+        is_stalled = not (has_moved or speech.paused) and speech.awaits_engine
+        speech.stalled_packets = speech.stalled_packets + 1 if is_stalled else 0
+        limit_s = _STALL_AGAIN_S if speech.stalls_announced else STALL_S
+        if speech.stalled_packets * PACKET_S < limit_s or speech.buffer.unplayed_reads:
+            return None
+        if not speech.stalls_announced:
+            self._warn(speech, "speech_delayed", f"the engine has given no audio for {STALL_S} s")
+        speech.stalled_packets = 0
+        speech.stalls_announced += 1
+        return phrases.wait_text
+
+    def _cut(self, speech: Speech) -> bool:
+        """Silence the line. Returns whether that cut into the utterance's own sound."""
+        filler, self._filler = self._filler, None
+        if filler and filler.played_samples:
+            self._playout.cut(filler)
+            return False
+        return self._playout.cut(speech.buffer)
+
     def _fade_out(self, speech: Speech) -> None:
-        speech.paused, speech.cut_short = True, self._playout.cut(speech.buffer)
+        speech.paused, speech.cut_short = True, self._cut(speech)
         if speech.announced:
             self._emit(SpeechPaused(speech.id))
 
@@ -198,7 +258,7 @@ class SpeechQueue:
     def _drop(self, speeches: list[Speech], reason: EndReason) -> None:
         """Silence the line first; the engine hears of it when the tasks next run."""
         if speeches and speeches[0] is self._queue[0]:
-            self._playout.cut(speeches[0].buffer)
+            self._cut(speeches[0])
         for speech in speeches:
             if task := self._syntheses.get(speech):
                 task.cancel()

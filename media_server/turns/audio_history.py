@@ -8,6 +8,8 @@ from media_server.call.leg import CALLER_RATE
 from sayline_core.audio.pcm import Pcm
 
 _SAMPLES_PER_MS = CALLER_RATE // 1000
+# Longer than the hush inside a word, before a "p" or a "t".
+_QUIET_MS = 200
 
 
 class AudioHistory:
@@ -41,3 +43,10 @@ class AudioHistory:
     def clear(self) -> None:
         self._parts.clear()
         self._kept_samples = 0
+
+    def until_quietest(self, ms: int, within_ms: int) -> Pcm:
+        """The last `ms`, cut off at the quietest moment of the last `within_ms`."""
+        pcm, width = self.last(ms), _QUIET_MS * _SAMPLES_PER_MS
+        energy = np.cumsum(np.square(pcm[-within_ms * _SAMPLES_PER_MS :], dtype=np.int64))
+        quietest = int(np.argmin(energy[width:] - energy[:-width])) + width // 2
+        return pcm[: len(pcm) - len(energy) + quietest]

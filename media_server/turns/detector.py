@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
-from media_server.turns.noises import spoken_words
+from media_server.turns.noises import fits, spoken_words
 from media_server.turns.phrases import Phrases
 from stt_engine.interface import describes_noise
 
@@ -41,16 +41,18 @@ _BACKCHANNEL_MS = 700
 # How much quiet ends a burst for the transcriber, and how much is allowed for its answer.
 _ASK_MS = 160
 _ANSWER_MS = 1500
-# After what is probably a noise the voice goes on sooner. A late "stop" still ends it.
+# After what is probably a noise the voice goes on sooner. Nobody is then kept waiting, so the
+# transcriber is given longer, and any words that it finds still end the voice.
 _NOISE_PAUSE_MS = 750
+LATE_ANSWER_MS = 10_000
 # Noise that goes on and on, or keeps coming back, may pause the voice for this long in all. After
 # that only speech stops it, until there has been a calm.
 MAX_PAUSED_MS = 4000
 _CALM_MS = 2000
 # A release that never comes must not silence the call for good.
 MAX_PRESS_MS = 120_000
-# After this, the next gap between two words ends a turn, so that its recording stays bounded.
-_MAX_TURN_MS = 240_000
+# After this, the next gap between two words ends a turn, so that its transcript stays bounded.
+MAX_TURN_MS = 240_000
 
 
 @dataclass(frozen=True)
@@ -169,9 +171,14 @@ class TurnDetector:
     def configure(self, settings: TurnSettings) -> list[TurnAction]:
         changes_mode = settings.push_to_talk != self.settings.push_to_talk
         self.settings = settings
-        if changes_mode:
-            self._burst, self._run = None, _Run()
-        return self._with_pause(self._stop() if changes_mode else [])
+        return self.finish() if changes_mode else self._with_pause([])
+
+    def finish(self) -> list[TurnAction]:
+        """End the turn now. A burst that is still undecided becomes one, as it may hold words."""
+        is_undecided = self._burst and self._burst.overlapped and not self._burst.interrupts
+        actions = self._start() if is_undecided else []
+        self._burst, self._run = None, _Run()
+        return self._with_pause(actions + self._stop())
 
     def feed(
         self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
@@ -180,8 +187,10 @@ class TurnDetector:
         is_speech = score >= self.min_score
         if self.settings.push_to_talk:
             self._pressed_ms += ms
+            self.turn.age_ms += ms * self.in_turn
             held_down = self.in_turn and self._pressed_ms < MAX_PRESS_MS
-            return self._with_pause(self._interrupt() if held_down else self._stop())
+            actions = [] if held_down and self.turn.age_ms < MAX_TURN_MS else self._stop()
+            return self._with_pause(actions + (self._interrupt() if held_down else []))
         over_voice = interruptible and self.settings.barge_in
         self._paused_ms += ms * (over_voice and self.paused)
         if is_speech:
@@ -195,18 +204,22 @@ class TurnDetector:
             return self._with_pause(self._on_sound(score, ms, over_voice))
         self._quiet_ms += ms
         self.turn.quiet_ms += ms * self.in_turn
-        return self._with_pause([] if is_speech else self._on_quiet())
+        return self._with_pause([] if is_speech else self._on_quiet(over_voice))
 
-    def answer(self, request: TranscriptRequest, words: str | None) -> list[TurnAction]:
-        """`words` is None for a failure. An answer to an outdated request changes nothing."""
+    def answer(
+        self, request: TranscriptRequest, words: str | None, *, is_reply: bool = False
+    ) -> list[TurnAction]:
+        """`words` is None for a failure. An answer to an outdated request changes nothing.
+
+        `is_reply`: whether the words reply to the voice, so that even "yes" is no backchannel.
+        """
         burst = self._burst
         if burst is None or request is not burst.request:
             return []
         burst.request = None
-        # Words alone prove nothing, as a transcriber finds some in many a cough.
-        interrupts = burst.confirmed and (words is None or _is_speech(words, burst.top_score))
+        interrupts = _is_speech(words, burst)
         if words and self.heeds_words:
-            interrupts &= not Phrases(self.settings.backchannels).make_up(words)
+            interrupts &= is_reply or not Phrases(self.settings.backchannels).make_up(words)
             interrupts |= Phrases(self.settings.stop_words).occur_in(words)
         if not request.early:
             return self._with_pause(self._settle(interrupts=interrupts))
@@ -275,28 +288,35 @@ class TurnDetector:
             return self._transcribes
         return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
 
-    def _on_quiet(self) -> list[TurnAction]:
-        actions, burst, quiet_ms = [], self._burst, self._quiet_ms
+    def _on_quiet(self, over_voice: bool) -> list[TurnAction]:
+        actions, burst, quiet_ms, asks = [], self._burst, self._quiet_ms, False
         end_silence_ms = (
             self.settings.end_of_turn_ms if self.end_silence_ms is None else self.end_silence_ms
         )
         if quiet_ms >= _CALM_MS:
             self._paused_ms = 0
         if burst:
-            in_doubt = burst.overlapped and not burst.interrupts
+            # A turn is transcribed anyway, so within one only the voice can be at stake.
+            in_doubt = (
+                burst.overlapped and not burst.interrupts and (over_voice or not self.in_turn)
+            )
             asks = in_doubt and self._wants_words(burst)
             has_asked = burst.request and not burst.request.early
             if not in_doubt:  # a reply to the turn that has ended must not be held up
                 timeout_ms = min(_RESUME_MS, end_silence_ms)
+            elif not asks:
+                timeout_ms = _RESUME_MS
             else:
-                timeout_ms = _ANSWER_MS if asks else _RESUME_MS
+                timeout_ms = _ANSWER_MS if burst.confirmed or self.in_turn else LATE_ANSWER_MS
             if quiet_ms >= timeout_ms:
-                actions = self._settle(interrupts=in_doubt and burst.confirmed)
+                actions, asks = self._settle(interrupts=in_doubt and burst.confirmed), False
             elif asks and quiet_ms >= _ASK_MS and not has_asked:
                 burst.request = TranscriptRequest(burst.age_ms)
                 actions = [TurnAction.TRANSCRIBE]
-        is_over = quiet_ms >= end_silence_ms or self.turn.age_ms >= _MAX_TURN_MS
-        return actions + (self._stop() if is_over else [])
+        if self.in_turn and self.turn.age_ms >= MAX_TURN_MS:
+            self._burst = None  # or the next turn would start out as old as this one
+            return actions + self._stop()
+        return actions + (self._stop() if quiet_ms >= end_silence_ms and not asks else [])
 
     def _settle(self, *, interrupts: bool) -> list[TurnAction]:
         actions = self._interrupt() if interrupts else []
@@ -320,5 +340,11 @@ class TurnDetector:
         return [TurnAction.STOPPED] if was_in_turn else []
 
 
-def _is_speech(words: str, top_score: float) -> bool:
-    return not describes_noise(words) if top_score >= _LIKELY_SCORE else bool(spoken_words(words))
+def _is_speech(words: str | None, burst: _Burst) -> bool:
+    """Words alone prove nothing, as a transcriber finds some in many a cough."""
+    if words is None:
+        return burst.confirmed
+    is_likely, spoken = burst.top_score >= _LIKELY_SCORE, spoken_words(words)
+    if not burst.confirmed:
+        return is_likely and bool(spoken) and fits(spoken, burst.speech_ms)
+    return not describes_noise(words) if is_likely else bool(spoken)

@@ -12,6 +12,7 @@ from media_server.call.events import CallerStarted, CallerStopped, OnEvent
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.guard import EchoGuard
 from media_server.turns.detector import TranscriptRequest, TurnAction, TurnDetector, TurnSettings
+from media_server.turns.intents import VoicePosition, is_answer
 from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnTranscriber
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
@@ -53,13 +54,19 @@ class Listener:
         emit: OnEvent,
         act: Callable[[TurnAction], None],
         is_interruptible: Callable[[], bool],
+        voice_position: Callable[[], VoicePosition | None],
     ) -> None:
-        """`act` is given the actions that concern the voice: `PAUSE`, `RESUME` and `INTERRUPT`."""
+        """`act` is given the actions that concern the voice: `PAUSE`, `RESUME` and `INTERRUPT`.
+
+        `voice_position` gives None while an utterance is coming but has made no sound yet.
+        """
         self._config = config
         self._emit = emit
         self._act = act
         self._is_interruptible = is_interruptible
+        self._voice_position = voice_position
         self._tasks = tasks
+        self._has_finished = False
         self._vad = vad = config.new_vad()
         self._window_ms = vad.window_samples * 1000 // CALLER_RATE
         # The audio short of a whole window, and the last whole window until it has been scored.
@@ -94,6 +101,8 @@ class Listener:
     def hear(self, pcm: Pcm) -> bool:
         """True if a window is left for `score_window`, which is cheaper once other calls have one
         too."""
+        if self._has_finished:
+            return False
         self._ticks_unheard = min(0, 1 - len(pcm) // _PACKET_SAMPLES)  # a long piece lasts longer
         if self.detector.settings.push_to_talk:
             self.turn_transcriber.hear(pcm.copy())
@@ -104,7 +113,7 @@ class Listener:
         for start in range(0, whole, size):
             self.score_window()  # before `clean`, as the echo guard judges only its latest audio
             window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
-            self.turn_transcriber.hear(window)
+            self.turn_transcriber.hear(window, self.detector.sound_age_ms)
             self._vad.expect(window)
             self._unscored = window
         return whole > 0
@@ -136,7 +145,13 @@ class Listener:
         self._perform(self.detector.configure(settings))
 
     def press(self, pressed: bool) -> None:
-        self._perform(self.detector.press(pressed))
+        if not self._has_finished:
+            self._perform(self.detector.press(pressed))
+
+    def finish(self) -> None:
+        """Hear no more. What the caller has said so far is still transcribed."""
+        self._has_finished, self._unscored = True, None
+        self._perform(self.detector.finish())
 
     def _feed(self, score: float, ms: int) -> None:
         detector, interruptible = self.detector, self._is_interruptible()
@@ -186,7 +201,9 @@ class Listener:
         except Exception:
             logger.exception("Transcription failed")
         self._asking = None
-        self._perform(self.detector.answer(request, words))
+        voice = self._voice_position()
+        is_reply = bool(words and voice and is_answer(words, voice))
+        self._perform(self.detector.answer(request, words, is_reply=is_reply))
 
     async def _detect_end_of_turn(self) -> None:
         """Until there is a verdict, and without one, silence ends the turn as usual."""

@@ -1,6 +1,10 @@
-"""Turns each of a caller's turns into words, and starts on them before the turn is over."""
+"""Turns each of a caller's turns into words, and starts on them before the turn is over.
+
+A long turn is transcribed in segments as it comes, so the work left at its end stays small.
+"""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from media_server.call.clock import now
@@ -24,14 +28,22 @@ from stt_engine.interface import Transcriber, TranscriptionError, describes_nois
 
 # The VAD notices a word late, so the transcriber is given this much from before.
 BEFORE_ONSET_MS = 300
-# Enough for the sounds that are judged by their words.
-_KEPT_MS = 3000
+# How much audio is kept from before a sound, and of a sound that has not become a turn yet.
+_KEPT_MS, _MAX_UNDECIDED_MS = 3000, 30_000
 # A little more than the Realtime API lets one message hold.
 MAX_RECORDING_MS = 330_000
 # Transcription starts after this much quiet. Any sooner, and it would be started between words.
 _LULL_MS = 64
-_MAX_PENDING = 8
-# An answer may take this long, and half of the audio's length.
+# Once a segment is this long, a pause ends it. A mere lull then starts no draft, which would be
+# costly and would most likely be thrown away.
+_SEGMENT_MS, _PAUSE_MS = 10_000, 192
+# A segment without such a pause is cut at the quietest point of its last seconds.
+_MAX_SEGMENT_MS, _CUT_WITHIN_MS = 20_000, 5000
+# With less speech than this, a later segment may be only a breath.
+_SURE_SPEECH_MS = 256
+_MAX_PENDING = 64
+# An answer may take this long, and half of the audio's length. The time starts again with each
+# answer that the call gets, since its own earlier audio is served first.
 TIMEOUT_S = 8.0
 
 
@@ -53,6 +65,31 @@ class _Transcript:
     at: float = field(default_factory=now)
 
 
+_Work = asyncio.Task[_Transcript]
+
+
+@dataclass
+class _CurrentTurn:
+    """A turn that has not ended. Positions are in the caller's audio."""
+
+    user_turn: UserTurn
+    # Where its last segment starts, and the work on the segments before that.
+    start_ms: int
+    segments: list[_Work] = field(default_factory=list)
+    # The turn's `speech_ms` when a pause last ended a segment.
+    earlier_speech_ms: int | None = None
+    # The work on the last segment, while the caller is silent, and the turn as it then stood.
+    draft: _Work | None = None
+    draft_end_ms: int = 0
+    draft_speech_ms: int = 0
+
+    def doubtful_speech_ms(self, turn: Turn) -> int | None:
+        """How much speech the last segment has, unless it is certain to have words."""
+        speech_ms = turn.speech_ms - (self.earlier_speech_ms or 0)
+        is_sure = turn.confirmed if self.earlier_speech_ms is None else speech_ms >= _SURE_SPEECH_MS
+        return None if is_sure else speech_ms
+
+
 class TurnTranscriber:
     def __init__(
         self,
@@ -65,17 +102,18 @@ class TurnTranscriber:
         self.options = InputOptions()
         # A turn that has begun is transcribed even if this is turned off meanwhile.
         self.enabled = False
-        self._default_language = language
+        self.default_language = language
         self._transcriber = transcriber
         self._tasks = tasks
         self._emit = emit
-        self._user_turn: UserTurn | None = None
-        self._draft: asyncio.Task[_Transcript] | None = None
+        self._current: _CurrentTurn | None = None
         self._pending: list[asyncio.Task[None]] = []
+        # The timeout of each request that is under way, with the time that it allows.
+        self._timeouts: dict[asyncio.Timeout, float] = {}
 
     @property
     def language(self) -> str | None:
-        return self.options.language or self._default_language
+        return self.options.language or self.default_language
 
     @property
     def busy(self) -> bool:
@@ -86,77 +124,142 @@ class TurnTranscriber:
         if self._pending:
             await asyncio.wait(self._pending)
 
-    def hear(self, pcm: Pcm) -> None:
-        keeps_all = self.options.manual or self._user_turn
-        self.audio.limit_ms = MAX_RECORDING_MS if keeps_all else _KEPT_MS
+    def hear(self, pcm: Pcm, sound_age_ms: int = 0) -> None:
+        """`sound_age_ms`: how long ago a sound began that may yet become a turn."""
+        if self._current:
+            needed_ms = self.audio.end_ms - self._current.start_ms
+        else:
+            needed_ms = min(sound_age_ms, _MAX_UNDECIDED_MS)
+        wanted_ms = MAX_RECORDING_MS if self.options.manual else _KEPT_MS + needed_ms
+        self.audio.limit_ms = min(wanted_ms, MAX_RECORDING_MS)
         self.audio.add(pcm)
 
     def begin(self, turn: Turn) -> None:
-        if self.enabled and not self._user_turn:
+        if self.enabled and not self._current:
             reach_ms = min(turn.age_ms + self.options.before_onset_ms, self.audio.kept_ms)
-            self._user_turn = UserTurn(start_ms=self.audio.end_ms - reach_ms)
-            self._emit(TurnStarted(self._user_turn))
+            user_turn = UserTurn(start_ms=self.audio.end_ms - reach_ms)
+            self._current = _CurrentTurn(user_turn, user_turn.start_ms)
+            self._emit(TurnStarted(user_turn))
 
     def update(self, turn: Turn) -> None:
         """Start or drop the draft transcript, after each window of the turn has been scored."""
-        if (user_turn := self._user_turn) is None:
+        if (current := self._current) is None:
             return
-        if not turn.quiet_ms or not user_turn.last_sound_at:
-            user_turn.last_sound_at = now() - turn.quiet_ms / 1000
-        if not turn.quiet_ms and self._draft:
-            self._draft.cancel()
-            self._draft = None
-            self._emit(TurnResumed(user_turn))
-        elif turn.quiet_ms >= _LULL_MS and not self._draft:
-            self._draft = self._start(self._audio_of(user_turn), turn)
-            self._tasks.start(self._emit_draft(user_turn, self._draft), "draft")
+        if not turn.quiet_ms or not current.user_turn.last_sound_at:
+            current.user_turn.last_sound_at = now() - turn.quiet_ms / 1000
+        length_ms = self.audio.end_ms - current.start_ms
+        if current.draft:
+            if not turn.quiet_ms:
+                self._go_on(current, current.draft)
+        elif turn.quiet_ms >= (_LULL_MS if length_ms < _SEGMENT_MS else _PAUSE_MS):
+            current.draft = self._start_last_segment(current, turn)
+            current.draft_end_ms, current.draft_speech_ms = self.audio.end_ms, turn.speech_ms
+            self._tasks.start(
+                self._emit_draft(current, [*current.segments, current.draft]), "draft"
+            )
+        elif length_ms >= _MAX_SEGMENT_MS and not turn.quiet_ms:
+            pcm = self.audio.until_quietest(length_ms, _CUT_WITHIN_MS)
+            current.segments.append(self._start(pcm))
+            current.start_ms += len(pcm) * 1000 // CALLER_RATE
 
     def end(self, turn: Turn) -> None:
-        if user_turn := self._user_turn:
-            work = self._draft or self._start(self._audio_of(user_turn), turn)
-            self._user_turn = self._draft = None
+        if current := self._current:
+            last = current.draft or self._start_last_segment(current, turn)
+            user_turn, self._current = current.user_turn, None
             user_turn.end_ms, user_turn.ended_at = self.audio.end_ms, now()
             user_turn.last_sound_at = user_turn.last_sound_at or user_turn.ended_at
             self.audio.clear()
-            self._queue(user_turn, work)
+            self._queue(user_turn, [*current.segments, last])
             self._emit(TurnStopped(user_turn))
 
     def commit(self) -> UserTurn:
         """Transcribe the turn so far, or with none under way all audio that has been kept."""
-        user_turn = self._user_turn or UserTurn(start_ms=self.audio.end_ms - self.audio.kept_ms)
-        pcm = self._audio_of(user_turn)
+        start_ms = self.audio.end_ms - self.audio.kept_ms
+        current = self._current or _CurrentTurn(UserTurn(start_ms=start_ms), start_ms)
+        earlier, current.segments = current.segments, []
+        pcm = self.audio.last(self.audio.end_ms - current.start_ms)
         self.clear()
-        return self.submit(pcm, user_turn)
+        user_turn = self.submit(pcm, current.user_turn, earlier)
+        user_turn.end_ms = self.audio.end_ms
+        return user_turn
 
-    def submit(self, pcm: Pcm, user_turn: UserTurn) -> UserTurn:
+    def submit(self, pcm: Pcm, user_turn: UserTurn, earlier: Sequence[_Work] = ()) -> UserTurn:
         user_turn.manual = True
         user_turn.end_ms = user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE
         user_turn.last_sound_at = user_turn.ended_at = now()
-        self._queue(user_turn, self._start(pcm, None))
+        self._queue(user_turn, [*earlier, self._start(pcm, verbatim=True)])
         return user_turn
 
     def clear(self) -> None:
-        if self._draft and self._user_turn:
-            self._draft.cancel()
-            self._emit(TurnResumed(self._user_turn))
-        self._user_turn = self._draft = None
+        current, self._current = self._current, None
         self.audio.clear()
+        if current:
+            for work in filter(None, [*current.segments, current.draft]):
+                work.cancel()
+            if current.draft:
+                self._emit(TurnResumed(current.user_turn))
 
-    def _audio_of(self, user_turn: UserTurn) -> Pcm:
-        return self.audio.last(self.audio.end_ms - user_turn.start_ms)
+    def _go_on(self, current: _CurrentTurn, draft: _Work) -> None:
+        """The caller speaks again. The draft of a long segment is kept, and ends that segment."""
+        if current.draft_end_ms - current.start_ms >= _SEGMENT_MS:
+            current.segments.append(draft)
+            current.start_ms, current.earlier_speech_ms = (
+                current.draft_end_ms,
+                current.draft_speech_ms,
+            )
+        else:
+            draft.cancel()
+        current.draft = None
+        self._emit(TurnResumed(current.user_turn))
 
-    def _start(self, pcm: Pcm, turn: Turn | None) -> asyncio.Task[_Transcript]:
-        return self._tasks.start(self._transcribe(pcm, turn), "transcribe")
+    def _start_last_segment(self, current: _CurrentTurn, turn: Turn) -> _Work:
+        pcm = self.audio.last(self.audio.end_ms - current.start_ms)
+        return self._start(pcm, current.doubtful_speech_ms(turn))
 
-    async def _emit_draft(self, user_turn: UserTurn, draft: asyncio.Task[_Transcript]) -> None:
-        if (text := (await draft).text) and draft is self._draft:
-            self._emit(TurnDrafted(user_turn, text))
+    def _start(
+        self, pcm: Pcm, doubtful_speech_ms: int | None = None, *, verbatim: bool = False
+    ) -> _Work:
+        async def work() -> _Transcript:
+            try:
+                text = await self._transcribe(pcm)
+            except TranscriptionError as error:
+                return _Transcript("", str(error))
+            if verbatim:
+                return _Transcript("" if describes_noise(text) else text)
+            text = spoken_words(text)
+            is_credible = doubtful_speech_ms is None or fits(text, doubtful_speech_ms)
+            return _Transcript(text if is_credible else "")
 
-    def _queue(self, user_turn: UserTurn, work: asyncio.Task[_Transcript]) -> None:
+        return self._tasks.start(work(), "transcribe")
+
+    async def _transcribe(self, pcm: Pcm) -> str:
+        assert self._transcriber
+        if len(self._timeouts) >= _MAX_PENDING:
+            raise TranscriptionError("too many turns are waiting to be transcribed")
+        allowed_s = TIMEOUT_S + len(pcm) / CALLER_RATE / 2
+        try:
+            async with asyncio.timeout(allowed_s) as timeout:
+                self._timeouts[timeout] = allowed_s
+                text = await self._transcriber.transcribe(pcm, self.language)
+        except TimeoutError:
+            raise TranscriptionError("the transcriber did not answer in time") from None
+        finally:
+            del self._timeouts[timeout]
+        for timeout, allowed_s in self._timeouts.items():
+            if not timeout.expired():
+                timeout.reschedule(now() + allowed_s)
+        return text
+
+    async def _emit_draft(self, current: _CurrentTurn, segments: list[_Work]) -> None:
+        text = (await _joined(segments)).text
+        if text and current is self._current and current.draft is segments[-1]:
+            self._emit(TurnDrafted(current.user_turn, text))
+
+    def _queue(self, user_turn: UserTurn, segments: list[_Work]) -> None:
         earlier = self._pending[-1:]
 
         async def deliver() -> None:
-            transcript = await work
+            transcript = await _joined(segments)
             if earlier:
                 await asyncio.wait(earlier)
             user_turn.text, user_turn.problem = transcript.text, transcript.problem
@@ -168,18 +271,10 @@ class TurnTranscriber:
 
         self._pending.append(self._tasks.start(deliver(), "deliver"))
 
-    async def _transcribe(self, pcm: Pcm, turn: Turn | None) -> _Transcript:
-        assert self._transcriber
-        if len(self._pending) > _MAX_PENDING:
-            return _Transcript("", "too many turns are waiting to be transcribed")
-        try:
-            async with asyncio.timeout(TIMEOUT_S + len(pcm) / CALLER_RATE / 2):
-                text = await self._transcriber.transcribe(pcm, self.language)
-        except TimeoutError:
-            return _Transcript("", "the transcriber did not answer in time")
-        except TranscriptionError as error:
-            return _Transcript("", str(error))
-        if turn is None:
-            return _Transcript("" if describes_noise(text) else text)
-        text = spoken_words(text)
-        return _Transcript(text if turn.confirmed or fits(text, turn.speech_ms) else "")
+
+async def _joined(segments: list[_Work]) -> _Transcript:
+    """If a segment has failed, the result has its problem and the other segments' words."""
+    parts = [await segment for segment in segments]
+    problem = next((part.problem for part in parts if part.problem), None)
+    text = " ".join(part.text for part in parts if part.text)
+    return _Transcript(text, problem, max(part.at for part in parts))

@@ -70,17 +70,19 @@ class _Words:
 
 
 class Rig(BenchLeg):
-    def __init__(self, transcriber, agent_config=None, **listener_config):
+    def __init__(self, transcriber, agent_config=None, phrases=None, **listener_config):
         super().__init__()
         self.now = asyncio.get_running_loop().time()
         # For each event, how many packets had been pulled by then.
         self.stamps = []
+        self.may_end = False
         self.engine, self.chance = Pitches(), np.random.default_rng(0)
         self.call = Call(
             self,
             self.engine,
             ListenerConfig(Loudness, transcriber, **listener_config),
             agent_config,
+            phrases=phrases,
         )
 
     def send(self, event):
@@ -92,11 +94,18 @@ class Rig(BenchLeg):
 
     async def run(self, seconds, level=10):
         for _ in range(round(seconds / 0.02)):
-            self.now += 0.02
-            await asyncio.sleep(0)
-            if level:
-                self.line.hear(self.chance.normal(0, level, 320).astype(np.int16))
-            self.packets.append(self.line.pull())
+            await self._tick(self.chance.normal(0, level, 320).astype(np.int16) if level else None)
+
+    async def feed(self, pcm):
+        for start in range(0, len(pcm), 320):
+            await self._tick(pcm[start : start + 320])
+
+    async def _tick(self, packet):
+        self.now += 0.02
+        await asyncio.sleep(0)
+        if packet is not None:
+            self.line.hear(packet)
+        self.packets.append(self.line.pull())
 
     async def sound(self, seconds):
         await self.run(seconds, level=4000)
@@ -123,8 +132,11 @@ async def rigged(transcriber=None, agent_config=None, **listener_config):
     with patch.object(asyncio.get_running_loop(), "time", lambda: rig.now):
         running = asyncio.create_task(rig.call.run(connect_timeout_s=3600))
         yield rig
-        assert rig.call.state != "ended"
+        assert rig.call.state != "ended" or rig.may_end
         rig.call.end("hangup")
+        while not running.done():  # it may wait for a transcriber
+            rig.now += 0.1
+            await asyncio.sleep(0)
         await running
     assert not rig.engine.speaking
 

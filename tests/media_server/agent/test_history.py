@@ -1,4 +1,13 @@
-from media_server.agent.history import MAX_CHARS, MAX_ITEMS, History, Item, chat_messages
+from dataclasses import replace
+
+from media_server.agent.history import (
+    MAX_CHARS,
+    MAX_ITEMS,
+    MAX_TURN_CHARS,
+    History,
+    Item,
+    chat_messages,
+)
 
 
 def call(id):
@@ -15,10 +24,31 @@ def shape(*items):
 
 def test_the_oldest_go_once_there_are_too_many_or_too_much():
     history = History()
-    dropped = [old for n in range(MAX_ITEMS + 2) for old in history.add(Item("user", str(n)))]
+    items = [Item(["user", "assistant"][n % 2], str(n)) for n in range(MAX_ITEMS + 2)]
+    dropped = [old for item in items for old in history.add(item)]
     assert [item.text for item in dropped] == ["0", "1"]
     history.add(Item("user", "x" * (MAX_CHARS - 3)))
     assert [item.text[:3] for item in history.items] == ["201", "xxx"]
+
+
+def test_the_current_turn_is_never_trimmed():
+    history = History()
+    long_result = replace(result("a"), text="x" * (MAX_CHARS - 10))
+    question, filler = Item("user", "What is on the menu?"), Item("assistant", "One moment.")
+    turn = [question, filler, call("a"), Item("user", "Hello?"), long_result, Item("user", "Hm?")]
+    for item in [Item("user", "Hi."), Item("assistant", "Hello."), *turn]:
+        history.add(item)
+    assert history.items == turn
+    history.add(Item("assistant", "Soup."))
+    history.add(Item("user", "Thanks."))
+    assert question not in history.items
+
+
+def test_even_the_current_turn_has_a_bound():
+    history = History()
+    for _ in range(20):
+        history.add(Item("user", "x" * MAX_CHARS))
+    assert sum(len(item.text) for item in history.items) == MAX_TURN_CHARS
 
 
 def test_roles_take_turns_even_when_nothing_of_a_reply_was_heard():

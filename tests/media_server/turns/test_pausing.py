@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from media_server.turns.detector import MAX_PAUSED_MS
+from media_server.turns.detector import LATE_ANSWER_MS, MAX_PAUSED_MS
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import has_click, pitch, sounds
 from tests.support.pitches import rigged, whole
@@ -117,6 +117,8 @@ async def test_with_a_transcriber(seconds, words, end):
         await rig.run(0.8)
         await rig.sound(seconds)
         await rig.run(3)
+        assert rig.story == f"started paused {end}"
+        await rig.run(LATE_ANSWER_MS / 1000 - 2.8)
         assert (rig.story, ear.listening) == (f"started paused {end}", 0)
     ((first_s, last_s),) = sounds(*ear.heard, rate=16000)
     assert (first_s > 0.25, last_s - first_s) == (True, pytest.approx(seconds, abs=0.01))
