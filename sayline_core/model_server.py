@@ -6,11 +6,14 @@ Callers may be shown its errors, so none names the server's address or credentia
 import asyncio
 import base64
 import json
+import random
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Self, TypeVar
-from urllib.parse import unquote
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, NoReturn, Self, TypeVar
+from urllib.parse import parse_qsl, unquote
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
@@ -30,6 +33,14 @@ _REPLY_TIMEOUT_S = 10.0
 _KEEP_ALIVE_S = 60.0
 _LOADING_TIMEOUT_S = 120.0
 _ASK_AGAIN_S = 0.25
+# The pause before each retry. A caller is waiting, so none starts after the window has passed.
+_RETRY_DELAYS_S = (0.25, 0.75)
+_RETRY_WINDOW_S = 3.0
+_MAX_COMPLAINT_CHARS = 4000
+# The ends of a shorter key, such as "not-needed", would match ordinary words.
+_MIN_KEY_CHARS = 16
+# The routes of Azure's deployments have no version in their path.
+_AZURE_DEPLOYMENT = "/openai/deployments/"
 
 
 class KeyRefused(Unavailable):
@@ -42,6 +53,20 @@ class NotReady(Unavailable):
 
 class Lost(Unavailable):
     """The connection was made, and broke."""
+
+
+class Refusal(Exception):
+    """The cause of an `EngineError` that the server reported itself. See `refusal_behind`."""
+
+    def __init__(
+        self, status: int | None, complaint: str, *, is_transient: bool, retry_after_s: float | None
+    ) -> None:
+        super().__init__(status)
+        self.status = status
+        # The server's message. It has no credentials in it, but it may quote the request.
+        self.complaint = complaint
+        self.is_transient = is_transient
+        self.retry_after_s = retry_after_s
 
 
 class Endpoint:
@@ -63,7 +88,9 @@ class Endpoint:
         if parts is None or ((parts.query or parts.fragment) and not self.takes_query):
             raise ModelError(f"{self.option}-url must be of the form http://HOST:PORT[/PATH].")
         login, _, host = parts.netloc.rpartition("@")
-        self.url = f"{parts.scheme}://{host}{self._root(parts.path.rstrip('/'))}"
+        path = parts.path.rstrip("/")
+        self.url = f"{parts.scheme}://{host}{self._root(path)}"
+        self.has_added_version = len(self._root(path)) > len(path)
         self._query = parts.query and f"?{parts.query}"
 
         if key:
@@ -73,6 +100,9 @@ class Endpoint:
         if not (self._secret.isascii() and self._secret.isprintable()):
             raise ModelError(f"{self.option}-key must be one line of ASCII.")
         self._headers = {"Authorization": f"{scheme} {self._secret}"} if self._secret else {}
+        # Azure takes only Entra's tokens, which are JWTs, as a deployment's bearer.
+        if key and _AZURE_DEPLOYMENT in path and not self._secret.startswith("eyJ"):
+            self._headers = {"api-key": self._secret}
 
     def open(self) -> aiohttp.ClientSession:
         """The caller must close the session that this returns."""
@@ -116,7 +146,9 @@ class Endpoint:
                 method, url, allow_redirects=False, **options
             ) as response:
                 if response.status not in (200, 201, 204):
-                    raise self._refusal(response.status, await read_body(response))
+                    self._raise_refusal(
+                        response.status, await read_body(response), response.headers
+                    )
                 yield response
 
     async def events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[Json | None, None]:
@@ -149,7 +181,7 @@ class Endpoint:
 
     def _root(self, path: str) -> str:
         """The path that routes are added to, from the path that was given."""
-        if path.endswith(self.route) or re.search(r"/v\d", path):
+        if path.endswith(self.route) or re.search(r"/v\d", path) or _AZURE_DEPLOYMENT in path:
             return path.removesuffix(self.route)
         return path + self.version
 
@@ -161,7 +193,7 @@ class Endpoint:
         event = self._parse(data)
         if (error := event.get("error")) or event.get("object") == "error":
             code = (error if isinstance(error, dict) else event).get("code")
-            raise self._refusal(code if isinstance(code, int) else None, data)
+            self._raise_refusal(code if isinstance(code, int) else None, data, {})
         return event
 
     def _parse(self, data: bytes) -> Json:
@@ -169,18 +201,35 @@ class Endpoint:
             raise EngineError(f"{self.peer} sent malformed JSON")
         return parsed
 
+    def _raise_refusal(
+        self, status: int | None, body: bytes, headers: Mapping[str, str]
+    ) -> NoReturn:
+        is_transient = status in (408, 409, 429) or 500 <= (status or 0) < 600
+        raise self._refusal(status, body) from Refusal(
+            status,
+            self._without_secrets(_complaint(body)),
+            is_transient=is_transient and not _is_unpaid(body),
+            retry_after_s=_retry_after_s(headers),
+        )
+
+    def _without_secrets(self, complaint: str) -> str:
+        # A long value in the query may be a key too.
+        values = [value for _, value in parse_qsl(self._query[1:]) if len(value) >= _MIN_KEY_CHARS]
+        for secret in filter(None, [self._secret, *values]):
+            complaint = complaint.replace(secret, "***")
+        # A server may quote the start or the end of a key, or mask its middle.
+        ends = (self._secret[:8], self._secret[-4:]) if len(self._secret) >= _MIN_KEY_CHARS else ()
+        words = complaint[:_MAX_COMPLAINT_CHARS].split()
+        return " ".join("***" if any(map(word.count, ("**", *ends))) else word for word in words)
+
     def _refusal(self, status: int | None, body: bytes) -> EngineError:
         if status in (401, 403):
             # The body is left out, since it may quote a part of the key.
             return KeyRefused(f"{self.peer} refused access")
-        complaint = _complaint(body)
-        if self._secret:
-            complaint = complaint.replace(self._secret, "***")
+        complaint = self._without_secrets(_complaint(body))
         said = f"{self.peer} answered {status or 'with an error'} ({complaint[:200]})"
         if status == 429:
-            # Waiting does not help an account that has run out of credit.
-            is_unpaid = error_fields(body).get("code") == "insufficient_quota"
-            return Unavailable(said) if is_unpaid else Overloaded(said)
+            return Unavailable(said) if _is_unpaid(body) else Overloaded(said)
         if status == 503:
             return NotReady(said)
         return Unavailable(said) if status in (502, 504) else EngineError(said)
@@ -199,6 +248,35 @@ def connection_errors(peer: str) -> Iterator[None]:
         raise Unavailable(f"{peer} did not answer in time") from error
     except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
         raise Lost(f"the connection to {peer} was lost") from error
+
+
+def refusal_behind(error: EngineError) -> Refusal | None:
+    return error.__cause__ if isinstance(error.__cause__, Refusal) else None
+
+
+async def retrying(ask: Callable[[], Awaitable[_T]]) -> _T:
+    """Asks again after a lost connection or a transient refusal, while a caller can still wait.
+
+    `ask` must return as soon as anything has come that cannot be taken back.
+    """
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + _RETRY_WINDOW_S
+    for attempt, usual_s in enumerate(_RETRY_DELAYS_S):
+        try:
+            return await ask()
+        except EngineError as error:
+            # The jitter keeps calls that were refused together from coming back together.
+            delay_s = usual_s * random.uniform(0.75, 1.25)
+            if (refusal := refusal_behind(error)) and refusal.is_transient:
+                delay_s = max(delay_s, refusal.retry_after_s or 0)
+            elif not isinstance(error, Lost):
+                raise
+            elif attempt == 0:  # a server may close an idle connection just as it is used
+                delay_s = 0
+            if loop.time() + delay_s > deadline:
+                raise
+        await asyncio.sleep(delay_s)
+    return await ask()
 
 
 async def once_loaded(
@@ -238,8 +316,26 @@ def error_fields(body: bytes) -> Json:
     return inner if isinstance(inner, dict) else {"message": inner} | parsed
 
 
+def _is_unpaid(body: bytes) -> bool:
+    """Waiting does not help an account that has run out of credit."""
+    fields = error_fields(body)
+    return "insufficient_quota" in (fields.get("code"), fields.get("type"))
+
+
+def _retry_after_s(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["Retry-After-Ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["Retry-After"])
+    with suppress(KeyError, ValueError, OverflowError):
+        return parsedate_to_datetime(headers["Retry-After"]).timestamp() - time.time()
+    return None
+
+
 def _complaint(body: bytes) -> str:
     """The message in an error's body, on one line. A proxy's may be plain text or HTML."""
     fields = error_fields(body)
     said = [str(fields[name]) for name in ("message", "Exception") if fields.get(name)]
-    return " ".join((": ".join(said) or body.decode(errors="replace")).split())
+    # JSON can spell half of a surrogate pair, which could not be sent on.
+    text = (": ".join(said).encode(errors="replace") or body).decode(errors="replace")
+    return " ".join(text.split())
