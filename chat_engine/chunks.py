@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from chat_engine.interface import ChatError, Finish, ToolCall
-from chat_engine.thoughts import ThoughtFilter
+from chat_engine.surrogates import SurrogateJoiner, well_formed, well_formed_json
+from chat_engine.thoughts import Reasoning, ThoughtFilter
 
 _MAX_TOOL_CALLS = 128
 _MAX_ARGUMENTS = 2**17
@@ -35,11 +36,19 @@ class _Part(BaseModel):
 
 
 class _Delta(BaseModel):
-    """Reasoning has fields of its own, which are not read."""
-
     content: str | list[_Part] | None = None
     refusal: str | None = None
     tool_calls: list[_Fragment] | None = None
+    # Servers differ in the names and the types of these.
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: Any = None
+
+    @property
+    def has_reasoning(self) -> bool:
+        parts = self.content if isinstance(self.content, list) else []
+        in_field = self.reasoning or self.reasoning_content or self.reasoning_details
+        return bool(in_field) or any(part.type == "thinking" for part in parts)
 
     @property
     def text(self) -> str:
@@ -76,12 +85,14 @@ class _Call:
 class ReplyReader:
     """`used_ids` are those of the conversation's earlier tool calls."""
 
-    def __init__(self, used_ids: Iterable[str] = ()) -> None:
+    def __init__(self, used_ids: Iterable[str] = (), *, starts_in_thought: bool = False) -> None:
         self.finish_reason: str | None = None
         # By tool call id: what the server wants back with the call, as Gemini does its signature.
         self.extra_content: dict[str, Any] = {}
+        self.reasoning = Reasoning()
+        self.thoughts = ThoughtFilter(starts_in_thought)
         self._used_ids = set(used_ids)
-        self._thoughts = ThoughtFilter()
+        self._surrogates = SurrogateJoiner()
         self._calls: list[_Call] = []
         self._usage = _Usage()
 
@@ -100,11 +111,14 @@ class ReplyReader:
         delta = chunk.choices[0].delta or _Delta()
         for fragment in delta.tool_calls or ():
             self._add(fragment)
-        return self._thoughts.feed(delta.text)
+        if delta.has_reasoning:
+            self.reasoning.add(delta.reasoning_content, delta.reasoning_details)
+            self.thoughts.note_separate_reasoning()
+        return self.thoughts.feed(self._surrogates.feed(delta.text))
 
     def end(self) -> list[str | ToolCall | Finish]:
         cut_short = self.finish_reason in _CUT_SHORT
-        text = self._thoughts.end()
+        text = self.thoughts.end(cut_short=cut_short)
         calls = [
             self._completed(call)
             for call in self._calls
@@ -134,12 +148,18 @@ class ReplyReader:
 
     def _completed(self, call: _Call) -> ToolCall:
         """Results are matched by id, and some servers give none, or "call_0" each time."""
-        fresh = call.id and call.id not in self._used_ids
-        id = call.id if call.id and fresh else f"call_{secrets.token_hex(12)}"
+        id = well_formed(call.id or "")
+        if not id or id in self._used_ids:
+            id = new_call_id()
         self._used_ids.add(id)
         if call.extra_content:
             self.extra_content[id] = call.extra_content
-        return ToolCall(id, call.name, call.arguments.strip() or "{}")
+        arguments = well_formed_json(call.arguments.strip() or "{}")
+        return ToolCall(id, well_formed(call.name), arguments)
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
 
 
 def _starts_another(call: _Call, id: str | None, name: str, arguments: str) -> bool:

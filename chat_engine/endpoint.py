@@ -16,6 +16,7 @@ class ChatEndpoint(Endpoint):
     peer = "the chat server"
     option = "--llm"
     route = "/chat/completions"
+    takes_query = True  # Azure's URLs give the API's version there
 
     async def complete(self, body: Json) -> AsyncGenerator[Json | None, None]:
         """A completion's chunks, and None if the server marks their end. Closing hangs up."""

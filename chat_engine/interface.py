@@ -4,9 +4,11 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+Role = Literal["system", "user", "assistant", "tool"]
+
 
 class ChatError(Exception):
-    """The model is not ready, is too busy, or has failed. The message may be shown to a caller."""
+    """The model is not ready, is too busy, or has failed. The message may quote the chat server."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +29,16 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ChatMessage:
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     text: str
-    # An assistant's. A `tool` message for each comes straight after it.
+    # An assistant's. Their results are the `tool` messages that come straight after it.
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
 
 
 @dataclass(frozen=True)
 class Prompt:
+    # In any order of roles. A chat model puts them in the order that its template demands.
     messages: tuple[ChatMessage, ...]
     tools: tuple[Tool, ...] = ()
     # A `Tool` must be called.
@@ -53,6 +56,23 @@ class Finish:
     cut_short: bool = False
 
 
+@dataclass(frozen=True)
+class KeepAlive:
+    """The model is at work on something that is not said, such as reasoning or a tool call."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that whoever set the call up should know. The reply goes on."""
+
+    code: str
+    # It holds nothing that people said, so it may be logged.
+    message: str
+
+
+ReplyPart = str | ToolCall | KeepAlive | Notice | Finish
+
+
 class ChatModel(Protocol):
     @property
     def model(self) -> str: ...
@@ -61,8 +81,9 @@ class ChatModel(Protocol):
     def is_demo(self) -> bool:
         """Whether it is the small local model, which cannot call tools."""
 
-    def respond(self, prompt: Prompt) -> AsyncGenerator[str | ToolCall | Finish, None]:
+    def respond(self, prompt: Prompt) -> AsyncGenerator[ReplyPart, None]:
         """Text as it is written, whole tool calls, and lastly a `Finish`; or else `ChatError`.
 
-        Closing the generator cancels the model's work.
+        A `KeepAlive` or a `Notice` may come at any point before the `Finish`. Closing the generator
+        cancels the model's work.
         """

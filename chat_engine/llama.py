@@ -9,8 +9,9 @@ from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
 from chat_engine.checkpoint import find_model
-from chat_engine.interface import ChatError, Finish
-from chat_engine.template import Line, Template
+from chat_engine.interface import ChatError, ChatMessage, Finish, Notice
+from chat_engine.order import in_order
+from chat_engine.template import INSTRUCTION_TOKENS, Line, Template
 from sayline_core.hub import first_line, read_json, reading
 
 # So small a model does not heed "be brief". It is stopped at the first sentence's end after this.
@@ -38,11 +39,20 @@ class Llama:
             self._model = ctranslate2.Generator(str(folder), compute_type="int8", intra_threads=1)
             self.reply([("user", "Hello.")], 1, lambda _: True)  # the first run is slow
 
+    def notices(self, lines: Sequence[Line]) -> list[Notice]:
+        if self._template.fits_instructions(lines):
+            return []
+        message = (
+            f"the demonstration model reads only the first {INSTRUCTION_TOKENS} tokens of the "
+            "instructions; shorten them, or give the server --llm-url"
+        )
+        return [Notice("instructions_truncated", message)]
+
     def reply(
         self, lines: Sequence[Line], max_tokens: int | None, write: Callable[[str], bool]
     ) -> Finish:
         """`write` gets each token's text, which may be empty, and says whether to go on."""
-        opening, rest = self._prompt(self._template.trim(lines))
+        opening, rest = self._prompt(_in_order(self._template.trim(lines)))
         most = min(max_tokens or MAX_TOKENS, MAX_TOKENS)
         decoder = DecodeStream(skip_special_tokens=True)
         text, count, ended = "", 0, False
@@ -74,7 +84,7 @@ class Llama:
         """The tokens that need not be read again for each turn, and the rest."""
         instructions = [line for line in lines if line[0] == "system"]
         try:
-            tokens = self._template.tokens(lines or [("user", "Hello.")])
+            tokens = self._template.tokens(lines)
             unasked = self._template.tokens([*instructions, ("user", "")])
         except TemplateError as error:
             raise ChatError(f"the chat model's template failed: {first_line(error)}") from None
@@ -85,6 +95,12 @@ class Llama:
         if tuple(opening) not in self._kept_openings:
             return [], tokens
         return opening, tokens[len(opening) :]
+
+
+def _in_order(lines: Sequence[Line]) -> list[Line]:
+    """This follows trimming, which may leave the assistant's line first."""
+    messages = in_order(ChatMessage(role, text) for role, text in lines)
+    return [(message.role, message.text) for message in messages]
 
 
 def has_said_enough(text: str, tokens: int, following: str) -> bool:

@@ -10,10 +10,10 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from chat_engine.checkpoint import Checkpoint
+from chat_engine.interface import Role
 from sayline_core.hub import read_json, reading
 
-# A role and its text.
-Line = tuple[str, str]
+Line = tuple[Role, str]
 
 # The first word waits while the whole prompt is read, and a cancel has to as well.
 INSTRUCTION_TOKENS = 256
@@ -51,18 +51,26 @@ class Template:
         return list(self.tokenizer.encode(text, add_special_tokens=False).tokens)
 
     def trim(self, lines: Sequence[Line]) -> list[Line]:
-        """Keeps the start of the instructions, and the end of the conversation."""
-        instructions = "\n\n".join(text for role, text in lines if role == "system")
-        instructions, _ = self._cut(instructions, INSTRUCTION_TOKENS, keep_end=False)
-        talk: list[Line] = []
+        """Keeps the start of the instructions, the caller's latest turn, and the latest lines."""
+        instructions, _ = self._cut(_instructions(lines), INSTRUCTION_TOKENS, keep_end=False)
+        latest_first = [at for at in reversed(range(len(lines))) if lines[at][0] != "system"]
+        turn = [at for at in latest_first if lines[at][0] == "user"][:1]
+        kept: dict[int, Line] = {}
         room = HISTORY_TOKENS
-        for role, text in reversed([line for line in lines if line[0] != "system"]):
-            kept, length = self._cut(text, HISTORY_TOKENS, keep_end=True)
+        for at in dict.fromkeys(turn + latest_first):
+            text, length = self._cut(lines[at][1], HISTORY_TOKENS, keep_end=True)
             room -= length + _TOKENS_AROUND_A_LINE
-            if talk and room < 0:
+            if kept and room < 0:
                 break
-            talk.insert(0, (role, kept))
+            kept[at] = (lines[at][0], text)
+        talk = [kept[at] for at in sorted(kept)]
         return [("system", instructions), *talk] if instructions else talk
+
+    def fits_instructions(self, lines: Sequence[Line]) -> bool:
+        """Whether `trim` keeps all of them."""
+        whole = _instructions(lines)
+        kept, _ = self._cut(whole, INSTRUCTION_TOKENS, keep_end=False)
+        return kept == self._special.sub(" ", whole)
 
     def _cut(self, text: str, most: int, *, keep_end: bool) -> tuple[str, int]:
         part = slice(-most, None) if keep_end else slice(most)
@@ -71,6 +79,10 @@ class Template:
         text = self._special.sub(" ", text[-chars:] if keep_end else text[:chars])
         ids = self.tokenizer.encode(text, add_special_tokens=False).ids
         return (self.tokenizer.decode(ids[part]), most) if len(ids) > most else (text, len(ids))
+
+
+def _instructions(lines: Sequence[Line]) -> str:
+    return "\n\n".join(text for role, text in lines if role == "system")
 
 
 def _refuse(message: str) -> NoReturn:

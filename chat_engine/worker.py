@@ -1,7 +1,7 @@
 """The local chat model in a process of its own: both ends of the socket.
 
-A request is JSON with `lines` and `max_tokens`. Each line of its reply is JSON: a piece of text,
-and lastly the fields of a `Finish`, or an `error`. Closing the connection cancels.
+A request is JSON with `lines` and `max_tokens`. Each line of its reply is JSON: a `notice` or a
+piece of text, and lastly the fields of a `Finish`, or an `error`. Closing the connection cancels.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from typing import Any, Protocol
 import aiohttp
 from aiohttp import web
 
-from chat_engine.interface import ChatError, Finish, Prompt, ToolCall
+from chat_engine.interface import ChatError, Finish, Notice, Prompt, ReplyPart, Role
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
 # Requests are served one at a time, so a longer queue would reply too late to be useful.
@@ -25,8 +25,13 @@ _TIMEOUT_S = 120.0
 
 
 class LocalChatModel(Protocol):
+    def notices(self, lines: Sequence[tuple[Role, str]]) -> list[Notice]: ...
+
     def reply(
-        self, lines: Sequence[tuple[str, str]], max_tokens: int | None, write: Callable[[str], bool]
+        self,
+        lines: Sequence[tuple[Role, str]],
+        max_tokens: int | None,
+        write: Callable[[str], bool],
     ) -> Finish: ...
 
     def close(self) -> None: ...
@@ -42,7 +47,7 @@ class WorkerChatModel(JobClient):
         self.model = model
         self._pending = 0
 
-    async def respond(self, prompt: Prompt) -> AsyncGenerator[str | ToolCall | Finish, None]:
+    async def respond(self, prompt: Prompt) -> AsyncGenerator[ReplyPart, None]:
         if prompt.tool_choice not in ("auto", "none"):
             raise ChatError("the demonstration model cannot call tools; give the server --llm-url")
         if self._pending >= MAX_PENDING:
@@ -60,10 +65,7 @@ class WorkerChatModel(JobClient):
                 if response.status != 200:
                     raise ChatError(f"the chat model refused the request ({response.reason})")
                 async for line in response.content:
-                    part = json.loads(line)
-                    if isinstance(part, dict) and "error" in part:
-                        raise ChatError(part["error"])
-                    yield part if isinstance(part, str) else Finish(**part)
+                    yield _part(line)
         except aiohttp.ClientConnectorError:
             raise ChatError(f"the chat model {self.unavailable_reason()}") from None
         except (aiohttp.ClientError, OSError):
@@ -82,7 +84,7 @@ async def _answer(
     fields = await request.json()
     loop, client_gone = asyncio.get_running_loop(), threading.Event()
     # This queue is bounded by the length of one reply.
-    deltas: asyncio.Queue[str | None] = asyncio.Queue()
+    deltas: asyncio.Queue[str | dict[str, Any] | None] = asyncio.Queue()
 
     def write(text: str) -> bool:
         if text:
@@ -90,6 +92,8 @@ async def _answer(
         return not client_gone.is_set()
 
     def reply() -> dict[str, Any]:
+        for notice in model.notices(fields["lines"]):
+            loop.call_soon_threadsafe(deltas.put_nowait, {"notice": asdict(notice)})
         try:
             return asdict(model.reply(fields["lines"], fields["max_tokens"], write))
         except ChatError as error:
@@ -108,6 +112,18 @@ async def _answer(
         client_gone.set()
         job.cancel()
     return response
+
+
+def _part(line: bytes) -> ReplyPart:
+    match json.loads(line):
+        case str(text):
+            return text
+        case {"notice": fields}:
+            return Notice(**fields)
+        case {"error": message}:
+            raise ChatError(message)
+        case fields:
+            return Finish(**fields)
 
 
 def _line(part: object) -> bytes:

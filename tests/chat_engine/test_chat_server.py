@@ -1,5 +1,5 @@
 import json
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing
 
 import pytest
 from aiohttp import web
@@ -7,33 +7,25 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsStr
 from pydantic import TypeAdapter
 
 from chat_engine.chunks import ReplyReader
-from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
+from chat_engine.interface import ChatError, ChatMessage, Finish, KeepAlive, Prompt, Tool, ToolCall
 from chat_engine.remote import RemoteChatModel
-from chat_engine.thoughts import ThoughtFilter
 from sayline_core.errors import ModelError
 from tests.support.agent import STALL
-from tests.support.chat_server import DROP, END, Call, chat_server, chunk
+from tests.support.chat_server import (
+    DROP,
+    END,
+    HELLO,
+    Call,
+    chunk,
+    in_turn,
+    refusal,
+    reply,
+    said,
+    talking_to,
+)
 from tests.support.doubles import until
 
-HELLO = Prompt((ChatMessage("user", "Hello."),))
 WEATHER = Tool("weather", "Looks outside.", {"type": "object", "properties": {"city": {}}})
-
-
-@asynccontextmanager
-async def talking_to(script, key=None, model="scripted", **options):
-    async with (
-        chat_server(script, **options) as server,
-        RemoteChatModel(server.url, key, model) as chat_model,
-    ):
-        yield server, chat_model
-
-
-async def reply(chat_model, prompt=HELLO):
-    return [part async for part in chat_model.respond(prompt)]
-
-
-def refusal(status, message):
-    return web.json_response({"error": {"message": message}}, status=status)
 
 
 async def test_text_streams_over_one_connection():
@@ -76,13 +68,6 @@ def test_calls_that_share_an_index_and_an_old_id_are_told_apart():
     assert finish.cut_short
 
 
-@pytest.mark.parametrize("size", [1, 3, 100])
-def test_thoughts_are_not_said_however_they_are_split(size):
-    text, thoughts = "<think>Is 1 <thought> 2?</think>Yes, 1 < 2 <t", ThoughtFilter()
-    said = [thoughts.feed(text[at : at + size]) for at in range(0, len(text), size)]
-    assert "".join(said) + thoughts.end() == "Yes, 1 < 2 <t"
-
-
 async def test_a_server_that_does_not_stream_is_understood():
     whole = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "length"}]}
     async with talking_to(web.json_response(whole)) as (_, chat_model):
@@ -121,30 +106,102 @@ async def test_fields_that_are_refused_are_not_sent_again():
 
 
 @pytest.mark.parametrize(
-    ("script", "said"),
+    ("script", "problem"),
     [
         (["Well", END], "broke off"),
         (["Well", DROP], "was lost"),
         ([b"data: {\n\n"], "malformed JSON"),
         ([{"choices": 3}], "not in OpenAI's form"),
         (["Well", {"error": {"message": "Out of memory"}}], "Out of memory"),
-        (lambda _: refusal(500, "No luck with sesame"), r"500 \(No luck with \*\*\*\)"),
+        (lambda _: refusal(400, "No luck with sesame"), r"400 \(No luck with \*\*\*\)"),
     ],
 )
-async def test_a_failed_reply_is_an_error_and_is_not_asked_for_twice(script, said):
+async def test_a_failed_reply_is_an_error_and_is_not_asked_for_twice(script, problem):
     async with talking_to(script, "sesame") as (server, chat_model):
-        with pytest.raises(ChatError, match=said):
+        with pytest.raises(ChatError, match=problem):
             await reply(chat_model)
     assert len(server.requests) == 1
 
 
-async def test_with_no_model_named_it_is_the_first_that_chats():
-    async with talking_to("Hi.", model=None, models=("nomic-embed", "qwen")) as (_, chat_model):
-        await chat_model.try_out()
-        assert chat_model.model == "qwen"
+@pytest.mark.parametrize(
+    ("pieces", "text"),
+    [
+        (["Hi \ud83d", "\ude00!"], "Hi 😀!"),
+        (["\ud83d", "", "\ude00"], "😀"),
+        (["A\ud83d", "B\ude00", "C\ud83d"], "A\ufffdB\ufffdC"),
+    ],
+)
+async def test_an_emoji_may_be_split_between_chunks(pieces, text):
+    async with talking_to(pieces) as (_, chat_model):
+        assert await said(chat_model) == text
 
 
-async def test_a_model_that_the_server_lacks_is_found_out_at_the_start():
-    async with talking_to(refusal(404, "No such model"), model="gone") as (_, chat_model):
-        with pytest.raises(ModelError, match=r"No such model.*--llm-model"):
-            await chat_model.try_out()
+@pytest.mark.parametrize(
+    ("pieces", "arguments"),
+    [
+        (['{"a": "\ud83d', '\ude00"}'], '{"a": "😀"}'),
+        (['{"a":"\\ud83d', '\\ude00"}'], '{"a":"\\ud83d\\ude00"}'),
+        (['{"a": "\ud83d', '"}'], '{"a": "\ufffd"}'),
+        (['{"a": "\\ud83d', '"}'], '{"a": "\ufffd"}'),
+        ([{"a": "\ud83d"}], '{"a": "\ufffd"}'),
+        (['{"a": "\ud83d'], '{"a": "\ufffd'),
+    ],
+)
+async def test_a_tool_call_has_no_lone_surrogate(pieces, arguments):
+    functions = [{"name": "f\ud83d"}, *({"arguments": piece} for piece in pieces)]
+    script = [chunk(tool_calls=[{"id": "\ude00", "function": each}]) for each in functions]
+    async with talking_to(script) as (_, chat_model):
+        assert (await reply(chat_model))[0] == ToolCall("\ufffd", "f\ufffd", arguments)
+
+
+async def test_a_request_has_no_lone_surrogate_and_only_objects_as_arguments():
+    given = ['{"a":1}', "", '{"a": ', "[1]", '{"a": NaN}', '{"a": "\\ud83d"}']
+    calls = tuple(ToolCall(str(n), "f", arguments) for n, arguments in enumerate(given))
+    messages = (ChatMessage("user", "Hi \ud83d"), ChatMessage("assistant", "", calls))
+    async with talking_to("Hi.") as (server, chat_model):
+        await reply(chat_model, Prompt(messages))
+    user, assistant, *_ = server.requests[0]["messages"]
+    assert user["content"] == "Hi \ufffd"
+    sent = [call["function"]["arguments"] for call in assistant["tool_calls"]]
+    assert sent == ['{"a":1}', "{}", "{}", "{}", "{}", '{"a": "\ufffd"}']
+
+
+@pytest.mark.parametrize(("first", "text"), [([], "Rain."), (["I see."], "I see. Rain.")])
+async def test_a_model_that_may_not_call_tools_but_does_is_asked_without_them(first, text):
+    script = in_turn([*first, Call("weather")], ["Rain.", Call("weather")])
+    async with talking_to(script) as (server, chat_model):
+        *parts, finish = await reply(chat_model, Prompt(HELLO.messages, (WEATHER,), "none"))
+    assert ("".join(parts), finish) == (text, Finish(10, 5))
+    with_tools, without = server.requests
+    assert with_tools["tool_choice"] == "none" and not {"tools", "tool_choice"} & without.keys()
+    assert [each["content"] for each in without["messages"][1:2]] == first
+
+
+@pytest.mark.parametrize(
+    ("extra", "limit", "fields"),
+    [
+        ({"top_k": 3}, None, {"top_k": 3, "reasoning_effort": "none"}),
+        ({"reasoning_effort": "high"}, None, {"reasoning_effort": "high"}),
+        ({"reasoning_effort": None}, 9, {"max_tokens": 9}),
+        ({"thinking": {"type": "enabled"}}, None, {"thinking": {"type": "enabled"}}),
+        ({"reasoning_effort": None, "max_tokens": 5}, 9, {"max_tokens": 5}),
+        ({"reasoning_effort": None, "max_completion_tokens": 50}, 9, {"max_completion_tokens": 9}),
+    ],
+)
+async def test_extra_fields_win_over_ours(extra, limit, fields):
+    async with talking_to("Hi.", extra=extra | {"stream_options": None}) as (server, chat_model):
+        await reply(chat_model, Prompt(HELLO.messages, max_tokens=limit))
+    messages = [{"role": "user", "content": "Hello."}]
+    assert server.requests == [{"model": "scripted", "messages": messages, "stream": True} | fields]
+
+
+def test_extra_fields_cannot_replace_the_conversation():
+    with pytest.raises(ModelError, match="--llm-extra cannot set messages, stream,"):
+        RemoteChatModel("http://127.0.0.1", None, None, {"stream": False, "messages": []})
+
+
+async def test_each_fragment_of_a_tool_call_shows_that_the_model_is_at_work():
+    async with talking_to([Call("weather", {"city": "Oslo"})]) as (_, chat_model):
+        *waits, call, _ = [part async for part in chat_model.respond(HELLO)]
+    # The name, four pieces of the arguments, the finish reason and the usage.
+    assert (waits, call.name) == ([KeepAlive()] * 7, "weather")

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from chat_engine.interface import ChatError, ChatMessage, Finish, Prompt, Tool, ToolCall
+from chat_engine.interface import ChatError, ChatMessage, Finish, Notice, Prompt, Tool, ToolCall
 from chat_engine.worker import MAX_PENDING, WorkerChatModel
 from sayline_core.supervisor import supervise_process
 from tests.support.doubles import until
@@ -14,10 +14,13 @@ from tests.support.doubles import until
 WORKER = """
 import sys, time
 from pathlib import Path
-from chat_engine.interface import ChatError, Finish
+from chat_engine.interface import ChatError, Finish, Notice
 from chat_engine.worker import run_chat_model
 
 class Parrot:
+    def notices(self, lines):
+        return [Notice("seen", text) for role, text in lines if role == "system"]
+
     def reply(self, lines, max_tokens, write):
         order = lines[-1][1]
         if order in ("fail", "refuse"):
@@ -62,6 +65,10 @@ async def test_tools_are_left_out_a_full_queue_refuses_and_leaving_cancels(worke
     prompt = Prompt(messages, (Tool("weather"),), max_tokens=9)
     with pytest.raises(ChatError, match=r"cannot call tools.*--llm-url"):
         await reply(worker, Prompt(messages, prompt.tools, "required"))
+
+    instructed = Prompt((ChatMessage("system", "Be brief."),))
+    notice = Notice("seen", "Be brief.")
+    assert await reply(worker, instructed) == [notice, "system: Be brief.", Finish(1)]
 
     async with aclosing(worker.client.respond(saying("ramble"))) as endless:
         assert await anext(endless) == "la"

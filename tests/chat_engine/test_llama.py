@@ -1,11 +1,14 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from chat_engine.checkpoint import find_model
 from chat_engine.llama import Llama, has_said_enough
-from chat_engine.template import HISTORY_TOKENS, INSTRUCTION_TOKENS
+from chat_engine.template import HISTORY_TOKENS, INSTRUCTION_TOKENS, Template
 from sayline_core.errors import ModelError
+from tests.support.chat_templates import template_file
+from tests.support.conversations import OUT_OF_TURN, random_conversation
 
 TALK = [
     ("system", "You are a helpful assistant."),
@@ -64,6 +67,35 @@ def test_a_long_talk_keeps_its_instructions_start_and_its_own_end(llama):
     [(_, kept)] = llama._template.trim([("user", "word " * 9000 + "Why?")])
     assert kept.endswith("word Why?")
     assert len(kept.split()) <= HISTORY_TOKENS
+
+
+def test_it_says_when_it_cannot_read_all_the_instructions(llama):
+    most = " word" * INSTRUCTION_TOKENS
+    assert llama.notices(TALK) == llama.notices([("system", most), *TALK[1:]]) == []
+    assert llama.notices([("system", "End with <|im_end|>.")]) == []
+    for lines in ([("system", f"{most} more")], [("system", most), *TALK]):
+        [notice] = llama.notices(lines)
+        assert notice.code == "instructions_truncated"
+        assert "256 tokens" in notice.message and "--llm-url" in notice.message
+
+
+def test_the_callers_latest_turn_is_kept_whatever_is_around_it(llama):
+    long, turn = "word " * 9000, ("user", "What is the capital of France?")
+    for after in ([], [("assistant", long)], [("system", long)], [("assistant", "Yes.")] * 99):
+        assert turn in llama._template.trim([("system", long), ("assistant", long), turn, *after])
+
+
+def test_a_strict_template_takes_every_conversation(llama, monkeypatch):
+    checkpoint = replace(find_model("135m"), chat_template=template_file("gemma3"))
+    monkeypatch.setattr(llama, "_template", Template(checkpoint))
+    monkeypatch.setattr(llama, "_kept_openings", set())
+    conversations = [
+        [(each.role, each.text) for each in messages if each.role != "tool"]
+        for messages in (*OUT_OF_TURN.values(), *map(random_conversation, range(6)))
+    ]
+    first_line_trimmed = [("user", "word " * 9000), *TALK[2:]]
+    for lines in (*conversations, first_line_trimmed):
+        assert reply(llama, lines, 1)[1].input_tokens
 
 
 def test_a_caller_cannot_write_the_templates_marks(llama):

@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from chat_engine.interface import ChatMessage, KeepAlive, Prompt
+from chat_engine.remote import RemoteChatModel
 from tests.support.agent import STALL
 
 # In a script: end the response with no finish, or break the connection.
 END, DROP = object(), object()
+HELLO = Prompt((ChatMessage("user", "Hello."),))
 
 
 @dataclass
@@ -26,6 +29,17 @@ class Call:
 def chunk(finish_reason=None, **delta):
     choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
     return {"id": "chatcmpl-1", "object": "chat.completion.chunk", "choices": [choice]}
+
+
+def refusal(status, message, headers=None, **fields):
+    body = {"error": {"message": message, **fields}}
+    return web.json_response(body, status=status, headers=headers)
+
+
+def in_turn(*replies):
+    """A script that gives each of these replies once."""
+    waiting = iter(replies)
+    return lambda _: next(waiting)
 
 
 class ChatServer:
@@ -115,3 +129,21 @@ async def chat_server(script="Hello to you.", *, models=("scripted",), key=None,
     async with TestServer(app, port=port) as running:
         server.url = f"http://127.0.0.1:{running.port}/v1"
         yield server
+
+
+@asynccontextmanager
+async def talking_to(script, key=None, model="scripted", extra=None, **options):
+    async with (
+        chat_server(script, **options) as server,
+        RemoteChatModel(server.url, key, model, extra) as chat_model,
+    ):
+        yield server, chat_model
+
+
+async def reply(chat_model, prompt=HELLO):
+    """Its parts, other than each `KeepAlive`."""
+    return [part async for part in chat_model.respond(prompt) if part != KeepAlive()]
+
+
+async def said(chat_model, prompt=HELLO):
+    return "".join(part for part in await reply(chat_model, prompt) if isinstance(part, str))

@@ -39,9 +39,10 @@ class LlamaServer:
 
 
 @contextmanager
-def llama_server(model, port=0):
+def llama_server(model, port=0, more_flags=()):
     flags = ["--host", "127.0.0.1", "--port", port, "--api-key", KEY, "--offline", "--threads", 1]
     flags += ["--model", model, "--parallel", SLOTS, "--ctx-size", SLOTS * SLOT_CONTEXT]
+    flags += more_flags
     with TemporaryDirectory() as folder, (path := Path(folder) / "log").open("w") as log:
         process = subprocess.Popen(["llama-server", *map(str, flags)], stdout=log, stderr=log)
         try:
