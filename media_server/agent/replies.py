@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Literal
 
-from chat_engine.interface import ChatError, ChatModel, Finish, ToolCall
+from chat_engine.interface import ChatError, ChatModel, Finish, Notice, ToolCall
 from media_server.agent.history import History, Item
 from media_server.agent.reply import AgentError, Reply, ReplyOptions
 from media_server.call.clock import now
@@ -52,6 +52,8 @@ class Replies:
         # A limit on every reply's length, whatever its options ask for.
         self.max_tokens: int | None = None
         self._chat_model = chat_model
+        # The codes of the model's notices so far. Each is reported once.
+        self._notices: set[str] = set()
         self._speech_queue = speech_queue
         self._turn_transcriber = turn_transcriber
         self._tasks = tasks
@@ -205,6 +207,9 @@ class Replies:
                         reply.finish = part
                     case ToolCall() if len(reply.tool_calls) < _MAX_TOOL_CALLS:
                         reply.tool_calls.append(part)
+                    case Notice(code, message) if code not in self._notices:
+                        self._notices.add(code)
+                        self._emit(ErrorReported(code, message))
                     case str() if not self._add_text(reply, part):
                         reply.finish = Finish(cut_short=True)
                         return

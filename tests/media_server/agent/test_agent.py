@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from chat_engine.interface import ChatError, Tool, ToolCall
+from chat_engine.interface import ChatError, Notice, Tool, ToolCall
 from media_server.agent.agent import SILENCE, TOOL_TIMEOUT_S, AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.call.messages import Configure
@@ -169,6 +169,13 @@ async def test_a_part_that_hangs_gives_the_fallback_at_its_timeout(script, words
         assert (errors(rig), rig.words) == ([], [])
         await rig.run(1.2)
         assert (errors(rig), rig.words) == ([code], whole(2000))
+
+
+async def test_a_notice_from_the_model_is_reported_once():
+    async with talking([Notice("instructions_truncated", "they are too long"), *REPLY]) as rig:
+        await turn(rig)
+        await turn(rig)
+        assert (errors(rig), rig.words) == (["instructions_truncated"], whole(*[400, 500] * 2))
 
 
 def with_a_tool(prompt):

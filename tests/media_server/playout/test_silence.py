@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from chat_engine.interface import KeepAlive
 from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.playout.phrase_cache import PhraseCache
@@ -65,7 +66,9 @@ async def test_a_reply_with_nothing_to_say_gives_the_fallback(text, caplog):
     assert "reply_failed in a call" in caplog.text
 
 
-@pytest.mark.parametrize(("part", "deadline_s"), [(" ", TIMEOUT_S), ("👍", 2 * TIMEOUT_S)])
+@pytest.mark.parametrize(
+    ("part", "deadline_s"), [(" ", TIMEOUT_S), ("👍", 2 * TIMEOUT_S), (KeepAlive(), 2 * TIMEOUT_S)]
+)
 async def test_a_reply_that_trickles_and_makes_no_sound_has_a_deadline(part, deadline_s):
     async with talking(Trickling(part)) as rig:
         rig.tell("ask", text="Well?")
