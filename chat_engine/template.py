@@ -18,6 +18,8 @@ Line = tuple[Role, str]
 # The first word waits while the whole prompt is read, and a cancel has to as well.
 INSTRUCTION_TOKENS = 256
 HISTORY_TOKENS = 192
+# The caller's latest turn is read whole all the same, up to more than four minutes of speech.
+TURN_TOKENS = 1024
 _TOKENS_AROUND_A_LINE = 5
 _MAX_CHARS_PER_TOKEN = 16
 
@@ -58,7 +60,8 @@ class Template:
         kept: dict[int, Line] = {}
         room = HISTORY_TOKENS
         for at in dict.fromkeys(turn + latest_first):
-            text, length = self._cut(lines[at][1], HISTORY_TOKENS, keep_end=True)
+            most = TURN_TOKENS if at in turn else HISTORY_TOKENS
+            text, length = self._cut(lines[at][1], most, keep_end=True)
             room -= length + _TOKENS_AROUND_A_LINE
             if kept and room < 0:
                 break

@@ -19,8 +19,8 @@ from aiohttp import web
 from chat_engine.interface import ChatError, Finish, Notice, Prompt, ReplyPart, Role
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
-# Requests are served one at a time, so a longer queue would reply too late to be useful.
-MAX_PENDING = 4
+# Requests are served one at a time. Each call gives up on its own, at its deadline.
+MAX_PENDING = 64
 _TIMEOUT_S = 120.0
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from chat_engine.checkpoint import find_model
 from chat_engine.llama import Llama, has_said_enough
-from chat_engine.template import HISTORY_TOKENS, INSTRUCTION_TOKENS, Template
+from chat_engine.template import HISTORY_TOKENS, INSTRUCTION_TOKENS, TURN_TOKENS, Template
 from sayline_core.errors import ModelError
 from tests.support.chat_templates import template_file
 from tests.support.conversations import OUT_OF_TURN, random_conversation
@@ -66,7 +66,7 @@ def test_a_long_talk_keeps_its_instructions_start_and_its_own_end(llama):
     assert len(llama._template.tokens(lines)) < INSTRUCTION_TOKENS + HISTORY_TOKENS + 16
     [(_, kept)] = llama._template.trim([("user", "word " * 9000 + "Why?")])
     assert kept.endswith("word Why?")
-    assert len(kept.split()) <= HISTORY_TOKENS
+    assert HISTORY_TOKENS < len(kept.split()) <= TURN_TOKENS
 
 
 def test_it_says_when_it_cannot_read_all_the_instructions(llama):
