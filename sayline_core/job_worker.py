@@ -24,6 +24,8 @@ NICENESS = 5
 _STUCK_AFTER_S = 120.0
 _ANSWER_TIMEOUT_S = 5.0
 _MAX_REQUEST_BYTES = 2**25
+# A Unix socket turns away the part of a burst of connections that is over this.
+_BACKLOG = 4096
 
 
 class _Model(Protocol):
@@ -36,7 +38,8 @@ _T = TypeVar("_T")
 
 class JobClient:
     def __init__(self, socket_path: Path) -> None:
-        connector = aiohttp.UnixConnector(str(socket_path))
+        # With a limit on connections, requests would queue here, where the worker cannot see them.
+        connector = aiohttp.UnixConnector(str(socket_path), limit=0)
         unlimited = aiohttp.ClientTimeout()
         self.http = aiohttp.ClientSession("http://worker", connector=connector, timeout=unlimited)
         self._socket_path = socket_path
@@ -52,9 +55,12 @@ class JobClient:
     async def close(self) -> None:
         await self.http.close()
 
+    def failed_to_load(self) -> bool:
+        return failure_mark(self._socket_path).exists()
+
     def unavailable_reason(self) -> str:
         """The end of an error message for when nothing listens on the worker's socket."""
-        if failure_mark(self._socket_path).exists():
+        if self.failed_to_load():
             return "could not be loaded; the server's log has the cause"
         return "is not ready; try again soon"
 
@@ -80,7 +86,7 @@ class JobServer:
         app.router.add_post("/", handler)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, handler_cancellation=True)
         await runner.setup()
-        await web.UnixSite(runner, socket_path).start()
+        await web.UnixSite(runner, socket_path, backlog=_BACKLOG).start()
         report_ready()
         await self._failed.wait()
         await runner.cleanup()

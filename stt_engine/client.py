@@ -2,6 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import aiohttp
 
@@ -18,18 +20,13 @@ _ERRORS = {Overloaded: Busy, NotReady: Busy, InvalidRequest: Refused}
 
 
 class HttpTranscriber(ABC):
-    """A `Transcriber` that bounds how much is asked of it, and how long it is waited for."""
+    """A `Transcriber`. A call's wait in line counts towards its timeout, and a file's does not."""
 
     # What errors call it.
     peer: str
-    max_pending: int
-    # Passages of files that are sent at once. A call's turn may have to wait for these.
-    max_passages: int
 
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self._http = http
-        self._pending = 0
-        self._passages = asyncio.Semaphore(self.max_passages)
 
     async def close(self) -> None:
         await self._http.close()
@@ -39,25 +36,19 @@ class HttpTranscriber(ABC):
             raise TranscriptionError(f"at most {MAX_AUDIO_S} s can be transcribed at once")
         if not len(pcm):
             return ""
-        if self._pending >= self.max_pending:
-            raise Busy(f"{self.peer} is too busy")
-        self._pending += 1
-        try:
-            return (await self._ask_with_timeout(pcm, language, None)).text.strip()
-        finally:
-            self._pending -= 1
+        with self._errors():
+            async with answer_timeout(pcm):
+                return (await self._ask(pcm, language, None)).text.strip()
 
     async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
-        async with self._passages:
-            return await self._ask_with_timeout(pcm, language, prompt)
+        with self._errors():
+            return await self._ask(pcm, language, prompt)
 
-    async def _ask_with_timeout(
-        self, pcm: Pcm, language: str | None, prompt: str | None
-    ) -> Transcription:
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
         try:
             with connection_errors(self.peer):
-                async with asyncio.timeout(_TIMEOUT_S + 2 * len(pcm) / SAMPLE_RATE):
-                    return await self._ask(pcm, language and base_language(language), prompt)
+                yield
         except EngineError as error:
             kind = _ERRORS.get(type(error), TranscriptionError)
             raise kind(str(error)) from None  # its cause names the address
@@ -65,6 +56,10 @@ class HttpTranscriber(ABC):
     @abstractmethod
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         """A call's turn has no prompt, and a file's passage at least an empty one."""
+
+
+def answer_timeout(pcm: Pcm) -> asyncio.Timeout:
+    return asyncio.timeout(_TIMEOUT_S + 2 * len(pcm) / SAMPLE_RATE)
 
 
 def base_language(code: str) -> str:

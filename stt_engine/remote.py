@@ -1,5 +1,6 @@
 """A transcription server with OpenAI's API."""
 
+import asyncio
 import io
 import wave
 
@@ -9,10 +10,16 @@ import numpy as np
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, ModelError
 from sayline_core.model_server import Endpoint, Lost, json_object, once_loaded
-from stt_engine.client import HttpTranscriber
+from stt_engine.client import HttpTranscriber, answer_timeout, base_language
 from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
+from stt_engine.silence import is_silent
+from stt_engine.waiting_line import WaitingLine
 
 DEFAULT_MODEL = "whisper-1"
+# What has been sent can no longer be put in order, so the rest waits here. A server may run
+# requests side by side, or may make a call's clip wait for all of these.
+MAX_SENT = 32
+MAX_SENT_FOR_FILES = 4
 
 
 class _TranscriptionEndpoint(Endpoint):
@@ -28,29 +35,37 @@ class _TranscriptionEndpoint(Endpoint):
 
 class RemoteTranscriber(HttpTranscriber):
     peer = _TranscriptionEndpoint.peer
-    max_pending = 64
-    max_passages = 4
 
     def __init__(self, url: str, key: str | None, model: str | None) -> None:
         self.model = model or DEFAULT_MODEL
         self._endpoint = _TranscriptionEndpoint(url, key)
+        self._line = WaitingLine(MAX_SENT, MAX_SENT_FOR_FILES)
         super().__init__(self._endpoint.open())
 
     async def try_out(self, language: str | None) -> None:
         """Has it transcribe a moment's silence, which tests every option and warms its model."""
         silence = np.zeros(SAMPLE_RATE // 2, np.int16)
         try:
-            await once_loaded(lambda: self.transcribe(silence, language), busy=(Busy,))
+            await once_loaded(lambda: self._send(silence, language, None), busy=(Busy,))
         except TranscriptionError as error:
             raise ModelError(
                 f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
             ) from error
 
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
-        try:
-            body = await self._post(pcm, language, prompt)
-        except Lost:  # a server may close an idle connection just as it is used
-            body = await self._post(pcm, language, prompt)
+        if await asyncio.to_thread(is_silent, pcm):
+            return Transcription("")
+        async with self._line.slot(len(pcm) / SAMPLE_RATE, is_file=prompt is not None):
+            return await self._send(pcm, language, prompt)
+
+    async def _send(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
+        language = language and base_language(language)
+        with self._errors():
+            async with answer_timeout(pcm):
+                try:
+                    body = await self._post(pcm, language, prompt)
+                except Lost:  # a server may close an idle connection just as it is used
+                    body = await self._post(pcm, language, prompt)
         text = (json_object(body) or {}).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")

@@ -19,6 +19,7 @@ from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
 from stt_engine.interface import SAMPLE_RATE, Transcription, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
+from stt_engine.silence import is_silent
 from stt_engine.windows import WINDOW_S, windows
 
 logger = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ class Whisper:
         With a prompt, even an empty one, it also works out the chance that nobody spoke.
         """
         language = language and self._known(language)
-        if not window.any():
+        if is_silent(window):
             return Transcription("")
         seconds = len(window) / SAMPLE_RATE
         fitting = [length for length in self._windows_s if seconds + _MIN_PADDING_S <= length]

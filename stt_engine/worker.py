@@ -1,13 +1,15 @@
 """Whisper in a process of its own: both ends of the socket.
 
-A request is a line of JSON with `language` and `prompt`, and then PCM. Its reply is a
-`Transcription` as JSON, or with a status other than 200 an error's message. Closing the connection
-cancels.
+A request is a line of JSON with `language` and `prompt`, and then PCM. The reply's headers are sent
+when its wait in line is over. Its body is JSON: a `Transcription`, or an `error` and its `kind`.
+Closing the connection cancels.
 """
 
+import asyncio
 import io
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -19,9 +21,13 @@ from aiohttp import web
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
-from stt_engine.client import HttpTranscriber
-from stt_engine.interface import Busy, Refused, Transcription, TranscriptionError
+from stt_engine.client import HttpTranscriber, answer_timeout
+from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
+from stt_engine.waiting_line import WaitingLine
 from stt_engine.windows import windows
+
+_ASK_AGAIN_S = 0.1
+_KINDS = {kind.__name__: kind for kind in (TranscriptionError, Busy, Refused)}
 
 
 class SttModel(Protocol):
@@ -34,10 +40,9 @@ class SttModel(Protocol):
 
 
 class WorkerTranscriber(HttpTranscriber):
+    """The line is in the worker, so that its order holds across all media processes."""
+
     peer = "the transcriber"
-    # Requests are served one at a time, so a longer queue would answer too late to be useful.
-    max_pending = 8
-    max_passages = 1
 
     def __init__(self, socket_path: Path) -> None:
         self._worker = JobClient(socket_path)
@@ -48,40 +53,64 @@ class WorkerTranscriber(HttpTranscriber):
 
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         head = json.dumps({"language": language or None, "prompt": prompt}).encode()
-        body = io.BytesIO(head + b"\n" + pcm.tobytes())
-        try:
-            async with self._http.post("/", data=body) as response:
-                if response.status != 200:
-                    kind = Refused if response.status == 400 else TranscriptionError
-                    raise kind(await response.text())
-                return Transcription(**await response.json())
-        except aiohttp.ClientConnectorError as error:
-            raise Busy(f"{self.peer} {self._worker.unavailable_reason()}") from error
+        response = await self._begin(head + b"\n" + pcm.tobytes(), is_file=prompt is not None)
+        async with response, answer_timeout(pcm):
+            reply = await response.json(content_type=None)
+        if "error" in reply:
+            raise _KINDS[reply["kind"]](reply["error"])
+        return Transcription(**reply)
+
+    async def _begin(self, body: bytes, *, is_file: bool) -> aiohttp.ClientResponse:
+        """Waits in line. The line moves, since a worker that is stuck is ended.
+
+        A call's clip also waits for a worker that is loading, or that ends before it has begun.
+        """
+        while True:
+            try:
+                return await self._http.post("/", data=io.BytesIO(body))
+            except aiohttp.ClientConnectionError as error:
+                if is_file or self._worker.failed_to_load():
+                    raise Busy(f"{self.peer} {self._worker.unavailable_reason()}") from error
+            await asyncio.sleep(_ASK_AGAIN_S)
 
 
 def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
-    return run_job_worker(load, _answer, socket_path, lambda model: model.setup)
+    answer = partial(_answer, WaitingLine(slots=1, file_slots=1))
+    return run_job_worker(load, answer, socket_path, lambda model: model.setup)
 
 
-async def _answer(server: JobServer, model: SttModel, request: web.Request) -> web.Response:
+async def _answer(
+    line: WaitingLine, server: JobServer, model: SttModel, request: web.Request
+) -> web.StreamResponse:
     head, _, audio = (await request.read()).partition(b"\n")
-    fields = json.loads(head)
+    fields, response = json.loads(head), web.StreamResponse()
 
-    def read(window: Pcm) -> Transcription | TranscriptionError:
+    def run(window: Pcm) -> Transcription | Refused:
         try:
             return model.read(window, fields["language"], fields["prompt"])
         except TranscriptionError as error:
-            return error
+            return Refused(error)
 
-    parts = []
-    # Each window is its own job, so that a short request waits for at most one window of a long
-    # recording.
-    for window in windows(np.frombuffer(audio, np.int16)):
-        outcome = await server.start(partial(read, window))
-        if outcome is None:
-            return web.Response(status=500, text="the transcriber has failed")
-        if isinstance(outcome, TranscriptionError):
-            return web.Response(status=400, text=str(outcome))
-        parts.append(outcome)
-    joined = Transcription("".join(part.text for part in parts))
-    return web.json_response(asdict(parts[0] if len(parts) == 1 else joined))
+    async def read(window: Pcm) -> Transcription:
+        async with line.slot(len(window) / SAMPLE_RATE, is_file=fields["prompt"] is not None):
+            await response.prepare(request)
+            job = server.start(partial(run, window))
+            try:
+                outcome = await asyncio.shield(job)
+            finally:
+                await job  # the slot is not free until the model is, even if the client has gone
+        if not isinstance(outcome, Transcription):
+            raise outcome or TranscriptionError("the transcriber has failed")
+        return outcome
+
+    with suppress(ConnectionError):
+        try:
+            # Each window waits in line, so that a short clip can get in between.
+            parts = [await read(window) for window in windows(np.frombuffer(audio, np.int16))]
+            joined = Transcription("".join(part.text for part in parts))
+            reply = asdict(parts[0] if len(parts) == 1 else joined)
+        except TranscriptionError as error:
+            reply = {"error": str(error), "kind": type(error).__name__}
+        await response.prepare(request)
+        await response.write_eof(json.dumps(reply).encode())
+    return response

@@ -1,7 +1,7 @@
-import numpy as np
 import pytest
 
 from stt_engine.whisper import Whisper
+from tests.support.audio import tone
 
 
 @pytest.fixture(scope="package")
@@ -23,4 +23,4 @@ def ear(cache):
 
 @pytest.fixture
 def hum():
-    return np.full(1600, 7, np.int16)
+    return tone(0.1, 16000)

@@ -3,14 +3,16 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from unittest.mock import Mock
 
 import numpy as np
 import psutil
 import pytest
 
-from sayline_core.job_worker import NICENESS
+from sayline_core.job_worker import NICENESS, failure_mark
 from sayline_core.supervisor import supervise_process
-from stt_engine.interface import TranscriptionError
+from stt_engine.client import answer_timeout
+from stt_engine.interface import Busy, Refused, TranscriptionError
 from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
 
@@ -67,41 +69,73 @@ asyncio.run(main())
 async def worker(tmp_path):
     command = [sys.executable, "-c", WORKER, str(tmp_path)]
     async with supervise_process("The worker", command, None, WorkerTranscriber) as worker:
-        with pytest.raises(TranscriptionError, match="not ready"):
-            await worker.client.transcribe(np.ones(1, np.int16))
+        assert await worker.client.transcribe(np.ones(1, np.int16)) == "1"  # it waits for the load
         await worker.ready()
         worker.heard = lambda: (tmp_path / "heard").read_text().split()
         worker.unblock = (tmp_path / "go").touch
         yield worker
 
 
-async def answer(worker, pcm):
-    with suppress(TranscriptionError):
-        return await worker.client.transcribe(pcm)
+async def in_line(worker, *requests):
+    """Starts the requests, and returns once the worker has read them."""
+    sockets = psutil.Process(worker.pid).num_fds
+    before = sockets()
+    tasks = [asyncio.create_task(request) for request in requests]
+    await until(lambda: sockets() >= before + len(tasks))
+    for _ in range(20):  # a long body takes several turns of both event loops
+        await worker.client.status()
+    return tasks
 
 
-async def test_a_full_queue_refuses_at_once_and_cancelled_work_is_never_done(worker, hum):
-    transcribe, sockets = worker.client.transcribe, psutil.Process(worker.pid).num_fds
-    first = asyncio.create_task(transcribe(hum, "block"))
-    await until(worker.heard)
+@pytest.fixture
+async def other(worker):
+    """Another media process's client."""
+    client = WorkerTranscriber(worker.socket_path)
+    yield client
+    await client.close()
+
+
+async def blocked(worker, hum):
+    request = asyncio.create_task(worker.client.transcribe(hum, "block"))
+    await until(lambda: "block" in worker.heard())
+    await worker.client.status()  # this opens the connection that later probes use
+    return request
+
+
+async def test_many_clips_wait_and_cancelled_work_is_never_done(worker, other, hum):
+    first, sockets = await blocked(worker, hum), psutil.Process(worker.pid).num_fds
+    wanted = await in_line(worker, *(other.transcribe(hum, "wanted") for _ in range(300)))
+    unwanted = await in_line(worker, *(other.transcribe(hum, "unwanted") for _ in range(7)))
     busy = sockets()
-    waiting = [asyncio.create_task(transcribe(hum, "unwanted")) for _ in range(7)]
-    await until(lambda: sockets() == busy + 7)
-    with pytest.raises(TranscriptionError, match="too busy"):
-        await transcribe(hum)
-
-    for task in waiting:
+    for task in unwanted:
         task.cancel()
-    await asyncio.wait(waiting)
-    await until(lambda: sockets() == busy)
+    await until(lambda: sockets() == busy - 7)
     worker.unblock()
-    assert [await first, await transcribe(hum, "next")] == ["1600", "1600"]
-    assert worker.heard() == ["block", "next"]
+    assert await asyncio.gather(first, *wanted) == ["1600"] * 301
+    await worker.client.transcribe(hum, "next")
+    assert worker.heard() == ["block", *["wanted"] * 300, "next"]
+
+
+async def test_calls_go_first_and_files_do_not_time_out_in_line(worker, other, hum, monkeypatch):
+    first = await blocked(worker, hum)
+    timeouts = Mock(wraps=answer_timeout)
+    monkeypatch.setattr("stt_engine.worker.answer_timeout", timeouts)
+    files = await in_line(worker, *(other.read(hum, "file", "") for _ in range(30)))
+    assert not timeouts.called
+    sockets = psutil.Process(worker.pid).num_fds
+    busy = sockets()
+    first.cancel()  # its job runs on, and no file may slip in behind that
+    await until(lambda: sockets() < busy)
+    turns = await in_line(worker, other.transcribe(np.tile(hum, 400), "long"))
+    turns += await in_line(worker, other.transcribe(hum, "short"))
+    worker.unblock()
+    await asyncio.gather(*files, *turns)
+    assert worker.heard() == ["block", "short", "long", "long", *["file"] * 30]
 
 
 async def test_long_audio_comes_back_joined_and_bad_requests_cost_no_restart(worker, hum):
     pid, transcribe = worker.pid, worker.client.transcribe
-    with pytest.raises(TranscriptionError, match="no such language"):
+    with pytest.raises(Refused, match="no such language"):
         await transcribe(hum, "refuse")
     with pytest.raises(TranscriptionError, match="at most 600 s"):
         await transcribe(np.zeros(601 * 16000, np.int16))
@@ -111,7 +145,7 @@ async def test_long_audio_comes_back_joined_and_bad_requests_cost_no_restart(wor
 
 
 @pytest.mark.parametrize("fault", ["killed", "failed", "stuck"])
-async def test_a_broken_worker_fails_its_request_and_is_replaced(worker, hum, fault):
+async def test_a_broken_worker_fails_its_request_and_is_replaced(worker, other, hum, fault):
     first = worker.pid
     if fault == "stuck":
         await worker.client.transcribe(hum, "impatient")
@@ -119,11 +153,14 @@ async def test_a_broken_worker_fails_its_request_and_is_replaced(worker, hum, fa
     request = asyncio.create_task(worker.client.transcribe(hum, order))
     await until(lambda: order in worker.heard())
     if fault == "killed":
+        [behind] = await in_line(worker, other.transcribe(hum))
         os.kill(first, signal.SIGKILL)
     with pytest.raises(TranscriptionError, match=r"failed|lost"):
         await request
+    if fault == "killed":
+        assert await behind == "1600"
     await until(lambda: worker.pid != first)
-    await until(lambda: answer(worker, hum))
+    assert await worker.client.transcribe(hum) == "1600"
 
 
 async def test_whisper_runs_apart_from_the_server_behind_it_and_dies_with_it(
@@ -151,14 +188,13 @@ async def test_whisper_runs_apart_from_the_server_behind_it_and_dies_with_it(
     await until(is_gone)
 
 
-async def test_a_turn_waits_for_one_passage_however_many_files_there_are(worker, hum):
-    files = [asyncio.create_task(worker.client.read(hum, "block", "")) for _ in range(12)]
-    await until(worker.heard)
-    sockets = psutil.Process(worker.pid).num_fds
-    busy = sockets()
-    turn = asyncio.create_task(worker.client.transcribe(hum, "turn"))
-    await until(lambda: sockets() == busy + 1)
-    await worker.client.status()  # by now the worker has read the turn too
-    worker.unblock()
-    await asyncio.gather(turn, *files)
-    assert worker.heard() == ["block", "turn", *["block"] * 11]
+async def test_a_turn_waits_for_a_worker_that_is_loading_until_that_fails(tmp_path, hum):
+    client = WorkerTranscriber(tmp_path / "socket")
+    turn = asyncio.create_task(client.transcribe(hum))
+    with pytest.raises(Busy, match="not ready"):
+        await client.read(hum, None, "")
+    assert not turn.done()
+    failure_mark(tmp_path / "socket").touch()
+    with pytest.raises(TranscriptionError, match="could not be loaded"):
+        await turn
+    await client.close()

@@ -15,7 +15,8 @@ from sayline.cli.doctor.models import listening
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
 from stt_engine.interface import Busy, Refused, Transcription, TranscriptionError
-from stt_engine.remote import RemoteTranscriber
+from stt_engine.remote import MAX_SENT_FOR_FILES, RemoteTranscriber
+from tests.support.audio import noise, tone
 from tests.support.doubles import until
 
 
@@ -62,7 +63,7 @@ def refusal(status, **error):
 
 
 async def test_asks_as_openais_own_client_does(server, remote):
-    pcm = np.arange(-800, 800, dtype=np.int16)
+    pcm = tone(0.1, 16000)
     assert await remote.transcribe(pcm, "pt-BR") == "Yeah."
     [ours] = server.requests
     with wave.open(io.BytesIO(ours.file[1])) as sent:
@@ -153,6 +154,26 @@ async def test_cancelling_and_timing_out_hang_up(server, remote, hum, monkeypatc
     monkeypatch.setattr("stt_engine.client._TIMEOUT_S", 0)
     with pytest.raises(TranscriptionError, match="did not answer in time"):
         await remote.transcribe(hum)
+
+
+async def test_near_silence_is_not_sent(server, remote):
+    assert await remote.transcribe(noise(2, -60, 16000)) == ""
+    assert await remote.read(np.full(16000, 7, np.int16), None, "") == Transcription("")
+    assert not server.requests
+
+
+async def test_a_turn_passes_waiting_files_and_all_get_their_answers(server, remote, hum):
+    server.replies = ["hang"] * MAX_SENT_FOR_FILES
+    sent = [asyncio.create_task(remote.read(hum, None, "")) for _ in server.replies]
+    await until(lambda: not server.replies)
+    files = [asyncio.create_task(remote.read(hum, None, "")) for _ in range(30)]
+    assert await remote.transcribe(hum) == "Yeah."
+    assert len(server.requests) == MAX_SENT_FOR_FILES + 1
+    for task in sent:
+        task.cancel()
+    turns = await asyncio.gather(*(remote.transcribe(hum) for _ in range(100)))
+    assert turns == ["Yeah."] * 100
+    assert [each.text for each in await asyncio.gather(*files)] == [" Yeah."] * 30
 
 
 async def test_a_server_that_has_gone_is_not_named():

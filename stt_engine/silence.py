@@ -1,0 +1,32 @@
+"""Tells a muted microphone from a quiet caller. Whisper makes up words for the first."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from sayline_core.audio.pcm import Pcm
+from stt_engine.interface import SAMPLE_RATE
+
+# A frame holds whole periods of mains hum, at 50 Hz or at 60 Hz.
+_FRAME = SAMPLE_RATE // 10
+_TAPER = np.hanning(_FRAME).astype(np.float32)
+# The bins from 200 Hz to 4 kHz, which leave out an offset, most hum and half of any hiss.
+_SPEECH_BAND = slice(20, 400)
+_INAUDIBLE_DBFS = -75
+_FAINT_DBFS = -40
+# Hum and hiss are steady. A word rises above them by this much, and for longer than a click.
+_RISE_DB = 4
+_WORD_FRAMES = 3
+
+
+def is_silent(pcm: Pcm) -> bool:
+    """Whether there is nothing in it but faint and steady noise."""
+    if len(pcm) < _FRAME:
+        pcm = np.resize(pcm, _FRAME)
+    frames = sliding_window_view(pcm, _FRAME)[:: _FRAME // 2]
+    spectra = np.fft.rfft(frames * (_TAPER / 32768))[:, _SPEECH_BAND]
+    power = 2 * np.square(np.abs(spectra)).sum(axis=1) / (_FRAME * np.square(_TAPER).sum())
+    levels = 10 * np.log10(power[power > 10 ** (_INAUDIBLE_DBFS / 10)])
+    if not len(levels):
+        return True
+    rises = np.count_nonzero(levels > np.percentile(levels, 20) + _RISE_DB)
+    return bool(levels.max() < _FAINT_DBFS and rises < _WORD_FRAMES)

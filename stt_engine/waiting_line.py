@@ -1,0 +1,68 @@
+"""Decides whose audio is transcribed next."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from time import monotonic
+
+from stt_engine.interface import Busy
+
+# Of calls' clips, and again of files' passages. One call has at most about a dozen.
+MAX_WAITING = 4096
+# A clip is due after this share of its length, which is also how a call's patience grows.
+_DEADLINE_SHARE = 0.5
+# Calls keep all files waiting for this long at most, and then one passage goes.
+FILE_WAIT_S = 5.0
+
+
+class WaitingLine:
+    """Calls' clips go by the earliest deadline, and after them files' passages as they came.
+
+    Up to `slots` run at once, but a passage starts only while fewer than `file_slots` do.
+    """
+
+    def __init__(self, slots: int, file_slots: int) -> None:
+        self._slots = slots
+        self._file_slots = file_slots
+        # Each waiter is woken by its event, and has a deadline. Only a clip's is used.
+        self._clips: dict[asyncio.Event, float] = {}
+        self._passages: dict[asyncio.Event, float] = {}
+        self._running = 0
+        self._file_due = 0.0
+
+    @asynccontextmanager
+    async def slot(self, seconds: float, *, is_file: bool) -> AsyncIterator[None]:
+        """Waits until audio of this length may run. Raises `Busy` if the line is full."""
+        waiting = self._passages if is_file else self._clips
+        if len(waiting) >= MAX_WAITING:
+            raise Busy("too much audio is waiting to be transcribed")
+        if not self._passages:
+            self._file_due = monotonic() + FILE_WAIT_S
+        admitted = asyncio.Event()
+        waiting[admitted] = monotonic() + _DEADLINE_SHARE * seconds
+        self._admit()
+        try:
+            await admitted.wait()
+            yield
+        finally:
+            if admitted.is_set():
+                self._running -= 1
+                if is_file:  # a slow passage must not use up the calls' time
+                    self._file_due = monotonic() + FILE_WAIT_S
+                # The delay lets the next window of a long clip join the line first.
+                asyncio.get_running_loop().call_soon(self._admit)
+            else:
+                del waiting[admitted]
+
+    def _admit(self) -> None:
+        while self._running < self._slots:
+            has_room = not self._clips and self._running < self._file_slots
+            if self._passages and (has_room or monotonic() >= self._file_due):
+                del self._passages[admitted := next(iter(self._passages))]
+                self._file_due = monotonic() + FILE_WAIT_S
+            elif self._clips:
+                del self._clips[admitted := min(self._clips, key=self._clips.__getitem__)]
+            else:
+                return
+            self._running += 1
+            admitted.set()
