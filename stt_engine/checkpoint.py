@@ -14,7 +14,7 @@ DEFAULT_SIZE = "base"
 
 _SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v\d(-turbo)?)?")
 # Raised whenever the same checkpoint would be converted differently.
-_CONVERSION = 1
+_CONVERSION = 2
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Writes a Whisper checkpoint in CTranslate2's form. Its own converter would need torch."""
 
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,9 @@ def convert(config: Path, tokenizer: Path, weights: list[Path], folder: Path) ->
     )
     spec.config.suppress_ids_begin = [tokens.index("Ġ"), end]
     spec.config.lang_ids = list(range(end + 2, tokens.index("<|translate|>", end, no_timestamps)))
+    # The later half of the decoder's attention follows the audio, and so tells when a word is said.
+    layers, heads = fields["decoder_layers"], fields["decoder_attention_heads"]
+    spec.config.alignment_heads = list(product(range(layers // 2, layers), range(heads)))
     tensors = _Tensors(weights)
     with reading(weights[0]):
         _fill_encoder(spec.encoder, tensors)

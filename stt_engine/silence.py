@@ -9,13 +9,14 @@ from stt_engine.interface import SAMPLE_RATE
 # A frame holds whole periods of mains hum, at 50 Hz or at 60 Hz.
 _FRAME = SAMPLE_RATE // 10
 _TAPER = np.hanning(_FRAME).astype(np.float32)
-# The bins from 200 Hz to 4 kHz, which leave out an offset, most hum and half of any hiss.
-_SPEECH_BAND = slice(20, 400)
-_INAUDIBLE_DBFS = -75
-_FAINT_DBFS = -40
+# The bins from 200 Hz to 1.2 kHz hold most of a voice, and little of any offset, hum or hiss.
+_SPEECH_BAND = slice(20, 120)
+_INAUDIBLE_DBFS = -80
+_FAINT_DBFS = -42
 # Hum and hiss are steady. A word rises above them by this much, and for longer than a click.
 _RISE_DB = 4
 _WORD_FRAMES = 3
+_STEADY_FRAMES = 16
 
 
 def is_silent(pcm: Pcm) -> bool:
@@ -28,5 +29,8 @@ def is_silent(pcm: Pcm) -> bool:
     levels = 10 * np.log10(power[power > 10 ** (_INAUDIBLE_DBFS / 10)])
     if not len(levels):
         return True
-    rises = np.count_nonzero(levels > np.percentile(levels, 20) + _RISE_DB)
+    # A brief sound in digital silence is no background, however level it is.
+    has_background = len(levels) >= min(_STEADY_FRAMES, len(frames))
+    background = np.percentile(levels, 20) if has_background else _INAUDIBLE_DBFS
+    rises = np.count_nonzero(levels > background + _RISE_DB)
     return bool(levels.max() < _FAINT_DBFS and rises < _WORD_FRAMES)

@@ -4,14 +4,15 @@ import ctypes
 import logging
 import re
 import sys
+from bisect import bisect
+from functools import partial
 from pathlib import Path
 
 import ctranslate2
 import numpy as np
 from faster_whisper.feature_extractor import FeatureExtractor
-from tokenizers.decoders import ByteLevel
 
-from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.pcm import Pcm, Samples
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import first_line, read_json, reading
@@ -19,6 +20,7 @@ from stt_engine.checkpoint import find_model, read_vocabulary
 from stt_engine.client import base_language
 from stt_engine.interface import SAMPLE_RATE, Transcription, TranscriptionError, describes_noise
 from stt_engine.prompts import Prompter
+from stt_engine.repeats import RUN, recounted, text_of
 from stt_engine.silence import is_silent
 from stt_engine.windows import WINDOW_S, windows
 
@@ -59,7 +61,9 @@ class Whisper:
         folder = checkpoint.converted()
         self._prompter = Prompter(checkpoint.tokenizer)
         self._ids = {token: id for id, token in enumerate(read_vocabulary(folder))}
-        forbidden = read_json(folder / "config.json").get("suppress_ids") or ()
+        config = read_json(folder / "config.json")
+        self._can_align = bool(config.get("alignment_heads"))
+        forbidden = config.get("suppress_ids") or ()
         # The model suppresses control tokens, and symbols such as brackets and quotes.
         self._control_ids = [id for id in forbidden if id > self._ids["<|endoftext|>"]]
         self._symbol_ids = {*forbidden} - {*self._control_ids}
@@ -100,49 +104,43 @@ class Whisper:
             return Transcription("")
         seconds = len(window) / SAMPLE_RATE
         fitting = [length for length in self._windows_s if seconds + _MIN_PADDING_S <= length]
-        heard = self._read(self._encode(window, [*fitting, WINDOW_S][0]), seconds, language, prompt)
+        heard = self._read(window, [*fitting, WINDOW_S][0], language, prompt)
         if len(fitting) > 1 and _SAID_TWICE.fullmatch(heard.text):  # as "9 9", for a lone "nine"
-            heard = self._read(self._encode(window, fitting[1]), seconds, language, prompt)
+            heard = self._read(window, fitting[1], language, prompt)
         return heard
 
     def close(self) -> None:
         """There is nothing that would outlast the process."""
 
     def _read(
-        self,
-        encoded: ctranslate2.StorageView,
-        seconds: float,
-        language: str | None,
-        before: str | None,
+        self, window: Pcm, window_s: int, language: str | None, before: str | None
     ) -> Transcription:
+        encoded, seconds = self._encode(window, window_s), len(window) / SAMPLE_RATE
         language = language or self._detect_language(encoded, seconds)
         describes = before is None and seconds <= _DESCRIBED_S
-        heard = self._decode(encoded, seconds, language, before, describes=describes)
-        if describes and describes_noise(heard.text):
+        heard = self._decode(encoded, window, language, before, describes=describes)
+        # It also puts a chant in brackets, as in "(five, five, five)".
+        if describes and describes_noise(heard.text) and not RUN.search(heard.text):
             return heard
         if describes and not self._symbol_ids.isdisjoint(heard.tokens):
-            heard = self._decode(encoded, seconds, language, before, describes=False)
+            heard = self._decode(encoded, window, language, before, describes=False)
         is_doubted = (heard.mean_log_probability or 0) < _MIN_LOG_PROBABILITY
         return Transcription("") if seconds < _DOUBTFUL_S and is_doubted else heard
 
     def _decode(
         self,
         encoded: ctranslate2.StorageView,
-        seconds: float,
+        window: Pcm,
         language: str,
         before: str | None,
         *,
         describes: bool,
     ) -> Transcription:
         task = [f"<|{language}|>", "<|transcribe|>"] if self._model.is_multilingual else []
-        prompt = [
-            *self._prompter.tokens(before),
-            "<|startoftranscript|>",
-            *task,
-            "<|notimestamps|>",
-        ]
+        start = ["<|startoftranscript|>", *task]
+        prompt = [*self._prompter.tokens(before), *start, "<|notimestamps|>"]
         rate = _ENGLISH_TOKENS_PER_S if language == "en" else _OTHER_TOKENS_PER_S
-        most = min(_MAX_TOKENS, round(rate * (seconds + 0.5)))
+        most = min(_MAX_TOKENS, round(rate * (len(window) / SAMPLE_RATE + 0.5)))
         # CTranslate2 keeps half of the length for a prompt, and counts ours against the rest.
         length = most + max(most, len(prompt))
         [result] = self._model.generate(
@@ -157,12 +155,46 @@ class Whisper:
         [tokens], [score] = result.sequences, result.scores
         # The score includes the closing token, but is divided by the length without it.
         mean = score * len(tokens) / (len(tokens) + 1)
-        tokens = without_loop(tokens) if len(tokens) >= most else tokens
-        text = ByteLevel().decode(tokens).replace("\N{REPLACEMENT CHARACTER}", "")
+        sound_of = partial(self._sound_of, encoded, window, start, tokens)
+        text = recounted(tokens, sound_of, looped=len(tokens) >= most)
         ids = [self._ids[token] for token in tokens]
         return Transcription(
             text, language, ids, mean, None if before is None else result.no_speech_prob
         )
+
+    def _sound_of(
+        self,
+        encoded: ctranslate2.StorageView,
+        window: Pcm,
+        prompt: list[str],
+        tokens: list[str],
+        start: int | None,
+        end: int | None,
+    ) -> Samples | None:
+        """The spectrogram between two places in the tokens' text, by where the decoder attends."""
+        sound = self._spectrogram(window)
+        if start is None and end is None:
+            return sound
+        if not self._can_align:
+            return None
+        ids, ends = [], []
+        for at, token in enumerate(tokens):
+            # A number is spelled out, since a run may begin inside a token such as "420".
+            digits = re.fullmatch("Ġ?([0-9]+)", token)
+            pieces = [f"Ġ{digit}" for digit in digits[1]] if digits else [token]
+            ids += [self._ids[piece] for piece in pieces]
+            length = len(text_of(tokens[: at + 1]))
+            ends += range(length - len(pieces) + 1, length + 1)
+        del ids[_MAX_TOKENS:]
+        prompt_ids = [self._ids[token] for token in prompt]
+        [result] = self._model.align(encoded, prompt_ids, [ids], sound.shape[1])
+
+        def frame(place: int) -> int:
+            steps = (step for at, step in result.alignments if at >= bisect(ends, place))
+            return 2 * int(next(steps, sound.shape[1]))  # the encoder halves the frames
+
+        span = sound[:, start and frame(start) : end and frame(end)]
+        return span if span.size else None
 
     def _load_on_gpu(self, folder: Path, fallbacks: Fallbacks) -> bool:
         """A supervised worker exits if the GPU fails, which gives the card's memory back."""
@@ -182,13 +214,14 @@ class Whisper:
         self._model = ctranslate2.models.Whisper(
             str(folder), device, compute_type=compute_type, intra_threads=1
         )
-        self._spectrogram = FeatureExtractor(self._model.n_mels)
+        self._extractor = FeatureExtractor(self._model.n_mels)
         self.device = device
         # The first run is slow, and is when CUDA's libraries are looked for. The decoder has
         # kernels and shapes of its own, which may fail where the encoder's do not.
-        encoded = self._encode(np.zeros(1, np.int16), 1)
+        silence = np.zeros(1, np.int16)
+        encoded = self._encode(silence, 1)
         self._windows_s = _BASE_WINDOWS_S if encoded.shape[-1] == _BASE_WIDTH else _WINDOWS_S
-        self._decode(encoded, 0, self._detect_language(encoded, 0), None, describes=False)
+        self._decode(encoded, silence, self._detect_language(encoded, 0), None, describes=False)
 
     def _known(self, language: str) -> str:
         code = base_language(language)
@@ -197,10 +230,13 @@ class Whisper:
             raise TranscriptionError(f"Whisper has no language {code[:16]!r}; it has {known}")
         return code
 
+    def _spectrogram(self, pcm: Pcm) -> Samples:
+        return np.asarray(self._extractor(pcm / np.float32(32768), padding=SAMPLE_RATE // 20))
+
     def _encode(self, pcm: Pcm, window_s: int) -> ctranslate2.StorageView:
         """The padding's spectrum is not worked out, as it is the floor: 80 dB below the peak."""
         frames = window_s * _FRAMES_PER_S
-        sound = self._spectrogram(pcm / np.float32(32768), padding=SAMPLE_RATE // 20)[:, :frames]
+        sound = self._spectrogram(pcm)[:, :frames]
         features = np.full((1, len(sound), frames), max(sound.max() - 2, -1.5), np.float32)
         features[0, :, : sound.shape[1]] = sound
         return self._model.encode(ctranslate2.StorageView.from_array(features))
@@ -219,14 +255,3 @@ def _preload_cublas() -> None:
         if (library := Path(folder, _CUBLAS)).is_file():
             ctypes.CDLL(str(library))
             return
-
-
-def without_loop(tokens: list[str]) -> list[str]:
-    """For output that did not end by itself: keep one round of what it ends by repeating."""
-    for period in range(1, len(tokens) // 2 + 1):
-        end = len(tokens)
-        while end > period and tokens[end - 1] == tokens[end - 1 - period]:
-            end -= 1
-        if len(tokens) - end >= max(period, 3):
-            return tokens[:end]
-    return tokens

@@ -38,5 +38,9 @@ def test_a_quiet_word_is_not_silence_however_much_noise_surrounds_it(caller_spee
     assert not is_silent(pcm)
 
 
+def test_a_brief_and_level_sound_is_not_silence():
+    assert not is_silent(np.pad(at_level(tone(0.15, 16000), -50), 8000))
+
+
 def test_a_quiet_caller_is_transcribed(ear, caller_speech):
     assert "i have a question" in " ".join(words(ear.transcribe(at_level(caller_speech, -50))))

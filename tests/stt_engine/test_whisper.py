@@ -8,7 +8,6 @@ import pytest
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from stt_engine.interface import TranscriptionError, describes_noise
-from stt_engine.whisper import without_loop
 from stt_engine.windows import windows
 from tests.support.audio import noise, tone, words
 
@@ -141,20 +140,6 @@ def test_a_gpu_that_crashed_the_last_worker_is_left_alone(ear, gpu, tmp_path):
     gpu.generate.side_effect = lambda *_, **__: shutil.copy(file, left_behind) and DEFAULT
     assert type(ear)("base", Fallbacks(file)).device == "cuda"
     assert "(it crashed the worker)" in type(ear)("base", Fallbacks(left_behind)).setup
-
-
-@pytest.mark.parametrize(
-    ("written", "kept"),
-    [
-        ("hold on . hold on . hold on . hold", "hold on ."),
-        ("so m m m m m", "so m"),
-        ("well no no", "well no no"),
-        ("a b a c a d", "a b a c a d"),
-        ("", ""),
-    ],
-)
-def test_a_loop_is_cut_to_one_round(written, kept):
-    assert without_loop(written.split()) == kept.split()
 
 
 @pytest.mark.parametrize("seconds", [30, 30.01, 59.9, 200])
