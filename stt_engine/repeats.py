@@ -22,15 +22,17 @@ RUN = re.compile(
 MAX_REPEATS = 20
 # The share of the audio that must give the same count, for that to overrule Whisper's.
 _AGREEMENT = 0.55
+# The words of a phrase may resemble each other, and so be taken for repeats of the whole.
+_PHRASE_AGREEMENT = 0.85
 
 # The spectrogram is made coarse, so that pitch does not matter: four bands, and 20 ms, to a cell.
 _BANDS, _FRAMES = 4, 2
 # 48 dB, in the units of Whisper's spectrogram.
 _RANGE = 1.2
-# A patch is about a syllable long. Two matches are at least 160 ms apart.
-_PATCH_CELLS = 12
-_APART_CELLS = 7
-_ALIKE = 0.5
+# A patch is about a syllable long. Two matches are at least 140 ms apart.
+_PATCH_CELLS = 10
+_APART_CELLS = 6
+_ALIKE = 0.4
 
 
 def recounted(tokens: list[str], sound_of: SoundOf, *, looped: bool) -> str:
@@ -52,6 +54,8 @@ def recounted(tokens: list[str], sound_of: SoundOf, *, looped: bool) -> str:
         end = run.end() if re.search(r"\w", text[run.end() :]) else None
         sound = sound_of(start, end)
         count, agreement = (1, 0.0) if sound is None else count_repeats(sound)
+        if not first.isalnum() and agreement < _PHRASE_AGREEMENT:
+            count = 1
         # A count that is far from Whisper's is of something else, as in "ten thousand" for 10000.
         is_believed = agreement >= _AGREEMENT and max(3, written / 2) <= count <= written + 2
         return first + again * (min(count, MAX_REPEATS) - 1) if is_loop or is_believed else run[0]
@@ -79,13 +83,17 @@ def count_repeats(spectrogram: Samples) -> tuple[int, float]:
 
     Each loud patch of the spectrogram votes with the number of places that resemble it.
     """
-    floor = spectrogram.max() - _RANGE
     margins = (0, 0), (_PATCH_CELLS, _PATCH_CELLS + spectrogram.shape[1] % _FRAMES)
     padded = np.pad(spectrogram, margins, "edge")
     cells = padded.reshape(len(padded) // _BANDS, _BANDS, -1, _FRAMES).mean(axis=(1, 3))
-    patches = sliding_window_view(np.maximum(cells, floor), _PATCH_CELLS, axis=1).swapaxes(0, 1)
-    levels = patches.mean(axis=(1, 2))
-    loud = levels >= (levels.max() + levels.min()) / 2
+    cells = np.maximum(cells, spectrogram.max() - _RANGE)
+    levels = cells.mean(axis=0)
+    patch_levels = sliding_window_view(levels, _PATCH_CELLS).mean(axis=1)
+    loud = patch_levels >= patch_levels.min() + np.ptp(patch_levels) / 2
+    # Pauses are raised to the dips between words, so that the first word looks like the others.
+    spoken = cells[:, levels >= levels.min() + 0.3 * np.ptp(levels)]
+    cells = np.maximum(cells, np.percentile(spoken, 25, axis=1, keepdims=True))
+    patches = sliding_window_view(cells, _PATCH_CELLS, axis=1).swapaxes(0, 1)
     shapes = (patches - patches.mean(axis=2, keepdims=True)).reshape(len(patches), -1)
     energies = np.square(shapes).sum(axis=1)
     likeness = 2 * shapes[loud] @ shapes.T / (energies[loud, None] + energies + 1e-9)

@@ -25,7 +25,8 @@ async def say(piper, voice, text):
     [
         (JOHN, "no no no no no no no.", 1, "no", 7),
         (LINDA, "wait wait wait wait wait wait wait wait.", 1, "wait", 8),
-        (JOHN, "five five five five five five five five.", 1, "5|five", 8),
+        (JOHN, "five five five five five.", 1, "5|five", 5),
+        (JOHN, "7777777.", 1, "7|seven", 7),
         (LINDA, "Zero.", 7, "0|zero", 7),
         (LINDA, "The code is four two zero zero zero zero zero.", 1, "0|zero", 5),
         (JOHN, "It costs ten thousand dollars.", 1, "0", 4),
