@@ -48,9 +48,6 @@ class WorkerTranscriber(HttpTranscriber):
         self._worker = JobClient(socket_path)
         super().__init__(self._worker.http)
 
-    async def status(self) -> None:
-        await self._worker.status()
-
     async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         head = json.dumps({"language": language or None, "prompt": prompt}).encode()
         response = await self._begin(head + b"\n" + pcm.tobytes(), is_file=prompt is not None)

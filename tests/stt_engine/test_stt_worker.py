@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from sayline_core.job_worker import NICENESS, failure_mark
+from sayline_core.job_worker import NICENESS, JobClient, failure_mark
 from sayline_core.supervisor import supervise_process
 from stt_engine.client import answer_timeout
 from stt_engine.interface import Busy, Refused, TranscriptionError
@@ -68,12 +68,16 @@ asyncio.run(main())
 @pytest.fixture
 async def worker(tmp_path):
     command = [sys.executable, "-c", WORKER, str(tmp_path)]
-    async with supervise_process("The worker", command, None, WorkerTranscriber) as worker:
-        assert await worker.client.transcribe(np.ones(1, np.int16)) == "1"  # it waits for the load
+    async with supervise_process("The worker", command, None, JobClient) as worker:
+        worker.transcriber = WorkerTranscriber(worker.socket_path)
+        assert (
+            await worker.transcriber.transcribe(np.ones(1, np.int16)) == "1"
+        )  # it waits for the load
         await worker.ready()
         worker.heard = lambda: (tmp_path / "heard").read_text().split()
         worker.unblock = (tmp_path / "go").touch
         yield worker
+        await worker.transcriber.close()
 
 
 async def in_line(worker, *requests):
@@ -96,7 +100,7 @@ async def other(worker):
 
 
 async def blocked(worker, hum):
-    request = asyncio.create_task(worker.client.transcribe(hum, "block"))
+    request = asyncio.create_task(worker.transcriber.transcribe(hum, "block"))
     await until(lambda: "block" in worker.heard())
     await worker.client.status()  # this opens the connection that later probes use
     return request
@@ -112,7 +116,7 @@ async def test_many_clips_wait_and_cancelled_work_is_never_done(worker, other, h
     await until(lambda: sockets() == busy - 7)
     worker.unblock()
     assert await asyncio.gather(first, *wanted) == ["1600"] * 301
-    await worker.client.transcribe(hum, "next")
+    await worker.transcriber.transcribe(hum, "next")
     assert worker.heard() == ["block", *["wanted"] * 300, "next"]
 
 
@@ -134,7 +138,7 @@ async def test_calls_go_first_and_files_do_not_time_out_in_line(worker, other, h
 
 
 async def test_long_audio_comes_back_joined_and_bad_requests_cost_no_restart(worker, hum):
-    pid, transcribe = worker.pid, worker.client.transcribe
+    pid, transcribe = worker.pid, worker.transcriber.transcribe
     with pytest.raises(Refused, match="no such language"):
         await transcribe(hum, "refuse")
     with pytest.raises(TranscriptionError, match="at most 600 s"):
@@ -148,9 +152,9 @@ async def test_long_audio_comes_back_joined_and_bad_requests_cost_no_restart(wor
 async def test_a_broken_worker_fails_its_request_and_is_replaced(worker, other, hum, fault):
     first = worker.pid
     if fault == "stuck":
-        await worker.client.transcribe(hum, "impatient")
+        await worker.transcriber.transcribe(hum, "impatient")
     order = "fail" if fault == "failed" else "block"
-    request = asyncio.create_task(worker.client.transcribe(hum, order))
+    request = asyncio.create_task(worker.transcriber.transcribe(hum, order))
     await until(lambda: order in worker.heard())
     if fault == "killed":
         [behind] = await in_line(worker, other.transcribe(hum))
@@ -160,7 +164,7 @@ async def test_a_broken_worker_fails_its_request_and_is_replaced(worker, other, 
     if fault == "killed":
         assert await behind == "1600"
     await until(lambda: worker.pid != first)
-    assert await worker.client.transcribe(hum) == "1600"
+    assert await worker.transcriber.transcribe(hum) == "1600"
 
 
 async def test_whisper_runs_apart_from_the_server_behind_it_and_dies_with_it(
