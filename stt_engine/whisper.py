@@ -177,7 +177,8 @@ class Whisper:
             return sound
         if not self._can_align:
             return None
-        ids, ends = [], []
+        ids: list[int] = []
+        ends: list[int] = []
         for at, token in enumerate(tokens):
             # A number is spelled out, since a run may begin inside a token such as "420".
             digits = re.fullmatch("Ġ?([0-9]+)", token)
