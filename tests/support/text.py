@@ -19,6 +19,14 @@ def split(parts, limit=280, **reading):
     return pieces
 
 
+def rows(table):
+    """From lines of "language: written => said", the three parts of each."""
+    return [
+        (line.partition(": ")[0], *line.partition(": ")[2].split(" => "))
+        for line in table.strip().replace("\n    =>", " =>").splitlines()
+    ]
+
+
 def said(text, limit=280, **reading):
     """What is said for a text, with a bar between pieces. By character it must be the same."""
     whole, streamed = ([p.text for p in split(parts, limit, **reading)] for parts in ([text], text))

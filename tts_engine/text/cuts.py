@@ -16,7 +16,8 @@ _MIN_CLAUSE = 24
 _MIN_UNPUNCTUATED = 120
 
 _CONJUNCTION = re.compile(r"(?= (?:and|but|or|so|because|which|while|when|although|if) )")
-_SPACE = re.compile(r"(?<!\.)(?=\s)")
+_SPACE = re.compile(r"(?<!\.)(?=\s)(?!(?<=\d)\s\d)")
+_IN_NUMBER = re.compile(r"(?<=[\d−-])\d|(?<=\d)[ .,:'’]\d|(?<=\d[ .,:'’])\d")
 _BETWEEN_PLAIN_WORDS = re.compile(r"(?<=[^\s\d.]{2})(?= [^\s\d]{2})")
 
 
@@ -45,9 +46,11 @@ def _find_end(script: Script, at: int, limit: int) -> int:
         whole = (cut for cut in range(most, at + 1, -1) if is_between_words(script, cut))
         if cut := next(whole, 0):
             return cut - text[cut - 1].isspace()
-    if (cut := text.rfind(" ", least, most + 1)) > 0:
+    if (cut := text.rfind(" ", least, most + 1)) > 0 and not _IN_NUMBER.match(text, cut):
         return cut
-    while most > least and unicodedata.category(text[most])[0] == "M":
+    while most > least and (
+        unicodedata.category(text[most])[0] == "M" or _IN_NUMBER.match(text, most)
+    ):
         most -= 1
     return most
 

@@ -1,4 +1,4 @@
-"""Takes Markdown, HTML, emoji and unknown tags out of text as it arrives.
+"""Takes Markdown, HTML, emoji, unknown tags and unreadable words out of text as it arrives.
 
 A Markdown parser wants a whole paragraph, and does not say where its inline parts were. This reads
 each mark from its neighbours alone, so nothing waits for a closing mark that may never come.
@@ -8,9 +8,12 @@ import html
 import re
 
 from tts_engine.text import marks
+from tts_engine.text.omissions import Omissions, Reason
 from tts_engine.text.piece import Reading
 from tts_engine.text.plain import BREAK, TAG, Plain
+from tts_engine.text.sentences import STOPS
 from tts_engine.text.source import Source
+from tts_engine.text.writing_systems import unreadable
 
 # These keep one `read` short, whatever the text.
 _STEPS = 12
@@ -20,9 +23,12 @@ _RUN_CHARS = 200
 _MAX_MARKS = 200
 # Text that is not for reading is searched for its end, which is no longer than this.
 _CLOSER_CHARS = 12
+# It takes this many characters to tell a Greek letter that is a symbol from one that starts words.
+_SYMBOL_CHARS = 3
 
 _PARENTHESIS = re.compile(r"[()]|(?=\n)")
 _LINE_END = re.compile(r"(?=\n)")
+_FENCE_LABEL_END = re.compile(r"(?=[\r\n])")
 _COMMENT_END = re.compile("-->")
 _HIDDEN_ELEMENTS = {name: re.compile(f"</{name}>") for name in ("script", "style", "think")}
 _BLOCK_ELEMENT = re.compile(
@@ -47,6 +53,11 @@ class Markup:
         self._known_tags = {tag.lower(): tag for tag in reading.tags or ()}
         # What ends the text that is being skipped, innermost last.
         self._closers: list[re.Pattern[str]] = []
+        self._hidden_from = 0
+        self._unreadable = None if reading.scripts is None else unreadable(reading.scripts)
+        # The last character of the unreadable words that are being skipped, if any are.
+        self._skipped = ""
+        self.omissions = Omissions()
         self._at_line_start = True
         # Whether this line is a heading, a list item or a table's row.
         self._in_block = False
@@ -56,6 +67,7 @@ class Markup:
         self._marks_in_a_row = 0
         # The last character that was put out; and, since the last break, whether a word or tag was.
         self._last = BREAK
+        self._last_visible = BREAK
         self._has_word = self._has_tag = False
 
     def read(self) -> bool:
@@ -66,6 +78,8 @@ class Markup:
         return True
 
     def _step(self) -> bool:
+        if self._skipped:
+            return self._skip_unreadable()
         if self._marks_in_a_row >= _MAX_MARKS:
             return self._skip_to_letter()
         if self._closers:
@@ -83,7 +97,12 @@ class Markup:
                 self._take(mark)
                 self._read_line_start(mark)
                 return True
-        if words := marks.WORDS.match(text, at, min(end, at + _RUN_CHARS)):
+        reach = min(end, at + _RUN_CHARS)
+        if self._unreadable and (letter := self._unreadable.letter.search(text, at, reach)):
+            reach = letter.start()
+            if reach == at:
+                return self._read_unreadable(end, settled)
+        if words := marks.WORDS.match(text, at, reach):
             self._put_words(words.end())
             return True
         unsettled = marks.UNSETTLED_VERBATIM if self._verbatim else marks.UNSETTLED_INLINE
@@ -102,6 +121,12 @@ class Markup:
     def _take(self, mark: re.Match[str]) -> None:
         self._source.at = mark.end()
         self._marks_in_a_row += 1
+        if not self._closers:
+            self._hidden_from = self._source.base + mark.start()
+
+    def _open_fence(self, fence: str) -> None:
+        self._closers.append(re.compile(fence))
+        self._source.hold()
 
     def _read_line_start(self, mark: re.Match[str]) -> None:
         if mark.lastgroup == "indent":
@@ -110,7 +135,7 @@ class Markup:
         self._at_line_start = False
         self._in_block = True
         if mark.lastgroup == "fence":
-            self._closers.append(re.compile(mark.group()))
+            self._open_fence(mark.group())
         elif mark.lastgroup == "link":
             self._closers.append(_LINE_END)
 
@@ -133,7 +158,7 @@ class Markup:
                 self._end_line(empty=True)
             case "fence":
                 self._break()
-                self._closers.append(re.compile(written))
+                self._open_fence(written)
             case "tick":
                 self._in_code = not self._in_code
             case "escape":
@@ -162,7 +187,11 @@ class Markup:
 
     def _read_entity(self, written: str) -> None:
         meant = html.unescape(written)
-        if meant.strip() and not marks.SILENT.search(meant):
+        if self._unreadable and self._unreadable.letter.match(meant):
+            end = self._source.base + self._source.at
+            self.omissions.add(Reason.UNREADABLE_SCRIPT, end - len(written), end, meant)
+            self._put_space()
+        elif meant.strip() and not marks.SILENT.search(meant):
             self._put(meant)
         else:
             self._put_space()
@@ -201,10 +230,13 @@ class Markup:
     def _skip_hidden(self) -> bool:
         source = self._source
         closer = self._closers[-1].search(source.text, source.at)
-        stopped = self._pass_stops(closer.end() if closer else len(source.text))
         if closer is None:
+            if source.has_end_in_sight:
+                return self._end_unclosed()
             source.at = max(source.at, len(source.text) - _CLOSER_CHARS)
-            return stopped
+            return not source.holding and self._pass_stops(len(source.text))
+        source.release()
+        self._pass_stops(closer.end())
         self._take(closer)
         if closer.group() == "(":
             self._closers.append(_PARENTHESIS)
@@ -212,10 +244,69 @@ class Markup:
             self._closers.pop()
         return True
 
+    def _end_unclosed(self) -> bool:
+        """The text has ended. What followed a fence was not code after all, so it is read."""
+        source = self._source
+        if source.rewind():
+            self._closers = [_FENCE_LABEL_END]
+            return True
+        if self._closers[-1] is not _LINE_END:
+            self.omissions.add(Reason.UNCLOSED_MARKUP, self._hidden_from, source.chars)
+        self._closers.clear()
+        source.at = len(source.text)
+        self._pass_stops(source.at)
+        return True
+
+    def _read_unreadable(self, end: int, settled: bool) -> bool:
+        assert self._unreadable is not None
+        text, at = self._source.text, self._source.at
+        if not self._unreadable.symbol.match(text, at, end):
+            self._skipped, self._at_line_start = text[at], False
+            self._marks_in_a_row += 1
+        elif settled or end - at >= _SYMBOL_CHARS:
+            self._put_words(at + 1)
+        else:
+            return False
+        return True
+
+    def _skip_unreadable(self) -> bool:
+        assert self._unreadable is not None
+        source = self._source
+        end, settled = source.horizon()
+        # A stop is kept only if the sentence has readable words for it to end.
+        starts_sentence = self._last_visible in STOPS + BREAK
+        pattern = self._unreadable.sentences if starts_sentence else self._unreadable.words
+        run = pattern.match(source.text, source.at, end)
+        assert run is not None
+        self._leave_out(run.end())
+        self._skipped = run.group().rstrip()[-1:] or self._skipped
+        if source.at == end and not settled:
+            return False
+        following = source.text[source.at : end][:1]
+        # Numbers that words kept apart must not be heard as one.
+        parts_numbers = self._last_visible.isdigit() and following.isdigit()
+        parts_clauses = self._skipped in ",，" and following.isalnum()
+        if self._last_visible.isalnum() and (parts_numbers or parts_clauses):
+            self._put(",")
+        self._put_space()
+        self._skipped = ""
+        return True
+
+    def _leave_out(self, end: int) -> None:
+        """Skip to a place in the window, and note any unreadable letters on the way."""
+        source = self._source
+        at, source.at = source.at, end
+        if self._unreadable and (letters := self._unreadable.letter.findall(source.text, at, end)):
+            first = source.base + source.text.index(letters[0], at)
+            last = source.base + source.text.rindex(letters[-1], at, end)
+            self.omissions.add(Reason.UNREADABLE_SCRIPT, first, last + 1, "".join(letters))
+
     def _skip_to_letter(self) -> bool:
         source = self._source
-        letter = marks.LETTER.search(source.text, source.at)
-        source.at = letter.start() if letter else len(source.text)
+        source.release()
+        letters = self._unreadable.other_letter if self._unreadable else marks.LETTER
+        letter = letters.search(source.text, source.at)
+        self._leave_out(letter.start() if letter else len(source.text))
         stopped = self._pass_stops(source.at)
         if letter:
             self._closers.clear()
@@ -228,7 +319,8 @@ class Markup:
         if stop is None:
             return False
         self._plain.add(BREAK, [stop])
-        self._last, self._has_word, self._has_tag = BREAK, False, False
+        self._last = self._last_visible = BREAK
+        self._has_word = self._has_tag = False
         return True
 
     def _break(self) -> None:
@@ -243,7 +335,7 @@ class Markup:
         if source.text[at] == " " and self._last in (" ", "\n", BREAK) and not self._verbatim:
             at += 1
         self._plain.add(source.text[at:end], range(source.base + at + 1, source.base + end + 1))
-        self._last = source.text[end - 1]
+        self._last = self._last_visible = source.text[end - 1]
         self._at_line_start = False
         self._has_word, self._after_wall = True, False
         self._marks_in_a_row = 0
@@ -260,3 +352,5 @@ class Markup:
     def _put(self, text: str) -> None:
         self._plain.add(text, [self._source.base + self._source.at] * len(text))
         self._last = text[-1]
+        if not self._last.isspace():
+            self._last_visible = self._last

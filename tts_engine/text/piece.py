@@ -33,12 +33,16 @@ class Reading:
     tags: Sequence[str] | None = ()
     # Split the text, and change nothing in it.
     verbatim: bool = False
+    # The scripts that the voice can read, as `scripts_of` gives them. Words in any other are left
+    # out, even of verbatim text. Latin is always read, and `None` stands for them all.
+    scripts: frozenset[str] | None = None
 
     @property
     def locale(self) -> tuple[str, str]:
         """The language and the region, as in ("de", "AT"). Either may be empty."""
-        language, _, region = (self.language or "").replace("_", "-").partition("-")
-        return language.lower(), region[:2].upper()
+        language, *subtags = (self.language or "").replace("_", "-").split("-")
+        # A subtag of four letters names a script.
+        return language.lower(), next((tag.upper() for tag in subtags if len(tag) != 4), "")
 
 
 def speech_length(text: str) -> int:

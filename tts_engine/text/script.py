@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 Match = re.Match[str]
@@ -10,6 +11,12 @@ Say = Callable[[Match], str | None]
 
 # Stands in for text that a rule has taken, so that later rules see neither a word nor a space.
 TAKEN = "\0"
+# Rules may look back at this much of what has been said already, as in "Your code:", "4821".
+# A carriage return, which plain text never has, stands between that and their own text.
+CONTEXT_CHARS = 80
+
+_BETWEEN_NUMBERS = re.compile(r"(?<=[0-9])\s[$€£]?[0-9]")
+_NO_MORE_WORDS = re.compile(r"[\W_]*\Z")
 
 
 class Rules:
@@ -25,6 +32,29 @@ class Rules:
             return say
 
         return add
+
+    def corrected(self, correct: Callable[[str], str]) -> "Rules":
+        """The same rules, with a change to whatever they say."""
+        book = Rules(self.sign.pattern)
+        book.rules = [(pattern, partial(_correct, say, correct)) for pattern, say in self.rules]
+        return book
+
+
+def _correct(say: Say, correct: Callable[[str], str], match: Match) -> str | None:
+    said = say(match)
+    return said and correct(said)
+
+
+def before(match: Match, pattern: re.Pattern[str]) -> bool:
+    """Whether the words just before a match end in a pattern."""
+    return bool(pattern.search(match.string, max(0, match.start() - 40), match.start()))
+
+
+def last_stop(match: Match) -> str:
+    """The stop of an abbreviation, if it is the sentence's too."""
+    rest = match.string[match.end() :]
+    ends = match.group().endswith(".") and _NO_MORE_WORDS.match(rest) and TAKEN not in rest
+    return "." if ends and not set(".!?") & set(rest) else ""
 
 
 class Edit(NamedTuple):
@@ -42,8 +72,15 @@ class Script(NamedTuple):
     def of(cls, text: str) -> "Script":
         return cls(text, range(1, len(text) + 1))
 
-    def rewritten(self, books: Iterable[Rules]) -> "Script":
-        return self.edited(sorted(_find_edits(self.text, books)))
+    def rewritten(self, books: Iterable[Rules], context: str = "") -> "Script":
+        edits = sorted(_find_edits(context + self.text, len(context), books))
+        return self.edited([self._kept_apart(edit) for edit in edits])
+
+    def _kept_apart(self, edit: Edit) -> Edit:
+        """Without a pause, "20 5" would be heard as 25."""
+        if edit.said[-1:].isalpha() and _BETWEEN_NUMBERS.match(self.text, edit.end):
+            return edit._replace(said=f"{edit.said},")
+        return edit
 
     def edited(self, edits: Sequence[Edit]) -> "Script":
         """What an edit replaces counts as said only with the last character of its replacement."""
@@ -64,13 +101,13 @@ class Script(NamedTuple):
         return Script(text + self.text[at:], [*reach, *self.reach[at:]])
 
 
-def _find_edits(text: str, books: Iterable[Rules]) -> Iterable[Edit]:
+def _find_edits(text: str, at: int, books: Iterable[Rules]) -> Iterable[Edit]:
     for book in books:
-        if not book.sign.search(text):
+        if not book.sign.search(text, max(0, at - 1)):
             continue
         for pattern, say in book.rules:
-            for match in pattern.finditer(text):
+            for match in pattern.finditer(text, at):
                 if TAKEN not in match.group() and (said := say(match)) is not None:
                     start, end = match.span()
                     text = text[:start] + TAKEN * (end - start) + text[end:]
-                    yield Edit(start, end, said)
+                    yield Edit(start - at, end - at, said)

@@ -24,6 +24,7 @@ _GAP = re.compile(rf"[\s{TAG}]*")
 _RUNS_ON = re.compile(rf"[{STOPS},;:)\]}}]|(?<=[」』])[とっ]")  # と and って follow a quotation
 _NEXT_WORD = re.compile(r"\W{0,3}(\w*)(.?)", re.DOTALL)
 _LAST_WORD = re.compile(r"(?<![\w'’])(?:[^\W\d_]{1,2}\.){0,5}\w+\Z")
+_SPELLING = re.compile(r"\b[A-Z]\. I\Z")
 _STREET = re.compile(r"\w (?:[A-Z][a-z]+|[0-9]+[a-z]{2}) (?:Dr|St)\Z")
 
 CLAUSE_END = re.compile(r"""[,;:]["”’)]?(?=\s)|[，；：、،؛—]|\s[-–](?=\s)|(?=\n)""")
@@ -43,9 +44,19 @@ _NUMBERING = _words(
     "no nos nr fig figs vol ch sec art p pp para eq ext tel ref rm apt ste est ca c "
     "jan feb mar apr jun jul aug sep sept oct nov dec"
 )
+# Months, weekdays and the like.
+_NUMBERING_BY_LANGUAGE = {
+    "de": _words("mär mrz okt dez mo di mi do fr sa so kd"),
+    "es": _words("ene abr ago set dic lun mié jue vie sáb dom tfno"),
+    "fr": _words("janv févr fév avr juil déc lun mer jeu ven sam dim tél réf fr"),
+    "it": _words("gen mag giu lug ago set ott dic lun mer gio ven sab dom n cod"),
+    "nl": _words("mrt okt ma di wo do vr za zo"),
+    "pt": _words("fev abr mai ago set out dez seg ter qua qui sex sáb dom n"),
+}
 # These end a sentence only if the next word is one that starts sentences.
 _TRAILING = _words(
-    "Dr St Jr Sr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Univ al Mon Tue Tues Wed Thu Thur Thurs Fri"
+    "Dr St Jr Sr Inc Ltd Co Corp Bros Ave Blvd Rd Dept Univ al "
+    "Mon Tue Tues Wed Thu Thur Thurs Fri Sat Sun"
 )
 _STARTERS = _words(
     "A After Also An And Any Are As At Be Because Before But Call Can Could Did Do Does Don For He "
@@ -54,7 +65,7 @@ _STARTERS = _words(
     "When Where Which Who Why Will With Would Yes You Your"
 )
 _LEADING_BY_LANGUAGE = {
-    "de": _words("Dr St z.B d.h bzw ca vgl ggf evtl inkl zzgl sog bspw Mio Mrd Str Abs"),
+    "de": _words("Dr St z.B d.h bzw ca vgl ggf evtl inkl zzgl sog bspw Mio Mrd Tsd Str Abs"),
     "es": _words("Dr Sr Ud Uds Lic Ing Av Avda pág núm aprox ej EE"),
     "fr": _words("Dr St MM Me Pr av bd env ex"),
     "it": _words("Dr Avv Ing Geom pag es"),
@@ -64,6 +75,17 @@ _LEADING_BY_LANGUAGE = {
 }
 # Where "3." is "third".
 _DOTTED_ORDINALS = _words("cs da de et fi hr hu is lv nb nn no pl sk sl sr tr")
+# In German, a number after one of these is most likely an ordinal.
+_GERMAN_ARTICLE = re.compile(
+    r"(?i)\b(?:[ai]m|vom|zu[mr]|beim|d(?:e[mnrs]|ie|as)|ab|bis|seit|(?:[ms]?ein|ihr|jed)e[mnrs]?)"
+    r" [0-9]{1,3}\Z"
+)
+# No German ordinal stands before one of these.
+_GERMAN_STARTERS = _words(
+    "Aber Als Also Am An Auf Bei Bis Bitte Da Danach Danke Dann Das Den Der Die Dies Dort Du Ein "
+    "Eine Er Es Falls Für Gibt Haben Hier Ich Ihr Ihre Im In Ist Kann Können Leider Mit Möchten "
+    "Noch Oder Passt Sie Sind Soll Sonst Stimmt Um Und Vielen Wann Was Wenn Wie Wir Wo Wollen"
+)
 
 
 class Verdict(Enum):
@@ -77,6 +99,8 @@ class Verdict(Enum):
 class Sentences:
     def __init__(self, language: str) -> None:
         self._leading = _LEADING | _LEADING_BY_LANGUAGE.get(language, frozenset())
+        self._numbering = _NUMBERING | _NUMBERING_BY_LANGUAGE.get(language, frozenset())
+        self._is_german = language == "de"
         self._dotted_ordinals = language in _DOTTED_ORDINALS
 
     def find_end(self, text: str, at: int, whole: bool) -> tuple[Verdict, tuple[int, int]]:
@@ -131,14 +155,25 @@ class Sentences:
         if word in self._leading or (word in ("Dr", "St") and not _STREET.search(before[-40:])):
             return Verdict.RUNS_ON
         if word.isdigit() and len(word) <= 3:
-            numbers_item = before.strip() == word
-            if numbers_item or (self._dotted_ordinals and len(word) <= 2 and following):
+            if before.strip() == word:  # the number of a list's item
                 return Verdict.RUNS_ON
-        is_initial = len(word) == 1 and word.isupper() and word != "I"
+            has_article = self._is_german and _GERMAN_ARTICLE.search(before[-16:])
+            if has_article or (self._is_german and len(word) <= 2 and following):
+                return _judge_by_next_word(following, whole, _GERMAN_STARTERS)
+            if self._dotted_ordinals and len(word) <= 2 and following:
+                return Verdict.RUNS_ON
+        if word == "I" and following[:1].isupper() and not _SPELLING.search(before[-6:]):
+            # It is a word, unless it starts a name that is being spelled.
+            if len(following) == 1 and not whole:
+                return Verdict.MAY_END
+            return Verdict.RUNS_ON if following[1:2] == "." else Verdict.ENDS
+        is_initial = len(word) == 1 and word.isupper()
+        is_initial &= word != "I" or bool(_SPELLING.search(before[-6:]))
         is_letter = len(word) == 1 and word.islower()  # as in "p.m." and "z. B."
         if not following:
             return Verdict.MAY_RUN_ON if is_initial or is_letter else Verdict.MAY_END
-        if word.lower() in _NUMBERING and following[0].isdigit():
+        leads_to_number = word.lower() in self._numbering or word.endswith("str")  # a street
+        if leads_to_number and (following[0].isdigit() or following[0] == "+"):
             return Verdict.RUNS_ON
         if is_initial or "." in word or word in _TRAILING:
             return _judge_by_next_word(following, whole)
@@ -147,14 +182,16 @@ class Sentences:
         return _judge_by_next_word(following, whole) if is_letter else Verdict.ENDS
 
 
-def _judge_by_next_word(following: str, whole: bool) -> Verdict:
+def _judge_by_next_word(
+    following: str, whole: bool, starters: frozenset[str] = _STARTERS
+) -> Verdict:
     after = _NEXT_WORD.match(following)
     assert after is not None
     word, then = after.groups()
     if not then and not whole:
         return Verdict.MAY_RUN_ON
     is_initial = len(word) == 1 and then == "."
-    return Verdict.ENDS if word in _STARTERS and not is_initial else Verdict.RUNS_ON
+    return Verdict.ENDS if word in starters and not is_initial else Verdict.RUNS_ON
 
 
 def _judge_line_end(before: str, following: str) -> Verdict:

@@ -6,6 +6,8 @@ from collections import deque
 _BLOCK_CHARS = 1024
 # How far a pattern may look behind the character that it starts at.
 _BEHIND_CHARS = 4
+# How much that has been read can be held to be read again.
+_MAX_HELD_CHARS = 10_000
 
 
 class Source:
@@ -20,10 +22,30 @@ class Source:
         self._blocks: deque[str] = deque()
         # The places that no piece may run over.
         self._stops: deque[int] = deque()
+        self._held_from: int | None = None
+        self.closed = False
 
     @property
-    def drained(self) -> bool:
-        return self.base + self.at == self.chars and not self._stops
+    def has_end_in_sight(self) -> bool:
+        return self.closed and not self._blocks
+
+    @property
+    def holding(self) -> bool:
+        return self._held_from is not None
+
+    def hold(self) -> None:
+        """Keep the text from here on, unless it grows too long, so that `rewind` can return."""
+        self._held_from = self.base + self.at
+
+    def release(self) -> None:
+        self._held_from = None
+
+    def rewind(self) -> bool:
+        start, self._held_from = self._held_from, None
+        if start is None or self.chars - start > _MAX_HELD_CHARS:
+            return False
+        self.at = start - self.base
+        return True
 
     def add(self, text: str) -> None:
         self.chars += len(text)
@@ -41,7 +63,10 @@ class Source:
         """Forget what has been read and bring more into the window, if there is more."""
         if not self._blocks:
             return False
-        read = max(0, self.at - _BEHIND_CHARS)
+        if self._held_from is not None and self.base + self.at > self._held_from + _MAX_HELD_CHARS:
+            self.release()
+        needed = self.at if self._held_from is None else self._held_from - self.base
+        read = max(0, needed - _BEHIND_CHARS)
         self.text = self.text[read:] + self._blocks.popleft()
         self.base += read
         self.at -= read

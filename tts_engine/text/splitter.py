@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from tts_engine.text import cuts
 from tts_engine.text.markup import Markup
+from tts_engine.text.omissions import Omission
 from tts_engine.text.piece import Piece, Reading
 from tts_engine.text.plain import BREAK, WORD, Plain
 from tts_engine.text.sentences import Sentences, Verdict
@@ -40,7 +41,11 @@ class Splitter:
         self._start = 0
         # The stop in the plain text that is waiting for a verdict. None before it ends a sentence.
         self._verdict, self._stop = Verdict.RUNS_ON, (0, 0)
-        self.closed = False
+        self._has_spoken = False
+
+    @property
+    def closed(self) -> bool:
+        return self._source.closed
 
     @property
     def chars(self) -> int:
@@ -51,6 +56,16 @@ class Splitter:
     def finished(self) -> bool:
         return self.closed and not self._ready and self._start == self.chars
 
+    @property
+    def said_nothing(self) -> bool:
+        """Whether the text is finished, and gave no piece."""
+        return self.finished and not self._has_spoken
+
+    @property
+    def omissions(self) -> tuple[Omission, ...]:
+        """What has been left out of the text that was read so far: one record for each reason."""
+        return tuple(self._markup.omissions.values())
+
     def add(self, text: str) -> None:
         self._source.add(text)
 
@@ -60,7 +75,7 @@ class Splitter:
 
     def close(self) -> None:
         self.end_piece()
-        self.closed = True
+        self._source.closed = True
 
     def take(self, *, stalled: bool = False, hurried: bool = False) -> Piece | None:
         """The next piece with anything to say in it, if one is ready.
@@ -73,6 +88,7 @@ class Splitter:
             if not (self._cut() or self._markup.read() or self._cut_early(stalled, hurried)):
                 return None
         piece = self._ready.popleft()
+        self._has_spoken = True
         if self.closed and not self._ready and self._only_marks_are_left():
             self._drop(len(self._plain.text))
             return replace(piece, reach=[*piece.reach[:-1], self.chars])
@@ -131,6 +147,7 @@ class Splitter:
             self._start = reach[-1]
             if runs_on and end + self._limit > certain and cuts.is_between_words(script, end):
                 break
+        self._wording.move_past(plain.text[:used])
         self._drop(used)
 
     def _drop(self, chars: int) -> None:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.text import drain, split
 from tts_engine.text import Reading, Splitter, speech_length
+from tts_engine.text.wording import LANGUAGES
 
 FRAGMENTS = [
     *"""a I x The then word Hello Dr. e.g. p.m. No. U.S. St. etc. May km USD pm th v
@@ -15,6 +16,7 @@ FRAGMENTS = [
     . . ! ? ... , ; : 。 ， । ؟ ( ) [ ] " “ ” « » ]( ![ [^1] [x] [1]: http:// a.com
     * ** _ ~~ ~~~ ` ``` # ## | || --- > \\ & &amp; &#49; &nbsp; < > <b> </p> <br/> <td> </td> <a
     <laugh> <Enter> <|emotion:joy|> <| |> <!-- --> <think> </think> [sighs]
+    Uhr am h 1er S-H-A code μ Ωμ
     你好 नमस्ते 🙂 \u200d \ufe0f \u20e3 • \x00 \ufdd0 \ufdd1 \ud800""".split(),  # noqa: SIM905
     *[" "] * 24,
     *["\n"] * 6,
@@ -31,6 +33,8 @@ readings = st.sampled_from(
         {"language": "en", "tags": ["<laugh>"]},
         {"language": "en", "tags": None},
         {"language": "de"},
+        {"language": "fr", "scripts": frozenset({"Latn"})},
+        {"language": "hi", "scripts": frozenset({"Deva"})},
         {"verbatim": True},
     ]
 )
@@ -124,9 +128,9 @@ def test_no_letter_is_lost_and_each_is_located_where_it_was_written(text, limit,
 
 
 @seeded
-@given(texts)
-def test_english_is_left_with_no_digit(text):
-    assert not re.search("[0-9]", "".join(piece.text for piece in split([text], language="en")))
+@given(texts, st.sampled_from(LANGUAGES))
+def test_a_language_that_has_rules_is_left_with_no_digit(text, language):
+    assert not re.search(r"\d", "".join(piece.text for piece in split([text], language=language)))
 
 
 @seeded

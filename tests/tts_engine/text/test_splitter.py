@@ -61,8 +61,30 @@ def test_a_line_ends_a_piece_unless_it_was_wrapped():
 
 
 def test_each_language_has_its_abbreviations():
-    text = "Am 3. Oktober kommen z. B. Äpfel bzw. Birnen.|Gut."
-    assert said(text.replace("|", " "), language="de-AT") == text
+    assert said("Am 3. Oktober kommen z. B. Äpfel bzw. Birnen. Gut.", language="de-AT") == (
+        "Am dritten Oktober kommen z. B. Äpfel bzw. Birnen.|Gut."
+    )
+
+
+def test_a_german_ordinal_waits_for_its_month_through_a_stall():
+    splitter = started("Wir sehen uns am 3.", language="de")
+    assert splitter.take(stalled=True, hurried=True) is None
+    splitter.add(" Mai.")
+    assert texts(drain(splitter, stalled=True)) == ["Wir sehen uns am dritten Mai."]
+
+
+def test_a_code_is_known_by_words_that_an_early_cut_has_already_taken():
+    splitter = started("Here is your confirmation code: 48", language="en")
+    assert texts(drain(splitter, hurried=True)) == ["Here is your confirmation code:"]
+    splitter.add("21.")
+    assert texts(drain(splitter, stalled=True)) == ["four eight two one."]
+
+
+@pytest.mark.parametrize("text", ["aaaa bbbb cccc 1 234 567 d", "好好好好好好好1234.5好好好"])
+def test_a_number_that_is_left_as_written_is_not_cut(text):
+    pieces = said(text, limit=45).split("|")
+    assert len(pieces) > 1
+    assert sum(any(map(str.isdigit, piece)) for piece in pieces) == 1
 
 
 @pytest.mark.parametrize(
@@ -197,12 +219,25 @@ def test_verbatim_text_is_only_split():
 
 @pytest.mark.parametrize(
     "unit",
-    ["9 ", "! ", "\n", "(", "<b>", "](", "![](x)", "```\n", "1\ufe0f\u20e3", "a" + "*" * 190],
+    [
+        "9 ",
+        "好。",
+        "да ",
+        "! ",
+        "\n",
+        "(",
+        "<b>",
+        "](",
+        "![](x)",
+        "```\n",
+        "1\ufe0f\u20e3",
+        "a" + "*" * 190,
+    ],
 )
 def test_one_take_reads_a_bounded_part_of_any_text(unit, monkeypatch):
     steps, step = [], Markup._step
     monkeypatch.setattr(Markup, "_step", lambda self: steps.append(1) or step(self))
-    splitter = started(unit * (100_000 // len(unit)), language="en")
+    splitter = started(unit * (100_000 // len(unit)), language="en", scripts=frozenset())
     splitter.close()
     for _ in range(3):
         steps.clear()
@@ -233,7 +268,8 @@ def test_text_that_was_taken_is_not_kept():
 def test_the_rules_are_loaded_by_warming_up_and_not_by_importing():
     code = """if True:
         import sys, tts_engine.text
-        assert "unicode_rbnf" not in sys.modules
+        assert tts_engine.text.has_readable_word("Hello", "en")
+        assert not {"babel", "regex", "unicode_rbnf"} & set(sys.modules)
         tts_engine.text.warm_up()
         assert "tts_engine.text.english" in sys.modules
     """

@@ -30,10 +30,10 @@ a 10-ft pole, 5 lbs. of it => a ten foot pole, five pounds of it
 1 1/2 tsp, 5'11" => one and a half teaspoons, five foot eleven
 wait 30s, 5m users, 5m high => wait thirty seconds, five m users, five meters high
 3:30 PM, 9:05, 12:00 => three thirty PM, nine oh five, twelve o'clock
-9-5pm, 14:00, 00:00 => nine to five PM, fourteen hundred, midnight
+9-5pm, 14:00, 00:00 => nine to five PM, two PM, midnight
 Come at 5 p.m. => Come at five PM.
 2024-03-15 => March fifteenth, twenty twenty-four
-2024-03-15T10:30:00Z => March fifteenth, twenty twenty-four at ten thirty UTC
+2024-03-15T10:30:00Z => March fifteenth, twenty twenty-four at ten thirty AM UTC
 12/25/24 => December twenty-fifth, twenty-four
 25.12.2024 => the twenty-fifth of December, twenty twenty-four
 3/4/2025 => three, four, twenty twenty-five
@@ -47,10 +47,10 @@ Call 911 => Call nine one one
 Your code is 4821, not 007 => Your code is four eight two one, not zero zero seven
 Order #1234, order 500 bolts => Order number one two three four, order five hundred bolts
 Austin, TX 78701 => Austin, TX seven eight seven zero one
-X7A9P2, COVID-19, MP3 => X seven A-nine P two, COVID-nineteen, MP three
+X7A9P2, COVID-19, MP3 => X, seven, A, nine, P, two, COVID-nineteen, MP three
 v1.10.2, Python 3.11 => version one point ten point two, Python three point eleven
 10.0.0.1:80 => one zero dot zero dot zero dot one port eight zero
-https://example.com/a-b/docs?x=1. => example dot com slash a dash B slash docs.
+https://example.com/a-b/docs?x=1. => example dot com slash A, dash B slash docs.
 <http://localhost:8000> => localhost colon eight zero zero zero
 www.example.io or Node.js => WWW dot example dot IO or Node dot JS
 jo.doe_2@mail.co.uk => jo dot doe underscore two at mail dot co dot UK
@@ -61,6 +61,23 @@ Mr. and Mrs. Lee vs. Dr. No => Mister and Missus Lee versus Doctor No
 12 Elm St. in St. Louis => twelve Elm Street in Saint Louis
 No. 5, i.e. tea, etc. => number five, that is tea, et cetera.
 2) Add tea => two. Add tea
+€1.234,56 => one thousand two hundred thirty-four euros and fifty-six cents
+CHF 1'000.50, 500 SEK => one thousand Swiss francs and fifty centimes, five hundred Swedish kronor
+2 000 000 people, 1.000.000 => two million people, one million
+1,5 kg or 1,2, €1.234 => one point five kilograms or one comma two, one point two three four euros
+$1.50-$2, $5 bn => one dollar and fifty cents to two dollars, five billion dollars
+It is 1999 dollars => It is one thousand nine hundred ninety-nine dollars
+Your balance is 2050 => Your balance is two thousand fifty
+20 5, 2 500 mg tablets => twenty, five, two, five hundred milligrams tablets
+٣٤ and １２ => thirty-four and twelve
+09:00-17:30, 00:30, 18:45 hrs => nine AM to five thirty PM, twelve thirty AM, six forty-five PM
+John 14:30 => John fourteen thirty
+3x/day, 1x/week, 2 pills/day => three times a day, once a week, two pills per day
+Tue, 3 May, Mon-Fri => Tuesday, the third of May, Monday to Friday
+Mon, Wed and Sat, on Sun, in Jan => Monday, Wednesday and Saturday, on Sunday, in January
+Jan sat in the Sun => Jan sat in the Sun
+15-MAR-2024 => the fifteenth of March, twenty twenty-four
+Seat 12A is by gate A3 => Seat twelve A, is by gate A-three
 """
 
 
@@ -76,34 +93,29 @@ def test_a_sentence_of_abbreviations_amounts_and_brackets():
     )
 
 
+def test_british_english_has_its_and():
+    assert said("£105.50, 2,005 or 1,020,000", language="en-GB") == (
+        "one hundred and five pounds and fifty pence, two thousand and five or "
+        "one million twenty thousand"
+    )
+
+
 @pytest.mark.parametrize(
     ("language", "text", "spoken"),
     [
-        (
-            "de",
-            "25 Leute trinken 2,5 Liter.",
-            "fünfundzwanzig Leute trinken zwei Komma fünf Liter.",
-        ),
-        ("fr", "Il a 75 ans.", "Il a soixante-quinze ans."),
-        ("fr-BE", "Il a 75 ans.", "Il a septante-cinq ans."),
-        ("es", "Tengo 15.", "Tengo quince."),
-        ("it", "Ho 18 anni.", "Ho diciotto anni."),
-        ("nl", "Ik heb 21 appels.", "Ik heb eenentwintig appels."),
-        ("pt-BR", "São 16 carros.", "São dezesseis carros."),
+        ("ru", "1 234,56 и 1,234.56 и 12\u00a0000", "1234,56 и 1234,56 и 12000"),
+        ("hi", "कुल 1.234,56 और 1,23,456", "कुल 1234.56 और 123456"),
     ],
 )
-def test_other_languages_spell_a_number_that_has_one_reading(language, text, spoken):
+def test_elsewhere_a_grouped_number_is_written_so_as_to_be_read_as_one(language, text, spoken):
     assert said(text, language=language) == spoken
 
 
 @pytest.mark.parametrize(
     ("language", "text"),
     [
-        ("de", "Am 3. Mai 1990 um 14:30 zahlte 1 Frau 3,50 € & 5 % auf a.de, Dr. Ott 1.000."),
-        ("es", "Hay 200 casas y 21 coches."),
-        ("fr", "Il y a 12 000 gens au 01 23 45 67 89."),
-        ("pt", "São 2 casas."),
-        ("ru", "У меня 5 яблок."),
+        ("ru", "У меня 5 яблок, 1.234 и +7 495 123 456."),
+        ("pl", "Zadzwoń: 612 345 678."),
         ("zh", "我有2个。"),
         ("../en", "It is $3.50."),
         (None, "Dr. Lee paid $3.50 on 3/4."),

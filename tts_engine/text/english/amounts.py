@@ -1,71 +1,22 @@
 """Money, percentages and measures."""
 
 import re
-from typing import NamedTuple
 
+from tts_engine.text.common.numerals import MINUS, NUMBER, START, TO
+from tts_engine.text.common.tables import Name, any_of
 from tts_engine.text.english import say
 from tts_engine.text.english.numbers import FRACTION, fraction
-from tts_engine.text.english.say import MINUS, NUMBER, START, TO
-from tts_engine.text.script import Match, Rules
+from tts_engine.text.english.units import CURRENCIES, UNITS
+from tts_engine.text.script import Match, Rules, before
 
-
-class _Name(NamedTuple):
-    one: str
-    many: str
-
-    def of(self, written: str) -> str:
-        return self.one if written == "1" else self.many
-
-
-def _name(name: str) -> _Name:
-    """From "foot/feet", or from "mile* per hour" with a star for the plural's s."""
-    one, _, many = name.partition("/")
-    return _Name(one.replace("*", ""), many or one.replace("*", "s"))
-
-
-def _table(rows: str) -> dict[str, list[_Name]]:
-    """Each row has the ways to write something, a colon, and its names."""
-    pairs = (row.split(":") for row in re.split("[;\n]", rows.strip()))
-    return {
-        sign: [_name(name.strip()) for name in names.split(",")]
-        for signs, names in pairs
-        for sign in signs.split()
-    }
-
-
-def _any_of(table: dict[str, list[_Name]]) -> str:
-    return f"(?:{'|'.join(map(re.escape, sorted(table, key=len, reverse=True)))})"
-
-
-_CURRENCIES = _table("""
-    $: dollar*, cent*; US$ USD: US dollar*, cent*; C$ CA$ CAD: Canadian dollar*, cent*
-    A$ AU$ AUD: Australian dollar*, cent*; NZ$ NZD: New Zealand dollar*, cent*
-    HK$ HKD: Hong Kong dollar*, cent*; S$ SGD: Singapore dollar*, cent*; MX$ MXN: peso*, centavo*
-    € EUR: euro*, cent*; £ GBP: pound*, penny/pence; ₹ INR: rupee*, paisa/paise; ¢: cent*
-    ¥ JPY: yen; CN¥ CNY RMB: yuan; ₩ KRW: won; ₽ RUB: ruble*; CHF: Swiss franc*
-    R$ BRL: real/reais, centavo*; ₪: shekel*; ₺: lira; ₦: naira; ₿ BTC: bitcoin
-""")
-_UNITS = _table("""
-    %: percent; ‰: per mille; °: degree*; °C ℃: degree* Celsius; °F ℉: degree* Fahrenheit
-    km: kilometer*; m: meter*; cm: centimeter*; mm: millimeter*; µm μm: micrometer*; nm: nanometer*
-    mi: mile*; yd: yard*; ft: foot/feet; kg: kilogram*; g: gram*; mg: milligram*
-    µg μg mcg: microgram*; lb lbs: pound*; oz: ounce*; L l: liter*; ml mL: milliliter*
-    dL: deciliter*; gal: gallon*; tsp: teaspoon*; tbsp: tablespoon*; kcal: kilocalorie*
-    m² m2: square meter*; km² km2: square kilometer*; ft² sqft: square foot/square feet
-    m³ m3: cubic meter*; mph: mile* per hour; kph kmh: kilometer* per hour; mpg: mile* per gallon
-    h hr hrs: hour*; min mins: minute*; s sec secs: second*; ms: millisecond*; ns: nanosecond*
-    µs μs: microsecond*; wk wks: week*; mo: month*; yr yrs: year*
-    KB kB: kilobyte*; MB: megabyte*; GB: gigabyte*; TB: terabyte*; kbps Kbps: kilobit* per second
-    Mbps: megabit* per second; Gbps: gigabit* per second; px: pixel*; fps: frame* per second
-    Hz: hertz; kHz: kilohertz; MHz: megahertz; GHz: gigahertz; dB: decibel*; bpm: beat* per minute
-    W: watt*; kW: kilowatt*; MW: megawatt*; kWh: kilowatt hour*; V: volt*; mAh: milliamp hour*
-    rpm: revolution* per minute; psi: pound* per square inch; hp: horsepower
-""")
 _SCALES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion", "bn": "billion"}
 _SCALES |= {"t": "trillion", "tn": "trillion"}
+_SCALES |= {"mil": "million", "mln": "million", "mm": "million", "bil": "billion", "bln": "billion"}
 
-_CURRENCY = _any_of(_CURRENCIES)
-_SCALE = r"(?:[ ](?:thousand|[mb]illion|trillion|lakh|crore)|(?i:[mbt]n|[kmbt]))\b"
+_CURRENCY = any_of(CURRENCIES)
+_CODE = any_of(filter(str.isalpha, CURRENCIES))
+_SCALE = r"""(?: [ ](?i:hundred|thousand|[mb]illion|trillion|lakhs?|crores?)
+    | [ ]?(?i:[mb]il|[mb]ln|[mbt]n) | (?i:[kmbt]) | [ ]?MM | [ ][KMB](?![-&]) )\b"""
 _PER = r"(?:/(?P<per>[A-Za-z]{1,12})\b)?"
 # "A five-dollar bill" and "a ten-kilometer run" have no plural.
 _ARTICLE = re.compile(r"\b[Aa]n? \Z")
@@ -80,31 +31,39 @@ MEASURES = Rules(r"[0-9½-¾⅓-⅞][ -]?[^\s0-9.,]")
 
 
 @MONEY.on(
-    rf"""(?P<minus>{MINUS})? (?<![A-Za-z]) (?P<currency>{_CURRENCY}) [ ]? (?P<minus2>[-−])?
+    rf"""(?P<minus>{MINUS})? (?<![A-Za-z0-9]) (?P<currency>{_CURRENCY}) [ ]?
+    (?P<minus2>(?<![A-Z])[-−–])?
     (?: (?P<first>{NUMBER}) (?P<first_scale>{_SCALE})? (?:[-–—]|{TO}(?P=currency)) )?
-    (?P<amount>{NUMBER}) (?P<scale>{_SCALE})? (?:[ ](?:dollars?|euros?|pounds?)\b)?
-    (?:[ ](?P<code>(?=[A-Z]{{3}}\b){_CURRENCY}))? {_PER}""",
+    (?P<amount>{NUMBER}) (?:[.,][-–]{{1,2}}(?!\w))? (?P<scale>{_SCALE})?
+    (?:[ ](?:dollars?|euros?|pounds?)\b)? (?:[ ](?P<code>{_CODE})\b)? {_PER}""",
     rf"""(?P<minus>{MINUS})? {START} (?:(?P<first>{NUMBER}){TO})?
-    (?P<amount>[0-9]+,[0-9]{{2}}(?=[ ]?€)|{NUMBER}) (?P<scale>{_SCALE})? [ ]?
+    (?P<amount>{NUMBER}) (?:[.,][-–]{{1,2}})? (?P<scale>{_SCALE})? [ ]?
     (?P<currency>{_CURRENCY}) (?![\w$]) {_PER}""",
 )
 def _money(match: Match) -> str:
     parts = match.groupdict()
-    name, *coins = _CURRENCIES[parts.get("code") or match["currency"]]
-    amount = re.sub(r",(?=[0-9]{2}\Z)", ".", match["amount"])
-    whole, _, cents = amount.partition(".")
-    if match["first"] or match["scale"]:
-        said = f"{_scaled(amount, match['scale'])} {_noun(match, name, '')}"
-        if match["first"]:
-            said = f"{_scaled(match['first'], parts.get('first_scale'))} to {said}"
-    elif coins and len(cents) in (1, 2):
-        cents = cents.ljust(2, "0").lstrip("0")
-        sums = [(whole.lstrip("0"), name), (cents, coins[0])]
-        words = [f"{say.number(n)} {_noun(match, unit, n)}" for n, unit in sums if n]
-        said = " and ".join(words) or f"zero {name.many}"
+    names = CURRENCIES[parts.get("code") or match["currency"]]
+    amount = match["amount"]
+    first = match["first"]
+    if match["scale"] or parts.get("first_scale") or (first and not say.value(first).cents):
+        said = f"{_scaled(amount, match['scale'])} {_noun(match, names[0], '')}"
+        if first:
+            said = f"{_scaled(first, parts.get('first_scale'))} to {said}"
     else:
-        said = f"{say.number(amount)} {_noun(match, name, amount)}"
+        said = " to ".join(_price(match, end, names) for end in (first, amount) if end)
     return "minus " * bool(match["minus"] or parts.get("minus2")) + said + _per(match)
+
+
+@MEASURES.on(
+    rf"""{START} (?:(?P<first>[0-9]{{1,3}}){TO})? (?P<count>[0-9]{{1,3}}) [ ]?(?:[x×]|times)
+    (?: [ ]?/[ ]?(?P<per>[a-z]{{1,12}})\b | (?<=[x×])(?=[ ](?:an?|per|daily|weekly|monthly)\b) )"""
+)
+def _frequency(match: Match) -> str:
+    count = match["count"]
+    said = {"1": "once", "2": "twice"}.get(count, f"{say.number(count)} times")
+    if match["first"]:
+        said = f"{say.number(match['first'])} to {say.number(count)} times"
+    return said + _per(match).replace(" per hour", " an hour").replace(" per ", " a ")
 
 
 @MEASURES.on(rf"""{START} (?P<feet>[0-9]) ['′’] [ ]? (?P<inches>1[01]|[0-9]) (?:["″”]|''|\b)""")
@@ -114,7 +73,7 @@ def _height(match: Match) -> str:
 
 @MEASURES.on(
     rf"""(?P<minus>{MINUS})? {START} (?:(?P<first>{NUMBER}) %? {TO})?
-    (?:{FRACTION} | (?P<amount>{NUMBER})) (?P<gap>[ -]?) (?P<unit>{_any_of(_UNITS)}|sq\.?[ ]ft)
+    (?:{FRACTION} | (?P<amount>{NUMBER})) (?P<gap>[ -]?) (?P<unit>{any_of(UNITS)}|sq\.?[ ]ft)
     (?![\w'’&]) {_PER} (?:\.(?=[ ][a-z])(?<![%°CF]\.))?"""
 )
 def _measure(match: Match) -> str | None:
@@ -123,7 +82,7 @@ def _measure(match: Match) -> str | None:
         return None
     if unit == "m" and not (match["gap"] or match["per"] or _SIZE.match(match.string, match.end())):
         return None  # as likely minutes or millions
-    (name,) = _UNITS[re.sub("[. ]", "", unit)]
+    (name,) = UNITS[re.sub("[. ]", "", unit)]
     if amount:
         noun = name.one if match["gap"] == "-" else _noun(match, name, amount)
         said = f"{say.number(amount)} {noun}"
@@ -136,9 +95,19 @@ def _measure(match: Match) -> str | None:
     return "minus " * bool(match["minus"]) + said + _per(match)
 
 
+def _price(match: Match, amount: str, names: list[Name]) -> str:
+    """`names` are those of the currency and, if it has one, of its hundredth."""
+    value = say.value(amount)
+    if not value.mark or value.cents is None or (value.cents and len(names) == 1):
+        return f"{say.number(amount)} {_noun(match, names[0], amount)}"
+    sums = zip((value.whole.lstrip("0"), value.cents), names, strict=False)
+    words = [f"{say.number(n)} {_noun(match, name, n)}" for n, name in sums if n]
+    return " and ".join(words) or f"zero {names[0].many}"
+
+
 def _is_decade(match: Match) -> bool:
     amount = match["amount"] or ""
-    return amount.endswith("0") and (len(amount) > 2 or say.before(match, _AGE))
+    return amount.endswith("0") and (len(amount) > 2 or before(match, _AGE))
 
 
 def _scaled(amount: str, scale: str | None) -> str:
@@ -146,11 +115,13 @@ def _scaled(amount: str, scale: str | None) -> str:
     return f"{say.number(amount)} {_SCALES.get(scale.lower(), scale)}".rstrip()
 
 
-def _noun(match: Match, name: _Name, amount: str) -> str:
-    describes = say.before(match, _ARTICLE) and _NOUN.match(match.string, match.end())
-    return name.one if describes else name.of(amount)
+def _noun(match: Match, name: Name, amount: str) -> str:
+    describes = before(match, _ARTICLE) and _NOUN.match(match.string, match.end())
+    return name.one if describes or amount == "1" else name.many
 
 
 def _per(match: Match) -> str:
     per = match["per"]
-    return f" per {_UNITS[per][0].one if per in _UNITS else per}" if per else ""
+    if per in UNITS:
+        return f" per {UNITS[per][0].one}"
+    return f" per {'day' if per == 'd' else per}" if per else ""

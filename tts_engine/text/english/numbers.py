@@ -3,9 +3,10 @@
 import re
 import unicodedata
 
+from tts_engine.text.common.numerals import MINUS, NUMBER, START, TO
 from tts_engine.text.english import say
-from tts_engine.text.english.say import MINUS, NUMBER, START, TO
-from tts_engine.text.script import Match, Rules
+from tts_engine.text.english.cues import CUES
+from tts_engine.text.script import Match, Rules, before
 
 RULES = Rules("[0-9¼-¾⅓-⅞]")
 
@@ -34,7 +35,7 @@ def _decade(match: Match) -> str:
 
 @RULES.on(rf"(?P<minus>{MINUS})? {START} {FRACTION}")
 def _fraction(match: Match) -> str | None:
-    if "/" in match["fraction"] and not match["units"] and say.before(match, _DATED):
+    if "/" in match["fraction"] and not match["units"] and before(match, _DATED):
         return None
     return "minus " * bool(match["minus"]) + fraction(match)
 
@@ -50,7 +51,7 @@ def fraction(match: Match) -> str:
     return f"{say.cardinal(match['units'])} and {say.cardinal(top)} {part}s"
 
 
-@RULES.on(r"\A [0-9]{1,3} \) (?=[ ])")
+@RULES.on(r"(?<=\r) [0-9]{1,3} \) (?=[ ])")
 def _list_item(match: Match) -> str:
     return f"{say.cardinal(match.group()[:-1])}."
 
@@ -87,10 +88,13 @@ def _range(match: Match) -> str:
 
 @RULES.on(rf"{START} (?<![-−\#]) (?:1[1-9]|20)[0-9]{{2}} (?!\w|[.,][0-9])")
 def _year(match: Match) -> str | None:
-    if say.before(match, _IN_YEAR):
+    if CUES.is_counted(match.string, match.end()):
+        return None  # "nineteen ninety-nine dollars" is another price
+    if before(match, _IN_YEAR):
         return say.year(match.group())
     is_count = match.group().endswith("00") and _PLURAL.match(match.string, match.end())
-    return say.year(match.group()) if int(match.group()) >= 1900 and not is_count else None
+    is_year = int(match.group()) >= 1900 and not is_count and not CUES.is_total(match)
+    return say.year(match.group()) if is_year else None
 
 
 @RULES.on(
@@ -98,10 +102,8 @@ def _year(match: Match) -> str | None:
     (?: [eE](?P<power>[-+]?[0-9]{{1,3}})\b | (?P<scale>[kKM]|bn)\b )?"""
 )
 def _number(match: Match) -> str:
-    written = match["number"]
-    # Someone who meant so large a quantity would have written commas.
-    is_name = len(written) >= 7 and written.isdigit() and not written.endswith("000")
-    said = say.digits(written) if is_name else say.number(written)
+    # With no unit, "1,2" may be two numbers.
+    said = say.number(match["number"], comma="point" if match["scale"] else "comma")
     if power := match["power"]:
         said += (
             f" times ten to the {'minus ' * (power[0] == '-')}{say.cardinal(power.lstrip('+-'))}"

@@ -1,0 +1,1 @@
+"""What is written alike in every language: numerals, codes, addresses and symbols."""
