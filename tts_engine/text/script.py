@@ -16,6 +16,8 @@ TAKEN = "\0"
 CONTEXT_CHARS = 80
 
 _BETWEEN_NUMBERS = re.compile(r"(?<=[0-9])\s[$€£]?[0-9]")
+_SPELLED = re.compile(r"[^\W\d], \w")
+_AFTER_WORD = re.compile(r"(?<=[\w'’][a-zà-ÿ]) ")
 _NO_MORE_WORDS = re.compile(r"[\W_]*\Z")
 
 
@@ -77,10 +79,13 @@ class Script(NamedTuple):
         return self.edited([self._kept_apart(edit) for edit in edits])
 
     def _kept_apart(self, edit: Edit) -> Edit:
-        """Without a pause, "20 5" would be heard as 25."""
-        if edit.said[-1:].isalpha() and _BETWEEN_NUMBERS.match(self.text, edit.end):
-            return edit._replace(said=f"{edit.said},")
-        return edit
+        """Without a pause, "20 5" is heard as 25, and the "S" of "that's S, A, M" is lost."""
+        start, end, said = edit
+        if said[-1:].isalpha() and _BETWEEN_NUMBERS.match(self.text, end):
+            said += ","
+        if start and _SPELLED.match(said) and _AFTER_WORD.match(self.text, start - 1):
+            start, said = start - 1, f", {said}"
+        return Edit(start, end, said)
 
     def edited(self, edits: Sequence[Edit]) -> "Script":
         """What an edit replaces counts as said only with the last character of its replacement."""

@@ -13,6 +13,7 @@ de: 1:30 h => eine Stunde und dreißig Minuten
 es: El 08/01/2027 a las 20:05 => El ocho de enero de dos mil veintisiete a las veinte cero cinco
 es: lun., 3 ene., a la 1:00 => lunes, tres de enero, a la una en punto
 es-MX: a las 3:30 p. m. hoy => a las tres treinta de la tarde hoy
+es: mié 5, a la 1 => miércoles cinco, a la una
 es-US: 03/04/2025 => tres, cuatro, dos mil veinticinco
 fr: mar. 1er janv. 2027 à 14h30
     => mardi premier janvier deux mille vingt-sept à quatorze heures trente
@@ -32,6 +33,8 @@ de: 1 SEK, 1 %, -3 °C => eine Schwedische Krone, ein Prozent, minus drei Grad C
 de: 3x/Tag, 1½ kg, 3:2, 5-10 km
     => drei Mal pro Tag, eineinhalb Kilogramm, drei zu zwei, fünf bis zehn Kilometer
 de: 2 + 3 = 5, Nr. 1 => zwei plus drei gleich fünf, Nummer eins
+de: 10⁻³, die 1990er, 3-mal => zehn hoch minus drei, die neunzehnhundertneunziger, dreimal
+de-CH: ab Fr. 12.10, am Fr. 3. Mai => ab zwölf Franken und zehn Rappen, am Freitag dritten Mai
 de-CH: Fr. 1'000.30 => eintausend Franken und dreissig Rappen
 es: 21,01 €, 21 £, 21 % => veintiún euros con un céntimo, veintiuna libras, veintiuno por ciento
 es: 1.000.000 €, €3 millones => un millón de euros, tres millones de euros
@@ -58,6 +61,7 @@ fr: la 1re fois, le 2e, 21 personnes => la première fois, le deuxième, vingt-e
 it: il 3° piano, la 2ª, 30° fuori => il terzo piano, la seconda, trenta gradi fuori
 it: 1 ora, 1 studente, 1 camera => un'ora, uno studente, una camera
 nl: de 3e en de 8ste => de derde en de achtste
+pt: 2 mil pessoas => duas mil pessoas
 pt: 2 casas, 2 dias, a 2ª via => duas casas, dois dias, a segunda via
 """
 

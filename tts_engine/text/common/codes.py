@@ -18,7 +18,9 @@ _TOWN = re.compile(rf" {_CAPITAL}[^\W\d_]{{2}}")
 _YEAR = re.compile("(?:1[1-9]|20)[0-9]{2}")
 # Letters and digits in turn, or letters beside a long number. Not "COVID-19" or "MP3".
 _ID = re.compile(r"[A-Z][0-9]+[A-Z]|[A-Z]-?[0-9]{3}|[0-9][A-Z]+[0-9]|[0-9]{3}-?[A-Z]{2}|[0-9]{5}")
-_LOWER_CASE_ID = re.compile(r"(?i)[a-z][0-9]+[a-z]+[0-9]|[a-z][-_]?[0-9]{5}|[0-9][a-z]+[0-9]+[a-z]")
+_LOWER_CASE_ID = re.compile(
+    r"(?i)[a-z][0-9]+[a-z]+[0-9]|[a-z][-_]?[0-9]{5}|x[0-9]{4}|[0-9][a-z]+[0-9]+[a-z]"
+)
 # A size, a duration, or a number with an ending or a word: "2x4", "1h30m", "21st", "6-digit".
 _NO_ID = re.compile(
     r"[0-9]+(?:[xX][0-9]+)+[a-z]*|(?:[0-9]+(?:[dhms]|min))+[0-9]*|[0-9]+(?:-[0-9]+)?[a-z]+"
@@ -28,7 +30,7 @@ _NO_ID = re.compile(
 
 def unmistakable(speller: Speller) -> Rules:
     """These come first, since a part of one may look like a date or an amount."""
-    rules = Rules(r"[0-9]|\b\w[-–.,]? ?\w\b")
+    rules = Rules(r"[0-9]|\b\w[-‑–., ]{1,3}\w\b")
 
     @rules.on(
         # An IBAN, a British or Canadian postcode, and an id with a prefix.
@@ -80,7 +82,7 @@ def by_context(speller: Speller, cues: Cues, postcode: str = "(?!)") -> Rules:
     )
     def id_in_groups(match: Match) -> str | None:
         written = match.group()
-        if not _is_mixed(written) or _is_measure(match, cues) or cues.before(match) < Cue.STRONG:
+        if not _is_mixed(written) or _is_measure(match, cues) or cues.of(match) < Cue.STRONG:
             return None
         return speller.code(written) + pause_after(match)
 
@@ -95,8 +97,8 @@ def by_context(speller: Speller, cues: Cues, postcode: str = "(?!)") -> Rules:
         if written.isupper():
             looks_like_one = len(written) >= 5 and _ID.search(written)
         else:
-            looks_like_one = len(written) >= 6 and _LOWER_CASE_ID.search(written)
-        if _is_measure(match, cues) or not (looks_like_one or cues.before(match) is Cue.STRONG):
+            looks_like_one = len(written) >= 5 and _LOWER_CASE_ID.search(written)
+        if _is_measure(match, cues) or not (looks_like_one or cues.of(match) is Cue.STRONG):
             return None
         return speller.code(written) + pause_after(match)
 
@@ -107,7 +109,7 @@ def by_context(speller: Speller, cues: Cues, postcode: str = "(?!)") -> Rules:
         is_shouted = before(match, re.compile(r"[A-Z]{4}[A-Z ]* \Z"))
         if is_shouted or not (ends_clause or len(match.group()) >= 5):
             return None
-        if cues.before(match) < Cue.STRONG:
+        if cues.of(match) < Cue.STRONG:
             return None
         return speller.code(match.group()) + pause_after(match)
 
@@ -149,7 +151,7 @@ def _is_measure(match: Match, cues: Cues) -> bool:
 
 def _is_code(match: Match, cues: Cues) -> bool:
     written = match.group()
-    cue = cues.before(match)
+    cue = cues.of(match)
     if cue is Cue.STRONG or written[0] == "0":
         return True
     if cue is Cue.WEAK:
@@ -178,7 +180,9 @@ def _is_code_in_groups(match: Match, cues: Cues) -> bool:
         return False
     if count < 3 or re.match(" [0-9]{3}\\b", match.string[match.end() :]):
         return False
-    cue = cues.before(match)
+    cue = cues.of(match)
+    if "–" in written and len(groups) == 2 and not _is_range(*groups) and count >= 7:
+        return True
     if cue is Cue.STRONG and "–" not in written:
         return True
     ends = re.split("[-–]", written)

@@ -30,7 +30,7 @@ class CueWords:
 
 class Cue(IntEnum):
     NONE = 0
-    # A word such as "order", or one such as "code" earlier in the sentence.
+    # A word such as "order", or one such as "code" elsewhere in the sentence.
     WEAK = 1
     STRONG = 2
 
@@ -51,19 +51,23 @@ class Cues:
         self._ending = re.compile(rf"(?i)\b{either(words.endings)}\b{rest}")
         self._has_digits = re.compile(rf"(?i)\b(?:{self.codes}|{words.records.split()[0]})\b")
         self._total = re.compile(rf"(?i)\b{either(words.totals)}\b[^.!?,0-9\0]{{0,30}}\Z")
+        self._follows = re.compile(rf"(?i) {link} (?:\w+ ){{1,3}}{self.codes}(?!\w)")
         self._counted = re.compile(self.counted)
         self._plural = re.compile(rf"[ ]{either(words.plurals)}\b")
 
-    def before(self, match: Match) -> Cue:
+    def of(self, match: Match) -> Cue:
         text = _text_before(match)
         if self._strong.search(text):
             return Cue.STRONG
         if self._ending.search(text):
             may_be_year = re.fullmatch("(?:19|20)[0-9]{2}", match.group())
             return Cue.NONE if may_be_year and not self._has_digits.search(text) else Cue.STRONG
-        if (self._weak.search(text) or self._distant.search(text)) and not self.is_total(match):
-            return Cue.WEAK
-        return Cue.NONE
+        is_near = (
+            self._weak.search(text)
+            or self._distant.search(text)
+            or self._follows.match(match.string, match.end())
+        )
+        return Cue.WEAK if is_near and not self.is_total(match) else Cue.NONE
 
     def is_total(self, match: Match) -> bool:
         return bool(self._total.search(_text_before(match)))

@@ -1,6 +1,7 @@
 """Numbers as they are written, with either decimal mark and any way of grouping digits."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 # "2 500 mg tablets" and "2 100-dollar bills" have two numbers.
@@ -18,7 +19,9 @@ NUMBER = rf"""(?: {GROUPED} | (?<![0-9],) [0-9]++ ,[0-9]++ (?![.,][0-9])
 START = r"(?<![\w.])(?<![0-9][,'’])"
 END = r"(?![\w%]|[.,][0-9])"
 # A hyphen is a sign only at the start of a word.
-MINUS = r"""(?:(?<![^\s(\["“„«=:~≈])[-–]|−)"""
+MINUS = r"""(?:(?<![^\s(\["“„«¿¡=:~≈])[-–]|−)"""
+# As in "10⁻³".
+EXPONENT = "(?P<sign>⁻)?(?P<exponent>[⁰¹²³⁴-⁹]{1,3})"
 TO = r"(?:[-–—]|[ ][-–][ ])"
 # Past the trillions, nobody follows a number's name.
 _MAX_DIGITS = 15
@@ -57,6 +60,10 @@ def parse(written: str, decimal_marks: str) -> Number:
     if is_decimal and mark in ".,":
         return Number(_MARK.sub("", head), mark, tail)
     return Number(_MARK.sub("", written))
+
+
+def exponent(written: str) -> int:
+    return int(unicodedata.normalize("NFKC", written))
 
 
 def is_grouped(written: str) -> bool:

@@ -31,7 +31,8 @@ MEASURES = Rules(r"[0-9½-¾⅓-⅞][ -]?[^\s0-9.,]")
 
 
 @MONEY.on(
-    rf"""(?P<minus>{MINUS})? (?<![A-Za-z0-9]) (?P<currency>{_CURRENCY}) [ ]?
+    rf"""(?P<minus>{MINUS})? (?<![A-Za-z0-9]) (?!(?<=[0-9][ ])€[ ])
+    (?P<currency>{_CURRENCY}) [ ]?
     (?P<minus2>(?<![A-Z])[-−–])?
     (?: (?P<first>{NUMBER}) (?P<first_scale>{_SCALE})? (?:[-–—]|{TO}(?P=currency)) )?
     (?P<amount>{NUMBER}) (?:[.,][-–]{{1,2}}(?!\w))? (?P<scale>{_SCALE})?

@@ -11,7 +11,7 @@ DATES = Rules(
     r"[0-9][-/.][0-9]{1,2}[-/.][0-9]|[0-9](?:st|nd|rd|th)? |[A-Za-z]\.? [0-9]|[0-9]-[A-Z]"
 )
 TIMES = Rules(r"[0-9](?:[:h][0-9]| ?[apAP]\.?[mM])")
-NAMES = Rules(r"\b[ADFJMNOSTW][a-z]{2,4}\b")
+NAMES = Rules(r"\b[ADFJMNOSTW][a-z]{2,4}\b|(?i:\b(?:mon|tue|wed|thu|fri))")
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June", "July"),
@@ -135,6 +135,11 @@ def _short_name(match: Match) -> str | None:
         + ("," if match["slash"] else last_stop(match))
         + " " * bool(match["slash"])
     )
+
+
+@NAMES.on(rf"\b(?P<short>(?ai:mon|tues?|thu|thurs?|fri)|WED) (?=,?[ ]{TAKEN})")
+def _weekday_in_any_case(match: Match) -> str:
+    return _WEEKDAYS[match["short"].title()]
 
 
 def _the(match: Match) -> str:

@@ -1,8 +1,12 @@
 """Symbols that stand for a word. They come last, when every number has been taken."""
 
-from tts_engine.text.script import TAKEN, Match, Rules
+import re
 
-RULES = Rules(rf"[*×÷+=<>≤≥≠≈±→^&@#_~%§°²³]|{TAKEN} ?[-−/x.]")
+from tts_engine.text.common.numerals import EXPONENT, exponent
+from tts_engine.text.english import say
+from tts_engine.text.script import TAKEN, Match, Rules, before
+
+RULES = Rules(rf"[*×÷+=<>≤≥≠≈±→^&@#_~%§°²³⁰¹⁴-⁹]|{TAKEN} ?[-−/x.]")
 
 _BETWEEN = {"*": "times", "×": "times", "÷": "divided by", "+": "plus", "−": "minus", "→": "to"}
 _BETWEEN |= {"=": "equals", "==": "equals", "!=": "is not equal to", "≠": "is not equal to"}
@@ -23,6 +27,7 @@ _AFTER_NUMBER |= {"x": "times", "×": "times"}
 _BETWEEN_NUMBERS = {"/": "slash", " / ": " divided by ", ".": "point", "x": "by", " x ": " times "}
 _BETWEEN_NUMBERS |= {"-": "minus", " - ": " minus "}
 
+_NUMBER_IS = re.compile(r"(?i)\bnumber(?: is)?:? \Z")
 _OPERAND = rf"[\w)\]{TAKEN}]"
 _SIGN = r"(?:[=!<>]=|\*\*|&&|->|[*×÷+−=≠<>≤≥^≈&@→])"
 
@@ -45,8 +50,16 @@ def _between(match: Match) -> str:
     return _BETWEEN[match.group()]
 
 
+@RULES.on(rf"(?<={TAKEN}) (?![²³](?![⁰¹²³⁴-⁹])) {EXPONENT}")
+def _power(match: Match) -> str:
+    minus = "minus " * bool(match["sign"])
+    return f"to the power of {minus}{say.cardinal(exponent(match['exponent']))}"
+
+
 @RULES.on(rf"[{''.join(_BEFORE_NUMBER)}] (?=[ ]?{TAKEN})")
 def _before_number(match: Match) -> str:
+    if match.group() == "#" and before(match, _NUMBER_IS):
+        return ""
     return _BEFORE_NUMBER[match.group()]
 
 

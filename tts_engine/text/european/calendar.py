@@ -14,6 +14,7 @@ _YEAR = r"[12][0-9]{3}"
 _START = rf"{START}(?<![0-9][-/:])"
 _END = r"(?![\w%]|[-.,:/][0-9])"
 _DAY_ENDING = r"(?:\.?[º°]|er|ᵉʳ|ste|de|e|\.)"
+_PRICE = re.compile(r" [0-9'’]++(?:\.[0-9]{2}|\.[-–])?+(?![:-]|\.[0-9]|\. [A-Z][a-zä]{2}| Uhr)")
 _VERSION = re.compile(r"(?i)\b(?:versi\w+|versão|v\.?) \Z")
 
 
@@ -58,11 +59,16 @@ def weekdays(language: Language) -> Rules:
 
     @rules.on(rf"(?P<day>{day}) (?!-\w) (?P<stop>\.)?")
     def weekday(match: Match) -> str | None:
+        rest = match.string[match.end() :]
+        if match.group() in language.currencies and _PRICE.match(rest):
+            return None  # "Fr." is also the Swiss franc
+        is_word = homograph.fullmatch(match["day"])
         is_clear = (
             has_date.match(match.string, match.end())
             or before(match, listed)
-            or (match["stop"] and re.match(",| [a-zà]", match.string[match.end() :]))
-            or (before(match, cue) and not homograph.fullmatch(match["day"]))
+            or (match["stop"] and re.match(",| [a-zà]", rest))
+            or (before(match, cue) and (not is_word or table.dotted_form))
+            or (not is_word and re.match(rf",? {_DAY}\b", rest))
         )
         return days[match["day"]] + last_stop(match) if is_clear else None
 

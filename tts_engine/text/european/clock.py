@@ -34,6 +34,12 @@ def times(language: Language) -> Rules:
         is_counted = language.cues.is_counted(match.string, match.end())
         if match["half"]:
             is_time = True
+        elif written.isdigit() and not (first or word) and table.feminine:
+            # An hour is feminine even with no noun, as in "a la una".
+            is_whole = not (
+                is_counted or re.match(r"\.?[\w°%/-]|\S?[ ][0-9]", match.string[match.end() :])
+            )
+            return say(written, None, is_bare=True) if is_whole and before(match, cue) else None
         elif written.isdigit():
             # Alone, "2 h" is a measure, and is said in the same words.
             is_time = bool(first and word and (match["first_suffix"] or not first.isdigit()))

@@ -24,7 +24,7 @@ _AFTER_ACCUSATIVE = re.compile(r"(?i)\b(?:für|um|ohne|gegen|kostet|dauert|haben
 _POSSESSIVE = "(?:[dkms]?ein|ihr|unser)"
 _WEAK = re.compile(
     rf"(?i)\b(?:[ai]m|vom|zu[mr]|beim|de[mns]|{_POSSESSIVE}e[mnrs]|(?:jed|dies)e[mn]|ab|bis|seit"
-    rf"|{_DATIVE} (?:der|dieser|jeder)|(?:am|ab|bis|vom|zum|für) \w+(?:tag|woch),?) \Z"
+    rf"|{_DATIVE} (?:der|dieser|jeder)|(?:am|ab|bis|vom|zum|für) (?:\w+(?:tag|woch)|\0+),?) \Z"
 )
 _DEFINITE = re.compile(rf"(?i)\b(d(?:er|ie|as)|ins|ans|aufs|{_POSSESSIVE}e|(?:jed|dies)e[rs]?) \Z")
 _INDEFINITE = re.compile(rf"(?i)\b{_POSSESSIVE} \Z")
@@ -106,6 +106,7 @@ TABLE = Table(
     not_nouns=r"[a-zäöü]\w*",
     labels=r"\w*(?:nummer|gleis|zimmer|raum|platz|linie|seite|option|taste|stufe|schritt) nr\. die",
     count_form=_count_form,
+    suffixes=r"ern? mal (?:fach|jährig|tägig|stellig|stündig|monatig|wöchig)\w*",
     dotted_form=_dotted_form,
     currencies="""
         EUR: Euro, Cent; $: Dollar, Cent; GBP: Pfund, Penny/Pence; CHF: Franken, Rappen; JPY: Yen
@@ -115,6 +116,7 @@ TABLE = Table(
     scales="Tsd 3; Tausend 3; Mio 6; Mill 6; Mrd 9",
     units="Std h; Min min; Sek s; qm m²; Ltr l",
     months="Mär 3; Mrz 3; Jun 6; Jul 7; Sep 9; Jänner 1",
+    homographs="So Fr",
     date_cues=r"am vom zum den dem ab bis seit jeden \w+tag,? mittwoch,?",
     year_cues="jahre? seit ab bis von anno sommer winter herbst frühling",
     clock=("{hour} Uhr", "{hour} Uhr {minute}"),

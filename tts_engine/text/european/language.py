@@ -22,7 +22,7 @@ FRACTION = r"""(?: (?:(?P<units>[0-9]{1,3}) (?:[ ]|(?=[^/0-9])))?
 # The regions that have their own names for numbers.
 _SPELLING = {"de_CH": "de_CH", "de_LI": "de_CH", "fr_BE": "fr_BE", "fr_CH": "fr_CH"}
 _FRACTIONS = ("1/2", "1/3", "2/3", "1/4", "3/4")
-_NEXT_WORD = re.compile(r"[ ]([^\W\d_]+)(?![\w'’])")
+_NEXT_WORD = re.compile(r"(?:[ ]mil\b)?[ ]([^\W\d_]+)(?![\w'’])")
 _MILLIONS = re.compile(r"[mb]ill?[ih]?(?:[oó]n|ard|ão|ões)\w*\Z")
 
 

@@ -33,7 +33,7 @@ _UNITS = pairs("""
 """)
 _VARIANTS = pairs("""
     ℃ °C; ºC °C; ℉ °F; ºF °F; L l; mL ml; m2 m²; km2 km²; m3 m³; KB kB; μm µm; μg µg; Km km
-    Kg kg; sec s
+    KM km; Kg kg; KG kg; sec s
 """)
 _PERIODS = ("duration-day", "duration-week", "duration-month", "duration-year")
 

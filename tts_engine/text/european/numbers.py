@@ -2,14 +2,25 @@
 
 import re
 
-from tts_engine.text.common.numerals import END, MINUS, NUMBER, START, TO, is_grouped
+from tts_engine.text.common.numerals import (
+    END,
+    EXPONENT,
+    MINUS,
+    NUMBER,
+    START,
+    TO,
+    exponent,
+    is_grouped,
+)
 from tts_engine.text.common.tables import any_of, either, pairs
 from tts_engine.text.european.language import FRACTION, Language, text_before
 from tts_engine.text.script import TAKEN, Match, Rules, before, last_stop
 
 _SAME_AS = {"*": "×", "x": "×", "-": "−", "~": "≈", "<=": "≤", ">=": "≥", "/": "÷"}
 # After one of these, a degree sign stands for the "º" of an ordinal.
-_ARTICLE = re.compile(r"(?i)\b(?:(?:d[ae]|ne|su|[aei])l|[dna]?o|piso|piano|andar) \Z")
+_ARTICLE = re.compile(r"(?i)\b(?:(?:(?:d[ae]|ne|su|[aei])l|[dna]?o|piso|piano|andar) |\w*l['’])\Z")
+# So does one before these.
+_RANKED = ("piano", "posto", "piso", "lugar", "andar", "aniversario", "anniversario", "aniversário")
 
 
 def ordinals(language: Language) -> Rules:
@@ -26,6 +37,7 @@ def ordinals(language: Language) -> Rules:
             noun = language.noun_after(match)
             is_signed = re.search(r"(?<!\S)[-–]\Z", text_before(match))
             is_ranked = before(match, _ARTICLE) or (noun and int(match["number"]) <= 10)
+            is_ranked = is_ranked or noun in _RANKED
             if is_signed or (match["ending"] == "°" and not is_ranked):
                 return None
             form = forms[match["ending"].replace("°", "º")]
@@ -63,6 +75,10 @@ def cardinals(language: Language) -> Rules:
     def fraction(match: Match) -> str:
         return language.minus(match["minus"]) + language.fraction(match)
 
+    @rules.on(rf"{START} (?P<number>[1-9][0-9]{{0,3}}) -? (?P<suffix>{either(table.suffixes)}) \b")
+    def compound(match: Match) -> str:
+        return re.sub(r"eins\Z", "ein", language.year(match["number"])) + match["suffix"]
+
     @rules.on(rf"(?:{START}|(?<=\b[vV])) [0-9]{{1,5}} (?:\.[0-9]{{1,5}}){{2,}} {END}")
     def version(match: Match) -> str | None:
         if is_grouped(match.group()):
@@ -90,8 +106,8 @@ def cardinals(language: Language) -> Rules:
         said = language.minus(match["minus"]) + say(match, match["number"])
         if power := match["power"]:
             times, to_the = language.symbols["×"], language.symbols["^"]
-            exponent = language.minus(power.rstrip("+0123456789"))
-            said += f" {times} {language.cardinal(10)} {to_the} {exponent}"
+            sign = language.minus(power.rstrip("+0123456789"))
+            said += f" {times} {language.cardinal(10)} {to_the} {sign}"
             said += language.cardinal(power.lstrip("+-"))
         return said
 
@@ -118,6 +134,15 @@ def symbols(language: Language) -> Rules:
     )
     def beside(match: Match) -> str:
         return words[_SAME_AS.get(match["symbol"], match["symbol"])]
+
+    @rules.on(rf"(?<={TAKEN}) {EXPONENT}")
+    def power(match: Match) -> str:
+        said = language.cardinal(exponent(match["exponent"]))
+        return f"{words['^']} {language.minus(match['sign'])}{said}"
+
+    @rules.on(rf"(?<={TAKEN}) [ ]?%")
+    def percent(match: Match) -> str:
+        return marks["%"]
 
     @rules.on(rf"(?<={TAKEN}) [/.] (?={TAKEN})")
     def mark(match: Match) -> str:

@@ -41,6 +41,8 @@ class Table:
     count_form: Callable[[int, str, str, bool], str]
     # The endings of ordinals, each with its rule set [pairs].
     ordinals: str = ""
+    # Endings that make one word with a number [either].
+    suffixes: str = ""
     # Where "3." is "third": the rule set, given the text before and after. None if it is "three".
     dotted_form: Callable[[str, str], str | None] | None = None
 
