@@ -9,7 +9,7 @@ import numpy as np
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, ModelError
-from sayline_core.model_server import Endpoint, Lost, json_object, once_loaded
+from sayline_core.model_server import Endpoint, json_object, once_loaded, retrying
 from stt_engine.client import HttpTranscriber, answer_timeout, base_language
 from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
 from stt_engine.silence import is_silent
@@ -62,10 +62,7 @@ class RemoteTranscriber(HttpTranscriber):
         language = language and base_language(language)
         with self._errors():
             async with answer_timeout(pcm):
-                try:
-                    body = await self._post(pcm, language, prompt)
-                except Lost:  # a server may close an idle connection just as it is used
-                    body = await self._post(pcm, language, prompt)
+                body = await retrying(lambda: self._post(pcm, language, prompt))
         text = (json_object(body) or {}).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")

@@ -93,7 +93,7 @@ def piper(steady_voices):
 @pytest.fixture(scope="session")
 def caller_speech(piper):
     """A caller's words at 16 kHz, starting with the first sound."""
-    from sayline.audio import resample
+    from sayline_core.audio.resampling import resample
     from tts_engine.engine.backend import Job
     from tts_engine.interface import Sampling
     from tts_engine.text import Piece
@@ -114,7 +114,7 @@ def whisper():
     """Transcribes 16-bit audio into lower-case words."""
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
-    from sayline.audio import resample
+    from sayline_core.audio.resampling import resample
     from tests.support.audio import words
 
     processor = WhisperProcessor.from_pretrained("openai/whisper-base")

@@ -30,7 +30,7 @@ from media_server.playout.speech_queue import SpeechQueue
 from media_server.turns.intents import is_greeting
 from media_server.turns.listener import Listener
 from media_server.turns.user_turn import UserTurn
-from sayline_core.errors import ApiError, EngineError
+from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
 
 TOOL_TIMEOUT_S = 15.0
@@ -179,7 +179,7 @@ class Agent:
         """One packet time has passed, and the caller may have stopped speaking."""
         self.replies.tick()
         if self.greeting.is_due and not (self._listener.busy or self.retired):
-            with suppress(ApiError, EngineError):  # the queue is full, or the voice is gone
+            with suppress(ApiError):  # the queue is full, or the voice is gone
                 self.greeting.repeat()
         if self._reply_due:
             self._answer_if_due()

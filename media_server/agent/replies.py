@@ -29,7 +29,7 @@ from media_server.call.leg import PACKET_S
 from media_server.call.messages import Say
 from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, SpeechQueue
 from media_server.turns.transcriber import TurnTranscriber
-from sayline_core.errors import ApiError, EngineError
+from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
 
 _MAX_TOOL_CALLS = 16
@@ -175,7 +175,7 @@ class Replies:
         self._stop_writing(reply)
         self._speech_queue.cancel(reply.id)
         self._end_if_over(reply)
-        with suppress(ApiError, EngineError):  # its own utterance is of no use any more
+        with suppress(ApiError):  # its own utterance is of no use any more
             self._speech_queue.say(Say(text=reply.options.fallback, voice=reply.options.voice))
 
     async def _write(self, reply: Reply) -> None:
@@ -249,7 +249,7 @@ class Replies:
                 self._speech_queue.say(
                     Say(id=reply.id, text=text, more=True, voice=reply.options.voice)
                 )
-            except (ApiError, EngineError) as error:
+            except ApiError as error:
                 if not reply.speaking:
                     reply.error = AgentError("reply_failed", f"it could not be spoken: {error}")
                 return False

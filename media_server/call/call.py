@@ -53,7 +53,7 @@ from media_server.turns.detector import TurnAction
 from media_server.turns.listener import Listener, ListenerConfig
 from media_server.turns.transcriber import InputOptions
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ApiError, EngineError, InvalidRequest
+from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
 from tts_engine.interface import Synthesizer
 
@@ -188,8 +188,7 @@ class Call:
 
     def say(self, message: Say) -> str:
         self.refuse_if_ending()
-        with _as_api_error():
-            return self.speech_queue.say(message)
+        return self.speech_queue.say(message)
 
     def handle(self, message: Message, *, visitor: bool = False) -> None:
         if visitor:
@@ -234,8 +233,7 @@ class Call:
         if message.agent and not agent.config.chat_model:
             raise ApiError("invalid_request", "the server was started with no chat model", "agent")
         if message.voice is not None:
-            with _as_api_error():
-                self.speech_queue.voice = self._synthesizer.voices.choose(message.voice)
+            self.speech_queue.voice = self._synthesizer.voices.choose(message.voice)
         if message.language is not None:
             self.speech_queue.language = message.language
             listener.turn_transcriber.default_language = message.language
@@ -357,7 +355,7 @@ class Call:
     ) -> Iterator[None]:
         try:
             yield
-        except (ApiError, EngineError) as error:
+        except ApiError as error:
             self._emit((VisitorRefused if visitor else ErrorReported)(error.code, str(error), id))
 
     def _send_to_leg(self, event: Event) -> None:
@@ -412,11 +410,3 @@ class Call:
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self.id, exc_info=bug, extra=self._log_ids)
         self.end("error")
-
-
-@contextmanager
-def _as_api_error() -> Iterator[None]:
-    try:
-        yield
-    except InvalidRequest as error:
-        raise ApiError(error.code, str(error), error.param) from None

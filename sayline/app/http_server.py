@@ -11,6 +11,7 @@ from media_server.agent.reply import ReplyOptions
 from media_server.audio.vad import SileroModel, Vad, WebRtcVad, packaged_silero
 from media_server.call.limits import CallLimits
 from media_server.call.registry import Calls, NodeId
+from media_server.playout.phrase_cache import WAIT_TEXT, PhraseCache
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
 from media_server.turns.detector import BACKCHANNELS, STOP_WORDS, TurnSettings
@@ -27,6 +28,7 @@ from sayline.app.process_context import (
 )
 from sayline.app.tls import load_tls
 from sayline.settings.options import Settings, UsageError
+from sayline_core.tasks import background
 from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
 from signaling.auth.rate_limits import RateLimiter
@@ -54,13 +56,23 @@ async def running_server(
         shared = settings.processes > 1 or settings.node_name != Settings.node_name
         voices = open_voice_registry(synthesizer, settings.data_folder, shared=shared)
         registry = await stack.enter_async_context(voices)
+        agent_config = _agent_config(settings, agent_models)
+        phrases = PhraseCache(
+            registry,
+            wait_text=settings.wait_text or WAIT_TEXT,
+            fallback_text=agent_config.reply_options.fallback,
+            others=[settings.greeting] if settings.greeting else [],
+            resolve=registry.resolve,
+        )
+        await stack.enter_async_context(background(phrases.run(), "phrase cache"))
         calls = Calls(
             registry,
             _listener_config(settings, agent_models),
             settings.max_calls,
-            agent_config=_agent_config(settings, agent_models),
+            agent_config=agent_config,
             call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
             home=NodeId(settings.node_name, process.counters),
+            phrases=phrases,
         )
         ports = Ports(_network(settings, process.index))
         carriers = WebhookAuth(

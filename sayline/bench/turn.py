@@ -20,12 +20,12 @@ import numpy as np
 from aiohttp import web
 
 from media_server.call.leg import CALLER_RATE
-from sayline.audio import resample
 from sayline.bench.barge_in.material import Clip, audible, load_clips
 from sayline.bench.figures import Figures, save, show, spread_ms
 from sayline.bench.programs import SAYLINE, Program, serving, until
 from sayline.bench.simulators.webrtc_caller import Caller, dial
 from sayline.settings.options import Settings
+from sayline_core.audio.resampling import resample
 
 QUESTIONS = (
     "What time do you open tomorrow?",

@@ -47,6 +47,10 @@ class SpeechEnded(TypedDict):
     heard_text: str
 
 
+class HangupWithdrawn(TypedDict):
+    type: Literal["hangup.withdrawn"]
+
+
 class CallerTurn(TypedDict):
     type: Literal["caller.started", "caller.stopped"]
 
@@ -94,6 +98,7 @@ class CallProblem(TypedDict):
 Event = (
     CallStarted
     | CallEnded
+    | HangupWithdrawn
     | SpeechStarted
     | SpeechHeld
     | SpeechWord
@@ -110,6 +115,7 @@ Event = (
 
 class SayOptions(TypedDict, total=False):
     voice: str
+    language: str
     interruptible: bool
     temperature: float
     top_p: float
@@ -128,6 +134,7 @@ class Tool(TypedDict):
 
 class CallSettings(TypedDict, total=False):
     voice: str
+    language: str
     barge_in: bool
     sensitivity: float
     end_of_turn_ms: int

@@ -155,6 +155,7 @@ class Settings(EngineSettings):
     instructions: str | None = _text("TEXT", "what the agent is told")
     greeting: str | None = _text("TEXT", "what is said as a call starts")
     fallback_text: str | None = _text("TEXT", "what the agent says when a part of it fails")
+    wait_text: str | None = _text("TEXT", "what a caller hears while the speech engine is late")
     llm_url: str | None = _url("an OpenAI-style chat server")
     llm_model: str | None = _text("MODEL", "its model; without one, a size of SmolLM2, or none")
     llm_key: str | None = _text("KEY", "its bearer key")

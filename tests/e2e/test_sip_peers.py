@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sayline.audio import resample
+from sayline_core.audio.resampling import resample
 from tests.support.audio import words
 from tests.support.servers import run
 from tests.support.sip_peers import SENTENCE, SPEECH, write_wav

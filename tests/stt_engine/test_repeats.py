@@ -3,8 +3,8 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-import soxr
 
+from sayline_core.audio.resampling import resample
 from stt_engine.repeats import MAX_REPEATS, recounted, without_loop
 from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
@@ -16,7 +16,7 @@ JOHN, LINDA = "en_US-john-medium", "en_US-ljspeech-medium"
 async def say(piper, voice, text):
     async with Engine(piper).running() as engine:
         chunks = await speak_whole(engine, SpeechRequest(voice), text)
-    pcm = soxr.resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
+    pcm = resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
     return np.pad(pcm, (4800, 1600))
 
 

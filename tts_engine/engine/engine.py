@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from dataclasses import dataclass, field, replace
 
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
+from sayline_core.tasks import background
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
 from tts_engine.engine.piece_audio import SpeakingRate
 from tts_engine.engine.prompt_cache import PromptCache
@@ -15,7 +16,6 @@ from tts_engine.engine.scheduler import Plan, Scheduler
 from tts_engine.engine.stream import Stream
 from tts_engine.engine.utterance import EngineUtterance
 from tts_engine.interface import Reference, SpeechRequest, Status, Voices
-from tts_engine.tasks import background
 from tts_engine.text import Splitter, warm_up
 
 logger = logging.getLogger(__name__)

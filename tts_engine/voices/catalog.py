@@ -48,7 +48,7 @@ class Catalog:
         """Raises `InvalidRequest` for a voice that the engines cannot speak."""
         try:
             return self._resolve(name)
-        except (InvalidRequest, ApiError) as error:
+        except ApiError as error:
             raise InvalidRequest(f"the voice {name!r} cannot be spoken: {error}", "voice") from None
 
     def _resolve(self, name: str) -> ResolvedVoice:

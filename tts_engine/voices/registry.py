@@ -10,6 +10,7 @@ from typing import Any
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError, EngineError, InvalidRequest, ModelError, Unavailable
+from sayline_core.tasks import background
 from tts_engine.interface import (
     NOT_READY,
     Reference,
@@ -20,7 +21,6 @@ from tts_engine.interface import (
     Utterance,
     Voices,
 )
-from tts_engine.tasks import background
 from tts_engine.voices.catalog import Catalog, check_described
 from tts_engine.voices.prompts import PromptWarmer
 from tts_engine.voices.store import Store
@@ -57,21 +57,23 @@ class VoiceRegistry:
         return replace(await self._engines.status(), voices=self.voices)
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
-        """The engines get their own voice or a reference, and the voice's defaults."""
+        return self._engines.speak(self.resolve(request))
+
+    def resolve(self, request: SpeechRequest) -> SpeechRequest:
+        """The request with an engine's own voice or a reference, and with the voice's defaults."""
         if request.reference:
-            return self._engines.speak(request)
+            return request
         catalog = self._catalog
         resolved = catalog.resolve(catalog.voices.choose(request.voice))
         given = {key: value for key, value in vars(request.sampling).items() if value is not None}
         source = resolved.source
-        request = replace(
+        return replace(
             request,
             voice=source if isinstance(source, str) else None,
             reference=self._reference(source) if isinstance(source, Voice) else None,
             sampling=Sampling(**resolved.sampling | given),
             language=request.language or resolved.language,
         )
-        return self._engines.speak(request)
 
     def describe(self, name: str) -> dict[str, Any]:
         catalog, name = self._warm_catalog(), spelling(name)

@@ -19,10 +19,10 @@ from sayline_core.supervisor import (
     supervise_process,
     worker_main,
 )
+from sayline_core.tasks import background
 from tts_engine.client.worker_client import WorkerClient
 from tts_engine.engine.backend import Backend
 from tts_engine.engine.engine import Engine
-from tts_engine.tasks import background
 from tts_engine.worker.server import TcpBind, WorkerServer
 from tts_engine.worker.watchdog import Watchdog
 

@@ -12,8 +12,8 @@ from media_server.call.leg import PACKET_S
 from media_server.rtp.codecs import Codec
 from media_server.rtp.track import Send
 from sayline.app.engines.piper import PIPER_VOICES
-from sayline.audio import resample
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import resample
 from tts_engine.engine.backend import Job
 from tts_engine.interface import Sampling
 from tts_engine.models.piper.backend import PiperBackend

@@ -17,7 +17,6 @@ from sayline.bench.gpu.attention import attention_inputs
 from sayline.bench.gpu.models import load, require_fast_path
 from sayline.bench.gpu.task import StageFailed, Task
 from tts_engine.models.orpheus.checks import self_check
-from tts_engine.models.orpheus.checks.scoring import token_ids
 from tts_engine.models.orpheus.checks.trial import Frames, fixed_request, generate
 from tts_engine.models.orpheus.family import LAYOUT
 from tts_engine.models.orpheus.loader import Loaded
@@ -101,7 +100,7 @@ def long_context_shortfall(loaded: Loaded) -> Finding:
     prompt, *others = _prompts(loaded, 1 + min(_SEQUENCES, runner.batch_size))
     turns: list[int] = []
     for request, made in generate(runner, _requests(loaded, others, 2 * frames)).items():
-        turns += [*request.prompt, *token_ids(made), LAYOUT.stop_id]
+        turns += [*request.prompt, *LAYOUT.token_ids(made), LAYOUT.stop_id]
     spoken: self_check.Spoken = {}
     # A CPU is slow to read the longest prompt, and has no custom kernel for it to test.
     for context in _CONTEXTS[-2:] if loaded.backend.on_gpu else _CONTEXTS[-2:-1]:

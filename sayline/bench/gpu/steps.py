@@ -12,7 +12,6 @@ from sayline.bench.gpu.task import Task
 from sayline.bench.gpu.timing import decode_ms
 from sayline.bench.profile import profile_step
 from tts_engine.interface import MAX_REFERENCE_S
-from tts_engine.models.orpheus.checks.scoring import token_ids
 from tts_engine.models.orpheus.checks.self_check import distinct_prompts
 from tts_engine.models.orpheus.checks.trial import FRAME_S, fixed_request, generate
 from tts_engine.models.orpheus.family import LAYOUT
@@ -47,7 +46,7 @@ def _time_prompts(loaded: Loaded) -> dict[str, float]:
     family = loaded.loader.family
     shape = (math.ceil(MAX_REFERENCE_S / FRAME_S), LAYOUT.frame_size)
     codes = np.random.default_rng(0).integers(LAYOUT.codebook_size, size=shape)
-    recording = token_ids(codes.tolist())
+    recording = LAYOUT.token_ids(codes.tolist())
     cases = {"named voice": [], "cloned, first sentence": recording, "cloned, next": recording}
     prompts, times = distinct_prompts(loaded.loader.encode, family, len(cases)), {}
     for (name, before), prompt in zip(cases.items(), prompts, strict=True):

@@ -14,7 +14,7 @@ from stt_engine.word_errors import word_error_rate
 
 def run(task: Task) -> None:
     try:
-        from sayline.audio import resample
+        from sayline_core.audio.resampling import resample
         from stt_engine.checkpoint import DEFAULT_SIZE
         from stt_engine.whisper import Whisper
 

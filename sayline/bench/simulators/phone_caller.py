@@ -16,11 +16,11 @@ from yarl import URL
 from media_server.audio.pcm_codec import PcmCodec
 from media_server.call.leg import CALLER_RATE, JsonEvent
 from media_server.transports.websocket.dialect import Frame
-from sayline.audio import resample
 from sayline.bench.simulators.carrier_scripts import CALLED_ID, CALLER_ID, SCRIPTS, CarrierScript
 from sayline.bench.simulators.exchange import Exchange
 from sayline.bench.simulators.webrtc_caller import Received
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import resample
 
 Socket = aiohttp.ClientWebSocketResponse[bool]
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from sayline.app.agent_models import remote_transcriber
 from sayline.app.local_models import local_models, running_model
-from sayline.audio import resample
 from sayline.preflight.checks import Finding
 from sayline.settings.options import Settings, UsageError
 from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.resampling import resample
 from sayline_core.errors import EngineError, ModelError
 from stt_engine.client import HttpTranscriber
 from stt_engine.interface import SAMPLE_RATE, TranscriptionError

@@ -24,7 +24,7 @@ from tts_engine.worker.server import WorkerServer
 SITE = """
 import sys
 sys.modules.update(dict.fromkeys(
-    ["aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper"]
+    ["aiortc", "aioice", "av", "webrtcvad", "onnx", "onnxruntime", "piper"]
 ))
 from tts_engine.models.orpheus.shapes import ORPHEUS_3B
 ORPHEUS_3B.update(

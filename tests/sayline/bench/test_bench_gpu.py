@@ -29,7 +29,7 @@ from tts_engine.nn.placement import Placement
 BARE_SITE = """
 import sys
 sys.modules.update(dict.fromkeys([
-    "aiortc", "aioice", "av", "soxr", "webrtcvad", "onnx", "onnxruntime", "piper",
+    "aiortc", "aioice", "av", "webrtcvad", "onnx", "onnxruntime", "piper",
     "ctranslate2", "faster_whisper", "pytest", "tests",
 ]))
 """

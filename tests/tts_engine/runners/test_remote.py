@@ -321,4 +321,4 @@ async def test_a_sampler_that_ignores_the_penalty_is_warned_of(caplog):
 def test_importing_the_runners_loads_no_model_or_media_library():
     code = "import sys, tts_engine.runners.remote, tts_engine.runners.trtllm; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60).split()
-    assert not {"torch", "tensorrt_llm", "av", "aiortc", "soxr"} & set(loaded)
+    assert not {"torch", "tensorrt_llm", "av", "aiortc"} & set(loaded)

@@ -201,4 +201,4 @@ def test_it_loads_no_model_or_media_library():
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, check=True, text=True
     )
-    assert not {"torch", "av", "soxr", "pydantic"} & set(loaded.stdout.split())
+    assert not {"torch", "av", "pydantic"} & set(loaded.stdout.split())

@@ -23,7 +23,7 @@ def shortfalls(weights: Weights, spoken: dict[TokenRequest, Frames]) -> list[Ten
     The unit is the standard deviation of the logits, and the shape is [frames, frame positions]. An
     exact path has no shortfall, whatever it draws. `weights` must not be quantised.
     """
-    sequences = [[*request.prompt, *token_ids(frames)] for request, frames in spoken.items()]
+    sequences = [[*request.prompt, *LAYOUT.token_ids(frames)] for request, frames in spoken.items()]
     audio_ids = LAYOUT.frame_size * LAYOUT.codebook_size
     heads = weights.head[LAYOUT.first_id :][:audio_ids].unflatten(0, (LAYOUT.frame_size, -1))
     results = []
@@ -92,7 +92,3 @@ def _shortfall(logits: Tensor, codes: Tensor, request: TokenRequest) -> Tensor:
     cut_off = ranked.gather(2, (mass[:, :, :-1] < request.top_p).sum(2, keepdim=True))
     below = (cut_off - logits.gather(2, codes[:, :, None]))[:, :, 0]
     return below.clamp(min=0) / logits.std(2)
-
-
-def token_ids(frames: Frames) -> list[int]:
-    return LAYOUT.token_ids(frames)

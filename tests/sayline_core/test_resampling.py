@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sayline.audio import resample
+from sayline_core.audio.resampling import resample
 
 
 @pytest.mark.parametrize("rates", [(22050, 16000), (16000, 8000), (22050, 48000), (16000, 16000)])
