@@ -39,7 +39,9 @@ class Calls:
         call_limits: CallLimits | None = None,
         home: NodeId | None = None,
         phrases: PhraseCache | None = None,
+        not_ready: Callable[[], str | None] = lambda: None,
     ) -> None:
+        """`not_ready` returns the server's own reason to refuse calls for now, if it has one."""
         self.synthesizer = synthesizer
         # For the whole node.
         self.limit = limit
@@ -52,6 +54,7 @@ class Calls:
         self._connect_timeout_s = connect_timeout_s
         self._call_limits = call_limits or CallLimits()
         self._phrases = phrases
+        self._not_ready = not_ready
         self._live: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._closed = False
@@ -75,6 +78,8 @@ class Calls:
             code, problem = "unavailable", "the server is shutting down; try another"
         elif not self.synthesizer.voices.known:
             code, problem = "unavailable", "the server is not ready; try again soon"
+        elif (reason := self._not_ready()) is not None:
+            code, problem = "unavailable", reason
         elif self.on_node - claimed >= self.limit:
             code, problem = "too_many_calls", f"the server is at its limit of {self.limit} calls"
         else:
