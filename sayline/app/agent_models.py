@@ -112,7 +112,10 @@ def remote_transcriber(settings: Settings) -> RemoteTranscriber | None:
 
 def remote_chat_model(settings: Settings) -> RemoteChatModel | None:
     if settings.llm_url:
-        return RemoteChatModel(settings.llm_url, settings.llm_key, _named(settings.llm_model))
+        model = _named(settings.llm_model)
+        return RemoteChatModel(settings.llm_url, settings.llm_key, model, settings.llm_extra)
+    if settings.llm_extra is not None:
+        raise UsageError("--llm-extra needs --llm-url.")
     if settings.llm_key:
         raise UsageError("--llm-key needs --llm-url.")
     return None

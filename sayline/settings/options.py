@@ -159,6 +159,9 @@ class Settings(EngineSettings):
     llm_url: str | None = _url("an OpenAI-style chat server")
     llm_model: str | None = _text("MODEL", "its model; without one, a size of SmolLM2, or none")
     llm_key: str | None = _text("KEY", "its bearer key")
+    llm_extra: dict[str, Any] | None = _option(
+        None, values.json_object, "JSON", "fields to merge into each request to it"
+    )
     llm_timeout: int = _number(8, (1, 25), "SECONDS", "the wait for each token")
     public_url: str | None = _url("the address by which carriers reach the server")
     twilio_auth_token: str | None = _text("TOKEN", "what Twilio signs its requests with")
@@ -199,13 +202,16 @@ class Settings(EngineSettings):
 
     @classmethod
     def from_json(cls, given: dict[str, Any]) -> "Settings":
-        def restore(value: Any) -> Any:
-            if isinstance(value, dict):
+        def restore(name: str, value: Any) -> Any:
+            if isinstance(value, dict) and name not in JSON_OPTIONS:
                 return range(value["start"], value["stop"])
             return tuple(value) if isinstance(value, list) else value
 
-        return cls(**{name: restore(value) for name, value in given.items()})
+        return cls(**{name: restore(name, value) for name, value in given.items()})
 
 
 OPTIONS = {option.name: option for option in fields(Settings)}
+JSON_OPTIONS = {
+    name for name, option in OPTIONS.items() if option.metadata["parse"] is values.json_object
+}
 ENGINE_OPTIONS = tuple(option.name for option in fields(EngineSettings))

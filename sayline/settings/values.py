@@ -1,5 +1,6 @@
 """Reads an option's value. Each raises `ValueError` with the rest of a sentence about it."""
 
+import json
 import re
 from collections.abc import Callable
 from ipaddress import ip_address, ip_network
@@ -100,6 +101,17 @@ def gpus(text: str) -> str:
     if not re.fullmatch(r"all|[0-9]+(,[0-9]+)*", cards) or len(set(indexes)) < len(indexes):
         raise ValueError("must be all, or different indexes such as 0,1")
     return cards
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        parsed = json.loads(text)
+        json.dumps(parsed, allow_nan=False)  # Python reads NaN and Infinity, which JSON lacks
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is not valid JSON ({error})") from None
+    if not isinstance(parsed, dict):
+        raise ValueError('must be a JSON object, such as {"temperature": 0.3}')
+    return parsed
 
 
 def upstream_voices(item: Any) -> dict[str, dict[str, str]]:

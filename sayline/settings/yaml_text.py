@@ -1,14 +1,23 @@
-"""Reads YAML in which every value stays text, as a flag's is: the key 0123 is not a number."""
+"""Reads YAML in which every value stays text, as a flag's is: the key 0123 is not a number.
 
+An option that takes JSON is the exception. Its mapping is given as the JSON text that it means.
+"""
+
+import json
 import logging
+import re
 from collections import Counter
 from typing import Any
 
 import yaml
 
-from sayline.settings.options import UsageError
+from sayline.settings.options import JSON_OPTIONS, UsageError
 
 logger = logging.getLogger(__name__)
+
+# PyYAML's own rules would make text of 1e-3, a date of 2027-01-08, and 750 of 12:30.
+_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "~": None, "": None}
 
 
 class _Loader(yaml.BaseLoader):
@@ -17,7 +26,24 @@ class _Loader(yaml.BaseLoader):
         for key, count in Counter(key.value for key, _ in node.value).items():
             if count > 1:
                 logger.warning("The option %r is given %d times; the last counts", key, count)
+        for key, value in {key.value: value for key, value in node.value}.items():
+            if key.replace("-", "_") in JSON_OPTIONS and not isinstance(value, yaml.ScalarNode):
+                mapping[key] = json.dumps(_typed(value))
         return mapping
+
+
+def _typed(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.MappingNode):
+        return {key.value: _typed(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(item) for item in node.value]
+    assert isinstance(node, yaml.ScalarNode)
+    text: str = node.value
+    if node.style:  # it is quoted, or a block of text
+        return text
+    if _NUMBER.fullmatch(text):
+        return int(text) if text.lstrip("+-").isdecimal() else float(text)
+    return _WORDS.get(text.lower(), text)
 
 
 def load_yaml(text: str, origin: str) -> Any:

@@ -73,6 +73,35 @@ def test_extra_engines_read_alike_from_a_file_flags_and_a_variable(from_file):
         assert EngineSpec.extras(settings) == {"piper": EngineSpec("piper"), "kokoro": kokoro}
 
 
+def test_llm_extra_reads_alike_from_a_file_a_flag_and_a_variable(from_file):
+    extra = {
+        "temperature": 0.3,
+        "min_p": 0.001,
+        "stop": ["7", "no", "12:30", "2027-01-08", "0123", "none"],
+        "logit_bias": {"50256": -100},
+        "chat_template_kwargs": {"enable_thinking": False, "tidy": True},
+        "stream_options": None,
+    }
+    text = json.dumps(extra)
+    mapping = """
+        llm-extra:
+          temperature: .3
+          min_p: 1e-3
+          stop: ['7', "no", 12:30, 2027-01-08, 0123, none]
+          logit_bias: {50256: -100}
+          chat_template_kwargs: {enable_thinking: False, tidy: yes}
+          stream_options: null
+        """
+    for settings in (
+        from_file(mapping),
+        from_file(f"llm_extra: {text}"),
+        from_file(f"llm_extra: '{text}'"),
+        load_settings({"llm_extra": text}, {}),
+        load_settings({}, {"SAYLINE_LLM_EXTRA": text}),
+    ):
+        assert json.dumps(settings.llm_extra) == text
+
+
 def test_extra_engines_need_names_of_their_own():
     with pytest.raises(UsageError, match="Two engines are called piper"):
         EngineSpec.extras(load_settings({"extra_engine": ["piper", "piper"]}, {}))
@@ -95,6 +124,10 @@ def test_extra_engines_need_names_of_their_own():
         ("extra_engine: {engine: piper, modle: x}", "unknown option 'modle'. Did you mean 'model'"),
         ("extra_engine: {engine: piper, port: 1}", "unknown option 'port'"),
         ("extra_engine: {engine: piper, name: a/b}", "must be one word"),
+        ("llm_extra: [1]", "llm_extra in .* must be a JSON object"),
+        ("llm_extra: '{a: 1}'", "llm_extra in .* is not valid JSON"),
+        ("llm_extra: {a: 1e999}", "llm_extra in .* is not valid JSON"),
+        ("llm_extra: &a {a: *a}", "not valid YAML"),
         ("engine_voices: {a: [b]}", "engine_voices in .* must be names"),
     ],
 )
@@ -133,6 +166,7 @@ def test_settings_reach_a_child_process_unchanged():
         "engine_voices": ["{ann: {pitch: low}}"],
         "extra_engine": ["piper"],
         "max_memory": "12.5",
+        "llm_extra": '{"start": 1, "stop": ["."]}',
     }
     settings = load_settings(flags, {})
     assert Settings.from_json(json.loads(json.dumps(settings.to_json()))) == settings

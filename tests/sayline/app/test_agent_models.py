@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import psutil
@@ -15,7 +16,7 @@ from sayline_core.errors import ModelError
 from stt_engine.end_of_turn import FILE
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import noise
-from tests.support.chat_server import chat_server
+from tests.support.chat_server import chat_server, reply
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 from tests.support.turn_model import write_turn_model
@@ -137,10 +138,24 @@ async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(cap
         await doctor_models.chat(settings, False)
 
 
-@pytest.mark.parametrize("kind", ["stt", "llm"])
-async def test_a_key_needs_its_url(kind):
-    with pytest.raises(UsageError, match=f"--{kind}-key needs --{kind}-url"):
-        async with running_agent_models(Settings(**{f"{kind}_key": "sesame"})):
+async def test_llm_extra_goes_with_the_requests_of_doctor_and_of_the_server():
+    async with chat_server() as server:
+        settings = Settings(**NEITHER, llm_url=server.url, llm_extra={"top_k": 5})
+        await doctor_models.chat(settings, False)
+        async with running_agent_models(settings) as agent_models:
+            await agent_models.ready()
+            await reply(agent_models.chat_model)
+        assert [request["top_k"] for request in server.requests] == [5, 5, 5]
+        with pytest.raises(ModelError, match="--llm-extra cannot set model"):
+            await doctor_models.chat(replace(settings, llm_extra={"model": "x"}), False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "option", "value"), [("stt", "key", "x"), ("llm", "key", "x"), ("llm", "extra", {})]
+)
+async def test_a_servers_options_need_its_url(kind, option, value):
+    with pytest.raises(UsageError, match=f"--{kind}-{option} needs --{kind}-url"):
+        async with running_agent_models(Settings(**{f"{kind}_{option}": value})):
             pass
 
 
