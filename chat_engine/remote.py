@@ -22,8 +22,8 @@ from chat_engine.interface import (
     ReplyPart,
     ToolCall,
 )
-from chat_engine.quotes import without_quotes
 from sayline_core.errors import EngineError, InvalidRequest, ModelError
+from sayline_core.logs.quotes import without_quotes
 from sayline_core.model_server import KeyRefused, Lost, refusal_behind, retrying
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,6 @@ _STYLE_STATUSES = (400, 422, 500)
 _NOT_FOR_CHAT = re.compile("embed|rerank|whisper|transcribe|tts|dall-e|image|moderation|guard")
 # A longer list is a provider's catalogue, whose first model may be any at any price.
 _MAX_MODELS_TO_CHOOSE_FROM = 12
-_MAX_LOGGED_CHARS = 500
 
 _THINKS = (
     "The chat model thinks before it answers, and callers wait while it does. "
@@ -265,7 +264,7 @@ class RemoteChatModel:
         """The complaint is passed as text, so that the log does not withhold all of it."""
         if refusal := refusal_behind(error):
             messages = self._dialect.request(self.model, prompt, self._dialect.style)["messages"]
-            complaint = without_quotes(refusal.complaint, messages)[:_MAX_LOGGED_CHARS]
+            complaint = without_quotes(refusal.complaint, messages)
             status = refusal.status or "with an error"
             logger.warning("The chat server answered %s: %s", status, complaint)
 

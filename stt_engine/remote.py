@@ -2,6 +2,8 @@
 
 import asyncio
 import io
+import logging
+import re
 import wave
 
 import aiohttp
@@ -9,17 +11,27 @@ import numpy as np
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, ModelError
-from sayline_core.model_server import Endpoint, json_object, once_loaded, retrying
+from sayline_core.logs.quotes import without_quotes
+from sayline_core.logs.redaction import WITHHELD
+from sayline_core.model_server import Endpoint, json_object, once_loaded, refusal_behind, retrying
 from stt_engine.client import HttpTranscriber, answer_timeout, base_language
-from stt_engine.interface import SAMPLE_RATE, Busy, Transcription, TranscriptionError
+from stt_engine.interface import SAMPLE_RATE, Transcription, TranscriptionError
 from stt_engine.silence import is_silent
 from stt_engine.waiting_line import WaitingLine
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_MODEL = "whisper-1"
 # What has been sent can no longer be put in order, so the rest waits here. A server may run
 # requests side by side, or may make a call's clip wait for all of these.
 MAX_SENT = 32
 MAX_SENT_FOR_FILES = 4
+# A server gives these before it has listened. With any other, it may quote words that it heard.
+_UNHEARD_STATUSES = (401, 402, 403, 404, 413, 429)
+# A quotation may hold quotation marks of its own, and may have been cut short.
+_QUOTATION = re.compile(
+    r"""(?<![a-z0-9]{2})'.*|["`\u2018\u201c\u201e\xab\u300c].*""", re.IGNORECASE
+)
 
 
 class _TranscriptionEndpoint(Endpoint):
@@ -46,7 +58,8 @@ class RemoteTranscriber(HttpTranscriber):
         """Has it transcribe a moment's silence, which tests every option and warms its model."""
         silence = np.zeros(SAMPLE_RATE // 2, np.int16)
         try:
-            await once_loaded(lambda: self._send(silence, language, None), busy=(Busy,))
+            with self._errors():
+                await once_loaded(lambda: self._send(silence, language, None))
         except TranscriptionError as error:
             raise ModelError(
                 f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
@@ -56,13 +69,16 @@ class RemoteTranscriber(HttpTranscriber):
         if await asyncio.to_thread(is_silent, pcm):
             return Transcription("")
         async with self._line.slot(len(pcm) / SAMPLE_RATE, is_file=prompt is not None):
-            return await self._send(pcm, language, prompt)
+            try:
+                return await self._send(pcm, language, prompt)
+            except EngineError as error:
+                _log_refusal(error, prompt)
+                raise
 
     async def _send(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
         language = language and base_language(language)
-        with self._errors():
-            async with answer_timeout(pcm):
-                body = await retrying(lambda: self._post(pcm, language, prompt))
+        async with answer_timeout(pcm):
+            body = await retrying(lambda: self._post(pcm, language, prompt))
         text = (json_object(body) or {}).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")
@@ -76,6 +92,15 @@ class RemoteTranscriber(HttpTranscriber):
             form.add_field("prompt", prompt)
         form.add_field("file", _wav(pcm), filename="audio.wav", content_type="audio/wav")
         return await self._endpoint.fetch("POST", self._endpoint.route, data=form)
+
+
+def _log_refusal(error: EngineError, prompt: str | None) -> None:
+    """The complaint is passed as text, so that the log does not withhold all of it."""
+    if refusal := refusal_behind(error):
+        complaint = without_quotes(refusal.complaint, prompt)
+        if refusal.status not in _UNHEARD_STATUSES:
+            complaint = _QUOTATION.sub(WITHHELD, complaint)
+        logger.warning("The transcription server answered %s: %s", refusal.status, complaint)
 
 
 def _wav(pcm: Pcm) -> io.BytesIO:

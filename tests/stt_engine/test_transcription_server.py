@@ -1,5 +1,6 @@
 import asyncio
 import io
+import json
 import traceback
 import wave
 from types import SimpleNamespace
@@ -14,10 +15,19 @@ from sayline.app.agent_models import running_agent_models
 from sayline.cli.doctor.models import listening
 from sayline.settings.options import Settings
 from sayline_core.errors import ModelError
+from sayline_core.logs.setup import JsonLines
 from stt_engine.interface import Busy, Refused, Transcription, TranscriptionError
 from stt_engine.remote import MAX_SENT_FOR_FILES, RemoteTranscriber
 from tests.support.audio import noise, tone
 from tests.support.doubles import until
+
+# A request, and its retries.
+TRIES = 3
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("sayline_core.model_server._RETRY_DELAYS_S", (0,) * (TRIES - 1))
 
 
 @pytest.fixture
@@ -105,7 +115,6 @@ async def test_doctor_tries_the_url_however_much_of_it_is_given(server, given, a
         (lambda: refusal(401, message="Incorrect key: ses***me"), "refused access. Check"),
         (lambda: refusal(404, message="no model\nfor sesame"), r"404 \(no model for \*\*\*\)"),
         (lambda: refusal(429, message="Pay up", code="insufficient_quota"), "Pay up"),
-        (lambda: web.Response(status=502, text="<h1>Bad Gateway"), "502 .*Bad Gateway"),
         (lambda: web.Response(status=307, headers={"Location": "/else"}), "307"),
         (lambda: web.json_response([1]), "sent no transcript"),
         (lambda: web.json_response({"text": None}), "sent no transcript"),
@@ -120,27 +129,55 @@ async def test_a_server_that_will_not_do_stops_the_start(server, remote, reply, 
     assert "sesame" not in "".join(traceback.format_exception(error.value))
 
 
-async def test_a_server_that_is_loading_is_waited_for(server, remote, monkeypatch):
+async def test_a_gateway_that_keeps_failing_stops_the_start(server, remote):
+    server.replies = [web.Response(status=502, text="<h1>Bad Gateway") for _ in range(TRIES)]
+    with pytest.raises(ModelError, match=r"502 .*Bad Gateway"):
+        await remote.try_out(None)
+    assert len(server.requests) == TRIES
+
+
+async def test_a_server_that_is_loading_is_waited_for(server, remote, monkeypatch, caplog):
     monkeypatch.setattr("sayline_core.model_server._ASK_AGAIN_S", 0)
-    server.replies = [refusal(503), refusal(429)]
+    server.replies = [refusal(status) for status in (503, 429) for _ in range(TRIES)]
     await remote.try_out(None)
-    assert len(server.requests) == 3
+    assert len(server.requests) == 2 * TRIES + 1
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
-    ("status", "kind"), [(400, Refused), (429, Busy), (503, Busy), (404, TranscriptionError)]
+    ("status", "kind", "tries"),
+    [(400, Refused, 1), (429, Busy, TRIES), (503, Busy, TRIES), (404, TranscriptionError, 1)],
 )
-async def test_a_refusal_says_whether_to_ask_again(server, remote, hum, status, kind):
-    server.replies = [refusal(status)]
+async def test_a_refusal_says_whether_to_ask_again(server, remote, hum, status, kind, tries):
+    server.replies = [refusal(status) for _ in range(TRIES)]
     with pytest.raises(TranscriptionError) as raised:
         await remote.transcribe(hum)
-    assert raised.type is kind
+    assert (raised.type, len(server.requests)) == (kind, tries)
 
 
-async def test_a_dropped_connection_is_tried_once_more(server, remote, hum):
+@pytest.mark.parametrize(
+    ("status", "complaint", "logged"),
+    [
+        (429, "Limit for 'org-7Qx' with sesame", "Limit for 'org-7Qx' with ***"),
+        (400, "Bad prompt: Mrs Rhubarb's car", "Bad prompt: [withheld]"),
+        (500, "Can't align 'it's 4111' at 3 s", "Can't align [withheld]"),
+        (500, 'Cannot encode text="my pin is 12', "Cannot encode text=[withheld]"),
+    ],
+)
+async def test_a_refusal_is_logged_without_keys_or_peoples_words(
+    server, remote, hum, caplog, status, complaint, logged
+):
+    server.replies = [refusal(status, message=complaint) for _ in range(TRIES)]
+    with pytest.raises(TranscriptionError):
+        await remote.read(hum, None, "Mrs Rhubarb's card")
+    [line] = [json.loads(JsonLines(allows_text=False).format(each)) for each in caplog.records]
+    assert line["message"] == f"The transcription server answered {status}: {logged}"
+
+
+async def test_a_dropped_connection_is_tried_again(server, remote, hum):
     server.replies = ["drop"]
     assert await remote.transcribe(hum) == "Yeah."
-    server.replies = ["drop", "drop"]
+    server.replies = ["drop"] * TRIES
     with pytest.raises(TranscriptionError, match="was lost"):
         await remote.transcribe(hum)
 

@@ -1,4 +1,4 @@
-"""Takes what people said out of a chat server's complaint, so that it can be logged. No I/O.
+"""Takes what people said out of a model server's complaint, so that it can be logged. No I/O.
 
 A server may quote any part of a request, cut short or escaped. So every word of the conversation
 is withheld wherever it stands, and not only whole messages.
@@ -6,9 +6,8 @@ is withheld wherever it stands, and not only whole messages.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from sayline_core.logs.redaction import WITHHELD
 
@@ -29,11 +28,12 @@ _COMMON = re.compile(
 _RUN = 3
 # A word as long as this may be part of a longer one, which the server has cut short.
 _FRAGMENT = 3
+_MAX_LOGGED_CHARS = 500
 
 
-def without_quotes(complaint: str, messages: Iterable[dict[str, Any]]) -> str:
-    """`messages` are those of the request's body."""
-    texts = [" ".join(_WORD.findall(text.casefold())) for text in _texts(list(messages))]
+def without_quotes(complaint: str, sent: object) -> str:
+    """`sent` is the part of the request that holds people's words: a text, or chat messages."""
+    texts = [" ".join(_WORD.findall(text.casefold())) for text in _texts(sent)]
     said = f" {' '.join(texts)} "
     complaint = _MODEL_OUTPUT.sub("\0", _ESCAPED_SPACE.sub(" ", complaint))
     words = [word.casefold() for word in _WORD.findall(complaint)]
@@ -45,7 +45,7 @@ def without_quotes(complaint: str, messages: Iterable[dict[str, Any]]) -> str:
                 hidden[start : start + length] = [True] * len(run)
     verdicts = iter(hidden)
     marked = _WORD.sub(lambda word: "\0" if next(verdicts) else word[0], complaint)
-    return _WITHHELD_RUN.sub(WITHHELD, marked)
+    return _WITHHELD_RUN.sub(WITHHELD, marked)[:_MAX_LOGGED_CHARS]
 
 
 def _is_said(word: str, said: str) -> bool:
