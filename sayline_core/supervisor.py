@@ -19,7 +19,7 @@ from asyncio.subprocess import PIPE
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from sayline_core.child_config import Config, config_line
 from sayline_core.errors import ModelError, Unavailable
@@ -47,6 +47,7 @@ _PR_SET_PDEATHSIG = 1
 Environ = Mapping[str, str] | None
 # A function is awaited before each start of the worker, and so may also delay the start.
 ConfigSource = Config | Callable[[], Awaitable[Config]] | None
+WorkerState = Literal["loading", "ready", "failed"]
 
 
 class _Client(Protocol):
@@ -90,10 +91,15 @@ class Supervisor(Generic[_C]):
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.client = connect(socket_path)
         self.pid: int | None = None
+        # Whether the latest worker became ready.
+        self._has_loaded = False
         # What `client.status` gave when the worker was first ready.
         self.first_status: object = None
         # Once set, the worker is left to finish, and no other is started.
         self.retiring = False
+        # It is told "loading" when a worker that was ready is lost, and "failed" for each start
+        # that fails. It must not raise.
+        self.on_state: Callable[[WorkerState], None] = lambda _: None
 
     async def ready(self) -> None:
         """Wait for the first start. Raises `ModelError` if it fails with no fallback left."""
@@ -103,11 +109,12 @@ class Supervisor(Generic[_C]):
         loop = asyncio.get_running_loop()
         backoff_s, failures = _FIRST_BACKOFF_S, 0
         while not self.retiring:
-            began = loop.time()
+            began, self._has_loaded = loop.time(), False
             try:
                 problem = await self._run_once()
             except (ModelError, Unavailable, OSError) as error:
                 problem = str(error)
+            self.on_state("loading" if self._has_loaded else "failed")
             fallbacks = await asyncio.to_thread(Fallbacks.of_worker, self.socket_path)
             if len(fallbacks.failed) > failures:  # a fresh worker will try the next way to run
                 failures = len(fallbacks.failed)
@@ -140,6 +147,8 @@ class Supervisor(Generic[_C]):
                 if problem := report.get("error"):
                     raise ModelError(problem)
                 status = await self.client.status()
+                self._has_loaded = True
+                self.on_state("ready")
                 if not self._started.done():
                     self.first_status = status
                     self._started.set_result(None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Coroutine, Iterable, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +12,10 @@ from chat_engine.interface import ChatError, ChatModel
 from chat_engine.remote import RemoteChatModel
 from chat_engine.worker import WorkerChatModel
 from sayline.app.local_models import LocalModel, Role, local_models, running_model
-from sayline.app.worker_address import State, WorkerAddress
+from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError
+from sayline_core.supervisor import WorkerState
 from stt_engine.end_of_turn import WorkerEndOfTurnDetector
 from stt_engine.interface import EndOfTurnDetector, Transcriber
 from stt_engine.remote import RemoteTranscriber
@@ -22,6 +23,8 @@ from stt_engine.worker import WorkerTranscriber
 
 logger = logging.getLogger(__name__)
 
+# Each attempt starts a process, and a server may be offline for good.
+_FIRST_RETRY_S, _MAX_RETRY_S = 2.0, 300.0
 _WITHOUT: dict[Role, str] = {
     "transcriber": "Going on without a transcriber, so the agent cannot listen",
     "chat model": "Going on without a chat model, so the agent cannot answer",
@@ -39,14 +42,18 @@ class AgentModels:
     # The tasks in this process that start the required models.
     _starts: list[asyncio.Task[None]] = field(default_factory=list)
 
+    @property
+    def workers(self) -> dict[Role, WorkerAddress]:
+        return {role: WorkerAddress(self._folder, role) for role in self._models}
+
     def has_loaded(self) -> bool:
         """Whether every required model has loaded. The others may load later, or never."""
-        asked = [role for role, model in self._models.items() if model.required]
-        return self._states(asked) <= {"ready"} and all(task.done() for task in self._starts)
+        asked = [each for role, each in self.workers.items() if self._models[role].required]
+        return all(each.has_loaded for each in asked) and all(task.done() for task in self._starts)
 
-    def agent_state(self) -> State:
+    def agent_state(self) -> WorkerState:
         """The state is also "failed" if the transcriber or the chat model is turned off."""
-        states = self._states(self._models.keys() - {"turn model"})
+        states = {each.state for role, each in self.workers.items() if role != "turn model"}
         if not (self.transcriber and self.chat_model) or "failed" in states:
             return "failed"
         return "ready" if "loading" not in states and self.has_loaded() else "loading"
@@ -58,9 +65,6 @@ class AgentModels:
     def addresses(self) -> dict[str, str]:
         """What `connected_agent_models` needs, in another process."""
         return {"folder": str(self._folder)}
-
-    def _states(self, roles: Iterable[Role]) -> set[State]:
-        return {WorkerAddress(self._folder, role).state for role in roles}
 
 
 @asynccontextmanager
@@ -166,18 +170,31 @@ def _start_task(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> asy
 async def _start(
     model: LocalModel, address: WorkerAddress, workers: AsyncExitStack, *, waits: bool
 ) -> None:
-    try:
-        if waits:
-            await address.wait_for_start_request()
-        worker = await workers.enter_async_context(running_model(model))
-        address.socket.symlink_to(worker.socket_path)
-        logger.info("The %s has loaded", model.role)
-    except (ModelError, OSError) as error:
-        if model.required:
-            raise ModelError(str(error)) from error
-        address.mark_failed()
-        # The error is passed as text so that it is not redacted. It can hold no caller's words.
-        logger.warning("%s: %s", _WITHOUT[model.role], str(error))
+    """Returns once the model has loaded. A required model gets only one attempt."""
+    delay_s = _FIRST_RETRY_S
+    while True:
+        try:
+            if waits:
+                waits = False
+                await address.wait_for_start_request()
+            async with AsyncExitStack() as attempt:
+                worker = await attempt.enter_async_context(running_model(model))
+                address.socket.symlink_to(worker.socket_path)
+                workers.push_async_exit(attempt.pop_all())
+            worker.on_state = address.set_state
+            address.set_state("ready")
+            logger.info("The %s has loaded", model.role)
+            return
+        except (ModelError, OSError) as error:
+            address.set_state("failed")
+            if model.required:
+                raise ModelError(str(error)) from error
+            # The error is passed as text so that it is not redacted. It can hold no caller's words.
+            logger.warning(
+                "%s: %s Trying again in %g s.", _WITHOUT[model.role], str(error), delay_s
+            )
+        await asyncio.sleep(delay_s)
+        delay_s = min(2 * delay_s, _MAX_RETRY_S)
 
 
 async def _try_out(chat_model: RemoteChatModel) -> None:

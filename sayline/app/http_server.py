@@ -26,6 +26,7 @@ from sayline.app.process_context import (
     first_process_context,
     url_of,
 )
+from sayline.app.readiness import Readiness
 from sayline.app.tls import load_tls
 from sayline.settings.options import Settings, UsageError
 from sayline_core.tasks import background
@@ -33,6 +34,7 @@ from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
 from signaling.auth.rate_limits import RateLimiter
 from signaling.calls.ice import IceServers
+from signaling.ops.metrics import REGISTRY
 from signaling.ops.node.routing import Routing
 from signaling.telephony.auth import WebhookAuth
 from tts_engine.interface import Synthesizer
@@ -65,6 +67,7 @@ async def running_server(
             resolve=registry.resolve,
         )
         await stack.enter_async_context(background(phrases.run(), "phrase cache"))
+        readiness = Readiness(agent_models, process.counters, needs_agent=settings.agent)
         calls = Calls(
             registry,
             _listener_config(settings, agent_models),
@@ -73,6 +76,7 @@ async def running_server(
             call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
             home=NodeId(settings.node_name, process.counters),
             phrases=phrases,
+            not_ready=readiness.refusal,
         )
         ports = Ports(_network(settings, process.index))
         carriers = WebhookAuth(
@@ -84,7 +88,8 @@ async def running_server(
         transports = Transports(lambda: WebRtcLeg(ports), _ice(settings), carriers, dial)
         routing = Routing(calls.home, process.sockets) if settings.processes > 1 else None
         access = _access(settings, process)
-        app = create_app(calls, registry, transports, access, page_folder(), agent_models, routing)
+        app = create_app(calls, registry, transports, access, page_folder(), readiness, routing)
+        app[REGISTRY].register(readiness)
         await stack.enter_async_context(running_monitors(settings, calls, app))
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S

@@ -20,7 +20,7 @@ from sayline.app.speech_engines import Engines, connected_engines
 from sayline.settings.options import Settings, UsageError
 from sayline_core.child_config import Config
 from sayline_core.errors import ModelError, Unavailable
-from sayline_core.shared_counters import CALLS, WORKING
+from sayline_core.shared_counters import CALLS, SEEN_AT_MS, WORKING
 from sayline_core.supervisor import Supervisor, worker_main
 
 _CLOSE_TIMEOUT_S = 2.5
@@ -60,7 +60,7 @@ class _MediaSupervisor(Supervisor[_Probe]):
         try:
             return await super()._run_once()
         finally:  # its calls have gone with it, and must not count against the node's limit
-            for column in (CALLS, WORKING):
+            for column in (CALLS, WORKING, SEEN_AT_MS):
                 self._counters.set(column, 0, self._index)
 
 
@@ -122,12 +122,14 @@ class _MediaProcess:
         async with (
             connected_engines(config["engines"], settings) as engines,
             connected_agent_models(config["agent_models"], settings) as agent_models,
-            running_server(settings, engines.synthesizer, agent_models, self._context),
         ):
-            gc.freeze()
-            await engines.ready()
-            report_ready()
-            await asyncio.Event().wait()
+            # After a restart, this process would otherwise refuse calls that the others could take.
+            await engines.synthesizer.refresh()
+            async with running_server(settings, engines.synthesizer, agent_models, self._context):
+                gc.freeze()
+                await engines.ready()
+                report_ready()
+                await asyncio.Event().wait()
 
 
 def main(config: Config, socket_path: Path) -> int:

@@ -13,7 +13,7 @@ from sayline.app.open_files import allow_more_sockets
 from sayline.app.process_context import first_process_context
 from sayline.app.speech_engines import running_engines
 from sayline.settings.options import Settings, UsageError
-from sayline_core.shared_counters import CALLS
+from sayline_core.shared_counters import CALLS, STARTED
 from signaling.auth.access import is_loopback
 from signaling.ops.drain import drain
 
@@ -50,6 +50,7 @@ async def serve(settings: Settings) -> None:
             # A second SIGTERM does not cut the drain short, because a process manager may signal
             # both each process and the group.
             loop.add_signal_handler(signal.SIGTERM, told_to_drain.set)
+            context.counters.set(STARTED, 1)
             logger.info("Ready: open %s", url)
             await told_to_drain.wait()
             timeout_s = settings.drain_timeout

@@ -5,7 +5,7 @@ library, and PyYAML once a value is YAML.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -159,7 +159,7 @@ class Settings(EngineSettings):
     llm_url: str | None = _url("an OpenAI-style chat server")
     llm_model: str | None = _text("MODEL", "its model; without one, a size of SmolLM2, or none")
     llm_key: str | None = _text("KEY", "its bearer key")
-    llm_extra: dict[str, Any] | None = _option(
+    llm_extra: Mapping[str, Any] | None = _option(
         None, values.json_object, "JSON", "fields to merge into each request to it"
     )
     llm_timeout: int = _number(8, (1, 25), "SECONDS", "the wait for each token")

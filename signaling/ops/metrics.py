@@ -36,7 +36,8 @@ _LAG_BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 5)
 # A worker that hangs must not take the calls' figures with it.
 _STATUS_TIMEOUT_S = 2.0
 # Every process of a node reports the same values for these, so they get no `process` label.
-_SHARED = ("sayline_engine_", "sayline_calls_limit")
+_SHARED = ("sayline_engine_", "sayline_model_", "sayline_calls_limit")
+_UP = "sayline_process_up"
 _SAMPLE_NAME = re.compile(r"([\w:]+)(\{?)")
 
 
@@ -92,6 +93,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         gauges = {
+            "process_up": ("Whether the media process answers", 1),
             "tasks": ("The event loop's tasks", len(asyncio.all_tasks())),
             "threads": ("Python's threads", threading.active_count()),
             "engine_up": ("Whether the engine answers", bool(status.engine)),
@@ -124,6 +126,8 @@ def merge_metrics(texts: Sequence[str]) -> str:
                 lines += [_with_process(sample, process) for sample in samples]
             elif len(lines) == 2:
                 lines += samples
+    missing = [process for process, text in enumerate(texts) if not text]
+    families[_UP] += [_with_process(f"{_UP} 0.0", process) for process in missing]
     return "".join(f"{line}\n" for lines in families.values() for line in lines)
 
 

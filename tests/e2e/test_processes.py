@@ -1,18 +1,23 @@
 """`sayline serve --processes 2`: one server, whichever process a request reaches."""
 
 import asyncio
+import os
 import signal
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import aiohttp
+import numpy as np
 import psutil
 import pytest
 
 from sayline.app.http_server import _share
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline.settings.options import UsageError
+from tests.support.chat_server import chat_server
 from tests.support.doubles import until
-from tests.support.servers import get, served
+from tests.support.servers import get, samples, scrape, served
 from tests.support.socket_calls import bearing, next_event, refusal, socket_call
 
 FLAGS = ["--processes", "2", "--node-name", "east", "--api-key", "key", "--max-calls", "4"]
@@ -115,6 +120,86 @@ async def test_a_speech_request_is_found_from_the_other_process(doors):
     assert len((await get(doors[0], "/v1/requests"))["data"]) == 1
 
 
+@contextmanager
+def frozen(process):
+    process.suspend()
+    try:
+        yield
+    finally:
+        process.resume()
+
+
+async def token_for(http, process):
+    while True:
+        token = (await (await http.post("/v1/tokens")).json())["token"]
+        socket, id = await socket_call(http, headers=bearing(token))
+        await http.delete(f"/v1/calls/{id}")
+        await socket.close()
+        if owner(id) == f"call_east_{process}":
+            return token
+
+
+@pytest.mark.parametrize("stopped", [0, 1])
+async def test_the_others_carry_on_without_a_frozen_process(node, doors, stopped):
+    http, running = doors[1 - stopped], f"call_east_{1 - stopped}"
+    token = await token_for(http, stopped)
+    sockets = [await socket_call(door) for door in doors]
+    calls = {owner(id): id for _, id in sockets}
+    sockets.append(await socket_call(http))  # so that the frozen process is the least busy
+    async with AsyncExitStack() as stack:
+        # A request that waited for the frozen process would take 10 s, or fail.
+        with frozen(processes(node)[stopped]):
+            async with asyncio.timeout(8):
+                events = await stack.enter_async_context(http.ws_connect("/v1/events"))
+                caller, page, ids, stats, _ = await asyncio.gather(
+                    stack.enter_async_context(dial(http)),
+                    scrape(http),
+                    listed(http),
+                    get(http, "/v1/stats"),
+                    get(http, "/health"),
+                )
+                await http.delete(f"/v1/calls/{caller.id}")
+                sockets.append(await socket_call(http, headers=bearing(token)))
+                started = [(await next_event(events, "call.started"))["call_id"] for _ in range(4)]
+        assert {owner(id) for id in (caller.id, sockets[-1][1], *ids, *started)} == {running}
+        assert calls[running] in ids and stats["active_calls"] >= 3
+        up = [samples(page)["sayline_process_up", str(process)] for process in (0, 1)]
+        assert up == [stopped, 1 - stopped]
+        # The socket takes in the other process once that is back.
+        late = await next_event(events, "call.started")
+        assert late["call_id"] == calls[f"call_east_{stopped}"]
+        assert await listed(http) == sorted(id for _, id in sockets)
+
+
+async def test_a_frozen_speech_worker_leaves_no_silence_and_loses_no_words(node, doors):
+    children = psutil.Process(node.process.pid).children()
+    [worker] = [each for each in children if "sayline.app.engine_worker" in each.cmdline()]
+    text = "Your rhubarb is on its way."
+
+    def is_audible():
+        return any(np.abs(packet.pcm).max() > 1000 for packet in caller.received)
+
+    async with dial(doors[0]) as caller:
+        with frozen(worker):
+            caller.send("say", id="late", text=text)
+            await caller.expect("error", code="speech_delayed", id="late")
+            await until(is_audible)
+            assert not any(event["type"] == "speech.started" for event in caller.events)
+        caller.send("say", id="refused", text=text, voice="rhubarb")
+        caller.send("say", id="foreign", text="大黄")
+        caller.send("say", text=["rhubarb"])
+        caller.send("ask", text=text)
+        caller.channel.send(text)
+        ended = await caller.expect("speech.ended", id="late")
+        await caller.expect("speech.ended", id="foreign")
+    assert (ended["reason"], ended["heard_text"]) == ("completed", text)
+    codes = [event["code"] for event in caller.events if event["type"] == "error"]
+    log = node.log.read_text()
+    lines = [line for line in log.splitlines() if caller.id in line and " in a call: " in line]
+    assert len(codes) >= 6 and [line.split(" in a call")[0].split()[-1] for line in lines] == codes
+    assert "rhubarb" not in log and "大" not in log
+
+
 async def test_a_process_that_dies_gives_its_slots_back_and_is_started_again(node, doors):
     kept, kept_id = await socket_call(doors[0])
     await socket_call(doors[1])
@@ -146,6 +231,46 @@ async def test_sigterm_lets_the_calls_finish_and_takes_no_more(node, doors):
         assert (await next_event(socket, "call.ended"))["reason"] == "hangup"
     assert await asyncio.to_thread(node.process.wait, 20) == 0
     assert not any(process.is_running() for process in everyone)
+
+
+async def test_health_waits_for_every_process_and_a_kill_leaves_no_key(steady_voices):
+    def second():
+        return processes(server)[1:]
+
+    async def engine_is_up():
+        return (await get(http, "/v1/stats"))["engine"]
+
+    keys = {name: f"rhubarb-{name}-0123456789" for name in ("api-key", "llm-key", "worker-secret")}
+    flags = [part for name, key in keys.items() for part in (f"--{name}", key)]
+    flags += ["--processes", "2", "--model", steady_voices.split(",")[0]]
+    async with AsyncExitStack() as stack:
+        chat = await stack.enter_async_context(chat_server(key=keys["llm-key"]))
+        home = Path(stack.enter_context(TemporaryDirectory()))
+        places = dict.fromkeys(("TMPDIR", "HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"), str(home))
+        flags += ["--llm-url", chat.url, "--record-dir", str(home)]
+        env = os.environ | places | {"SAYLINE_CARRIER_SECRET": "rhubarb-carrier-0123456789"}
+        server = stack.enter_context(served(*flags, ready=False, env=env, cwd=home))
+        session = aiohttp.ClientSession(server.url, headers=bearing(keys["api-key"]))
+        http = await stack.enter_async_context(session)
+        with frozen(*await until(second)):
+            await until(engine_is_up, timeout=120)
+            await until(lambda: chat.requests and not chat.open)
+            assert (await http.get("/health")).status == 503
+        await asyncio.to_thread(server.wait_for, "Ready")
+        await get(http, "/health")
+        await stack.enter_async_context(dial(http))
+
+        children = psutil.Process(server.process.pid).children(recursive=True)
+        commands = [" ".join(child.cmdline()) for child in children]
+        for process in (server.process, *children):  # none gets to tidy up
+            process.send_signal(signal.SIGSTOP)
+        for process in (server.process, *children):
+            process.kill()
+        await asyncio.to_thread(server.process.wait, 20)
+        left = [server.log, *await asyncio.to_thread(lambda: list(home.rglob("*")))]
+        assert len(commands) >= 2 and "counters" in [path.name for path in left]
+        assert "rhubarb" not in str([commands, left])
+        assert not [path for path in left if path.is_file() and b"rhubarb" in path.read_bytes()]
 
 
 def test_each_process_has_its_own_udp_ports():

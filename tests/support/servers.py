@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from sayline.app.http_server import running_server
 from sayline.settings.options import Settings
@@ -56,6 +57,23 @@ async def worker_in_process(backend):
 async def get(http, path):
     async with http.get(path, raise_for_status=True) as response:
         return await response.json()
+
+
+async def scrape(http):
+    async with http.get("/metrics", raise_for_status=True) as response:
+        return await response.text()
+
+
+def samples(text):
+    return {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+
+
+async def value(http, name, *labels):
+    return samples(await scrape(http)).get((f"sayline_{name}", *labels), 0)
 
 
 @dataclass

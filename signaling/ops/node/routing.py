@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from media_server.call.registry import NodeId
 from sayline_core.errors import ApiError
-from sayline_core.shared_counters import CALLS, SEEN_AT_MS
+from sayline_core.shared_counters import CALLS
 from sayline_core.tasks import background
 from signaling.auth.tokens import TOKEN
 from signaling.calls.dialling import dial_fields
@@ -20,19 +19,18 @@ from signaling.http.bodies import JSON, read_bytes
 from signaling.http.connections import is_relayed
 from signaling.http.policy import Merge, policy_of
 from signaling.http.websockets import is_websocket
-from signaling.ops.node.siblings import ERROR_HEADER, Siblings, Unreachable
+from signaling.ops.node.heartbeats import Heartbeats
+from signaling.ops.node.siblings import ERROR_HEADER, Siblings, Unreachable, is_abandoned
 
 _CALL_ID = re.compile(r"call_([a-z0-9-]+)_([0-9]{1,3})_[0-9a-f]+")
-_HEARTBEAT_S = 0.25
-# A process that has not been seen for this long is given no new calls, and left out of lists.
-_GONE_MS = 3000
 
 
 class Routing:
     def __init__(self, home: NodeId, sockets: Sequence[Path]) -> None:
         self._node = home.node
         self._counters = home.counters
-        self._siblings = Siblings(sockets)
+        self._heartbeats = Heartbeats(home.counters)
+        self._siblings = Siblings(sockets, self._heartbeats)
         self._all = range(home.counters.rows)
 
     def add_to(self, app: web.Application) -> None:
@@ -43,20 +41,29 @@ class Routing:
     @web.middleware
     async def _route(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if is_relayed(request):
+            if is_abandoned(request):
+                raise Unreachable
             return await handler(request)
         if (owner := await self._owner(request)) is not None:
             return await self._send(owner, request, handler)
+        policy, mine = policy_of(request), self._counters.row
         if TOKEN in request:
-            return await handler(request)
-        policy = policy_of(request)
+            if policy.token != "open_call":
+                return await handler(request)
+            # A token goes to the same process each time, or it could have a call in each.
+            first = int(request[TOKEN].id, 16)
+            order = [(first + step) % len(self._all) for step in self._all]
+            return await self._send_to_first_alive(order, request, handler)
         if policy.process == "least_busy":
-            with suppress(Unreachable):
-                return await self._send(self._least_busy(), request, handler)
-        elif policy.process == "all" and is_websocket(request):
-            return await self._siblings.join(self._all, request)
-        elif policy.process == "search":
+            calls = self._counters.column(CALLS)
+            order = sorted(self._all, key=lambda index: (calls[index], index != mine))
+            return await self._send_to_first_alive(order, request, handler)
+        if policy.process == "all" and is_websocket(request):
+            others = [index for index in self._all if index != mine]
+            return await self._siblings.join(mine, request, also=others)
+        if policy.process == "search":
             return await self._search(request, handler)
-        elif policy.merge:
+        if policy.merge:
             return await self._gather(policy.merge, request, handler)
         return await handler(request)
 
@@ -65,34 +72,34 @@ class Routing:
         for part in (*request.path.split("/"), request.query.get("call_id", "")):
             if (named := _CALL_ID.fullmatch(part)) and named[1] == self._node:
                 return int(named[2]) if int(named[2]) in self._all else None
-        if TOKEN in request and policy_of(request).token == "open_call":
-            # A token always goes to the same process, or it could have a call in each.
-            return int(request[TOKEN].id, 16) % len(self._all)
-        return 0 if await dial_fields(request) else None
+        return 0 if TOKEN not in request and await dial_fields(request) else None
 
-    def _is_alive(self, index: int) -> bool:
-        return _now_ms() - self._counters.column(SEEN_AT_MS)[index] < _GONE_MS
+    async def _send_to_first_alive(
+        self, order: list[int], request: web.Request, handler: Handler
+    ) -> web.StreamResponse:
+        for index in order[: order.index(self._counters.row)]:
+            if self._heartbeats.is_alive(index):
+                with suppress(Unreachable):
+                    return await self._send(index, request, handler, waits=False)
+        return await handler(request)
 
-    def _least_busy(self) -> int:
-        calls, mine = self._counters.column(CALLS), self._counters.row
-        alive = [index for index in self._all if index == mine or self._is_alive(index)]
-        return min(alive, key=lambda index: (calls[index], index != mine))
-
-    async def _send(self, index: int, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _send(
+        self, index: int, request: web.Request, handler: Handler, *, waits: bool = True
+    ) -> web.StreamResponse:
         if index == self._counters.row:
             return await handler(request)
         if is_websocket(request):
-            return await self._siblings.join([index], request)
-        return await self._siblings.ask(index, request)
+            return await self._siblings.join(index, request, waits=waits)
+        return await self._siblings.ask(index, request, waits=waits)
 
     async def _ask_others(self, request: web.Request) -> list[web.Response | None]:
         """Each process's reply, with None for this one and for any that is down or refuses."""
         await read_bytes(request)  # once, as the requests below cannot all wait for it
 
         async def ask(index: int) -> web.Response | None:
-            if index != self._counters.row and self._is_alive(index):
+            if index != self._counters.row and self._heartbeats.is_alive(index):
                 with suppress(ApiError):
-                    reply = await self._siblings.ask(index, request)
+                    reply = await self._siblings.ask(index, request, waits=False)
                     return reply if reply.status == 200 else None
             return None
 
@@ -119,12 +126,7 @@ class Routing:
             raise
 
     async def _running(self, _: web.Application) -> AsyncIterator[None]:
-        async def send_heartbeats() -> None:
-            while True:
-                self._counters.set(SEEN_AT_MS, _now_ms())
-                await asyncio.sleep(_HEARTBEAT_S)
-
-        async with background(send_heartbeats(), "heartbeat"):
+        async with background(self._heartbeats.run(), "heartbeat"):
             yield
         await self._siblings.close()
 
@@ -134,7 +136,3 @@ async def _copy_error_to_header(request: web.Request, response: web.StreamRespon
         return
     if is_relayed(request) and is_websocket(request):
         response.headers[ERROR_HEADER] = (response.text or "")[:4096]
-
-
-def _now_ms() -> int:
-    return round(time.monotonic() * 1000)

@@ -1,8 +1,9 @@
 """Passes a request on to another process of the node, through its private socket."""
 
 import asyncio
+import select
 from collections.abc import Iterable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,12 +18,15 @@ from sayline_core.logs.ids import LOG_IDS
 from sayline_core.tasks import background
 from signaling.calls.dialling import dial_fields
 from signaling.http.bodies import read_bytes
+from signaling.http.connections import is_lost
 from signaling.http.websockets import websocket_for
+from signaling.ops.node.heartbeats import Heartbeats
 
 _TIMEOUT_S = 10.0
 # A request to dial gets its reply only when the callee answers.
 _DIAL_TIMEOUT_S = 75.0
 _PING_AFTER_S = 20.0
+_CONNECT_AGAIN_S = 0.1
 # These headers are hop-by-hop, or are added by whichever process answers the client.
 _OWN_HEADERS = (
     *("Connection", "Keep-Alive", "Transfer-Encoding", "Upgrade", "Expect", "Date", "Server"),
@@ -34,14 +38,15 @@ ERROR_HEADER = "Sayline-Error"
 
 
 class Unreachable(ApiError):
-    """The request was not delivered, so another process may be tried."""
+    """The process is down or has stalled, so another process may be tried."""
 
     def __init__(self) -> None:
         super().__init__("unavailable", "a process of this server is restarting; try again soon")
 
 
 class Siblings:
-    def __init__(self, sockets: Sequence[Path]) -> None:
+    def __init__(self, sockets: Sequence[Path], heartbeats: Heartbeats) -> None:
+        self._heartbeats = heartbeats
         self._sessions = [
             aiohttp.ClientSession(
                 connector=aiohttp.UnixConnector(str(path), limit=0),
@@ -55,56 +60,87 @@ class Siblings:
     async def close(self) -> None:
         await asyncio.gather(*(session.close() for session in self._sessions))
 
-    async def ask(self, index: int, request: web.Request) -> web.Response:
+    async def ask(self, index: int, request: web.Request, *, waits: bool) -> web.Response:
+        """Unless it `waits`, this gives up on a process as soon as its heartbeat stops."""
         body = await read_bytes(request)
         timeout_s = _DIAL_TIMEOUT_S if await dial_fields(request) else _TIMEOUT_S
         send = partial(self._sessions[index].request, timeout=aiohttp.ClientTimeout(timeout_s))
         headers, url = _headers(request), _url(request)
         try:
-            async with send(request.method, url, headers=headers, data=body or None) as reply:
+            async with (
+                self._patience(index, waits),
+                send(request.method, url, headers=headers, data=body or None) as reply,
+            ):
                 content = await reply.read()
-        except aiohttp.ClientConnectorError:
-            raise Unreachable from None
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if not waits or isinstance(error, aiohttp.ClientConnectorError):
+                raise Unreachable from None
             raise ApiError("unavailable", "a process of this server did not answer") from None
         headers = _passed_on(reply.headers.items())
         headers.popall(ERROR_HEADER, None)
         return web.Response(status=reply.status, body=content, headers=headers)
 
-    async def join(self, indexes: Sequence[int], request: web.Request) -> web.StreamResponse:
-        """Relays a WebSocket to the given processes, and closes it when any of them does."""
+    async def join(
+        self, index: int, request: web.Request, *, waits: bool = True, also: Sequence[int] = ()
+    ) -> web.StreamResponse:
+        """Relays a WebSocket to a process, and closes it when that process does.
+
+        The client also gets the messages of each process in `also`, from when that one answers.
+        """
         async with AsyncExitStack() as stack:
             try:
-                inner = [
-                    await stack.enter_async_context(await self._connect(index, request))
-                    for index in indexes
-                ]
+                async with self._patience(index, waits):
+                    inner = await stack.enter_async_context(await self._connect(index, request))
             except aiohttp.WSServerHandshakeError as error:
                 headers = _passed_on((error.headers or {}).items())
                 body = headers.pop(ERROR_HEADER, "").encode()
                 return web.Response(status=error.status, body=body, headers=headers)
             except (aiohttp.ClientError, TimeoutError):
                 raise Unreachable from None
-            protocols = [inner[0].protocol] if inner[0].protocol else []
+            protocols = [inner.protocol] if inner.protocol else []
             outer = stack.enter_context(
                 websocket_for(
                     request, protocols=protocols, ping_after_s=_PING_AFTER_S, is_relay=True
                 )
             )
             await outer.prepare(request)
-            pairs: list[tuple[Socket, Socket]] = [(outer, inner[0])]
-            pairs += [(each, outer) for each in inner]
+            joined = [inner]
+
+            async def follow(other: int) -> tuple[int, bytes]:
+                if not (socket := await self._connect_once_up(other, request)):
+                    return WSCloseCode.TRY_AGAIN_LATER, b"a process of this server refused"
+                joined.append(await stack.enter_async_context(socket))
+                return await _pump(socket, outer)
+
             async with AsyncExitStack() as pumping:
                 pumps = [
-                    await pumping.enter_async_context(background(_pump(*p), "relay")) for p in pairs
+                    await pumping.enter_async_context(background(work, "relay"))
+                    for work in (_pump(outer, inner), _pump(inner, outer), *map(follow, also))
                 ]
                 done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
             code, reason = done.pop().result()
             await asyncio.gather(
                 outer.close(code=code, message=reason, drain=False),
-                *(each.close(code=code, message=reason) for each in inner),
+                *(each.close(code=code, message=reason) for each in joined),
             )
             return outer
+
+    def _patience(self, index: int, waits: bool) -> AbstractAsyncContextManager[None]:
+        return nullcontext() if waits else self._heartbeats.while_alive(index)
+
+    async def _connect_once_up(
+        self, index: int, request: web.Request
+    ) -> aiohttp.ClientWebSocketResponse | None:
+        """Returns None if the process refuses the request."""
+        while True:
+            try:
+                if self._heartbeats.is_alive(index):
+                    return await self._connect(index, request)
+            except aiohttp.WSServerHandshakeError:
+                return None
+            except (aiohttp.ClientError, TimeoutError):
+                pass
+            await asyncio.sleep(_CONNECT_AGAIN_S)
 
     async def _connect(self, index: int, request: web.Request) -> aiohttp.ClientWebSocketResponse:
         headers = _headers(request)
@@ -112,6 +148,18 @@ class Siblings:
         return await self._sessions[index].ws_connect(
             _url(request), headers=headers, protocols=offered, max_msg_size=0
         )
+
+
+def is_abandoned(request: web.Request) -> bool:
+    """Whether the process that relayed the request has given up on it, during a stall of this one.
+
+    The kernel is asked, since the event loop has yet to read as far as the end of the connection.
+    """
+    if is_lost(request):
+        return True
+    poller = select.poll()
+    poller.register(request.get_extra_info("socket"), select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 async def _pump(source: Socket, sink: Socket) -> tuple[int, bytes]:

@@ -7,18 +7,21 @@ import numpy as np
 import psutil
 import pytest
 
+from chat_engine import checkpoint as llama_files
 from chat_engine.interface import ChatError, ChatMessage, Prompt
 from sayline.app.agent_models import connected_agent_models, running_agent_models
 from sayline.app.local_models import local_models
+from sayline.bench.simulators.webrtc_caller import dial
 from sayline.cli.doctor import models as doctor_models
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError
+from stt_engine import checkpoint as whisper_files
 from stt_engine.end_of_turn import FILE
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import noise
 from tests.support.chat_server import chat_server, reply
 from tests.support.doubles import until
-from tests.support.servers import get, tone_server
+from tests.support.servers import get, samples, scrape, tone_server, value
 from tests.support.turn_model import write_turn_model
 
 NEITHER = {"stt_model": "none", "llm_model": "none"}
@@ -35,6 +38,13 @@ def empty_hub(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     return tmp_path
+
+
+@pytest.fixture(scope="module")
+def snapshots():
+    """The folders of Whisper and of a chat model, in this machine's own cache."""
+    found = whisper_files.find_model("base"), llama_files.find_model("135M")
+    return [each.config.parent for each in found]
 
 
 def workers():
@@ -56,17 +66,60 @@ def test_only_what_was_asked_for_is_required():
     assert required(**NEITHER, turn_model="turn.onnx") == {"turn.onnx": True}
 
 
-async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, caplog):
-    async with (
-        running_agent_models(Settings()) as agent_models,
-        tone_server(None, agent_models) as http,
-    ):
-        await agent_models.ready()
-        assert agent_models.agent_state() == "loading"
-        await get(http, "/health")
-        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
-        await until(lambda: len(caplog.messages) == 3, timeout=120)
+def publish_turn_model(hub):
+    repository = hub / "models--pipecat-ai--smart-turn-v3"
+    (snapshot := repository / "snapshots" / ("0" * 40)).mkdir(parents=True)
+    write_turn_model(snapshot / FILE)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(snapshot.name)
 
+
+async def states(http):
+    found = samples(await scrape(http)).items()
+    return {key[1]: key[2] for key, on in found if key[0] == "sayline_model_state" and on}
+
+
+async def hears_the_apology(http, code, speech=None):
+    async with dial(http) as caller:
+        caller.send("configure", agent=True)
+        if speech is None:
+            caller.send("ask", text="Hello?")
+        else:
+            await caller.talk(speech[:16000])
+        await caller.expect("error", code=code)
+        return (await caller.expect("speech.ended"))["heard_text"].strip() == "Sorry."
+
+
+async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_come(
+    snapshots, empty_hub, caplog, caller_speech, monkeypatch
+):
+    # The transcriber is slow to come, and a turn does not wait for it for ever.
+    monkeypatch.setattr("media_server.turns.transcriber.TIMEOUT_S", 0)
+    monkeypatch.setattr("chat_engine.checkpoint.DEFAULT_SIZE", "135M")
+    async with (
+        running_agent_models(Settings()) as first,
+        connected_agent_models(first.addresses(), Settings()) as agent_models,
+        tone_server(None, agent_models, fallback_text="Sorry.") as http,
+    ):
+        await first.ready()
+        await until(lambda: len(workers()) == 2)
+        for worker in workers():
+            worker.suspend()
+        await get(http, "/health")
+        loading = {"transcriber": "loading", "chat_model": "loading", "turn_model": "idle"}
+        assert (agent_models.agent_state(), await states(http)) == ("loading", loading)
+        assert await asyncio.gather(
+            hears_the_apology(http, "reply_failed"),
+            hears_the_apology(http, "transcription_failed", caller_speech),
+        ) == [True, True]
+        for worker in workers():
+            worker.resume()
+        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
+
+        async def have_failed():
+            return await states(http) == dict.fromkeys(loading, "failed")
+
+        await until(have_failed, timeout=120)
         assert agent_models.agent_state() == "failed"
         await get(http, "/health")
         assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
@@ -74,10 +127,55 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults(empty_hub, 
             await agent_models.transcriber.transcribe(PAUSED)
         with pytest.raises(ChatError, match="could not be loaded"):
             await anext(agent_models.chat_model.respond(QUESTION))
-    assert [line.split(",")[0] for line in sorted(caplog.messages)] == [
-        f"Going on without {what}" for what in ("Smart Turn", "a chat model", "a transcriber")
-    ]
-    assert all("Could not download" in line and "\n" not in line for line in caplog.messages)
+
+        publish_turn_model(empty_hub)
+        for repository in (snapshot.parents[1] for snapshot in snapshots):
+            (empty_hub / repository.name).symlink_to(repository)
+
+        async def have_loaded():
+            return await states(http) == dict.fromkeys(loading, "ready")
+
+        await until(have_loaded, timeout=120)
+        assert (await get(http, "/v1/agent"))["ready"]
+        assert await agent_models.end_of_turn_detector.finished(PAUSED) > 0.5
+        assert "question" in await agent_models.transcriber.transcribe(caller_speech, "en")
+        assert await anext(agent_models.chat_model.respond(QUESTION))
+        failures = [await value(http, "model_load_failures_total", model) for model in loading]
+    lines = [line for line in caplog.messages if line.startswith("Going on without")]
+    for what, count in zip(("a transcriber", "a chat model", "Smart Turn"), failures, strict=True):
+        delays = [line.split()[-2] for line in lines if f"without {what}," in line]
+        assert count and delays == [str(2 * 2**attempt) for attempt in range(int(count))]
+    assert all("Could not download" in line and "\n" not in line for line in lines)
+
+
+async def test_with_agent_calls_are_refused_whenever_a_model_is_not_ready(snapshots, tmp_path):
+    async def offer():
+        response = await http.post("/v1/calls", json={"sdp": ""})
+        health = await http.get("/health")
+        return health.status, response.status, (await response.json())["error"]["message"]
+
+    (folder := tmp_path / "whisper").symlink_to(snapshots[0])
+    async with chat_server() as chat:
+        options = {"agent": True, "stt_model": str(folder), "llm_url": chat.url}
+        async with (
+            running_agent_models(Settings(**options)) as agent_models,
+            tone_server(None, agent_models, **options) as http,
+        ):
+            loading = 503, 503, "the agent's models are loading; try again soon"
+            assert await offer() == loading
+            await agent_models.ready()
+            assert (await offer())[:2] == (200, 400)
+
+            folder.rename(tmp_path / "moved")
+            workers()[0].kill()
+            await until(lambda: agent_models.agent_state() == "loading")
+            assert await offer() == loading
+            await until(lambda: value(http, "model_load_failures_total", "transcriber"), 120)
+            *statuses, message = await offer()
+            assert statuses == [503, 503] and "could not be loaded" in message
+            (tmp_path / "moved").rename(folder)
+            await until(lambda: agent_models.agent_state() == "ready", 120)
+            assert (await offer())[:2] == (200, 400)
 
 
 async def test_a_model_that_was_asked_for_and_cannot_start_is_fatal():
@@ -88,11 +186,7 @@ async def test_a_model_that_was_asked_for_and_cannot_start_is_fatal():
 
 
 async def test_another_process_shares_the_workers_and_can_start_smart_turn(empty_hub):
-    repository = empty_hub / "models--pipecat-ai--smart-turn-v3"
-    (snapshot := repository / "snapshots" / ("0" * 40)).mkdir(parents=True)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(snapshot.name)
-    write_turn_model(snapshot / FILE)
+    publish_turn_model(empty_hub)
     async with running_agent_models(settings := Settings(**NEITHER)) as first:
         addresses = json.loads(json.dumps(first.addresses()))
         async with connected_agent_models(addresses, settings) as second:

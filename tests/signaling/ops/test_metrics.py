@@ -14,27 +14,10 @@ from sayline.bench.simulators.webrtc_caller import Loss, dial
 from signaling.ops.metrics import merge_metrics
 from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.doubles import ToneBackend, until
-from tests.support.servers import get, tone_server
+from tests.support.servers import get, samples, scrape, tone_server, value
 
 ROOT = Path(__file__).parents[3]
 LONG = "A long sentence that goes on and on, for some seconds. " * 12
-
-
-async def scrape(http):
-    async with http.get("/metrics", raise_for_status=True) as response:
-        return await response.text()
-
-
-def samples(text):
-    return {
-        (sample.name, *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-    }
-
-
-async def value(http, name, *labels):
-    return samples(await scrape(http)).get((f"sayline_{name}", *labels), 0)
 
 
 async def test_it_needs_a_key():
@@ -137,6 +120,7 @@ async def test_a_nodes_processes_are_told_apart_and_their_engine_is_counted_once
     found = samples(merged)
     assert re.findall("(?m)^sayline_(?:engine_seats|calls_limit) (.*)", merged) == ["7.0", "3.0"]
     assert [key[1] for key in found if key[0] == "sayline_calls_active"] == ["0", "2"]
+    assert [found["sayline_process_up", process] for process in "012"] == [1, 0, 1]
     assert found["sayline_http_requests_total", "2", "GET", "/v1/voices", "200"] == 1
 
 
