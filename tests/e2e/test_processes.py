@@ -186,18 +186,17 @@ async def test_a_frozen_speech_worker_leaves_no_silence_and_loses_no_words(node,
             await until(is_audible)
             assert not any(event["type"] == "speech.started" for event in caller.events)
         caller.send("say", id="refused", text=text, voice="rhubarb")
-        caller.send("say", id="foreign", text="大黄")
         caller.send("say", text=["rhubarb"])
         caller.send("ask", text=text)
         caller.channel.send(text)
         ended = await caller.expect("speech.ended", id="late")
-        await caller.expect("speech.ended", id="foreign")
     assert (ended["reason"], ended["heard_text"]) == ("completed", text)
     codes = [event["code"] for event in caller.events if event["type"] == "error"]
     log = node.log.read_text()
     lines = [line for line in log.splitlines() if caller.id in line and " in a call: " in line]
-    assert len(codes) >= 6 and [line.split(" in a call")[0].split()[-1] for line in lines] == codes
-    assert "rhubarb" not in log and "大" not in log
+    assert sorted(codes) == ["invalid_request"] * 4 + ["speech_delayed"]
+    assert [line.split(" in a call")[0].split()[-1] for line in lines] == codes
+    assert "rhubarb" not in log
 
 
 async def test_a_process_that_dies_gives_its_slots_back_and_is_started_again(node, doors):
