@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -95,9 +95,11 @@ async def connected_agent_models(
     """Connects to the models that another process runs, given its `addresses()`."""
     async with AsyncExitStack() as stack:
         agent_models = await _connect(stack, Path(addresses["folder"]), settings)
-        if isinstance(remote := agent_models.chat_model, RemoteChatModel) and not remote.model:
-            # This learns the model's name. The first process reports any fault.
-            _start_task(stack, remote.try_out())
+        if isinstance(remote := agent_models.chat_model, RemoteChatModel):
+            # This learns the model's name, and where its reasoning ends, before a caller can hear
+            # any of that. The first process reports any fault.
+            with suppress(ChatError, ModelError):
+                await remote.try_out()
         yield agent_models
 
 

@@ -101,8 +101,9 @@ async def test_failures_are_logged_without_the_words_that_they_quote(log):
     ours = [line for line in lines(log.text) if line["logger"] != "aiohttp.access"]
     assert SECRET not in json.dumps(ours)
     assert "in start\\n" in log.text and "ValueError: [withheld]" in log.text
-    (failure,) = (line for line in ours if line["message"].startswith("A reply failed"))
-    assert failure["message"] == "A reply failed: the chat server answered 400 [withheld]"
+    (failure,) = (line for line in ours if line["message"].startswith("reply_failed"))
+    assert failure["message"] == "reply_failed in a call: the chat server answered 400 [withheld]"
+    assert "synthesis_failed in a call: the model could not speak [withheld]" in log.text
     assert failure["call_id"] == caller.id
 
 
@@ -110,6 +111,8 @@ async def test_calls_that_share_a_timer_keep_their_own_ids(log, monkeypatch):
     speak, requests = Engine.speak, []
 
     def fail_third(engine, request):
+        if request.delivery != "call":  # the server's fixed phrases
+            return speak(engine, request)
         requests.append(request)
         if len(requests) == 3:
             raise KeyError

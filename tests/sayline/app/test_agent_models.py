@@ -19,7 +19,7 @@ from stt_engine import checkpoint as whisper_files
 from stt_engine.end_of_turn import FILE
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import noise
-from tests.support.chat_server import chat_server, reply
+from tests.support.chat_server import chat_server, reply, said
 from tests.support.doubles import until
 from tests.support.servers import get, samples, scrape, tone_server, value
 from tests.support.turn_model import write_turn_model
@@ -230,6 +230,18 @@ async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(cap
     assert "cannot be reached. Check --llm-url" in caplog.text
     with pytest.raises(ModelError, match="cannot be reached"):
         await doctor_models.chat(settings, False)
+
+
+async def test_no_process_speaks_the_reasoning_of_its_first_reply():
+    async with chat_server("Let me see. </think> Hello.") as server:
+        settings = Settings(**NEITHER, llm_url=server.url, llm_model="scripted")
+        async with (
+            running_agent_models(settings) as first,
+            connected_agent_models(first.addresses(), settings) as second,
+        ):
+            await first.ready()
+            for each in (first, second):
+                assert (await said(each.chat_model)).strip() == "Hello."
 
 
 async def test_llm_extra_goes_with_the_requests_of_doctor_and_of_the_server():
