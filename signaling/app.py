@@ -1,6 +1,6 @@
 """The HTTP application. Each route states its own `Policy`, which the middlewares enforce."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,8 @@ from aiohttp import web
 
 from media_server.call.registry import Calls
 from media_server.transports.webrtc.leg import WebRtcLeg
+from sayline_core.offload.helper_processes import HelperProcesses
+from sayline_core.offload.spool import Spool
 from signaling.auth.access import Access
 from signaling.auth.keys import ApiKeys
 from signaling.auth.origins import OriginGuard
@@ -55,7 +57,15 @@ def create_app(
     models: Models,
     routing: Routing | None,
 ) -> web.Application:
-    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    # `body_chunks` inflates a compressed body, and only if a route reads it.
+    app = web.Application(client_max_size=MAX_BODY_BYTES, handler_args={"auto_decompress": False})
+    spool, helpers = Spool(), HelperProcesses()
+
+    async def run_helpers(_: web.Application) -> AsyncIterator[None]:
+        async with helpers.running():
+            yield
+
+    app.cleanup_ctx.append(run_helpers)
     origins, keys = OriginGuard(access), ApiKeys(access.api_keys, access.rates)
     app.middlewares.extend([error_replies, origins.middleware, keys.middleware])
     if routing:
@@ -68,10 +78,10 @@ def create_app(
     add_token_routes(routes, keys.tokens, transports.ice)
     add_ice_routes(routes, transports.ice)
     add_realtime_routes(routes, calls, transports.new_webrtc_leg, keys)
-    add_transcription_routes(routes, calls.listener_config)
+    add_transcription_routes(routes, calls.listener_config, spool, helpers)
     add_event_routes(routes, calls)
     add_status_routes(routes, calls, models)
-    add_voice_routes(routes, voices)
+    add_voice_routes(routes, voices, spool, helpers)
     add_speech_routes(routes, requests := Requests(voices))
     add_openapi_route(routes)
     add_page_routes(routes, page)

@@ -74,6 +74,9 @@ def add_benchmarks(benches: Any) -> None:
     fleet.add_argument("--haproxy-config", type=Path, metavar="FILE", help=about)
     fleet.set_defaults(haproxy_config=SHIPPED_HAPROXY_CONFIG)
 
+    isolation = add("isolation", "isolation.run", [], "what heavy requests cost a live call")
+    _add_number(isolation, "--minutes", "30", "the length of the longest file", (1, 30))
+
     soak = add("soak", "stress.soak", ["api_key"], "whether calls leak, or drift")
     _add_number(soak, "--calls", "1000", "how many short calls to make", (0, 100_000))
     _add_number(soak, "--at-once", "4", "how many of them run side by side", (1, 400))

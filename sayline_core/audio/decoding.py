@@ -1,10 +1,13 @@
 """Decodes an audio file that cannot be trusted. Every function here blocks."""
 
 import io
+import mmap
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -23,6 +26,8 @@ _MAX_CPU_S = 5.0
 _MAX_CPU_PER_S = 0.02
 # Channels are mixed this much at a time, so that a long file's are never all in memory.
 _MIXED_S = 40
+# A file with many channels reaches this many values, over all of them, sooner.
+_MIXED_VALUES = 2**21
 
 # FFmpeg also reads playlists and scripts, which would have it open the files and URLs they name.
 _SELF_CONTAINED = {
@@ -44,25 +49,40 @@ class TooLong(BadAudio):
 
 def decode_upload(data: bytes, sample_rate: int, longest_s: int) -> Samples:
     """Mono, and as loud as it was stored, which for floats may be past full scale."""
-    if not data:
+    blocks = _decode(io.BytesIO(data), data, sample_rate, longest_s)
+    return np.concatenate([np.zeros(0, np.float32), *blocks])
+
+
+def decode_file(file: BinaryIO, sample_rate: int, longest_s: int) -> Iterator[Samples]:
+    """The same a block at a time, for a file on disk. `BadAudio` may follow any block."""
+    is_empty = not os.fstat(file.fileno()).st_size
+    data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _decode(file, data, sample_rate, longest_s)
+
+
+def _decode(
+    file: BinaryIO, data: bytes | mmap.mmap, sample_rate: int, longest_s: int
+) -> Iterator[Samples]:
+    """FFmpeg reads `file`. `data` has the same bytes, for the checks that FFmpeg does not make."""
+    if not len(data):
         raise BadAudio("is empty")
     try:
         with av.open(
-            io.BytesIO(data), "r", container_options=_SELF_CONTAINED, metadata_errors="ignore"
+            file, "r", container_options=_SELF_CONTAINED, metadata_errors="ignore"
         ) as container:
             if not container.streams.audio:
                 raise BadAudio("has no audio track")
-            parts = _mono(_frames(container, longest_s), sample_rate)
-            samples = np.concatenate([np.zeros(0, np.float32), *parts])
-            seconds = len(samples) / sample_rate
+            seconds = 0.0
+            for block in _mono(_frames(container, longest_s), sample_rate):
+                seconds += len(block) / sample_rate
+                yield block
             if _ends_early(data) or seconds < _stated_seconds(container, data) - _SLACK_S:
                 raise BadAudio(f"is cut short: the file ends after {seconds:.1f} s of audio")
-    except (av.FFmpegError, ValueError):
+    except (av.FFmpegError, ValueError, OSError):  # a damaged offset makes a seek fail
         raise BadAudio(
             "is not audio, or is damaged or cut short; "
             "give a WAV, FLAC, MP3, Ogg, M4A, WebM or AIFF file"
         ) from None
-    return samples
 
 
 def _frames(container: InputContainer, longest_s: int) -> Iterator[av.AudioFrame]:
@@ -95,7 +115,7 @@ def _mono(frames: Iterable[av.AudioFrame], sample_rate: int) -> Iterator[Samples
         for frame in chain.from_iterable(map(resampler.resample, chain(run, [None]))):
             blocks.append(frame.to_ndarray().reshape(frame.samples, -1))
             held += frame.samples
-            if held > _MIXED_S * sample_rate:
+            if held > min(_MIXED_S * sample_rate, _MIXED_VALUES // blocks[-1].shape[1]):
                 yield _mix(np.concatenate(blocks))
                 blocks, held = [], 0
         if blocks:
@@ -111,7 +131,7 @@ def _mix(channels: Samples) -> Samples:
     return mean if mean.std() > 0.6 * levels.max() else channels[:, levels.argmax()]
 
 
-def _stated_seconds(container: InputContainer, data: bytes) -> float:
+def _stated_seconds(container: InputContainer, data: bytes | mmap.mmap) -> float:
     """How long the file says it is, or 0. Where it does not say, FFmpeg guesses from its size."""
     kind = container.format.name
     if kind in ("aac", "amr", "mpeg") or (kind == "mp3" and not _MP3_FRAME_COUNT.search(data)):
@@ -122,13 +142,13 @@ def _stated_seconds(container: InputContainer, data: bytes) -> float:
     return (container.duration or 0) / av.time_base if len(container.streams) == 1 else 0
 
 
-def _ends_early(data: bytes) -> bool:
+def _ends_early(data: bytes | mmap.mmap) -> bool:
     """For WAV and Ogg, whose length FFmpeg takes from as much as there is."""
-    if data.startswith(b"RIFF"):
+    if data[:4] == b"RIFF":
         # Some writers count the header's own bytes too.
         return len(data) + 64 < int.from_bytes(data[4:8], "little") < _UNKNOWN_RIFF_SIZE
-    if data.startswith(b"OggS"):
+    if data[:4] == b"OggS":
         # RFC 3533, 6: a page's 27th byte counts its segments, and their sizes follow.
-        page = data[data.rfind(b"OggS\0") :]
+        page = data[data.rfind(b"OggS\0", 0) :]
         return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
     return False

@@ -2,21 +2,30 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from sayline_core.errors import ApiError
+from signaling.http.content import body_chunks
 
 JSON = "application/json"
 MULTIPART = "multipart/form-data"
 AUDIO = "audio/*"
 EVENTS = "text/event-stream"
 MAX_BODY_BYTES = 256 * 1024
+# Parsing and validating hold up every call. They are quick over a long text, but not over a
+# multitude of small values.
+MAX_JSON_VALUES = 10_000
 
 _BODY_TIMEOUT_S = 10.0
+_BODY = web.RequestKey("body", bytes)
+# The closing quote is optional, so that a string without one is scanned only once.
+_JSON_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -49,13 +58,21 @@ def require_type(request: web.Request, *allowed: str) -> None:
 
 async def read_bytes(request: web.Request) -> bytes:
     """For a body over the application's limit, give it `request.clone(client_max_size=…)`."""
+    if _BODY in request:
+        return request[_BODY]
+    most = request.client_max_size
+    chunks = body_chunks(request, most, web.HTTPRequestEntityTooLarge(most))
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
-            return await request.read()
+            body = bytearray()
+            async for chunk in chunks:
+                body += chunk
     except TimeoutError:
         raise ApiError("request_timeout", "the body did not arrive in time") from None
     except web.RequestPayloadError:
         raise ApiError("invalid_request", "the body could not be decoded") from None
+    request[_BODY] = bytes(body)
+    return request[_BODY]
 
 
 def decode_text(data: bytes | bytearray, refusal: ApiError, *, from_file: bool = False) -> str:
@@ -82,8 +99,18 @@ async def read_model(request: web.Request, model: type[_Model]) -> _Model:
     return validate(model, await read_fields(request))
 
 
+def _load_json(text: str | bytes) -> Any:
+    if not isinstance(text, str):
+        text = text.decode(json.detect_encoding(text))
+    # Each value follows a comma or an opening bracket, and has at most a key and itself in quotes.
+    structure = _JSON_STRING.sub("", text, 2 * MAX_JSON_VALUES)
+    if sum(map(structure.count, ",[{")) > MAX_JSON_VALUES:
+        raise ApiError("invalid_request", f"this holds over {MAX_JSON_VALUES} JSON values")
+    return json.loads(text)
+
+
 def parse_object(
-    text: str | bytes, code: str = "invalid_request", loads: Callable[[Any], Any] = json.loads
+    text: str | bytes, code: str = "invalid_request", loads: Callable[[Any], Any] = _load_json
 ) -> dict[str, Any]:
     try:
         fields = loads(text)
@@ -99,7 +126,7 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
+        first = error.errors(include_url=False, include_context=False, include_input=False)[0]
     param = str(first["loc"][0])[:128] if first["loc"] else None
     problem = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
@@ -111,8 +138,13 @@ def validate(model: type[_Model], fields: dict[str, Any]) -> _Model:
     raise ApiError("invalid_request", f"{param}: {problem}" if param else problem, param)
 
 
+@cache
+def _properties(model: type[BaseModel]) -> Any:
+    return model.model_json_schema()["properties"]
+
+
 def _range_of(model: type[BaseModel], param: str | None) -> str | None:
-    schema = model.model_json_schema()["properties"].get(param, {})
+    schema = _properties(model).get(param, {})
     for option in schema.get("anyOf", [schema]):
         if "minimum" in option and "maximum" in option:
             kind = "an integer" if option["type"] == "integer" else "a number"

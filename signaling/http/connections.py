@@ -3,8 +3,8 @@
 import asyncio
 import socket
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 from aiohttp import HttpVersion11, web
 
@@ -39,6 +39,19 @@ def on_disconnect(request: web.Request, callback: Callable[[], None]) -> Iterato
         yield
     finally:
         timer.cancel()
+
+
+@asynccontextmanager
+async def while_connected(request: web.Request) -> AsyncIterator[None]:
+    """Cancels the block if the client leaves, and then raises `ConnectionResetError`."""
+    try:
+        async with asyncio.timeout(None) as scope:
+            with on_disconnect(request, lambda: scope.reschedule(0)):
+                yield
+    except TimeoutError:
+        if scope.expired():
+            raise ConnectionResetError from None
+        raise
 
 
 def limit_unsent(request: web.Request) -> None:

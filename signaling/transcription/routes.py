@@ -2,27 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import AsyncExitStack, aclosing
 from typing import Any, Literal
 
 from aiohttp import web
 from pydantic import BaseModel, Field
 
-from media_server.call.leg import CALLER_RATE
 from media_server.transcription.file_transcriber import FileTranscriber, Segment
 from media_server.turns.listener import ListenerConfig
-from sayline_core.audio.decoding import BadAudio
 from sayline_core.errors import ApiError
+from sayline_core.offload.helper_processes import HelperProcesses
+from sayline_core.offload.spool import Spool, Upload
 from signaling.http.bodies import EVENTS, JSON, MULTIPART, require_type, validate
-from signaling.http.connections import break_off, is_lost
-from signaling.http.forms import MAX_TEXT_BYTES, arriving, read_parts
+from signaling.http.connections import break_off, is_lost, while_connected
+from signaling.http.forms import MAX_TEXT_BYTES, Form, arriving
 from signaling.http.policy import Policy
 from signaling.http.streaming import STREAM_HEADERS, fail_stream, server_sent_event, write
 from signaling.transcription.formats import Transcript
 from stt_engine.interface import Busy, Refused, TranscriptionError
 
 MAX_FILE_BYTES = 25 * 2**20
-MAX_AT_ONCE = 8
 
 _MAX_PARTS = 256
 _UPLOAD_TIMEOUT_S = 120.0
@@ -53,9 +52,13 @@ class TranscriptionRequest(BaseModel):
         return f"{self.prompt} {', '.join(self.keywords)}".strip()[-4096:]
 
 
-def add_transcription_routes(routes: web.RouteTableDef, listener_config: ListenerConfig) -> None:
-    file_transcriber = FileTranscriber(listener_config)
-    slots = asyncio.Semaphore(MAX_AT_ONCE)
+def add_transcription_routes(
+    routes: web.RouteTableDef,
+    listener_config: ListenerConfig,
+    spool: Spool,
+    helpers: HelperProcesses,
+) -> None:
+    file_transcriber = FileTranscriber(listener_config, helpers)
 
     @routes.post("/v1/audio/transcriptions")
     @Policy(
@@ -66,41 +69,43 @@ def add_transcription_routes(routes: web.RouteTableDef, listener_config: Listene
         require_type(request, MULTIPART)
         if not listener_config.transcriber:
             raise ApiError("invalid_request", "the server was started with no transcriber")
-        if slots.locked():
-            raise ApiError("overloaded", f"{MAX_AT_ONCE} files are being transcribed already")
-        async with slots:
-            asked = await _read_request(request)
-            try:
-                pcm = await file_transcriber.decode(asked.file)
-            except BadAudio as error:
-                raise ApiError("invalid_request", f"file {error}", "file") from None
+        async with spool.upload() as upload:
+            async with arriving(_UPLOAD_TIMEOUT_S), spool.receiving(upload):
+                fields = await _receive(request, spool, upload)
+            asked = validate(TranscriptionRequest, fields)
             language = asked.given_language or listener_config.language
-            heard = file_transcriber.segments(pcm, language, asked.whole_prompt)
-            async with aclosing(heard), aclosing(_with_words(request, heard)) as spoken:
-                if asked.stream:
-                    return await _stream(request, spoken)
-                segments = [segment async for segment in spoken]
-        return _whole(Transcript(segments, len(pcm) / CALLER_RATE, language), asked.response_format)
+            async with AsyncExitStack() as stack:
+                async with while_connected(request):
+                    file = await stack.enter_async_context(file_transcriber.decoded(upload.file))
+                heard = file_transcriber.segments(file, language, asked.whole_prompt)
+                async with aclosing(heard), aclosing(_with_words(request, heard)) as spoken:
+                    if asked.stream:
+                        return await _stream(request, spoken)
+                    segments = [segment async for segment in spoken]
+        return _whole(Transcript(segments, file.duration_s, language), asked.response_format)
 
 
-async def _read_request(request: web.Request) -> TranscriptionRequest:
+async def _receive(request: web.Request, spool: Spool, upload: Upload) -> dict[str, Any]:
+    """Returns the form's fields. The content of `file` goes to `upload`."""
     too_large = ApiError(
         "request_entity_too_large", f"file is over {MAX_FILE_BYTES >> 20} MiB", "file"
     )
-    async with arriving(_UPLOAD_TIMEOUT_S):
-        parts = await read_parts(request, _MAX_PARTS, MAX_FILE_BYTES + MAX_TEXT_BYTES, too_large)
     fields: dict[str, Any] = {}
-    for part in parts:
-        name = part.name.partition("[")[0]
+    async for part in (
+        form := Form(request, _MAX_PARTS, MAX_FILE_BYTES + MAX_TEXT_BYTES, too_large)
+    ):
+        name = part.partition("[")[0]
         if name in _LISTS:
-            fields.setdefault(name, []).append(part.text("file"))
+            fields.setdefault(name, []).append(await form.text("file"))
         elif name in fields:
             raise ApiError("invalid_request", f"{name}: is given twice", name)
         elif name == "file":
-            fields[name] = bytes(part.data)
+            fields[name] = b""
+            async for chunk in form.chunks():
+                await spool.write(upload, chunk)
         elif name in TranscriptionRequest.model_fields:
-            fields[name] = part.text("file")
-    return validate(TranscriptionRequest, fields)
+            fields[name] = await form.text("file")
+    return fields
 
 
 async def _with_words(

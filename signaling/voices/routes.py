@@ -1,26 +1,20 @@
 """`/v1/voices` and `/voice-seed`."""
 
-import asyncio
 import time
-from typing import Any
 from urllib.parse import quote
 
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field
 
-from sayline_core.errors import ApiError
+from sayline_core.offload.helper_processes import HelperProcesses
+from sayline_core.offload.spool import Spool
 from signaling.http.bodies import MULTIPART, read_model, validate
 from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
 from signaling.voices.uploads import read_upload
 from tts_engine.interface import MAX_VOICE_CHARS
-from tts_engine.voices.recording import read_recording
 from tts_engine.voices.registration import Integer, Registration, sampling_field
 from tts_engine.voices.registry import VoiceRegistry
-
-# Each holds a whole file in memory, and keeps a core busy while that is decoded.
-_UPLOADS_AT_ONCE = 4
-_UPLOAD_WAIT_S = 30.0
 
 
 class NewVoice(Registration):
@@ -39,9 +33,9 @@ class VoiceSeed(BaseModel):
     seed: Integer = sampling_field("seed", "The seed to pin, or null to clear it.", default=...)
 
 
-def add_voice_routes(routes: web.RouteTableDef, registry: VoiceRegistry) -> None:
-    uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
-
+def add_voice_routes(
+    routes: web.RouteTableDef, registry: VoiceRegistry, spool: Spool, helpers: HelperProcesses
+) -> None:
     @routes.get("/v1/voices")
     @Policy(token="read", open_in_drain=True)
     async def index(_: web.Request) -> web.Response:
@@ -60,14 +54,15 @@ def add_voice_routes(routes: web.RouteTableDef, registry: VoiceRegistry) -> None
     @Policy(open_in_drain=True, takes=[NewVoice], also_takes={MULTIPART: NewVoice}, status=201)
     async def create(request: web.Request) -> web.Response:
         """Register a voice."""
-        try:
-            await asyncio.wait_for(uploads.acquire(), _UPLOAD_WAIT_S)
-        except TimeoutError:
-            raise ApiError("overloaded", "too many voices are on their way; try again") from None
-        try:
-            about = await _register(registry, *await read_upload(request))
-        finally:
-            uploads.release()
+        began = time.monotonic()
+        fields, recording = await read_upload(request, spool, helpers)
+        new = validate(NewVoice, fields)
+        voice = new.voice(recording)
+        await registry.register(voice, recording, seed=new.seed, replace=new.replace)
+        # What Maya3's clients read.
+        maya = {"id": voice.name, "mode": new.mode, "ref_lang": voice.language}
+        took = {"register_s": round(time.monotonic() - began, 3)}
+        about = registry.describe(voice.name) | maya | took
         headers = {"Location": f"/v1/voices/{quote(about['name'])}"}
         return web.json_response(about, status=201, headers=headers)
 
@@ -91,16 +86,3 @@ def add_voice_routes(routes: web.RouteTableDef, registry: VoiceRegistry) -> None
         wanted = await read_model(request, VoiceSeed)
         name = await registry.pin(wanted.voice, wanted.seed)
         return web.json_response({"voice": name, "seed": wanted.seed})
-
-
-async def _register(
-    registry: VoiceRegistry, fields: dict[str, Any], file: bytes | None
-) -> dict[str, Any]:
-    began = time.monotonic()
-    new = validate(NewVoice, fields)
-    recording = None if file is None else await asyncio.to_thread(read_recording, file)
-    voice = new.voice(recording)
-    await registry.register(voice, recording, seed=new.seed, replace=new.replace)
-    # What Maya3's clients read.
-    maya = {"id": voice.name, "mode": new.mode, "ref_lang": voice.language}
-    return registry.describe(voice.name) | maya | {"register_s": round(time.monotonic() - began, 3)}

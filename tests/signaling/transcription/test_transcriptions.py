@@ -2,7 +2,7 @@ import asyncio
 import io
 import socket
 from contextlib import asynccontextmanager
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import aiohttp
 import av
@@ -12,14 +12,16 @@ import pytest
 from openai.types.audio import Transcription as SdkTranscription
 from openai.types.audio import TranscriptionVerbose
 
+from media_server.transcription.file_transcriber import FILES_AT_ONCE
 from media_server.transcription.passages import find_passages
 from sayline.app.agent_models import AgentModels, running_agent_models
 from sayline.settings.options import Settings
-from signaling.transcription.routes import MAX_AT_ONCE, MAX_FILE_BYTES
+from signaling.transcription.routes import MAX_FILE_BYTES
 from stt_engine.interface import Busy, Transcription, TranscriptionError
 from tests.support.audio import noise, words
 from tests.support.doubles import until
 from tests.support.servers import tone_server
+from tests.support.uploads import stalled_uploads
 from tests.support.voices import audio_file
 
 ROUTE = "/v1/audio/transcriptions"
@@ -175,19 +177,57 @@ async def test_a_playlist_opens_nothing(reader, wav, tmp_path, monkeypatch):
             listener.accept()
 
 
-async def test_too_many_are_refused_and_one_who_leaves_costs_no_more(reader, wav):
+async def test_thirty_at_once_all_succeed_in_turn_beside_stalled_uploads(reader, caller_speech):
+    once = audio_file(caller_speech, 16000)
     reader.open.clear()
-    waiting = [asyncio.create_task(reader.create(wav)) for _ in range(MAX_AT_ONCE)]
-    await until(lambda: len(reader.asked) == MAX_AT_ONCE)
-    with pytest.raises(openai.InternalServerError, match=r"503.*already"):
-        await reader.create(wav)
-    for task in waiting:
+    async with stalled_uploads(reader.http, ROUTE, "file"):
+        replies = asyncio.gather(*(reader.create(once) for _ in range(30)))
+        await until(lambda: len(reader.asked) == FILES_AT_ONCE)
+        reader.open.set()
+        assert {each.text for each in await replies} == {f"<Part\n{n + 1}>" for n in range(30)}
+
+
+async def test_the_line_is_bounded_and_one_who_leaves_costs_no_more(reader, wav, monkeypatch):
+    reader.open.clear()
+    running = [asyncio.create_task(reader.create(wav)) for _ in range(FILES_AT_ONCE)]
+    await until(lambda: len(reader.asked) == FILES_AT_ONCE)
+    monkeypatch.setattr("sayline_core.offload.limit.MAX_WAITING", 1)
+    extra = [asyncio.create_task(reader.create(wav)) for _ in range(2)]
+    [refused], [waiting] = await asyncio.wait(extra, return_when=asyncio.FIRST_COMPLETED)
+    with pytest.raises(openai.InternalServerError, match=r"503.*waiting already"):
+        await refused
+
+    async def has_room():
+        with pytest.raises(openai.InternalServerError) as caught:
+            await reader.create(wav)
+        return "waited 0 s" in str(caught.value)
+
+    waiting.cancel()
+    with monkeypatch.context() as patch:
+        patch.setattr("sayline_core.offload.limit.MAX_WAIT_S", 0)
+        await until(has_room)
+    for task in running:
         task.cancel()
-    await asyncio.wait(waiting)
+    await asyncio.wait([waiting, *running])
     async with reader.http.get("/health"):  # by now the server has seen them go
         reader.open.set()
     await reader.create(wav)
-    assert len(reader.asked) == MAX_AT_ONCE + 2
+    assert len(reader.asked) == FILES_AT_ONCE + 2
+
+
+@pytest.mark.parametrize("vad", ["silero", "webrtc"])
+async def test_a_long_files_passages_are_its_own_samples_at_full_scale(caller_speech, vad):
+    pcm = np.zeros(100 * 16000, np.int16)
+    speech = caller_speech // 4
+    for start in (15 * 16000, 95 * 16000):
+        pcm[start : start + len(speech)] = speech
+    read = AsyncMock(return_value=Transcription(" Words."))
+    async with serving(AgentModels(Mock(read=read)), vad=vad) as (_, api):
+        await api.create(file=audio_file(pcm, 16000, "flac", "flac"), model="any")
+    heard = np.concatenate([call.args[0] for call in read.call_args_list]).astype(float)
+    louder = speech * (32767 / np.abs(speech).max())
+    assert np.abs(heard).max() == 32767
+    assert (heard**2).sum() == pytest.approx(2 * (louder**2).sum(), rel=0.001)
 
 
 async def test_a_server_with_no_transcriber_says_so(wav):

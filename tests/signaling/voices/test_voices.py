@@ -7,11 +7,14 @@ import aiohttp
 import numpy as np
 import pytest
 
+from sayline.bench.isolation.files import many_channels
+from signaling.voices.uploads import read_upload
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
+from tests.support.uploads import stalled_uploads
 from tests.support.voices import ToneCloner, audio_file
-from tts_engine.voices.recording import MAX_FILE_BYTES, read_recording
+from tts_engine.voices.recording import MAX_FILE_BYTES
 
 WAV = audio_file(tone(6, hz=500))
 B64 = base64.b64encode(WAV).decode()
@@ -112,11 +115,11 @@ async def test_takes_base64_with_jsons_escapes_wherever_they_fall(http, lead):
 
 
 async def test_takes_what_maya3s_clients_send(http, monkeypatch):
-    def read_slowly(file):
-        time.sleep(0.05)
-        return read_recording(file)
+    async def read_slowly(*args):
+        await asyncio.sleep(0.05)
+        return await read_upload(*args)
 
-    monkeypatch.setattr("signaling.voices.routes.read_recording", read_slowly)
+    monkeypatch.setattr("signaling.voices.routes.read_upload", read_slowly)
     began = time.monotonic()
     fields = {"voice_id": "asha", "ref_text": "नमस्ते", "lang": "hi", "mode": "icl"}
     reply = await register(http, **fields, ref_audio_b64=B64, replace=False)
@@ -193,6 +196,17 @@ async def test_refuses_bodies_that_are_too_large_or_malformed(http):
     assert "given twice" in await problem(part * 2 + "--b--", "multipart/form-data; boundary=b")
     for broken in ("", part, part[:20], "--b\r\n\r\nada\r\n--b--"):
         assert "cannot be read" in await problem(broken, "multipart/form-data; boundary=b")
+
+
+async def test_stalled_uploads_keep_nobody_waiting(http):
+    async with stalled_uploads(http, "/v1/voices", "ref_audio"), asyncio.timeout(20):
+        await register(http, **CLONE)
+
+
+async def test_a_recording_of_many_channels_fits_in_a_helpers_memory(http):
+    data = form(name="ada", mode="spk", ref_audio=many_channels(29))
+    assert (await send(http, "POST", "/v1/voices", 201, data=data))["duration_s"] == 29
+    assert await heard(http, "ada") == 440
 
 
 async def test_an_engine_that_cannot_says_so():

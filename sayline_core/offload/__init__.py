@@ -1,0 +1,1 @@
+"""Keeps work on uploaded files out of the process that carries calls."""

@@ -1,0 +1,70 @@
+"""Reads a request's body in small steps, and inflates it if it is compressed.
+
+aiohttp's own inflating is turned off. It would also inflate a body that nobody reads, such as that
+of a refused request, and it does not let calls run between its steps.
+"""
+
+import asyncio
+import zlib
+from collections.abc import AsyncGenerator
+
+from aiohttp import hdrs, web
+from aiohttp.compression_utils import (
+    HAS_BROTLI,
+    HAS_ZSTD,
+    BrotliDecompressor,
+    ZLibDecompressor,
+    ZSTDDecompressor,
+)
+
+from sayline_core.errors import ApiError
+
+STEP_BYTES = 2**16
+# Compressed data can be costly and yet give nothing, as thousands of empty gzip members do.
+_COMPRESSED_STEP_BYTES = 2**12
+
+_Decompressor = ZLibDecompressor | BrotliDecompressor | ZSTDDecompressor
+
+
+async def body_chunks(
+    request: web.Request, max_bytes: int, too_large: Exception
+) -> AsyncGenerator[bytes, None]:
+    """`max_bytes` limits the body both as it is sent and once it is inflated."""
+    encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").lower()
+    is_compressed = encoding in ("gzip", "deflate", "br", "zstd")
+    step = _COMPRESSED_STEP_BYTES if is_compressed else STEP_BYTES
+    decompressor, received, inflated = None, 0, 0
+    while data := await request.content.read(step):
+        if (received := received + len(data)) > max_bytes:
+            raise too_large
+        if is_compressed:
+            decompressor = decompressor or _decompressor(encoding, data)
+        while True:
+            chunk = _inflate(decompressor, data) if decompressor else data
+            if (inflated := inflated + len(chunk)) > max_bytes:
+                raise too_large
+            if chunk:
+                yield chunk
+            await asyncio.sleep(0)  # reading what has already arrived does not let calls run
+            if not (decompressor and decompressor.data_available):
+                break
+            data = b""
+
+
+def _decompressor(encoding: str, start: bytes) -> _Decompressor:
+    if encoding in ("gzip", "deflate"):
+        # Many clients send deflate without the header of RFC 1950.
+        is_raw = encoding == "deflate" and start[0] & 0xF != zlib.DEFLATED
+        return ZLibDecompressor(encoding, suppress_deflate_header=is_raw)
+    if encoding == "br" and HAS_BROTLI:
+        return BrotliDecompressor()
+    if encoding == "zstd" and HAS_ZSTD:
+        return ZSTDDecompressor()
+    raise ApiError("unsupported_media_type", "Content-Encoding must be gzip or deflate")
+
+
+def _inflate(decompressor: _Decompressor, data: bytes) -> bytes:
+    try:
+        return decompressor.decompress_sync(data, STEP_BYTES)
+    except Exception:  # the libraries' errors share no other base
+        raise ApiError("invalid_request", "the body could not be decoded") from None
