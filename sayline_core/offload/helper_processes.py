@@ -127,7 +127,7 @@ async def _start_fork_server() -> tuple[Process, socket.socket]:
     try:
         with theirs:
             process = await asyncio.create_subprocess_exec(
-                *command, env=environ, stdin=theirs, stdout=DEVNULL
+                *command, env=environ, stdin=theirs.fileno(), stdout=DEVNULL
             )
     except BaseException:
         control.close()

@@ -63,7 +63,7 @@ def add_voice_routes(
         maya = {"id": voice.name, "mode": new.mode, "ref_lang": voice.language}
         took = {"register_s": round(time.monotonic() - began, 3)}
         about = registry.describe(voice.name) | maya | took
-        headers = {"Location": f"/v1/voices/{quote(about['name'])}"}
+        headers = {"Location": f"/v1/voices/{quote(voice.name)}"}
         return web.json_response(about, status=201, headers=headers)
 
     @routes.get("/v1/voices/{name:[^/]+}")

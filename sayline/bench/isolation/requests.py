@@ -6,8 +6,8 @@ import gzip
 import io
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
@@ -26,6 +26,7 @@ _VOICES = "/v1/voices"
 _MIB = 2**20
 _STALLED = 8
 _AT_ONCE = 30
+_TIMEOUT_S = 60
 
 # It gives an outcome for each request: a status, or the type of a Realtime event.
 Send = Callable[[aiohttp.ClientSession], Awaitable[list[str]]]
@@ -46,7 +47,7 @@ def send_all(url: str, key: str, speech: Pcm, minutes: int, parent: Connection) 
         async with aiohttp.ClientSession(url, headers=headers) as http:
             try:
                 return await case.send(http)
-            except (aiohttp.ClientError, TimeoutError) as error:
+            except (aiohttp.ClientError, OSError) as error:
                 return [type(error).__name__]
 
     for case in _cases(URL(url), speech, minutes):
@@ -67,6 +68,10 @@ def _cases(url: URL, speech: Pcm, minutes: int) -> Iterator[Case]:
     yield Case("The same as a new voice", "400", _post(_VOICES, bomb, zipped))
     form = {"Content-Type": "multipart/form-data; boundary=b"}
     yield Case("A form of 1 MiB of blank lines", "400", _post(_VOICES, b"\n" * _MIB, form))
+
+    crumbs = b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\n \r\n" * 250_000 + b"0\r\n\r\n"
+    yield Case("A body in 250,000 chunks", "400", partial(_raw, url, _SPEECH, crumbs))
+    yield Case("The same, which no route reads", "404", partial(_raw, url, "/nowhere", crumbs))
 
     for name, value in (
         ("an array of 590,000 numbers", "[" + "0," * 590_000 + "0]"),
@@ -125,18 +130,33 @@ async def _transcribe(file: bytes, http: aiohttp.ClientSession, count: int = 1) 
     return await asyncio.gather(*(send() for _ in range(count)))
 
 
+@asynccontextmanager
+async def _begun(
+    url: URL, path: str, rest: bytes, http: aiohttp.ClientSession
+) -> AsyncIterator[asyncio.StreamReader]:
+    """For what no HTTP client would send. `rest` is the last of the headers, and the body."""
+    key = http.headers["Authorization"]
+    start = f"POST {path} HTTP/1.1\r\nHost: {url.authority}\r\nAuthorization: {key}\r\n"
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+    with closing(writer):
+        writer.write(start.encode() + rest)
+        await writer.drain()
+        yield reader
+
+
+async def _raw(url: URL, path: str, rest: bytes, http: aiohttp.ClientSession) -> list[str]:
+    async with asyncio.timeout(_TIMEOUT_S), _begun(url, path, rest, http) as reader:
+        return (await reader.readline()).decode().split()[1:2]
+
+
 async def _beside_stalled(url: URL, file: bytes, http: aiohttp.ClientSession) -> list[str]:
     start = (
-        f"POST {_TRANSCRIPTIONS} HTTP/1.1\r\nHost: {url.authority}\r\n"
-        f"Authorization: {http.headers['Authorization']}\r\nContent-Length: {_MIB}\r\n"
-        "Content-Type: multipart/form-data; boundary=b\r\n\r\n"
-        '--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nRIFF'
+        b"Content-Length: 1000000\r\nContent-Type: multipart/form-data; boundary=b\r\n\r\n"
+        b'--b\r\nContent-Disposition: form-data; name="file"\r\n\r\nRIFF'
     )
     async with AsyncExitStack() as stack:
         for _ in range(_STALLED):
-            _, writer = await asyncio.open_connection(url.host, url.port)
-            stack.callback(writer.close)
-            writer.write(start.encode())
+            await stack.enter_async_context(_begun(url, _TRANSCRIPTIONS, start, http))
         return await _transcribe(file, http)
 
 
@@ -149,7 +169,7 @@ async def _realtime(event: str, http: aiohttp.ClientSession) -> list[str]:
         await socket.send_json({"type": "input_audio_buffer.clear"})
         with suppress(TypeError):  # the socket was closed
             while True:
-                kind = (await socket.receive_json(timeout=60))["type"]
+                kind = (await socket.receive_json(timeout=_TIMEOUT_S))["type"]
                 if kind in ("error", "input_audio_buffer.cleared"):
                     return [kind]
     return ["closed"]

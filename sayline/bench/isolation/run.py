@@ -65,7 +65,8 @@ async def _bench(minutes: int) -> list[Figures]:
         print(f"{'':46} Longest gap   Memory     Time  Answers")
         cases = []
         while case := await asyncio.to_thread(sender.recv):
-            cases.append(await _measure(*case, sender, caller, server.process.pid))
+            name, expected = case
+            cases.append(await _measure(name, expected, sender, caller, server.process.pid))
         return cases
 
 

@@ -241,7 +241,8 @@ async def test_a_pinned_seed_outlasts_the_server_until_it_is_cleared(backend):
         await heard(http, "An old man")
         await pin(voice="440", seed=None)
         await heard(http, "440")
-    assert [job.sampling.seed for job in backend.started] == [2**63 - 1, 3, None]
+    asked = [job for job in backend.started if job.piece.text == "Hello there."]
+    assert [job.sampling.seed for job in asked] == [2**63 - 1, 3, None]
 
 
 async def test_every_change_needs_the_key():
