@@ -19,6 +19,7 @@ from signaling.calls.ice import IceServers, add_ice_routes
 from signaling.calls.routes import Dial, add_call_routes
 from signaling.calls.websocket import add_socket_call_routes
 from signaling.http.bodies import MAX_BODY_BYTES
+from signaling.http.content import HANDLER_ARGS, discard_unread
 from signaling.http.errors import error_replies
 from signaling.http.openapi import add_openapi_route
 from signaling.http.page import add_page_routes
@@ -57,8 +58,7 @@ def create_app(
     models: Models,
     routing: Routing | None,
 ) -> web.Application:
-    # `body_chunks` inflates a compressed body, and only if a route reads it.
-    app = web.Application(client_max_size=MAX_BODY_BYTES, handler_args={"auto_decompress": False})
+    app = web.Application(client_max_size=MAX_BODY_BYTES, handler_args=HANDLER_ARGS)
     spool, helpers = Spool(), HelperProcesses()
 
     async def run_helpers(_: web.Application) -> AsyncIterator[None]:
@@ -92,4 +92,5 @@ def create_app(
     metrics = Metrics(calls)
     metrics.attach(app)
     RequestLog(calls, metrics.registry).attach(app)
+    app.middlewares.insert(0, discard_unread)  # so that a request's time ends with its reply
     return app

@@ -7,6 +7,7 @@ of a refused request, and it does not let calls run between its steps.
 import asyncio
 import zlib
 from collections.abc import AsyncGenerator
+from contextlib import suppress
 
 from aiohttp import hdrs, web
 from aiohttp.compression_utils import (
@@ -16,12 +17,18 @@ from aiohttp.compression_utils import (
     ZLibDecompressor,
     ZSTDDecompressor,
 )
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
 from sayline_core.errors import ApiError
 
 STEP_BYTES = 2**16
 # Compressed data can be costly and yet give nothing, as thousands of empty gzip members do.
 _COMPRESSED_STEP_BYTES = 2**12
+_DISCARD_TIMEOUT_S = 10.0
+
+# The buffer's size also sets how many HTTP chunks aiohttp parses in one go.
+HANDLER_ARGS = {"auto_decompress": False, "read_bufsize": STEP_BYTES}
 
 _Decompressor = ZLibDecompressor | BrotliDecompressor | ZSTDDecompressor
 
@@ -34,7 +41,7 @@ async def body_chunks(
     is_compressed = encoding in ("gzip", "deflate", "br", "zstd")
     step = _COMPRESSED_STEP_BYTES if is_compressed else STEP_BYTES
     decompressor, received, inflated = None, 0, 0
-    while data := await request.content.read(step):
+    async for data in _as_sent(request, step):
         if (received := received + len(data)) > max_bytes:
             raise too_large
         if is_compressed:
@@ -45,10 +52,36 @@ async def body_chunks(
                 raise too_large
             if chunk:
                 yield chunk
-            await asyncio.sleep(0)  # reading what has already arrived does not let calls run
             if not (decompressor and decompressor.data_available):
                 break
             data = b""
+            await asyncio.sleep(0)
+
+
+@web.middleware
+async def discard_unread(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Replies, and then skips the rest of a chunked body, which may have a chunk for each byte.
+
+    aiohttp would skip it too, but without letting calls run.
+    """
+    response = await handler(request)
+    if hdrs.TRANSFER_ENCODING in request.headers and not request.content.is_eof():
+        with suppress(OSError, RuntimeError, HttpProcessingError, web.RequestPayloadError):
+            async with asyncio.timeout(_DISCARD_TIMEOUT_S):
+                await response.prepare(request)
+                await response.write_eof()
+                async for _ in _as_sent(request, STEP_BYTES):
+                    pass
+        if not request.content.is_eof():
+            request.protocol.force_close()
+    return response
+
+
+async def _as_sent(request: web.Request, step: int) -> AsyncGenerator[bytes, None]:
+    while data := await request.content.readany():
+        for start in range(0, len(data), step):
+            yield data[start : start + step]
+            await asyncio.sleep(0)  # reading what has already arrived does not let calls run
 
 
 def _decompressor(encoding: str, start: bytes) -> _Decompressor:

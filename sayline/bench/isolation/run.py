@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import json
 import multiprocessing
 import os
 import re
@@ -17,14 +18,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import aiohttp
+from aiohttp import web
 
 from media_server.call.leg import CALLER_RATE
 from sayline.bench.calls.callers import Replay, make_speech
 from sayline.bench.figures import Figures, save
 from sayline.bench.isolation.requests import send_all
-from sayline.bench.programs import SAYLINE, Program, until
+from sayline.bench.programs import SAYLINE, Program, serving, until
 from sayline.bench.simulators.webrtc_caller import Caller, dial
 from sayline.settings.options import Settings
+from signaling.http.bodies import EVENTS
 
 MAX_GAP_MS = 60
 # A server goes on reading a body after it has refused it.
@@ -107,7 +110,9 @@ async def _running_server(key: str) -> AsyncIterator[tuple[Program, aiohttp.Clie
     """A real server with Piper and Whisper, and with the default limits."""
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
-        flags = ["--engine", "piper", "--llm-model", "none", "--data-dir", str(folder)]
+        chat_url = await stack.enter_async_context(serving("/v1/chat/completions", _complete))
+        flags = ["--engine", "piper", "--data-dir", str(folder)]
+        flags += ["--llm-url", f"{chat_url}/v1", "--llm-model", "any"]
         environ = {name: value for name, value in os.environ.items() if "SAYLINE_" not in name}
         environ["SAYLINE_API_KEY"] = key
         server = Program([*SAYLINE, "serve", *flags], environ, folder / "server")
@@ -125,3 +130,9 @@ async def _running_server(key: str) -> AsyncIterator[tuple[Program, aiohttp.Clie
 
         await until(is_ready, "the models", timeout_s=1800)  # they may have to be downloaded
         yield server, http
+
+
+async def _complete(_: web.Request) -> web.Response:
+    """A Realtime session needs a chat server, though this benchmark asks for no reply."""
+    chunk = json.dumps({"choices": [{"delta": {"content": "Yes."}, "finish_reason": "stop"}]})
+    return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type=EVENTS)

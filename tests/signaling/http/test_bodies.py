@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import io
 import json
@@ -73,6 +74,19 @@ async def test_a_body_is_inflated_only_as_far_as_its_route_reads_it(inflated):
         assert max(inflated) == STEP_BYTES and sum(inflated) <= 256 * 1024 + STEP_BYTES
         nothing = gzip.compress(b"") * 20_000
         assert (await post(http, "/voice-seed", nothing, "gzip", key))[0] == 413
+
+
+async def test_a_chunked_body_is_refused_before_its_end_and_its_connection_goes_on():
+    head = b"%b HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
+    crumbs = b"1\r\n \r\n" * 10_000
+    async with tone_server() as http, asyncio.timeout(20):
+        reader, writer = await asyncio.open_connection(http._base_url.host, http._base_url.port)
+        writer.write(head % b"POST /nowhere" + crumbs)
+        assert b" 404 " in await reader.readuntil(b"}}")
+        writer.write(crumbs + b"0\r\n\r\n" + head % b"POST /voice-seed" + crumbs)
+        writer.write(b'18\r\n{"voice":"440","seed":7}\r\n0\r\n\r\n')
+        assert (await reader.readuntil(b"}")).endswith(b'"seed": 7}')
+        writer.close()
 
 
 async def test_a_form_has_only_so_many_lines_and_so_much_text():
