@@ -85,9 +85,14 @@ class Client:
         call_id: str = (await self._request("POST", "/v1/calls", body, _DIAL_TIMEOUT_S))["id"]
         return call_id
 
-    async def create_token(self, expires_in: int | None = None) -> Token:
-        """What a browser uses in place of a key. `expires_in` is in seconds."""
-        body = {} if expires_in is None else {"expires_in": expires_in}
+    async def create_token(self, expires_in: int | None = None, *, control: bool = False) -> Token:
+        """What a browser uses in place of a key. `expires_in` is in seconds.
+
+        Only with `control` may its holder use `say`, and read and set instructions and tools.
+        """
+        body: dict[str, object] = {} if expires_in is None else {"expires_in": expires_in}
+        if control:
+            body["control"] = True
         token: Token = await self._request("POST", "/v1/tokens", body)
         return token
 

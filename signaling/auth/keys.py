@@ -15,6 +15,8 @@ from signaling.auth.signing import Signer
 from signaling.auth.tokens import KEY, TOKEN
 from signaling.http.connections import is_relayed
 from signaling.http.policy import policy_of
+from signaling.realtime.client_secrets import ClientSecrets
+from signaling.realtime.large_messages import split_large_messages
 
 # A browser cannot give a WebSocket headers, so it offers the key as a subprotocol. Ours is
 # percent-encoded, as few characters are allowed there.
@@ -36,18 +38,25 @@ class ApiKeys:
     def __init__(self, keys: Sequence[str], rates: RateLimiter) -> None:
         self.known = keys
         self.tokens = Signer(keys, "browser token", "sl_")
+        self.secrets = ClientSecrets(keys)
         self._rates = rates
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Lets a token through to `TokenScope`, which runs in the process that has its call."""
-        if policy_of(request).auth == "key":
-            if token := self.tokens.open(bearer(request)):
-                request[TOKEN] = token
-                self._rates.count_token(token.id, time.time())
-            else:
+        """A token or a client secret is checked further in the process that has its calls."""
+        match policy_of(request).auth:
+            case "key" if not self._take_token(request, self.tokens):
                 self.check(request)
+            case "key_or_secret":
+                self._take_token(request, self.secrets.signer)
+                return await split_large_messages(request, handler)
         return await handler(request)
+
+    def _take_token(self, request: web.Request, signer: Signer) -> bool:
+        if token := signer.open(bearer(request)):
+            request[TOKEN] = token
+            self._rates.count_token(token.id, time.time())
+        return token is not None
 
     def check(self, request: web.Request) -> None:
         """Refuses a request without a valid key, unless the server has no keys."""

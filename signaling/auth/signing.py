@@ -25,17 +25,22 @@ class Token:
 class Signer:
     """Signs with one of `secrets` and accepts any. Withdrawing a secret revokes what it signed."""
 
-    def __init__(self, secrets: Sequence[str], purpose: str, prefix: str = "") -> None:
+    def __init__(
+        self, secrets: Sequence[str], purpose: str, prefix: str = "", *, encrypts: bool = False
+    ) -> None:
+        """Unless it `encrypts`, anyone who holds a token can read its payload."""
         self._prefix = prefix
+        self._encrypts = encrypts
         self._keys = {
             secret: hmac.digest(_stretch(secret), purpose.encode(), "sha256")
             for secret in secrets or [""]
         }
 
     def sign(self, payload: bytes, expires_at: int, secret: str | None = None) -> str:
-        """The result is safe in a header, a subprotocol or a URL. Anyone can read its payload."""
+        """The result is safe in a header, a subprotocol or a URL."""
         key = self._keys.get(secret or "") or next(iter(self._keys.values()))
-        body = _HEADER.pack(expires_at, os.urandom(12)) + payload
+        id = os.urandom(12)
+        body = _HEADER.pack(expires_at, id) + self._cipher(key, id, payload)
         return self._prefix + _encode(_mac(key, body) + body)
 
     def open(self, text: str) -> Token | None:
@@ -49,7 +54,15 @@ class Signer:
         if not any(matches) or len(body) < _HEADER.size or self._prefix + _encode(data) != text:
             return None
         expires_at, id = _HEADER.unpack_from(body)
-        return Token(id.hex(), body[_HEADER.size :], expires_at)
+        key = list(self._keys.values())[matches.index(True)]
+        return Token(id.hex(), self._cipher(key, id, body[_HEADER.size :]), expires_at)
+
+    def _cipher(self, key: bytes, id: bytes, data: bytes) -> bytes:
+        """Encrypts or decrypts, with SHAKE-256 as the key stream and the id as its nonce."""
+        if not self._encrypts:
+            return data
+        stream = hashlib.shake_256(key + id).digest(len(data))
+        return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
 
 
 @cache

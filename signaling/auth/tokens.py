@@ -1,73 +1,133 @@
 """What a browser is given in place of a key. It opens a call, and controls only that call."""
 
 import time
-from contextvars import ContextVar
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import BaseModel, ConfigDict, Field
 
 from media_server.call.call import Call
+from media_server.call.leg import CallLeg
 from media_server.call.registry import Calls
-from sayline_core.errors import ApiError
+from media_server.call.visitors import public_message
+from sayline_core.errors import ApiError, EngineError, InvalidRequest
+from signaling.auth.holders import Holders
 from signaling.auth.signing import Signer, Token
 from signaling.calls.dialling import dial_fields
 from signaling.calls.ice import IceServers
 from signaling.http.bodies import parse_object, read_text, validate
 from signaling.http.policy import Policy, policy_of
 
-# The id of the token whose request is being handled. A call that opens meanwhile belongs to it.
-_opener: ContextVar[str | None] = ContextVar("opener", default=None)
+# The payload of a token with `control`. Any other payload makes its holder a visitor.
+_CONTROL = b"control"
 
 
 class TokenRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     expires_in: int = Field(default=600, ge=1, le=7200, description="In seconds.")
+    control: bool = Field(
+        default=False,
+        description="Whether it may also use `say`, and read and set instructions and tools.",
+    )
 
 
-# The key, or else the token, by which a request was let in.
+# The key, or else the token or client secret, by which a request was let in.
 KEY = web.RequestKey("key", str)
 TOKEN = web.RequestKey("token", Token)
+
+
+def is_visitor(request: web.Request) -> bool:
+    return TOKEN in request and request[TOKEN].payload != _CONTROL
 
 
 class TokenScope:
     """Keeps each token to its own call."""
 
     def __init__(self, calls: Calls) -> None:
-        self._calls: dict[str, Call] = {}
-        calls.on_open.append(self._assign)
+        self._calls = calls
+        self._holders = Holders()
+        # How many calls are being opened in place of others, which still have their slots.
+        self._replacements = 0
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if token := request.get(TOKEN):
-            await self._check(token, request)
-        undo = _opener.set(token.id if token else None)
+        if TOKEN not in request or policy_of(request).auth != "key":
+            return await handler(request)
+        await self._check(request[TOKEN], request)
+        request[_SCOPE] = self
         try:
             return await handler(request)
+        except EngineError as error:
+            if isinstance(error, InvalidRequest) or not is_visitor(request):
+                raise
+            raise ApiError(error.code, public_message(error.code)) from None
+
+    @asynccontextmanager
+    async def opening(self, request: web.Request, leg: CallLeg) -> AsyncIterator[Call]:
+        """The token's earlier call ends only once the block has accepted the new one.
+
+        After a change of network, that earlier call would otherwise keep its slot for a while.
+        """
+        holder = self._holders.get(request[TOKEN].id)
+        async with holder.opening:
+            earlier = holder.calls[:]
+            self._replacements += len(earlier)
+            try:
+                with rejected_on_failure(self._open(leg, is_replacement=bool(earlier))) as call:
+                    call.has_visitor = is_visitor(request)
+                    holder.adopt(call)
+                    yield call
+            finally:
+                self._replacements -= len(earlier)
+            for each in earlier:
+                each.end("replaced")
+
+    def _open(self, leg: CallLeg, *, is_replacement: bool) -> Call:
+        """A replacement is let into a full server, since it is about to free a slot."""
+        spare = self._replacements if is_replacement else 0
+        self._calls.require_room(claimed=spare)
+        self._calls.limit += spare
+        try:
+            return self._calls.open(leg)
         finally:
-            _opener.reset(undo)
+            self._calls.limit -= spare
 
     async def _check(self, token: Token, request: web.Request) -> None:
         allowed, is_dial = policy_of(request).token, await dial_fields(request)
-        held = self._calls.get(token.id)
         if allowed == "own_call":
-            if not held or held.id != request.match_info["id"]:
+            held = self._holders.get(token.id).calls
+            if all(call.id != request.match_info["id"] for call in held):
                 raise ApiError("call_not_found", "this token has no such call; it may have ended")
         elif time.time() >= token.expires_at:  # but a call may outlast its token
             raise ApiError("token_expired", "this token has expired; get another")
-        elif allowed == "open_call" and not is_dial:
-            if held:  # after a change of network, the old call would keep its slot for a while
-                held.end("replaced")
-        elif allowed != "read" or request.method != "GET":
+        elif is_dial or (allowed != "open_call" and (allowed, request.method) != ("read", "GET")):
             raise ApiError("forbidden_for_token", "a token can only make a call; use a key")
 
-    def _assign(self, call: Call) -> None:
-        if id := _opener.get():
-            if held := self._calls.get(id):  # two requests overlapped
-                held.end("replaced")
-            self._calls[id] = call
-            call.on_end.append(lambda _: self._calls.pop(id))
+
+_SCOPE = web.RequestKey("token_scope", TokenScope)
+
+
+@asynccontextmanager
+async def opening_call(request: web.Request, calls: Calls, leg: CallLeg) -> AsyncIterator[Call]:
+    """Opens a call for the block to accept. If the block fails, no other call is affected."""
+    if scope := request.get(_SCOPE):
+        async with scope.opening(request, leg) as call:
+            yield call
+    else:
+        with rejected_on_failure(calls.open(leg)) as call:
+            yield call
+
+
+@contextmanager
+def rejected_on_failure(call: Call) -> Iterator[Call]:
+    try:
+        yield call
+    except BaseException:
+        call.end("rejected")
+        raise
 
 
 def add_token_routes(routes: web.RouteTableDef, signer: Signer, ice: IceServers) -> None:
@@ -77,6 +137,7 @@ def add_token_routes(routes: web.RouteTableDef, signer: Signer, ice: IceServers)
         """Make a short-lived token, with which a browser can open one call at a time."""
         asked = validate(TokenRequest, parse_object(await read_text(request) or "{}"))
         expires_at = int(time.time()) + 1 + asked.expires_in
-        token = signer.sign(b"", expires_at, request.get(KEY))  # withdrawing the key revokes it
+        payload = _CONTROL if asked.control else b""
+        token = signer.sign(payload, expires_at, request.get(KEY))  # withdrawing the key revokes it
         body = {"token": token, "expires_at": expires_at, "ice_servers": ice.issue()}
         return web.json_response(body, status=201, headers={"Cache-Control": "no-store"})

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from media_server.call.call import Call
 from media_server.call.events import CallEnded, CallStarted, Event
@@ -17,12 +18,17 @@ _MAX_REPLAYED = 512
 Watcher = Callable[[JsonEvent], None]
 
 
+class _Replayed(NamedTuple):
+    whole: JsonEvent
+    for_visitor: JsonEvent | None
+
+
 class CallEventHub:
     def __init__(self, calls: Calls) -> None:
         self._watchers: list[Watcher] = []
         # By call: the `call.started` of those that are up, and all events of those just begun.
         self._up: dict[str, JsonEvent] = {}
-        self._openings: dict[str, deque[JsonEvent]] = {}
+        self._openings: dict[str, deque[_Replayed]] = {}
         calls.on_open.append(self._adopt)
 
     @contextmanager
@@ -34,9 +40,10 @@ class CallEventHub:
         finally:
             self._watchers.remove(watcher)
 
-    def opening(self, call: Call) -> list[JsonEvent]:
+    def opening(self, call: Call, *, visitor: bool) -> list[JsonEvent]:
         """The events since `call.started`, or none if that was long ago."""
-        return list(self._openings.get(call.id, ()))
+        kept = self._openings.get(call.id, ())
+        return [event for each in kept if (event := each.for_visitor if visitor else each.whole)]
 
     def _adopt(self, call: Call) -> None:
         loop = asyncio.get_running_loop()
@@ -58,7 +65,8 @@ class CallEventHub:
                     del self._up[call.id]
                     self._broadcast(serialized)
             elif call.id in self._openings:
-                self._openings[call.id].append(serialized)
+                for_visitor = call.serialize(event, visitor=True)
+                self._openings[call.id].append(_Replayed(serialized, for_visitor))
 
         call.subscribe(on_event)
 

@@ -9,8 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from media_server.call.call import Call
 from media_server.call.messages import Interrupt, Say, parse_say
 from media_server.call.registry import Calls
+from media_server.call.visitors import check_message
 from media_server.transports.webrtc.leg import WebRtcLeg
 from sayline_core.errors import ApiError
+from signaling.auth.tokens import is_visitor, opening_call
 from signaling.calls.dialling import dial_fields
 from signaling.http.bodies import JSON, read_text, require_type, validate
 from signaling.http.policy import Policy, merge_lists
@@ -57,12 +59,8 @@ def add_call_routes(
         if request.content_type == JSON:
             offer = _sdp_in(offer)
         leg = new_leg()
-        call = calls.open(leg)
-        try:
+        async with opening_call(request, calls, leg) as call:
             answer = await leg.answer(offer)
-        except BaseException:
-            call.end("rejected")
-            raise
         headers = _location(call)
         if request.content_type == SDP:
             return web.Response(status=201, body=answer.encode(), content_type=SDP, headers=headers)
@@ -105,6 +103,8 @@ def add_call_routes(
     async def say(request: web.Request) -> web.Response:
         """Queue speech in a call, or add text to an utterance."""
         call = calls.find(request.match_info["id"])
+        if is_visitor(request):
+            check_message(Say())
         speech_id = call.say(parse_say(await read_text(request)))
         return web.json_response({"id": speech_id}, status=202)
 
@@ -113,7 +113,7 @@ def add_call_routes(
     async def interrupt(request: web.Request) -> web.Response:
         """Stop a call's speech, and drop its queue."""
         call = calls.find(request.match_info["id"])
-        call.handle(Interrupt())
+        call.handle(Interrupt(), visitor=is_visitor(request))
         return web.json_response(call.describe())
 
 

@@ -5,10 +5,10 @@ from typing import Literal
 from aiohttp import web
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from media_server.call.call import Call
 from media_server.call.registry import Calls
 from media_server.transports.websocket.leg import SocketLeg
 from media_server.transports.websocket.plain import Plain
+from signaling.auth.tokens import opening_call
 from signaling.http.bodies import read_model
 from signaling.http.policy import Policy
 from signaling.http.websockets import require_websocket, websocket_for
@@ -40,17 +40,7 @@ def add_socket_call_routes(routes: web.RouteTableDef, calls: Calls) -> None:
         require_websocket(request)
         leg = SocketLeg(Plain(audio.format, audio.rate or _USUAL_RATES[audio.format]))
         with websocket_for(request, protocols=["sayline"], ping_after_s=PING_AFTER_S) as socket:
-            await carry_call(calls.open(leg), leg, socket, request)
+            async with opening_call(request, calls, leg):
+                await socket.prepare(request)
+            await leg.serve(socket)
         return socket
-
-
-async def carry_call(
-    call: Call, leg: SocketLeg, socket: web.WebSocketResponse, request: web.Request
-) -> None:
-    """Completes the handshake for a call that has been admitted, and serves it until it ends."""
-    try:
-        await socket.prepare(request)
-    except BaseException:
-        call.end("disconnected")
-        raise
-    await leg.serve(socket)

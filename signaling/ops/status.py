@@ -7,6 +7,7 @@ from aiohttp import web
 
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
+from signaling.auth.tokens import is_visitor
 from signaling.http.policy import Policy
 from tts_engine.interface import Status, Voices
 
@@ -58,19 +59,20 @@ def add_status_routes(routes: web.RouteTableDef, calls: Calls, models: Models) -
 
     @routes.get("/v1/agent")
     @Policy(token="read", open_in_drain=True)
-    async def agent(_: web.Request) -> web.Response:
-        """Show what a call's agent would be."""
+    async def agent(request: web.Request) -> web.Response:
+        """Show what a call's agent would be. A visitor is not shown its instructions."""
         agent_config, chat_model = calls.agent_config, calls.agent_config.chat_model
-        return web.json_response(
-            {
-                "available": models.agent_state() != "failed",
-                "ready": models.agent_state() == "ready",
-                "default": agent_config.enabled,
-                "model": chat_model and chat_model.model,
-                "demo": bool(chat_model and chat_model.is_demo),
-                "instructions": agent_config.reply_options.instructions,
-            }
-        )
+        about: dict[str, object] = {
+            "available": models.agent_state() != "failed",
+            "ready": models.agent_state() == "ready",
+            "default": agent_config.enabled,
+            "model": chat_model and chat_model.model,
+            "demo": bool(chat_model and chat_model.is_demo),
+            "control": not is_visitor(request),
+        }
+        if about["control"]:
+            about["instructions"] = agent_config.reply_options.instructions
+        return web.json_response(about)
 
 
 def _health(status: Status) -> dict[str, object]:

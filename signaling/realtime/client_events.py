@@ -7,7 +7,7 @@ from pydantic import Field
 from media_server.agent.history import MAX_ITEMS
 from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, RealtimeModel, read
-from signaling.realtime.items import Id, NewItem, Reference
+from signaling.realtime.items import Base64, Id, NewItem, Reference
 from signaling.realtime.settings import Format, PcmFormat, RealtimeSession, ResponseSettings, Voice
 
 _Metadata = dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]]
@@ -28,7 +28,7 @@ class ResponseParams(ResponseSettings):
     audio: _Audio = _Audio()
     conversation: Literal["auto", "none"] = "auto"
     input: list[Annotated[NewItem | Reference, Field(discriminator="type")]] | None = Field(
-        default=None, max_length=MAX_ITEMS
+        default=None, max_length=MAX_ITEMS, fail_fast=True
     )
     metadata: _Metadata | None = Field(default=None, max_length=16)
 
@@ -51,7 +51,7 @@ class UpdateSession(ClientEvent):
 
 
 class AppendAudio(ClientEvent):
-    audio: str
+    audio: Base64
 
 
 class CommitAudio(ClientEvent):

@@ -7,8 +7,9 @@ from typing import Literal
 from pydantic import Field
 
 from sayline_core.errors import ApiError
-from signaling.auth.signing import Signer
-from signaling.realtime.fields import RealtimeModel, parse_json, read
+from signaling.auth.signing import Signer, Token
+from signaling.realtime.fields import RealtimeModel, read
+from signaling.realtime.parsing import parse_json
 from signaling.realtime.settings import RealtimeSession
 
 # OpenAI's SDK for browsers refuses a key that starts otherwise.
@@ -30,12 +31,12 @@ class NewClientSecret(RealtimeModel):
 
 class ClientSecrets:
     def __init__(self, api_keys: Sequence[str]) -> None:
-        self._signer = Signer(api_keys, "realtime client secret", _PREFIX)
+        self.signer = Signer(api_keys, "encrypted client secret", _PREFIX, encrypts=True)
 
     def issue(self, session: RealtimeSession, expires_at: int, key: str) -> str:
         """It lasts no longer than `key` does."""
         packed = zlib.compress(session.model_dump_json(exclude_unset=True).encode(), 9)
-        secret = self._signer.sign(packed, expires_at, key)
+        secret = self.signer.sign(packed, expires_at, key)
         if len(secret) > MAX_SECRET_CHARS:
             problem = (
                 f"this session would make a secret of {len(secret)} characters, and the most is "
@@ -44,14 +45,12 @@ class ClientSecrets:
             raise ApiError("invalid_value", problem, "session")
         return secret
 
-    def read(self, text: str, now: float) -> RealtimeSession | None:
-        """None if it is no secret of this server's."""
-        if not (signed := self._signer.open(text)):
-            return None
-        if now >= signed.expires_at:
-            raise ApiError("invalid_api_key", "this client secret has expired; get another")
-        try:  # on a server without keys anyone can sign, so even this is not taken on trust
-            session = zlib.decompressobj().decompress(signed.payload, _MAX_BYTES)
-        except zlib.error:
-            return None
-        return read(RealtimeSession, parse_json(session))
+
+async def session_in(secret: Token, now: float) -> RealtimeSession:
+    if now >= secret.expires_at:
+        raise ApiError("invalid_api_key", "this client secret has expired; get another")
+    try:  # on a server without keys anyone can sign, so even this is not taken on trust
+        session = zlib.decompressobj().decompress(secret.payload, _MAX_BYTES)
+    except zlib.error:
+        raise ApiError("invalid_api_key", "this is not a client secret") from None
+    return read(RealtimeSession, await parse_json(session))

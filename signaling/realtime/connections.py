@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
 from aiohttp import WSMsgType, web
 
 from media_server.call.events import CallEnded, Event
 from media_server.call.leg import CallHandler, CallLeg, PacketLeg
 from media_server.call.messages import dump_event
-from media_server.transports.websocket.dialect import Frame, Message, ParsedFrame
+from media_server.transports.websocket.dialect import BadFrame, Frame
 from media_server.transports.websocket.leg import SocketLeg, close_code
 from media_server.transports.websocket.outbox import Outbox
 from media_server.transports.websocket.plain import Plain
@@ -18,13 +19,12 @@ from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
 from sayline_core.token_bucket import TokenBucket
 from signaling.realtime.fields import Json
+from signaling.realtime.large_messages import MAX_MESSAGE_BYTES, ClientMessage, Collector, size_of
 from signaling.realtime.session import Session, server_event
 from signaling.realtime.settings import PCM_RATE
 
 logger = logging.getLogger(__name__)
 
-# 15 MiB of audio, in base64.
-MAX_MESSAGE_BYTES = 21 * 2**20
 # Events are taken in turn, and a client that gets this far ahead is cut off.
 _MAX_WAITING_BYTES, _MAX_WAITING_EVENTS = 2 * MAX_MESSAGE_BYTES, 10_000
 _BYTES_PER_S = 8 * 2**20
@@ -34,16 +34,20 @@ _SIDEBAND_EVENTS_PER_S, _SIDEBAND_BURST = 1000, 6000
 
 
 class _EventsOnly(Plain):
-    def read(self, frame: Frame) -> ParsedFrame:
-        return Message(frame if isinstance(frame, str) else frame.decode(errors="replace"))
+    """Hands messages straight to `receive`, since a leg passes on only those that are whole."""
+
+    def __init__(self, receive: Callable[[ClientMessage], None]) -> None:
+        super().__init__("pcm", PCM_RATE)
+        self._receive = receive
+        self._collector = Collector()
+
+    def read(self, frame: Frame) -> None:  # type: ignore[override]
+        if (message := self._collector.add(frame)) is not None:
+            self._receive(message)
 
     def event(self, event: Json) -> Frame:
         """`call.ended` is only for the leg, which closes the socket with a code to match."""
-        return "" if event["type"] == "call.ended" else super().event(event)
-
-
-def socket_leg() -> SocketLeg:
-    return SocketLeg(_EventsOnly("pcm", PCM_RATE))
+        return "" if event["type"] == "call.ended" else dump_event(event)
 
 
 class Caller:
@@ -55,7 +59,7 @@ class Caller:
     def __init__(self, leg: CallLeg) -> None:
         self._leg = leg
         self.transport, self.sample_rate = leg.transport, leg.sample_rate
-        self._messages: asyncio.Queue[str | bytes] = asyncio.Queue(_MAX_WAITING_EVENTS)
+        self._messages: asyncio.Queue[ClientMessage] = asyncio.Queue(_MAX_WAITING_EVENTS)
         self._waiting_bytes = 0
         self._tasks = Tasks(self._fail)
 
@@ -66,14 +70,15 @@ class Caller:
 
     def join(self, session: Session) -> None:
         self._session = session
-        session.join(self._leg.send)
+        session.join(self._show)
         self._tasks.start(self._take_in_turn(), "realtime client")
 
-    def receive(self, message: str | bytes) -> None:
-        if self._messages.full() or self._waiting_bytes + len(message) > _MAX_WAITING_BYTES:
+    def receive(self, message: ClientMessage) -> None:
+        size = size_of(message)
+        if self._messages.full() or self._waiting_bytes + size > _MAX_WAITING_BYTES:
             self.end("protocol_error")
         else:
-            self._waiting_bytes += len(message)
+            self._waiting_bytes += size
             self._messages.put_nowait(message)
 
     def figures(self) -> dict[str, int]:
@@ -85,12 +90,17 @@ class Caller:
     async def close(self) -> None:
         await asyncio.gather(self._tasks.close(), self._leg.close())
 
+    def _show(self, event: Json) -> None:
+        holder = self._session.holder
+        self._leg.send(holder.visible_part(event) if holder else event)
+
     async def _take_in_turn(self) -> None:
         while True:
-            message = await self._messages.get()
-            await self._session.take(message, self._leg.send)
-            self._waiting_bytes -= len(message)
-            await _rest_after(message)
+            size = size_of(message := await self._messages.get())
+            await self._session.take(message, self._show, self._session.holder)
+            del message  # or what is left of a refused one would be kept until the next
+            self._waiting_bytes -= size
+            await _rest_after(size)
 
     def _fail(self, bug: BaseException) -> None:
         logger.error("%s failed", self._session.call.id, exc_info=bug)
@@ -101,6 +111,10 @@ class SocketCaller(Caller):
     """A `QueueingLeg` that never hears how far its client has played, and so goes by the clock."""
 
     returned_mark = 0
+
+    def __init__(self) -> None:
+        self.socket_leg = SocketLeg(_EventsOnly(self.receive))
+        super().__init__(self.socket_leg)
 
     def send(self, event: Json) -> None:
         if event["type"] == "call.ended":
@@ -124,6 +138,7 @@ async def serve_sideband(
     if len(session.clients) > _MAX_SIDEBANDS:
         raise ApiError("queue_full", f"a call takes at most {_MAX_SIDEBANDS} sidebands")
     outbox, bucket = Outbox(), TokenBucket(_SIDEBAND_EVENTS_PER_S, _SIDEBAND_BURST)
+    collector = Collector()
 
     def send(event: Json) -> None:
         outbox.put(dump_event(event))
@@ -137,18 +152,22 @@ async def serve_sideband(
     try:
         await socket.prepare(request)
         async with outbox.writing_to(socket):
-            async for message in socket:
-                if not bucket.spend(1, time.monotonic()):
-                    outbox.finish(close_code("protocol_error"))
-                    break
-                if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
-                    await session.take(message.data, send)
-                    await _rest_after(message.data)
+            try:
+                async for frame in socket:
+                    if not bucket.spend(1, time.monotonic()):
+                        raise BadFrame("too many frames")
+                    is_data = frame.type in (WSMsgType.TEXT, WSMsgType.BINARY)
+                    if is_data and (message := collector.add(frame.data)) is not None:
+                        size = size_of(message)
+                        await session.take(message, send)
+                        await _rest_after(size)
+            except BadFrame:
+                outbox.finish(close_code("protocol_error"))
     finally:
         unsubscribe()
         session.clients.remove(send)
 
 
-async def _rest_after(message: str | bytes) -> None:
-    rest_s = len(message) / _BYTES_PER_S
+async def _rest_after(size: int) -> None:
+    rest_s = size / _BYTES_PER_S
     await asyncio.sleep(rest_s if rest_s > 0.001 else 0)  # no timer is finer

@@ -10,6 +10,8 @@ from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json
 from signaling.realtime.items import show
 
+_MAX_FORGOTTEN = 10 * MAX_ITEMS
+
 
 class Emit(Protocol):
     def __call__(self, type: str, /, **fields: Any) -> None:
@@ -25,6 +27,8 @@ class ClientConversation:
         self._announced: WeakSet[Item] = WeakSet()
         # A tool's result may come after the history has had to drop its call.
         self._tool_call_ids: deque[str] = deque(maxlen=MAX_ITEMS)
+        # The items that the history has had to drop. A client may not have noticed.
+        self.forgotten_ids: deque[str] = deque(maxlen=_MAX_FORGOTTEN)
 
     def __contains__(self, item: Item) -> bool:
         return item in self._conversation.items
@@ -33,6 +37,9 @@ class ClientConversation:
         if item := self._conversation.find(id):
             return item
         raise ApiError(code, f"the conversation has no item {id!r}", param)
+
+    def is_forgotten(self, id: str) -> bool:
+        return id in self.forgotten_ids and not self._conversation.find(id)
 
     def previous_id(self, item: Item) -> str | None:
         items = self._conversation.items
@@ -49,7 +56,7 @@ class ClientConversation:
             raise ApiError("invalid_tool_call_id", problem, "item.call_id")
         if previous_id is None:
             return len(self._conversation.items)
-        if previous_id == "root":
+        if previous_id == "root" or self.is_forgotten(previous_id):
             return 0
         return self._conversation.items.index(self.find(previous_id, "previous_item_id")) + 1
 

@@ -1,34 +1,31 @@
-"""Reads a client's JSON, and says what is wrong with it in the Realtime API's terms."""
+"""Validates a client's JSON, and says what is wrong with it in the Realtime API's terms."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, TypeVar
 
-from pydantic import ConfigDict, ValidationError
-from pydantic_core import from_json
+from pydantic import ConfigDict, ValidationError, model_validator
 
 from sayline_core.errors import ApiError
-from signaling.http.bodies import RequestModel, parse_object
+from signaling.http.bodies import RequestModel
 
 Json = dict[str, Any]
 
-# The parser holds up every call while it runs. It is quick over a long string, such as audio, but
-# not over a multitude of small values.
-_MAX_COMMAS = 50_000
+# Each unknown field would become an error of its own, and all calls would wait for those.
+_MAX_FIELDS = 64
 
 
 class RealtimeModel(RequestModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, given: Any) -> Any:
+        if isinstance(given, dict) and len(given) > _MAX_FIELDS:
+            raise ValueError("has too many fields")
+        return given
+
 
 _Model = TypeVar("_Model", bound=RealtimeModel)
-
-
-def parse_json(text: str | bytes) -> Json:
-    commas = text.count(",") if isinstance(text, str) else text.count(b",")
-    if commas > _MAX_COMMAS:
-        raise ApiError("invalid_json", "this holds too many values")
-    return parse_object(text, "invalid_json", partial(from_json, allow_inf_nan=False))
 
 
 def read(model: type[_Model], fields: Json) -> _Model:
@@ -43,7 +40,7 @@ def read(model: type[_Model], fields: Json) -> _Model:
     elif first["type"] == "extra_forbidden":
         code, problem = "unknown_parameter", "is unknown, or not supported here"
     param = ".".join(map(str, path))[:128]
-    raise ApiError(code, f"{param}: {problem}", param)
+    raise ApiError(code, f"{param or 'this'}: {problem}", param or None)
 
 
 def _path(value: Any, location: Sequence[str | int]) -> list[str | int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import binascii
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ApiError
 from signaling.realtime.conversation import ClientConversation, Emit
+from signaling.realtime.items import Base64
 from signaling.realtime.settings import AudioInput
 
 # Audio is taken at most this much faster than it is spoken, so that a file leaves time for calls.
@@ -45,7 +46,15 @@ class InputAudio:
             self._codec = settings.format.codec()
         self._settings = settings
 
-    async def append(self, audio: str) -> None:
+    def length_s(self, audio: Sequence[Base64]) -> float:
+        """Of all the audio in one event. Refuses more than an event may hold."""
+        length_s = sum(map(len, audio)) * 3 / 4 / (self._codec.rate * self._codec.sample_bytes)
+        if length_s > MAX_RECORDING_MS / 1000:
+            problem = f"an event takes at most {MAX_RECORDING_MS // 1000} s of audio"
+            raise ApiError("invalid_value", problem, "audio")
+        return length_s
+
+    async def append(self, audio: Base64) -> None:
         async for pcm in _decode([audio], self._codec):
             if self._call.state == "ended":
                 return
@@ -66,7 +75,7 @@ class InputAudio:
         self.end_turn()
         self._emit("input_audio_buffer.cleared")
 
-    async def read(self, audio: Sequence[str]) -> Pcm:
+    async def read(self, audio: Sequence[Base64]) -> Pcm:
         """An item's own audio."""
         pieces = _decode(audio, self._settings.format.codec())
         return np.concatenate([np.zeros(0, np.int16), *[pcm async for pcm in pieces]])
@@ -123,19 +132,27 @@ class InputAudio:
         self._emit(f"{kind}.completed", **about, transcript=user_turn.text, usage=usage)
 
 
-async def _decode(parts: Sequence[str], codec: PcmCodec) -> AsyncIterator[Pcm]:
+def _cut_up(audio: Base64, chars: int) -> Iterator[str]:
+    rest = ""
+    for text in [audio] if isinstance(audio, str) else audio.slices:
+        rest += text
+        while len(rest) >= chars:
+            yield rest[:chars]
+            rest = rest[chars:]
+    if rest:
+        yield rest
+
+
+async def _decode(parts: Sequence[Base64], codec: PcmCodec) -> AsyncIterator[Pcm]:
     bytes_per_s = codec.rate * codec.sample_bytes
-    if sum(map(len, parts)) * 3 / 4 > bytes_per_s * MAX_RECORDING_MS / 1000:
-        problem = f"an event takes at most {MAX_RECORDING_MS // 1000} s of audio"
-        raise ApiError("invalid_value", problem, "audio")
     chars = 4 * -(-bytes_per_s * _PIECE_S // 3)
     pieces: list[bytes] = []
     for part in parts:  # all of it first, so that none is heard of audio that is refused
-        for start in range(0, len(part), chars):
+        for text in _cut_up(part, chars):
             if pieces:
                 await asyncio.sleep(0)
             try:
-                pieces.append(binascii.a2b_base64(part[start : start + chars], strict_mode=True))
+                pieces.append(binascii.a2b_base64(text, strict_mode=True))
             except ValueError:
                 raise ApiError("invalid_value", "audio: must be base64", "audio") from None
     for piece in pieces:

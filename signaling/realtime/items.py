@@ -2,26 +2,30 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, InstanceOf
 
 from media_server.agent.history import Item, new_id
 from media_server.call.messages import MAX_ITEM_CHARS, TOOL_NAME
 from sayline_core.errors import ApiError
 from signaling.realtime.fields import Json, RealtimeModel
+from signaling.realtime.parsing import LongAudio
 
 Id = Annotated[str, Field(min_length=1, max_length=128)]
-_Text = Annotated[str, Field(max_length=MAX_ITEM_CHARS)]
+Base64 = str | InstanceOf[LongAudio]
+
+_MAX_PARTS = 256
+_CUT_MARK = " [The rest was cut off.]"
 
 
 class _TextContent(RealtimeModel):
     type: Literal["input_text", "output_text", "text"]
-    text: _Text = ""
+    text: str = ""
 
 
 class _AudioContent(RealtimeModel):
     type: Literal["input_audio", "output_audio", "audio"]
-    audio: str = ""
-    transcript: _Text = ""
+    audio: Base64 = ""
+    transcript: str = ""
 
 
 class _NewItem(RealtimeModel):
@@ -33,20 +37,19 @@ class _NewItem(RealtimeModel):
 class NewMessage(_NewItem):
     type: Literal["message"]
     role: Literal["system", "user", "assistant"]
-    content: list[Annotated[_TextContent | _AudioContent, Field(discriminator="type")]]
+    content: list[Annotated[_TextContent | _AudioContent, Field(discriminator="type")]] = Field(
+        max_length=_MAX_PARTS, fail_fast=True
+    )
 
     @property
-    def audio(self) -> list[str]:
+    def audio(self) -> list[Base64]:
         """What is still to be transcribed, in base64."""
         parts = [part for part in self.content if isinstance(part, _AudioContent)]
         return [part.audio for part in parts if part.audio and not part.transcript]
 
     def item(self) -> Item:
         texts = [p.text if isinstance(p, _TextContent) else p.transcript for p in self.content]
-        text = "\n".join(filter(None, texts))
-        if len(text) > MAX_ITEM_CHARS:
-            problem = f"an item takes at most {MAX_ITEM_CHARS} characters"
-            raise ApiError("invalid_value", problem, "item.content")
+        text = _cut_short("\n".join(filter(None, texts)))
         if self.audio and self.role != "user":
             raise ApiError("invalid_value", "only a user's message takes audio", "item.content")
         spoken = any(isinstance(part, _AudioContent) for part in self.content)
@@ -57,7 +60,8 @@ class _NewCall(_NewItem):
     type: Literal["function_call"]
     call_id: Id = Field(default_factory=lambda: new_id("call"))
     name: str = Field(pattern=TOOL_NAME)
-    arguments: _Text
+    # These are refused and not cut short, since a chat server needs them to be valid JSON.
+    arguments: str = Field(max_length=MAX_ITEM_CHARS)
 
     def item(self) -> Item:
         return Item("tool_call", self.arguments, self.id, self.call_id, self.name)
@@ -66,10 +70,10 @@ class _NewCall(_NewItem):
 class _NewResult(_NewItem):
     type: Literal["function_call_output"]
     call_id: Id
-    output: _Text
+    output: str
 
     def item(self) -> Item:
-        return Item("tool_result", self.output, self.id, self.call_id)
+        return Item("tool_result", _cut_short(self.output), self.id, self.call_id)
 
 
 class Reference(RealtimeModel):
@@ -78,6 +82,13 @@ class Reference(RealtimeModel):
 
 
 NewItem = NewMessage | _NewCall | _NewResult
+
+
+def _cut_short(text: str) -> str:
+    """Some clients end the call at any error. The mark tells the model that there was more."""
+    if len(text) <= MAX_ITEM_CHARS:
+        return text
+    return text[: MAX_ITEM_CHARS - len(_CUT_MARK)] + _CUT_MARK
 
 
 def show(item: Item, **instead: object) -> Json:

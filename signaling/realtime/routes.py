@@ -11,23 +11,19 @@ from media_server.call.registry import Calls
 from media_server.playout.speed import VariableSpeed
 from media_server.transports.webrtc.leg import WebRtcLeg
 from sayline_core.errors import ApiError
-from signaling.auth.keys import ApiKeys, bearer
-from signaling.auth.tokens import KEY
+from signaling.auth.holders import MAX_SECRET_CALLS, Holders
+from signaling.auth.keys import ApiKeys
+from signaling.auth.tokens import KEY, TOKEN, rejected_on_failure
 from signaling.calls.routes import SDP
-from signaling.calls.websocket import carry_call
 from signaling.http.bodies import MULTIPART, read_text, require_type
 from signaling.http.forms import arriving, read_parts
 from signaling.http.policy import Policy
 from signaling.http.websockets import require_websocket, websocket_for
-from signaling.realtime.client_secrets import ClientSecrets, NewClientSecret
-from signaling.realtime.connections import (
-    MAX_MESSAGE_BYTES,
-    Caller,
-    SocketCaller,
-    serve_sideband,
-    socket_leg,
-)
-from signaling.realtime.fields import Json, RealtimeModel, parse_json, read
+from signaling.realtime.client_secrets import NewClientSecret, session_in
+from signaling.realtime.connections import Caller, SocketCaller, serve_sideband
+from signaling.realtime.fields import Json, RealtimeModel, read
+from signaling.realtime.parsing import parse_json
+from signaling.realtime.secret_holder import SecretHolder, without_instructions
 from signaling.realtime.session import Session
 from signaling.realtime.settings import RealtimeSession, default_session
 
@@ -45,11 +41,11 @@ def add_realtime_routes(
     routes: web.RouteTableDef, calls: Calls, new_leg: Callable[[], WebRtcLeg], keys: ApiKeys
 ) -> None:
     sessions: dict[str, Session] = {}
-    secrets = ClientSecrets(keys.known)
+    holders = Holders()
 
-    def admit(request: web.Request) -> RealtimeSession:
+    async def admit(request: web.Request) -> RealtimeSession:
         """Takes a key or a client secret, and gives the settings that follow from it."""
-        granted = secrets.read(bearer(request), time.time())
+        granted = await session_in(request[TOKEN], time.time()) if TOKEN in request else None
         if granted is None:
             keys.check(request)
         if "intent" in request.query:
@@ -58,13 +54,25 @@ def add_realtime_routes(
         settings = default_session(calls).updated(named, calls)
         return settings.updated(granted, calls) if granted else settings
 
-    def open_session(caller: Caller, settings: RealtimeSession) -> Session:
-        call = calls.open(caller, voice := VariableSpeed(calls.synthesizer))
-        try:
-            caller.join(session := Session(call, calls, voice, settings))
-        except BaseException:
-            call.end("rejected")
-            raise
+    def open_session(
+        request: web.Request,
+        caller: Caller,
+        settings: RealtimeSession,
+        *,
+        has_own_instructions: bool = False,
+    ) -> Session:
+        holder = holders.get(request[TOKEN].id) if TOKEN in request else None
+        if holder and len(holder.calls) >= MAX_SECRET_CALLS:
+            problem = f"a client secret may have {MAX_SECRET_CALLS} sessions at a time"
+            raise ApiError("rate_limited", problem)
+        voice = VariableSpeed(calls.synthesizer)
+        with rejected_on_failure(calls.open(caller, voice)) as call:
+            secret_holder = None
+            if holder:
+                holder.adopt(call)
+                secret_holder = SecretHolder(holder, call.conversation)
+                secret_holder.wrote_instructions = has_own_instructions
+            caller.join(session := Session(call, calls, voice, settings, secret_holder))
         sessions[call.id] = session
         call.on_end.append(lambda _: sessions.__delitem__(call.id))
         return session
@@ -73,17 +81,19 @@ def add_realtime_routes(
     @Policy(open_in_drain=True, takes=[NewClientSecret])
     async def create_secret(request: web.Request) -> web.Response:
         """Make a short-lived key that can only open a Realtime session."""
-        asked = read(NewClientSecret, parse_json(await read_text(request) or "{}"))
+        asked = read(NewClientSecret, await parse_json(await read_text(request) or "{}"))
         settings = default_session(calls).updated(asked.session, calls)
         expires_at = int(time.time()) + asked.expires_after.seconds
-        secret = secrets.issue(asked.session, expires_at, request.get(KEY, ""))
-        session = settings.describe(new_id("sess"))
+        secret = keys.secrets.issue(asked.session, expires_at, request.get(KEY, ""))
+        # Many back ends pass this whole reply on to the browser.
+        session = without_instructions(settings.describe(new_id("sess")))
         body = {"value": secret, "expires_at": expires_at, "session": session}
         return web.json_response(body, headers={"Cache-Control": "no-store"})
 
     @routes.post("/v1/realtime/calls")
     @Policy(
         auth="key_or_secret",
+        token="open_call",
         open_in_drain=True,
         process="least_busy",
         also_takes={SDP: None, MULTIPART: RealtimeOffer},
@@ -92,17 +102,15 @@ def add_realtime_routes(
     )
     async def create_call(request: web.Request) -> web.Response:
         """Answer a WebRTC offer, and so start a Realtime session."""
-        settings = admit(request)
+        settings = await admit(request)
         offer = await _read_offer(request)
         settings = settings.updated(offer.session, calls)
         leg = new_leg()
         leg.channel_label = _CHANNEL_LABEL
-        call = open_session(Caller(leg), settings).call
-        try:
+        is_own = "instructions" in offer.session.model_fields_set
+        session = open_session(request, Caller(leg), settings, has_own_instructions=is_own)
+        with rejected_on_failure(session.call) as call:
             answer = await leg.answer(offer.sdp)
-        except BaseException:
-            call.end("rejected")
-            raise
         headers = {"Location": f"/v1/realtime/calls/{call.id}"}
         return web.Response(status=201, body=answer.encode(), content_type=SDP, headers=headers)
 
@@ -115,9 +123,7 @@ def add_realtime_routes(
         return web.json_response(call.describe())
 
     @routes.get("/v1/realtime")
-    @Policy(
-        auth="key_or_secret", open_in_drain=True, max_message_bytes=MAX_MESSAGE_BYTES, status=101
-    )
+    @Policy(auth="key_or_secret", token="open_call", open_in_drain=True, status=101)
     async def connect(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket for a new Realtime session, or with `call_id` a sideband to a running one."""
         with websocket_for(request, protocols=["realtime"], ping_after_s=_PING_AFTER_S) as socket:
@@ -130,11 +136,12 @@ def add_realtime_routes(
                     raise ApiError("invalid_request", problem, "call_id")
                 await serve_sideband(sessions[call.id], socket, request)
             else:
-                settings = admit(request)
+                settings = await admit(request)
                 require_websocket(request)
-                leg = socket_leg()
-                call = open_session(SocketCaller(leg), settings).call
-                await carry_call(call, leg, socket, request)
+                caller = SocketCaller()
+                with rejected_on_failure(open_session(request, caller, settings).call):
+                    await socket.prepare(request)
+                await caller.socket_leg.serve(socket)
         return socket
 
 
@@ -148,5 +155,5 @@ async def _read_offer(request: web.Request) -> RealtimeOffer:
         parts = await read_parts(request, len(RealtimeOffer.model_fields), most, too_large)
         fields: Json = {part.name: part.data.decode("utf-8-sig") for part in parts}
     if "session" in fields:
-        fields["session"] = parse_json(fields["session"])
+        fields["session"] = await parse_json(fields["session"])
     return read(RealtimeOffer, fields)

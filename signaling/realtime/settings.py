@@ -110,9 +110,9 @@ class ResponseSettings(RealtimeModel):
 
     instructions: str = Field(default="", max_length=MAX_INSTRUCTIONS_CHARS)
     output_modalities: tuple[Literal["audio", "text"], ...] = Field(
-        default=("audio",), min_length=1
+        default=("audio",), min_length=1, fail_fast=True
     )
-    tools: tuple[FunctionTool, ...] = Field(default=(), max_length=MAX_TOOLS)
+    tools: tuple[FunctionTool, ...] = Field(default=(), max_length=MAX_TOOLS, fail_fast=True)
     tool_choice: Literal["auto", "none", "required"] | FunctionChoice = "auto"
     max_output_tokens: Annotated[int, Field(ge=1)] | Literal["inf"] = "inf"
 
@@ -121,6 +121,11 @@ class ResponseSettings(RealtimeModel):
     def _one(cls, modalities: tuple[str, ...]) -> tuple[str, ...]:
         """Audio comes with its text anyway."""
         return ("audio",) if "audio" in modalities else ("text",)
+
+    def check_size(self, param: str) -> None:
+        if len(self.model_dump_json(exclude={"input"}).encode()) > _MAX_BYTES:
+            problem = f"a {param}'s settings take at most {_MAX_BYTES} bytes"
+            raise ApiError("invalid_value", problem, param)
 
     def applied_to(self, options: ReplyOptions) -> ReplyOptions:
         tools = {
@@ -156,9 +161,7 @@ class RealtimeSession(ResponseSettings):
         session = _merged(self, changes)
         session.applied_to(ReplyOptions())
         check_voice(changes.audio.output.voice, calls.synthesizer)
-        if len(session.model_dump_json().encode()) > _MAX_BYTES:
-            problem = f"a session's settings take at most {_MAX_BYTES} bytes"
-            raise ApiError("invalid_value", problem, "session")
+        session.check_size("session")
         return session
 
     def configure_message(self) -> Configure:

@@ -181,6 +181,10 @@ async def test_keys_tokens_and_what_cannot_be_reached():
             assert await refusal(attach(client, "no/such")) == ("call_not_found", None)
             assert await refusal(client.create_token(0)) == ("invalid_request", "expires_in")
             token = await client.create_token(60)
+            for each, control in [(token, False), (await client.create_token(control=True), True)]:
+                headers = {"Authorization": f"Bearer {each['token']}"}
+                reply = await http.get("/v1/agent", headers=headers)
+                assert (await reply.json())["control"] is control
         assert set(token) == {"token", "expires_at", "ice_servers"}
         async with client_of(http, api_key=token["token"]) as client:
             assert await refusal(client.create_token()) == ("forbidden_for_token", None)

@@ -11,6 +11,8 @@ import aiohttp
 from openai.types.realtime import RealtimeServerEvent, RealtimeSessionCreateResponse
 from pydantic import BaseModel, TypeAdapter
 
+from media_server.agent.reply import FALLBACK
+from media_server.playout.phrase_cache import WAIT_TEXT
 from sayline.app.agent_models import AgentModels
 from sayline_core.audio.resampling import resample
 from tests.support.agent import ScriptedEar, ScriptedResponder
@@ -57,6 +59,7 @@ class Server:
     ear: ScriptedEar
     mind: ScriptedResponder
     backend: ToneBackend
+    phrases: list[str]
 
     @property
     def url(self):
@@ -65,6 +68,11 @@ class Server:
     def asked(self, index=-1):
         """What the chat model was given, without its instructions."""
         return [(m.role, m.text) for m in self.mind.prompts[index].messages if m.role != "system"]
+
+    def spoken(self):
+        """What the engine was asked to say, besides the phrases that every server prepares."""
+        texts = [job.piece.text for job in self.backend.started]
+        return [text for text in texts if not any(text in phrase for phrase in self.phrases)]
 
     @asynccontextmanager
     async def connect(self, path="/v1/realtime", session=None, **options):
@@ -84,7 +92,8 @@ class Server:
 async def realtime_server(script=("Hi ", "you."), judge=None, **settings):
     ear, mind, backend = ScriptedEar(), ScriptedResponder(script), ToneBackend()
     async with tone_server(backend, AgentModels(ear, mind, judge), **settings) as http:
-        yield Server(http, ear, mind, backend)
+        phrases = [settings.get("greeting", ""), WAIT_TEXT, FALLBACK]
+        yield Server(http, ear, mind, backend, phrases)
 
 
 class Client:

@@ -13,7 +13,7 @@ from openai.types.realtime import ClientSecretCreateResponse
 from chat_engine.interface import ToolCall
 from sayline.bench.simulators.webrtc_caller import Caller
 from signaling.realtime.client_secrets import MAX_SECRET_CHARS, ClientSecrets
-from signaling.realtime.connections import MAX_MESSAGE_BYTES
+from signaling.realtime.large_messages import MAX_MESSAGE_BYTES
 from signaling.realtime.settings import RealtimeSession
 from tests.support.audio import pitch, received
 from tests.support.doubles import until
@@ -147,6 +147,35 @@ async def test_a_sideband_watches_answers_and_sees_the_hang_up(server):
             assert again.status == 404
 
 
+@pytest.mark.parametrize("transport", ["webrtc", "websocket"])
+async def test_a_sideband_gets_the_words_that_were_said_just_before_the_hang_up(
+    server, speech, transport
+):
+    released = asyncio.Event()
+
+    async def transcribe(pcm, language=None):
+        await released.wait()
+        return "Cancel it."
+
+    server.ear.transcribe = transcribe
+    async with rtc_call(server) if transport == "webrtc" else server.connect() as client:
+        await client.update(audio={"input": {"transcription": {"model": "whisper-1"}}})
+        id = client.session["id"]
+        async with server.connect(f"/v1/realtime?call_id={id}") as sideband:
+            await (client.caller.talk(speech) if transport == "webrtc" else client.talk(speech))
+            await sideband.next("input_audio_buffer.speech_stopped")
+            await server.http.post(f"/v1/realtime/calls/{id}/hangup", raise_for_status=True)
+            if transport == "webrtc":
+                await until(lambda: client.caller.channel.readyState == "closed")
+            else:
+                await until(lambda: client.socket.close_code == 1000)
+            released.set()
+            await until(lambda: sideband.socket.close_code == 1000)
+    (last,) = sideband.of("conversation.item.input_audio_transcription.completed")
+    assert last["transcript"] == "Cancel it."
+    assert not sideband.of("response.created")
+
+
 async def test_bad_offers_hold_no_slot(server):
     def form(**fields):
         return {"data": aiohttp.FormData(fields, default_to_multipart=True)}
@@ -169,7 +198,7 @@ async def test_a_secret_opens_sessions_on_any_server_with_its_key_and_does_nothi
         order = {"expires_after": {"seconds": 60}, "session": {"instructions": "Be secret."}}
         async with server.http.post(SECRETS, json=order, headers=key("two")) as reply:
             made = ClientSecretCreateResponse.model_validate_json(await reply.read(), strict=True)
-        assert made.value.startswith("ek_") and made.session.instructions == "Be secret."
+        assert made.value.startswith("ek_") and made.session.instructions is None
         assert made.expires_at == pytest.approx(time.time() + 60, abs=10)
 
     async with realtime_server(api_key=("two",)) as server:
@@ -179,7 +208,10 @@ async def test_a_secret_opens_sessions_on_any_server_with_its_key_and_does_nothi
             rtc_call(server, made.value) as rtc,
         ):
             assert client.socket.protocol == "realtime"
-            assert client.session["instructions"] == rtc.session["instructions"] == "Be secret."
+            for each in (client, rtc):
+                assert "instructions" not in each.session
+                await each.respond(output_modalities=["text"])
+            assert [prompt.messages[0].text for prompt in server.mind.prompts] == ["Be secret."] * 2
             id = client.session["id"]
             for route in [
                 f"POST {SECRETS}",
@@ -212,7 +244,8 @@ async def test_the_longest_secret_fits_in_a_header(server):
     assert len(made["value"]) > MAX_SECRET_CHARS - 200
     protocols = ["realtime", f"openai-insecure-api-key.{made['value']}"]
     async with server.connect(protocols=protocols) as client:
-        assert client.session["instructions"] == noise
+        await client.respond(output_modalities=["text"])
+    assert server.mind.prompts[0].messages[0].text == noise
     assert "session.update" in (await ask(5700))[1]["error"]["message"]
 
 

@@ -57,6 +57,9 @@ async def test_bad_events_are_refused_and_change_nothing(server, client):
     image = {"type": "message", "role": "user", "content": [{"type": "input_image"}]}
     result = {"type": "function_call_output", "call_id": "nothing", "output": ""}
     pcm = {"format": {"type": "audio/pcm", "rate": 16000}}
+    long_call = {"type": "function_call", "name": "weather", "arguments": "1" * 32_001}
+    long_input = {"input": [message("a" * 32_000)] * 9}
+    long_tools = {"tools": [WEATHER | {"description": "a" * 200_000}]}
     for (type, fields), code, param in [
         (("say", {"text": "Hi."}), "invalid_event", "type"),
         (("session.update", {}), "missing_required_parameter", "session"),
@@ -74,7 +77,10 @@ async def test_bad_events_are_refused_and_change_nothing(server, client):
         (("input_audio_buffer.commit", {}), "input_audio_buffer_commit_empty", None),
         (create(message("Hi.", id=known)), "item_create_duplicate_item_id", "item.id"),
         (create(message("Hi."), previous_item_id="x"), "item_not_found", "previous_item_id"),
-        (create(message("a" * 32_001)), "invalid_value", "item.content.0.text"),
+        (create(long_call), "invalid_value", "item.arguments"),
+        (("response.create", {"response": long_input}), "invalid_value", "response.input"),
+        (("response.create", {"response": long_tools}), "invalid_value", "response"),
+        (("response.cancel", dict.fromkeys(map(str, range(99)), 0)), "invalid_value", None),
         (create(image), "invalid_value", "item.content.0"),
         (create(result), "invalid_tool_call_id", "item.call_id"),
         (
@@ -113,7 +119,7 @@ async def test_text_only(server, client):
     assert response["output"][0]["content"] == [{"type": "output_text", "text": "Hi you."}]
     assert (await client.next("response.created"))["response"]["metadata"] == {"topic": "tests"}
     assert server.mind.prompts[0].max_tokens == 7
-    assert not server.backend.started and not any("audio" in type for type in client.types())
+    assert not server.spoken() and not any("audio" in type for type in client.types())
 
 
 async def test_items_are_placed_and_deleted(server, client):
@@ -133,6 +139,32 @@ async def test_the_client_is_told_of_what_the_history_drops(client):
     for number in range(MAX_ITEMS + 1):
         await client.send("conversation.item.create", item=message("Hi.", id=f"n{number}"))
     assert (await client.next("conversation.item.deleted"))["item_id"] == "n0"
+
+
+async def test_a_long_item_is_cut_short_and_one_that_was_dropped_can_still_be_named(server, client):
+    await client.send("conversation.item.create", item=message("é" * 64_000, "system", id="chat"))
+    text = (await client.retrieve("chat"))["content"][0]["text"]
+    assert (len(text), text.lstrip("é")) == (32_000, " [The rest was cut off.]")
+    await client.write("Hello.", "assistant")
+    await client.write("Look it up.")
+    assert (await client.next("conversation.item.deleted"))["item_id"] == "chat"
+    call = {"type": "function_call", "call_id": "c", "name": "weather", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c", "output": "1," * 50_000}
+    for item in (call, result):
+        await client.send("conversation.item.create", item=item)
+    await client.respond(**TEXT)
+    assert server.asked()[0] == ("user", "Look it up.")
+    assert server.asked()[-1] == ("tool", "1," * 15_988 + " [The rest was cut off.]")
+
+    await client.write("First.", previous_item_id="chat")
+    await client.send("conversation.item.truncate", item_id="chat", content_index=0, audio_end_ms=0)
+    await client.next("conversation.item.truncated")
+    await client.send("conversation.item.delete", item_id="chat")
+    await client.update()
+    assert [each["item_id"] for each in client.of("conversation.item.deleted")].count("chat") == 2
+    assert not client.of("error")
+    again = await client.refusal("conversation.item.delete", item_id="chat")
+    assert again["code"] == "item_delete_invalid_item_id"
 
 
 async def test_a_tool_call_comes_at_the_end_and_its_result_starts_nothing(server, client):
@@ -222,8 +254,10 @@ async def test_a_failure_or_a_limit_is_the_status_of_the_response():
 
 async def test_a_session_is_not_given_the_servers_greeting():
     async with realtime_server(greeting="Welcome.") as server, server.connect() as client:
-        await client.respond()
-        assert [job.piece.text for job in server.backend.started] == ["Hi you."]
+        response = await client.respond()
+        assert server.spoken() == ["Hi you."]
+        assert client.audio() == client.audio(response["id"])
+        assert len(client.of("response.created")) == 1
 
 
 async def test_voices_and_speed(server, client):
