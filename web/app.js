@@ -8,6 +8,8 @@ import { TalkButton } from "./talk.js";
 import { Transcript } from "./transcript.js";
 
 const RETRY_MS = 1000;
+const TOKEN_PREFIX = "sl_";
+const MAX_VISITOR_CHARS = 4000;
 const MILD = { mild: true };
 // For each state: what the header says, and what its button does.
 const STATES = {
@@ -38,29 +40,32 @@ const MICROPHONE_TROUBLE = {
 const $ = (id) => document.getElementById(id);
 const transcript = new Transcript($("transcript"));
 const gauges = new Gauges();
-const composer = new Composer(sendText, () => configure({ voice: composer.voice }));
+const composer = new Composer(sendText, applyChoice);
 const settings = new Settings($("settings"), applySettings);
 const talk = new TalkButton($("talk"), (pressed) => call?.send({ type: "talk", pressed }));
 const linkToken = new URLSearchParams(location.hash.slice(1)).get("token");
 let token = linkToken;
 let state = "waiting";
-let agent = { available: false };
+let agent = { available: false, control: true };
 let call = null;
 let microphone = null;
 let audioContext = null;
 let said = 0;
 
-const conversing = () => agent.available && $("converse").checked;
+// Without `control` the page cannot type to speak, so with no agent it only talks and listens.
+const conversing = () => agent.available && ($("converse").checked || !agent.control);
 const configure = (fields) => call?.send({ type: "configure", ...fields });
 
 function setState(next = state) {
   state = next;
   const shown = state === "idle" && conversing() && !agent.ready ? "loading" : state;
   document.body.dataset.state = shown;
-  document.body.dataset.mode = conversing() ? "converse" : "speak";
+  document.body.dataset.mode = conversing() ? "converse" : agent.control ? "speak" : "listen";
   [$("status").textContent, $("call").textContent] = STATES[shown];
   $("start").disabled = !["idle", "lost"].includes(shown);
   $("call").disabled = $("start").disabled && !["live", "reconnecting"].includes(shown);
+  // A call that has been given a language cannot go back to the default.
+  $("language").options[0].disabled = call !== null && composer.language !== "";
   $("say").disabled = state !== "live";
   $("interrupt").disabled = !transcript.busy;
   $("key-form").hidden = state !== "locked";
@@ -71,6 +76,11 @@ function setState(next = state) {
 function applySettings() {
   setState(); // first, so that a release is sent while the server still takes one
   configure(settings.values);
+}
+
+function applyChoice(fields) {
+  setState();
+  configure(fields);
 }
 
 function applyMode() {
@@ -102,8 +112,9 @@ async function meetServer() {
     return;
   }
   // A token may not read this, and the page can do without.
-  const stats = await get("v1/stats").catch(() => null);
+  const stats = token?.startsWith(TOKEN_PREFIX) ? null : await get("v1/stats").catch(() => null);
   $("engine").textContent = stats?.engine ?? "–";
+  $("engine").parentElement.hidden = !stats;
   while (agent.available && !agent.ready) {
     await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
     const about = await get("v1/agent").catch(() => agent);
@@ -116,10 +127,12 @@ function showAgent(about) {
     notify("No conversation.", "A model failed to load; the server's log says why.", MILD);
   }
   agent = about;
-  $("modes").hidden = !agent.available;
-  $("demo").hidden = !agent.demo;
+  $("modes").hidden = !(agent.available && agent.control);
+  $("demo").hidden = !(agent.demo && agent.control);
+  $("agent").hidden = !agent.control;
+  if (!agent.control) $("text").maxLength = MAX_VISITOR_CHARS;
   $("model").textContent = agent.model?.split("/").at(-1) ?? "";
-  $("instructions").defaultValue = agent.instructions;
+  $("instructions").defaultValue = agent.instructions ?? "";
   applyMode();
 }
 
@@ -155,6 +168,7 @@ async function connect() {
   // What is not sent stays as the server, or a back end, has it.
   if (agent.available) configure({ agent: conversing() });
   if (composer.hasChosenVoice) configure({ voice: composer.voice });
+  if (composer.language) configure({ language: composer.language });
   if ($("instructions").value !== $("instructions").defaultValue) $("instructions").onchange();
   try {
     await call.connect();

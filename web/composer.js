@@ -1,17 +1,19 @@
-// The text box, with the voice and its tags. It keeps one text for the agent, and one to be spoken.
+// The text box, with the voice, language and tags. It keeps one text to ask, and one to be spoken.
 
 const $ = (id) => document.getElementById(id);
 const WORDING = {
   ask: { label: "Your message", hint: "Or type a message", button: "Send", rows: 1 },
   say: { label: "What to say", hint: "Type something to say", button: "Say", rows: 3 },
 };
+// The languages in which the server reads numbers, dates and amounts aloud.
+const LANGUAGES = ["en", "de", "es", "fr", "it", "nl", "pt"];
 
 export class Composer {
   #kind = "say";
   #texts = { ask: "" };
 
-  /** `onText` gets "ask" or "say", and the text. `onVoice` is called when another is chosen. */
-  constructor(onText, onVoice) {
+  /** `onText` gets "ask" or "say", and the text. `onChoice` gets a new `voice` or `language`. */
+  constructor(onText, onChoice) {
     const submit = (event) => {
       event.preventDefault();
       const text = $("text").value.trim();
@@ -25,11 +27,18 @@ export class Composer {
       if (event.key === "Enter" && !event.shiftKey && !event.isComposing) submit(event);
     };
     $("description").oninput = () => ($("voice").disabled = $("description").value.trim() !== "");
-    $("description").onchange = $("voice").onchange = onVoice;
+    $("description").onchange = $("voice").onchange = () => onChoice({ voice: this.voice });
+    $("language").append(...LANGUAGES.map(languageOption));
+    $("language").onchange = () => this.language && onChoice({ language: this.language });
   }
 
   get voice() {
     return $("description").value.trim() || $("voice").value;
+  }
+
+  /** Empty for the server's default. */
+  get language() {
+    return $("language").value;
   }
 
   get hasChosenVoice() {
@@ -50,6 +59,10 @@ export class Composer {
     $("tags").replaceChildren(...tags.map(tagButton));
     $("description").hidden = !described;
   }
+}
+
+function languageOption(code) {
+  return new Option(new Intl.DisplayNames("en", { type: "language" }).of(code), code);
 }
 
 function tagButton(tag) {

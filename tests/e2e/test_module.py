@@ -11,7 +11,8 @@ SET_UP = """async ([url, key]) => {
     const { Call, request } = await import(`${url}/sayline.js`);
     const tokens = [];
     const token = async () => {
-        tokens.push((await request("v1/tokens", { token: key, method: "POST" })).token);
+        const order = { token: key, method: "POST", body: { control: true } };
+        tokens.push((await request("v1/tokens", order)).token);
         return tokens.at(-1);
     };
     const events = [];
@@ -24,7 +25,7 @@ SET_UP = """async ([url, key]) => {
         }
     };
     const listed = async () => (await request("v1/calls", { token: key })).data;
-    Object.assign(window, { key, tokens, events, make, of, until, listed });
+    Object.assign(window, { key, tokens, events, make, of, until, listed, request });
 }"""
 
 
@@ -87,6 +88,29 @@ def test_after_a_drop_it_has_a_new_token_its_settings_and_its_voice(page, transp
     assert result["events"][-1] == {"type": "call.ended", "reason": "hangup"}
     assert len(set(result["tokens"])) == 2
     assert result["sent"] is False
+
+
+@pytest.mark.parametrize("transport", ["webrtc", "websocket"])
+def test_a_visitor_is_refused_a_say_and_keeps_the_call(page, transport):
+    events = page.evaluate(
+        """async (transport) => {
+            const { token } = await request("v1/tokens", { token: key, method: "POST" });
+            const call = make({ token, transport });
+            call.send({ type: "configure", voice: "1000", language: "de" });
+            await call.connect();
+            call.send({ type: "say", text: "Mine." });
+            await until(() => of("error").length);
+            const order = { token: key, method: "POST", body: { text: "Hi." } };
+            await request(`v1/calls/${call.id}/say`, order);
+            await until(() => of("speech.ended").length);
+            call.hangUp();
+            return events;
+        }""",
+        transport,
+    )
+    kinds = ["call.started", "error", "speech.started", "speech.ended", "call.ended"]
+    assert [event["type"] for event in events] == kinds
+    assert (events[1]["code"], events[3]["heard_text"]) == ("forbidden_for_token", "Hi.")
 
 
 def test_any_key_works_on_a_socket_and_a_hang_up_by_the_server_is_final(page):

@@ -10,8 +10,18 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import browse, connect, hurry, picture, sent, wait_for_level
-from tests.support.servers import run, served
+from sayline.app.agent_models import AgentModels
+from tests.support.agent import ScriptedEar, ScriptedResponder
+from tests.support.browser import (
+    browse,
+    connect,
+    hurry,
+    in_background,
+    picture,
+    sent,
+    wait_for_level,
+)
+from tests.support.servers import run, served, tone_server
 
 PIPER = ["--engine", "piper"]
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
@@ -184,6 +194,42 @@ def test_a_key_is_asked_for_and_a_lost_connection_is_shown():
         picture(page, "lost")
         page.get_by_role("button", name="Reconnect").click()
         expect(page.get_by_role("alert")).to_contain_text("the server cannot be reached")
+
+
+@pytest.mark.parametrize("has_agent", [True, False])
+def test_a_visitor_is_offered_only_what_the_token_allows(has_agent):
+    models = AgentModels(ScriptedEar(), ScriptedResponder(["Guten Tag."])) if has_agent else None
+    key, failures = {"Authorization": "Bearer sesame"}, []
+    with (
+        in_background(tone_server(None, models, api_key=("sesame",))) as http,
+        browse("about:blank") as page,
+    ):
+        url = str(http._base_url).rstrip("/")
+        page.on("response", lambda reply: reply.ok or failures.append(reply.url))
+        token = page.request.post(f"{url}/v1/tokens", headers=key).json()["token"]
+        page.goto(f"{url}/#token={token}")
+        expect(page.get_by_role("status")).to_have_text("Not connected")
+        picture(page, f"visitor-idle-{has_agent}")
+        page.get_by_label("Language").select_option("German")
+        connect(page, "Start talking")
+        if has_agent:
+            page.get_by_label("Your message").fill("Hallo?")
+            page.get_by_role("button", name="Send").click()
+        else:
+            expect(page.locator("#text")).to_be_hidden()
+            expect(page.locator("#say")).to_be_hidden()
+            (call,) = page.request.get(f"{url}/v1/calls", headers=key).json()["data"]
+            said = {"text": "Guten Tag."}
+            page.request.post(f"{url}/v1/calls/{call['id']}/say", headers=key, data=said)
+        expect(page.locator("li.voice .heard")).to_have_text("Guten Tag.")
+        for part in ("#instructions", "#modes", "#tags", "#notice"):
+            expect(page.locator(part)).to_be_hidden()
+        assert {"language": "de"} in sent(page, "configure")
+        assert failures == []
+        picture(page, f"visitor-{has_agent}")
+        page.set_viewport_size({"width": 360, "height": 760})
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        picture(page, f"visitor-phone-{has_agent}")
 
 
 def test_maya1_takes_a_described_voice_and_tags(tiny):
