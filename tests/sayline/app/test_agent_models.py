@@ -234,7 +234,7 @@ async def test_a_chat_server_may_be_down_at_the_start_but_not_refuse_the_key(cap
 
 async def test_no_process_speaks_the_reasoning_of_its_first_reply():
     async with chat_server("Let me see. </think> Hello.") as server:
-        settings = Settings(**NEITHER, llm_url=server.url, llm_model="scripted")
+        settings = Settings(stt_model="none", llm_url=server.url, llm_model="scripted")
         async with (
             running_agent_models(settings) as first,
             connected_agent_models(first.addresses(), settings) as second,
