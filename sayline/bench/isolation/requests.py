@@ -50,14 +50,14 @@ def send_all(url: str, key: str, speech: Pcm, minutes: int, parent: Connection) 
             except (aiohttp.ClientError, OSError) as error:
                 return [type(error).__name__]
 
-    for case in _cases(URL(url), speech, minutes):
+    for case in heavy_cases(URL(url), speech, minutes):
         parent.send((case.name, case.expected))
         parent.recv()
         parent.send(Counter(asyncio.run(run(case))))
     parent.send(None)
 
 
-def _cases(url: URL, speech: Pcm, minutes: int) -> Iterator[Case]:
+def heavy_cases(url: URL, speech: Pcm, minutes: int) -> Iterator[Case]:
     yield Case("Nothing", "none", _nothing)
 
     bomb = gzip.compress(bytes(64 * _MIB)) * 16
