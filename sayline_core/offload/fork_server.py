@@ -22,7 +22,7 @@ from typing import NoReturn
 from sayline_core.errors import ApiError
 from sayline_core.offload.spool import storage_failed
 
-# Beyond what the libraries take. The largest real file needs under a third of this.
+# Beyond what the libraries take. A minute of 64 channels needs about 60 MB.
 MAX_MEMORY_BYTES = 384 * 2**20
 
 _NICENESS = 10
