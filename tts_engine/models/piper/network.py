@@ -1,4 +1,4 @@
-"""A Piper voice's ONNX graph, cut in three so that audio can come before a sentence is finished.
+"""A Piper voice's ONNX graph, cut in four so that audio can come before a sentence is finished.
 
 The encoder attends to the whole sentence. The flow and the vocoder, where most of the time goes,
 are convolutions: given enough frames on each side, a part of their output is exact.
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from onnx.utils import Extractor
 
 from tts_engine.models.piper import noise
+from tts_engine.models.piper.convolutions import widen_convolutions
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
 import onnxruntime
@@ -28,9 +29,13 @@ Encoded = tuple[Floats, NDArray[np.int64]]
 _DURATIONS = "/Ceil_output_0"  # frames for each phoneme id
 _PRIOR, _MASK = "/Add_output_0", "/Cast_2_output_0"  # the flow's inputs
 _LATENT = "/Mul_7_output_0"  # the vocoder's input
-# How far the flow and the vocoder look to each side.
+_COARSE = "/dec/Div_output_0"  # the result of the vocoder's first stage
+_CUTS = (_DURATIONS, _PRIOR, _MASK, _LATENT, _COARSE)
+# How far the flow and the vocoder look to each side. The vocoder's later stages do most of its
+# work, and need only a small part of that margin.
 _FLOW_REACH = 32
 _VOCODER_REACH = 12
+_FINE_REACH = 2
 # A frame is 11.6 ms. A small first chunk is quick; larger ones waste less on their margins, but
 # keep other callers waiting while they are made.
 _FIRST_CHUNKS = (12, 24, 48)
@@ -57,12 +62,14 @@ class SynthesisOptions:
     # Of the noise in its sound, of its length, and of the noise in its phonemes' lengths.
     scales: Floats
     chance: np.random.Generator
+    # Whether the first audio is to come soon, which costs more time in all.
+    quick_start: bool = True
 
 
 def load_network(path: Path) -> "SplitNetwork | WholeNetwork":
     model = onnx.load(path)
     produced = {name for node in model.graph.node for name in node.output}
-    can_split = {_DURATIONS, _PRIOR, _MASK, _LATENT} <= produced and len(model.graph.input) == 3
+    can_split = produced.issuperset(_CUTS) and len(model.graph.input) == 3
     noise.expose_noise(model)
     return SplitNetwork(model) if can_split else WholeNetwork(model)
 
@@ -70,26 +77,27 @@ def load_network(path: Path) -> "SplitNetwork | WholeNetwork":
 class SplitNetwork:
     def __init__(self, model: onnx.ModelProto) -> None:
         model.graph.value_info.extend(
-            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-            for name in (_DURATIONS, _PRIOR, _MASK, _LATENT)
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in _CUTS
         )
         cut = Extractor(model).extract_model
         inputs = [tensor.name for tensor in model.graph.input]
         self._encoder = _session(cut(inputs, [_PRIOR, _DURATIONS]))
-        self._flow = _session(cut([_PRIOR, _MASK], [_LATENT]))
-        self._vocoder = _session(cut([_LATENT], ["output"]))
+        self._flow = _session(widen_convolutions(cut([_PRIOR, _MASK], [_LATENT])))
+        self._coarse = _session(widen_convolutions(cut([_LATENT], [_COARSE])))
+        self._fine = _session(widen_convolutions(cut([_COARSE], ["output"])))
 
     def speak(self, ids: list[int], options: SynthesisOptions) -> Iterator[Stretch]:
-        prior, ends = self._encode_opening(ids, options)
+        encode = self._encode_opening if options.quick_start else self._encode
+        prior, ends = encode(ids, options)
         latent = prior[:, :, :0]
         start = 0
-        for size in chain(_FIRST_CHUNKS, repeat(_LATER_CHUNKS)):
+        for size in chain(_FIRST_CHUNKS if options.quick_start else (), repeat(_LATER_CHUNKS)):
             if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
                 prior, ends = self._encode_rest(ids, options, prior, ends)
             stop = min(start + size, ends[-1])
             more = _part(self._run_flow, prior, latent.shape[2], stop + _VOCODER_REACH, _FLOW_REACH)
             latent = np.concatenate([latent, more], axis=2)
-            audio = _part(self._run_vocoder, latent, start, stop, _VOCODER_REACH).ravel()
+            audio = self._run_vocoder(latent, start, stop)
             yield Stretch(audio, (ends - start) * (len(audio) // (stop - start)), stop == ends[-1])
             if stop == ends[-1]:
                 return
@@ -124,9 +132,18 @@ class SplitNetwork:
         latent: Floats = self._flow.run(None, {_PRIOR: prior, _MASK: np.ones_like(prior[:, :1])})[0]
         return latent
 
-    def _run_vocoder(self, latent: Floats) -> Floats:
-        audio: Floats = self._vocoder.run(None, {_LATENT: latent})[0]
-        return audio.reshape(1, 1, latent.shape[2], -1)  # samples by frame
+    def _run_vocoder(self, latent: Floats, start: int, stop: int) -> Floats:
+        left, coarse_reach = max(0, start - _FINE_REACH), _VOCODER_REACH - _FINE_REACH
+        coarse = _part(self._run_coarse, latent, left, stop + _FINE_REACH, coarse_reach)
+        return _part(self._run_fine, coarse, start - left, stop - left, _FINE_REACH).ravel()
+
+    def _run_coarse(self, latent: Floats) -> Floats:
+        coarse: Floats = self._coarse.run(None, {_LATENT: latent})[0]
+        return coarse.reshape(1, coarse.shape[1], latent.shape[2], -1)  # samples by frame
+
+    def _run_fine(self, coarse: Floats) -> Floats:
+        audio: Floats = self._fine.run(None, {_COARSE: coarse.reshape(1, coarse.shape[1], -1)})[0]
+        return audio.reshape(1, 1, coarse.shape[2], -1)
 
 
 def _part(run: Callable[[Floats], Floats], x: Floats, start: int, stop: int, reach: int) -> Floats:
