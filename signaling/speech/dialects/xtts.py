@@ -1,11 +1,11 @@
 """What SillyTavern's XTTS provider calls."""
 
-from dataclasses import replace
 from urllib.parse import urlencode
 
 from aiohttp import web
 from pydantic import Field
 
+from sayline_core.errors import InvalidRequest
 from signaling.http.bodies import AUDIO, RequestModel, validate
 from signaling.http.policy import Policy
 from signaling.speech.dialects.discovery import listed_voices
@@ -30,8 +30,6 @@ class XttsSettings(RequestModel):
 
 
 def add_xtts_routes(routes: web.RouteTableDef, requests: Requests) -> None:
-    settings = XttsSettings()
-
     @routes.get("/speakers")
     @Policy(open_in_drain=True)
     async def speakers(request: web.Request) -> web.Response:
@@ -49,13 +47,14 @@ def add_xtts_routes(routes: web.RouteTableDef, requests: Requests) -> None:
             ]
         )
 
-    # Every process must take the setting. Their replies are the same, or empty if one is down.
+    # Nothing in SillyTavern's requests tells one user from another, so no setting can be kept.
     @routes.post("/set_tts_settings")
-    @Policy(open_in_drain=True, merge=max, takes=[XttsSettings])
+    @Policy(open_in_drain=True, takes=[XttsSettings])
     async def set_settings(request: web.Request) -> web.Response:
-        """Set the speed of /tts_to_audio/ and /tts_stream/, until the server restarts."""
-        nonlocal settings
-        settings = validate(XttsSettings, await read_speech_fields(request))
+        """Accept XTTS's settings and keep none. A speed other than 1 is refused."""
+        if validate(XttsSettings, await read_speech_fields(request)).speed != 1:
+            problem = "speed would apply to every client; give it with each request for speech"
+            raise InvalidRequest(problem, "speed")
         return web.json_response({"message": "Settings successfully applied"})
 
     @routes.post("/tts_to_audio/")
@@ -70,6 +69,4 @@ def add_xtts_routes(routes: web.RouteTableDef, requests: Requests) -> None:
         if body.speaker_wav:
             voices = requests.synthesizer.voices
             job = job.in_voice(voice_for_path(body.speaker_wav, voices, "speaker_wav"))
-        if "speed" not in body.model_fields_set:
-            job = replace(job, speed=settings.speed)
         return await reply(request, requests.open(job, TextInput(body.text)))

@@ -141,8 +141,11 @@ async def test_sillytaverns_xtts_provider(http):
 
     fields = {"text": THREE, "speaker_wav": "1000", "language": "en"}
     assert np.array_equal(decode(await speak(http, "/tts_to_audio/", **fields)), usual)
-    await speak(http, "/set_tts_settings", speed="2", repetition_penalty="5")
-    streamed = await http.get("/tts_stream/", params=fields)
+    await speak(http, "/set_tts_settings", speed="1", repetition_penalty="5")
+    refused = await http.post("/set_tts_settings", json={"speed": "2"})
+    assert (refused.status, (await refused.json())["error"]["param"]) == (400, "speed")
+    assert np.array_equal(decode(await speak(http, "/tts_to_audio/", **fields)), usual)
+    streamed = await http.get("/tts_stream/", params=fields | {"speed": "2"})
     assert len(decode(await streamed.read())) == pytest.approx(len(usual) / 2, abs=480)
     assert (await http.post("/tts_to_audio/", json=fields | {"speaker_wav": "x"})).status == 400
 
