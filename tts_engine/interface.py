@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import InvalidRequest, Unavailable
@@ -203,9 +203,11 @@ class Status:
     memory_bytes: int
     # The part of `memory_bytes` that is on a GPU.
     gpu_bytes: int = 0
-    # Of the active requests, those that have had no audio yet.
+    # The requests that are in the waiting line, and the active ones that have had no audio yet.
     waiting_requests: int = 0
     workers: Sequence[WorkerStatus] = ()
+    # As `Paced` gives it.
+    real_time_streams: int | None = None
 
 
 class Utterance(Protocol):
@@ -235,7 +237,22 @@ class Synthesizer(Protocol):
         """Raises `Unavailable` unless an engine is warm."""
 
     def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[Utterance]:
-        """Entering admits the request or raises `EngineError`; leaving cancels what is left."""
+        """Entering takes the request or raises `EngineError`; leaving cancels what is left.
+
+        An utterance may have to wait its turn. If it waits too long, iterating raises `Overloaded`.
+        """
+
+
+@runtime_checkable
+class Paced(Protocol):
+    """A `Synthesizer` whose speed sets a limit to its listeners."""
+
+    def real_time_streams(self) -> int | None:
+        """How many it could serve at once: 0 while it is down, and `None` if it is not measured."""
+
+
+def real_time_streams(synthesizer: Synthesizer) -> int | None:
+    return synthesizer.real_time_streams() if isinstance(synthesizer, Paced) else None
 
 
 def check_text_length(chars: int) -> None:

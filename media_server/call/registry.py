@@ -1,19 +1,37 @@
 """The calls of one process: admits them, finds them, and owns their tasks."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from media_server.agent.agent import AgentConfig
 from media_server.call.call import CONNECT_TIMEOUT_S, Call
+from media_server.call.clock import now
 from media_server.call.leg import CallLeg
 from media_server.call.limits import CallLimits
 from media_server.playout.phrase_cache import PhraseCache
 from media_server.turns.listener import ListenerConfig
 from sayline_core.errors import ApiError
 from sayline_core.shared_counters import CALLS, DRAINING, SharedCounters
-from tts_engine.interface import Synthesizer
+from tts_engine.interface import Synthesizer, real_time_streams
+
+# A carrier opens its stream well within this time of its webhook.
+RESERVATION_S = 3.0
+# How many standard deviations a normal variable stays under, 99 times in 100.
+_Z_99 = 2.33
+
+
+def calls_for(streams: int) -> int:
+    """How many calls can share an engine that serves this many listeners at once.
+
+    A call is taken to be spoken to half of the time. Of `n` calls, `n / 2` then need the engine,
+    with a standard deviation of `sqrt(n) / 2`, and they must fit 99% of the time. The half stream
+    is the continuity correction.
+    """
+    root = (math.sqrt(_Z_99**2 + 8 * (streams + 0.5)) - _Z_99) / 2
+    return max(streams, int(root**2))
 
 
 @dataclass(frozen=True)
@@ -57,6 +75,8 @@ class Calls:
         self._not_ready = not_ready
         self._live: dict[str, Call] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        # When each reservation lapses.
+        self._reserved: dict[str, float] = {}
         self._closed = False
 
     @property
@@ -72,20 +92,38 @@ class Calls:
     def draining(self) -> bool:
         return self._closed or bool(self.home.counters.total(DRAINING))
 
+    def refusal(self, claimed: int = 0) -> ApiError | None:
+        """Why a call would be refused now. `claimed` of the node's calls are the one that asks."""
+        if self.draining:
+            return ApiError("unavailable", "the server is shutting down; try another")
+        if not self.synthesizer.voices.known:
+            return ApiError("unavailable", "the server is not ready; try again soon")
+        if (streams := real_time_streams(self.synthesizer)) == 0:
+            return ApiError("unavailable", "the speech engine is down; try again soon")
+        if (reason := self._not_ready()) is not None:
+            return ApiError("unavailable", reason)
+        self._reserved = {key: until for key, until in self._reserved.items() if until > now()}
+        others = self.on_node - claimed + len(self._reserved)
+        if others >= self.limit:
+            return ApiError("too_many_calls", f"the server is at its limit of {self.limit} calls")
+        if streams and others >= (most := calls_for(streams)):
+            problem = f"the speech engine is only fast enough for {most} calls"
+            return ApiError("too_many_calls", problem)
+        return None
+
     def require_room(self, claimed: int = 0) -> None:
         """Raises what `open` would."""
-        if self.draining:
-            code, problem = "unavailable", "the server is shutting down; try another"
-        elif not self.synthesizer.voices.known:
-            code, problem = "unavailable", "the server is not ready; try again soon"
-        elif (reason := self._not_ready()) is not None:
-            code, problem = "unavailable", reason
-        elif self.on_node - claimed >= self.limit:
-            code, problem = "too_many_calls", f"the server is at its limit of {self.limit} calls"
-        else:
-            return
-        self.refusals[code] += 1
-        raise ApiError(code, problem)
+        if refusal := self.refusal(claimed):
+            self.refusals[refusal.code] += 1
+            raise refusal
+
+    def reserve(self, key: str) -> None:
+        """Keeps room for a call that will be answered before it opens, or raises as `open` does."""
+        self.require_room()
+        self._reserved[key] = now() + RESERVATION_S
+
+    def release(self, key: str) -> None:
+        self._reserved.pop(key, None)
 
     def open(
         self,

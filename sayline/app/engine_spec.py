@@ -127,6 +127,8 @@ class EngineSpec(EngineSettings):
             from sayline.app.engines import auto
 
             backend = auto.load(self, fallbacks)
+        if backend.name in SNAC_ENGINES and not self.model:  # a fine-tune may read any script
+            backend.monolingual = True
         if self.admission == "seats":
             backend.headroom = None
         return backend

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from sayline_core.errors import ApiError
 from signaling.http.bodies import EVENTS
-from signaling.http.connections import break_off, is_lost, limit_unsent, on_disconnect
+from signaling.http.connections import break_off, limit_unsent, on_disconnect
 from signaling.http.errors import error_reply
 from signaling.http.streaming import STREAM_HEADERS, fail_stream, server_sent_event, write
 from signaling.speech.synthesis import Synthesis
@@ -45,7 +45,6 @@ async def reply(
     )
     send = _send_file if job.speech.delivery == "file" else _send_stream
     limit_unsent(request)
-    synthesis.is_abandoned = lambda: is_lost(request)
     try:
         with on_disconnect(request, lambda: synthesis.cancel("disconnected")):
             await send(request, response, synthesis)

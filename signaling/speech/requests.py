@@ -9,7 +9,7 @@ from sayline_core.errors import ApiError, Overloaded, Unavailable
 from signaling.http.policy import Policy, merge_lists
 from signaling.speech.job import SpeechJob, TextInput
 from signaling.speech.record import RequestRecord
-from signaling.speech.synthesis import Admitted, Synthesis
+from signaling.speech.synthesis import Synthesis
 from tts_engine.interface import Synthesizer
 
 HISTORY = 256
@@ -24,7 +24,6 @@ class Requests:
         self.synthesizer = synthesizer
         self._live: dict[str, Synthesis] = {}
         self._ended: dict[str, RequestRecord] = {}  # the oldest first
-        self._admitted: Admitted = {}
 
     def open(self, job: SpeechJob, text_input: TextInput) -> Synthesis:
         voice = self._choose_voice(job.speech.voice or "")
@@ -35,9 +34,7 @@ class Requests:
             raise Overloaded("too many requests are waiting; try again soon")
         record = RequestRecord(job.id or f"req_{secrets.token_hex(12)}", voice)
         job = job.in_voice(voice)
-        synthesis = Synthesis(
-            self.synthesizer, self._admitted, job, text_input, record, self._retire
-        )
+        synthesis = Synthesis(self.synthesizer, job, text_input, record, self._retire)
         self._ended.pop(record.id, None)
         self._live[record.id] = synthesis
         return synthesis

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import IO, Any
 
 import numpy as np
@@ -24,8 +24,6 @@ logger = logging.getLogger(__name__)
 READER_TIMEOUT_S = 30.0
 # A long chunk is handed on in parts, which bounds a WebSocket's frames and the wait for a cancel.
 _PART_S = 0.5
-# The longest that a request waits for those that have ended to give their slots back.
-_HANDOVER_S = 0.2
 
 _CANCELLATIONS = {
     "request_cancelled": "the request was cancelled",
@@ -35,8 +33,6 @@ _CANCELLATIONS = {
 }
 
 Send = Callable[[bytes], Awaitable[None]]
-# The requests that hold a slot in the engine, each with a future that is done once it is freed.
-Admitted = dict["Synthesis", asyncio.Future[None]]
 
 
 class Synthesis:
@@ -45,7 +41,6 @@ class Synthesis:
     def __init__(
         self,
         synthesizer: Synthesizer,
-        admitted: Admitted,
         job: SpeechJob,
         text_input: TextInput,
         record: RequestRecord,
@@ -54,10 +49,7 @@ class Synthesis:
         self.job = job
         self.text_input = text_input
         self.record = record
-        # Polled for an HTTP client, since aiohttp does not report a lost connection by itself.
-        self.is_abandoned: Callable[[], bool] = lambda: False
         self._synthesizer = synthesizer
-        self._admitted = admitted
         self._on_end = on_end
         self._error: ApiError | None = None
         self._utterance: Utterance | None = None
@@ -134,7 +126,7 @@ class Synthesis:
         try:
             async with aclosing(renderer), asyncio.timeout(None) as self._scope:
                 try:
-                    async with self._slot() as self._utterance:
+                    async with self._synthesizer.speak(self.job.speech) as self._utterance:
                         await self._speak(self._utterance, write_audio)
                     await renderer.finish()
                     self._note_rendered(renderer.rendered_s)
@@ -154,21 +146,6 @@ class Synthesis:
         self.end(None)
         if self._error:
             raise self._error
-
-    @asynccontextmanager
-    async def _slot(self) -> AsyncIterator[Utterance]:
-        """A client that drops one reply and asks for the next must not be refused for the first."""
-        for other in self._admitted:
-            if other.is_abandoned():
-                other.cancel("disconnected")
-        if leaving := [left for other, left in self._admitted.items() if other.record.outcome]:
-            await asyncio.wait(leaving, timeout=_HANDOVER_S)
-        self._admitted[self] = asyncio.get_running_loop().create_future()
-        try:
-            async with self._synthesizer.speak(self.job.speech) as utterance:
-                yield utterance
-        finally:
-            self._admitted.pop(self).set_result(None)
 
     async def _speak(
         self, utterance: Utterance, write_audio: Callable[[Pcm, int], Awaitable[None]]
@@ -211,6 +188,8 @@ class Synthesis:
             utterance.report_played(taken + skipped)
         if taken:
             await pause()
+        else:
+            record.warnings.add("nothing_to_say")
 
     def _note_rendered(self, total_s: float) -> None:
         new_s = total_s - self.record.audio_s

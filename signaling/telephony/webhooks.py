@@ -49,7 +49,7 @@ class Webhook:
             logger.warning("Refused a %s webhook: %s", self.carrier.transport, error)
             raise
         try:
-            self._calls.require_room()
+            self._calls.reserve(token)
         except ApiError as error:
             logger.warning("A %s caller got the busy signal: %s", self.carrier.transport, error)
             return _reply(Element(self.carrier.reject_verb, reason="busy"))
@@ -58,6 +58,7 @@ class Webhook:
 
     def redeem(self, token: str) -> WebhookInfo:
         """What was learned of the call that a stream's token was issued for."""
+        self._calls.release(token)
         try:
             return self._tokens.redeem(token, time.time())
         except ValueError as error:

@@ -13,7 +13,7 @@ from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
-from sayline_core.errors import InvalidRequest, Overloaded
+from sayline_core.errors import InvalidRequest
 from tests.support.doubles import BenchLeg, until
 from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
@@ -108,15 +108,23 @@ class Contract:
             await until(lambda: seconds(chunks) >= held + LEAD_S - 1e-6)
             reader.cancel()
 
-    async def test_a_full_engine_refuses_and_leaving_frees_the_slot(self, synthesizer, wanted):
+    async def test_a_full_engine_makes_one_wait_and_leaving_frees_a_slot(self, synthesizer, wanted):
+        async def counts():
+            status = await synthesizer.status()
+            return status.active_requests, status.waiting_requests
+
+        async def is_in_line():
+            return await counts() == (2, 2)
+
         async with synthesizer.speak(wanted) as one, synthesizer.speak(wanted):
             one.add_text(SECOND * 4)
-            await anext(aiter(one))
-            assert (await synthesizer.status()).active_requests == 2
-            with pytest.raises(Overloaded, match="2"):
-                await speak_whole(synthesizer, wanted, FIRST)
-        await idle(synthesizer)
-        assert await speak_whole(synthesizer, wanted, FIRST)
+            async for chunk in one:
+                if len(chunk.pcm):
+                    break
+            assert await counts() == (2, 1)
+            third = asyncio.create_task(speak_whole(synthesizer, wanted, FIRST))
+            await until(is_in_line)
+        assert (await third)[-1].span[1] == len(FIRST)
 
     @pytest.mark.parametrize("text", ["", " \n", "*** ?!"])
     async def test_text_with_nothing_to_say_ends_cleanly(self, synthesizer, wanted, text):

@@ -1,10 +1,12 @@
 """For the tests of the speech APIs."""
 
+import asyncio
 import io
 
 import av
 import numpy as np
 
+from media_server.playout.phrase_cache import PhraseCache
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import get
 
@@ -36,6 +38,11 @@ class ScriptedBackend(ToneBackend):
             if progress.done and word in progress.job.piece.text:
                 progress = progress._replace(**changes)
         return progress
+
+
+def leave_phrases_unmade(monkeypatch):
+    """For tests that count the engine's work, to which the calls' fixed phrases would add."""
+    monkeypatch.setattr(PhraseCache, "run", lambda self: asyncio.Event().wait())
 
 
 def samples(data):

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import product
+from pathlib import Path
 
 from sayline_core.errors import EngineError, Overloaded, Unavailable, WorkerLost
 from tts_engine.client.pool import Pool
@@ -44,6 +46,15 @@ class EngineClient:
     def voices(self) -> Voices:
         return self._routes.voices
 
+    def real_time_streams(self) -> int | None:
+        """Of the default voice's engine, or while that is down of the fallback voice's."""
+        streams = next(iter(self._pools.values())).real_time_streams
+        if streams == 0 and self.fallback_voice:
+            with suppress(EngineError):
+                engine, _ = self._routes.route(SpeechRequest(self.fallback_voice))
+                return self._pools[engine].real_time_streams
+        return streams
+
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator["ResumingUtterance"]:
         utterance = ResumingUtterance(self, request)
@@ -75,6 +86,7 @@ class EngineClient:
             gpu_bytes=gpu_bytes,
             waiting_requests=sum(each.waiting_requests for each in statuses),
             workers=[worker.describe() for worker in workers],
+            real_time_streams=self.real_time_streams(),
         )
 
     async def refresh(self) -> None:
@@ -91,15 +103,23 @@ class EngineClient:
     async def take_slot(
         self, utterance: RemoteUtterance, request: SpeechRequest, first_char: int
     ) -> AsyncExitStack:
-        """Connects an utterance to the first worker that accepts. Closing the result frees it."""
+        """Connects an utterance to a worker that has room, or else to the shortest line.
+
+        Closing the result frees it.
+        """
         engine, request = self._routes.route(request)
         refusal: EngineError = WorkerLost(NOT_READY)
-        for worker in await self._pools[engine].least_loaded_first():
+        workers = await self._pools[engine].least_loaded_first()
+        # An address that is no local socket may be a load balancer's, which has others to try.
+        is_only_one = len(workers) == 1 and isinstance(workers[0].client.address, Path)
+        for wait, worker in product([True] if is_only_one else [False, True], workers):
+            if wait and worker.status is None:
+                continue
             try:
                 async with AsyncExitStack() as slot:
                     # The utterance counts before the worker answers, so that a burst is spread out.
                     slot.enter_context(worker.in_use())
-                    connection = await worker.client.connect(request)
+                    connection = await worker.client.connect(request, wait=wait)
                     await slot.enter_async_context(utterance.connected(connection, first_char))
                     return slot.pop_all()
             except (Overloaded, WorkerLost) as error:
@@ -188,7 +208,7 @@ class ResumingUtterance(RemoteUtterance):
         await self._slot.aclose()
 
     def _is_brief(self, refusal: EngineError) -> bool:
-        """A full engine refuses new speech, but speech that was under way waits for a slot."""
+        """A full line refuses new speech, but speech that was under way waits for a place."""
         return isinstance(refusal, WorkerLost) or (
             isinstance(refusal, Overloaded) and self._splice.restarted
         )

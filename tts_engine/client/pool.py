@@ -94,6 +94,12 @@ class Pool:
         known = (each.client.voices for each in self.workers if each.client.voices.known)
         return next(known, Voices())
 
+    @property
+    def real_time_streams(self) -> int | None:
+        """As `Paced` gives it, by the workers' last answers."""
+        counts = [worker.status.real_time_streams for worker in self.workers if worker.status]
+        return None if None in counts else sum(filter(None, counts))
+
     async def statuses(self) -> list[Status]:
         """A fresh status of each worker that is up."""
         await _refresh(self._up or self.workers)

@@ -69,17 +69,18 @@ class WorkerClient:
 
     @asynccontextmanager
     async def speak(self, request: SpeechRequest) -> AsyncIterator[RemoteUtterance]:
-        """Speaks on this worker alone and never retries, for those who check or measure it."""
+        """Speaks on this worker alone, with no wait or retry, for those who measure it."""
         utterance = RemoteUtterance()
         async with utterance.connected(await self.connect(request)):
             yield utterance
 
-    async def connect(self, request: SpeechRequest) -> Connection:
-        """Takes a slot, or raises the worker's refusal."""
+    async def connect(self, request: SpeechRequest, *, wait: bool = False) -> Connection:
+        """Takes a slot, or with `wait` a place in the line, or raises the worker's refusal."""
+        query = {"request": protocol.dump_request(request)} | ({"wait": "1"} if wait else {})
         try:
             socket = await self._session.ws_connect(
                 self._url / "speak",
-                params={"request": protocol.dump_request(request)},
+                params=query,
                 timeout=aiohttp.ClientWSTimeout(ws_close=1.0),
             )
         except aiohttp.WSServerHandshakeError as error:

@@ -29,6 +29,8 @@ class Job:
     first_chunk_frames: int | None = None
     stop_token_ids: Sequence[int] = ()
     normalize: bool = True
+    # How much audio its listener had in hand when the piece was cut.
+    buffered_s: float = 0.0
 
     @property
     def quoted(self) -> str:
@@ -68,6 +70,8 @@ class Backend(ABC):
     # How many utterances it can hold, and how many of them one step can advance.
     slots: int
     batch_size: int
+    # If given, a step is filled only to this size with work that no listener is about to need.
+    background_size: int | None = None
     # The longest piece that it can finish, by `text.speech_length`.
     piece_limit: int
     # Without one, all its slots may be taken.
@@ -80,6 +84,11 @@ class Backend(ABC):
     frame_s: float = 0.0
     # Whether a job that has been started may have to wait its turn at another server.
     may_queue: bool = False
+    # For a model that serves its streams in turn: what every listener must have in hand before
+    # another starts, so that none runs dry during that one's first steps.
+    start_margin_s: float = 0.0
+    # Whether a named voice can read only Latin and the scripts of its own language.
+    monolingual: bool = False
     # As in `Status`.
     setup: str = "CPU"
     fallbacks: Sequence[str] = ()
@@ -138,6 +147,10 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def spare_cores() -> int:
     """How many cores a model may keep busy, leaving one for the calls."""
-    return max(1, len(os.sched_getaffinity(0)) - 1)
+    return max(1, usable_cores() - 1)

@@ -6,17 +6,19 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavailable
 from sayline_core.tasks import background
 from tts_engine.engine.backend import Backend, Job, OutOfMemory, Progress
+from tts_engine.engine.omissions import check_readable
 from tts_engine.engine.piece_audio import SpeakingRate
 from tts_engine.engine.prompt_cache import PromptCache
 from tts_engine.engine.scheduler import Plan, Scheduler
-from tts_engine.engine.stream import Stream
+from tts_engine.engine.stream import Output, Stream
 from tts_engine.engine.utterance import EngineUtterance
 from tts_engine.interface import Reference, SpeechRequest, Status, Voices
-from tts_engine.text import Splitter, warm_up
+from tts_engine.text import Reading, Splitter, scripts_of, warm_up
 
 logger = logging.getLogger(__name__)
 
@@ -47,11 +49,15 @@ class Engine:
             backend.headroom,
             shares_time=backend.shares_time,
             may_queue=backend.may_queue,
+            background_size=backend.background_size,
+            start_margin_s=backend.start_margin_s,
         )
         self._utterances: dict[Stream, EngineUtterance] = {}
         self._prompts = PromptCache(backend)
         self._prompt_requests = 0
         self._paces = {name: SpeakingRate() for name in backend.voices.names}
+        for voice in backend.voices.names:  # the first use of a script loads its tables
+            Splitter(backend.piece_limit, self._reading(SpeechRequest(voice)))
         # The cost of the streams in the last step, which a pipelined back end is still working on.
         self._launched = 0.0
         self._changed = asyncio.Event()
@@ -63,6 +69,11 @@ class Engine:
     @property
     def voices(self) -> Voices:
         return self._backend.voices
+
+    def real_time_streams(self) -> int | None:
+        if self.stopped.is_set():
+            return 0
+        return self._scheduler.slots.real_time_streams(asyncio.get_running_loop().time())
 
     async def status(self) -> Status:
         self._check_running()
@@ -77,7 +88,8 @@ class Engine:
             fallbacks=backend.fallbacks,
             memory_bytes=memory,
             gpu_bytes=memory * backend.on_gpu,
-            waiting_requests=sum(not stream.made_samples for stream in self._utterances),
+            waiting_requests=sum(s.is_waiting or not s.made_samples for s in self._utterances),
+            real_time_streams=self.real_time_streams(),
         )
 
     async def released(self) -> None:
@@ -90,8 +102,13 @@ class Engine:
         """False if one step has gone on for all that time."""
         return self._step_began is None or self._step_began > then
 
-    def speak(self, request: SpeechRequest) -> AbstractAsyncContextManager[EngineUtterance]:
-        return self._prepare(request) if request.delivery == "prompt" else self._speak(request)
+    def speak(
+        self, request: SpeechRequest, *, wait: bool = True
+    ) -> AbstractAsyncContextManager[EngineUtterance]:
+        """Without `wait`, a request that there is no room for is refused, and displaces nobody."""
+        if request.delivery == "prompt":
+            return self._prepare(request)
+        return self._speak(request, wait)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator["Engine"]:
@@ -99,11 +116,14 @@ class Engine:
             yield self
 
     @asynccontextmanager
-    async def _speak(self, request: SpeechRequest) -> AsyncIterator[EngineUtterance]:
+    async def _speak(self, request: SpeechRequest, wait: bool) -> AsyncIterator[EngineUtterance]:
         self._check_running()
         stream = self._new_stream(request)
-        self._scheduler.admit(stream, asyncio.get_running_loop().time())
-        utterance = self._utterances[stream] = EngineUtterance(stream, self._changed.set)
+        self._scheduler.admit(stream, asyncio.get_running_loop().time(), wait=wait)
+        check = None if stream.is_call else partial(self._check_text, stream)
+        utterance = self._utterances[stream] = EngineUtterance(stream, self._changed.set, check)
+        if stream.is_waiting:
+            self._changed.set()
         wanted = request.reference if stream.prompt is None else None
         async with background(self._clone(stream, wanted), "clone") if wanted else nullcontext():
             try:
@@ -148,27 +168,40 @@ class Engine:
             prompt = self._prompts.cached(reference)
         else:
             voice, language = self.voices.choose(request.voice), request.language
-        reading = backend.reading(voice)
-        reading = replace(
-            reading,
-            language=language or reading.language,
-            verbatim=reading.verbatim or not request.normalize,
-        )
+        request = replace(request, voice=voice, language=language)
         return Stream(
-            replace(request, voice=voice, language=language),
+            request,
             backend.sample_rate(voice),
-            Splitter(backend.piece_limit, reading),
+            Splitter(backend.piece_limit, self._reading(request)),
             prompt,
             cost=1.0 if prompt is None else backend.cost(prompt),
             frame_s=backend.frame_s,
             pace=self._paces.get(voice) or SpeakingRate(),
         )
 
+    def _reading(self, request: SpeechRequest) -> Reading:
+        """The text's language changes how numbers are read, but not which scripts can be."""
+        own = self._backend.reading(request.voice or "")
+        is_monolingual = self._backend.monolingual and not request.reference
+        return replace(
+            own,
+            language=request.language or own.language,
+            verbatim=own.verbatim or not request.normalize,
+            scripts=scripts_of(own.language) if is_monolingual else None,
+        )
+
+    def _check_text(self, stream: Stream, text: str) -> None:
+        language = self._backend.reading(stream.request.voice or "").language
+        try:
+            check_readable(text, language, self._reading(stream.request))
+        except InvalidRequest as error:
+            self._end(stream, error)
+
     async def _clone(self, stream: Stream, reference: Reference) -> None:
         try:
             stream.prompt = await self._prompts.make(reference)
             if stream in self._utterances:
-                self._scheduler.set_cost(stream, self._backend.cost(stream.prompt))
+                self._scheduler.slots.set_cost(stream, self._backend.cost(stream.prompt))
             self._changed.set()
         except EngineError as error:
             self._end(stream, error)
@@ -200,9 +233,13 @@ class Engine:
     async def _take_turn(self, thread: ThreadPoolExecutor) -> None:
         loop, scheduler = asyncio.get_running_loop(), self._scheduler
         began = loop.time()
+        while stream := scheduler.slots.line.overdue(began):
+            logger.warning("An utterance has waited too long for the engine, and is refused")
+            self._end(stream, Overloaded("the engine had no room in time; try again soon"))
         plan = scheduler.plan(began)
         self._released.set()
         for stream in plan.finished:
+            self._give(stream, stream.report_omissions())
             self._end(stream, None)
         self._changed.clear()
         outcome, was_starved = _Outcome(), scheduler.starved
@@ -212,7 +249,7 @@ class Engine:
             self._step_began = None
             self._deliver(plan, outcome, loop.time())
         scheduler.note_room(refused=outcome.refused, freed=any(p.done for p in outcome.progress))
-        go_on = bool(outcome.jobs or plan.released)
+        go_on = bool(outcome.jobs or plan.released or plan.finished)
         waited_for = cost = sum(plan.batch[job].cost for job in outcome.jobs)
         if self._backend.pipelined:
             waited_for, self._launched = self._launched, cost
@@ -280,9 +317,13 @@ class Engine:
             self._end(plan.batch[job], error)
         for progress in outcome.progress:
             stream = plan.batch[progress.job]
-            if utterance := self._utterances.get(stream):  # unless cancelled during the step
-                for item in stream.advance(progress, now):
-                    if isinstance(item, EngineError):
-                        self._end(stream, item)
-                        break
-                    utterance.put(item)
+            if stream in self._utterances:  # unless cancelled during the step
+                self._give(stream, stream.advance(progress, now))
+
+    def _give(self, stream: Stream, items: list[Output]) -> None:
+        utterance = self._utterances[stream]
+        for item in items:
+            if isinstance(item, EngineError):
+                self._end(stream, item)
+                break
+            utterance.put(item)

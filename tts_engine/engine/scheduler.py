@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from operator import attrgetter, itemgetter
 
-from sayline_core.errors import Overloaded
 from tts_engine.engine.admission import Headroom
 from tts_engine.engine.backend import Job
+from tts_engine.engine.slots import Slots
 from tts_engine.engine.stream import Stream
 from tts_engine.interface import LEAD_S
 
@@ -27,6 +28,8 @@ _QUEUED_PIECES = 2
 # After memory has run out: how long batches stay small, and how long one stream may wait for it.
 CRAMPED_S = 0.5
 MEMORY_TIMEOUT_S = 5.0
+# A deadline may pass, or the pace recover, with no event. So a line is looked at this often.
+_LINE_POLL_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -58,15 +61,17 @@ class Scheduler:
         *,
         shares_time: bool = True,
         may_queue: bool = False,
+        background_size: int | None = None,
+        start_margin_s: float = 0.0,
     ) -> None:
-        self._slots = slots
+        self.slots = Slots(slots, headroom)
         self._batch_size = self._full_batch_size = batch_size
         self._headroom = headroom
         self._shares_time = shares_time
         self._may_queue = may_queue
-        self._streams: dict[Stream, None] = {}  # an ordered set: the older wins a tie
-        self._listeners = 0
-        self._listeners_cost = 0.0
+        self._background_size = background_size
+        self._start_margin_s = start_margin_s
+        self._streams = self.slots.admitted
         self._borrowers: dict[Job, Stream] = {}
         # The jobs of each stream that was removed while it had any.
         self._abandoned: list[list[Job]] = []
@@ -87,67 +92,54 @@ class Scheduler:
     def releasing(self) -> bool:
         return bool(self._abandoned)
 
-    def admit(self, stream: Stream, now: float) -> None:
-        """Files keep no call out. Anything else counts towards the slots."""
-        count = self._listeners if stream.request.delivery == "call" else len(self._streams)
-        if count >= self._slots:
-            raise Overloaded(f"all {self._slots} of the engine's slots are taken; try again soon")
-        if self.starved and not self._borrowers:
-            raise Overloaded("the engine's cache is full; try again soon")
-        if self._cramped_until is not None:
-            raise Overloaded("the engine is short of memory; try again soon")
-        # A lone stream holds nobody up, however slow, and shows whether things have improved.
-        count = self._listeners
-        if count and not self._keeps_up_with(self._listeners_cost + stream.cost, now):
-            raise Overloaded(
-                f"the engine cannot keep up with more than its {count} streams; try again soon"
-            )
-        self._streams[stream] = None
-        self._listeners += stream.has_slot
-        self._listeners_cost += stream.has_slot * stream.cost
-
-    def set_cost(self, stream: Stream, cost: float) -> None:
-        """For a voice that was cloned after its stream was admitted."""
-        self._listeners_cost += stream.has_slot * (cost - stream.cost)
-        stream.cost = cost
+    def admit(self, stream: Stream, now: float, *, wait: bool = False) -> None:
+        """Without room, the stream joins the line if it may `wait`, and is refused otherwise."""
+        self.slots.admit(stream, now, self._shortage, wait=wait)
 
     def remove(self, stream: Stream) -> None:
         """Free the slot now. What its jobs hold is released ahead of the next step."""
-        del self._streams[stream]
-        self._listeners -= stream.has_slot
-        self._listeners_cost -= stream.has_slot * stream.cost
-        if jobs := stream.jobs:
+        if not stream.is_waiting and (jobs := stream.jobs):
             self._abandoned.append(jobs)
+        self.slots.remove(stream)
 
     def plan(self, now: float) -> Plan:
         if self._cramped_until is not None and now >= self._cramped_until:
             self._cramped_until, self._batch_size = None, self._full_batch_size
-        released = [job for jobs in self._abandoned for job in jobs] + self._call_in_slots()
+        released = [job for jobs in self._abandoned for job in jobs]
+        released += self.slots.reassign(now, self._shortage)
+        released += self._call_in_slots()
         self._abandoned = []
         self._no_room &= not released
 
         hungry, unhurried, finished = [], [], []
+        neediest_s = math.inf
+        leaving, successors = self.slots.leaving, self.slots.successors
         for stream in self._streams:
             if (job := stream.job_at(0, now)) is None:
                 if stream.finished:
                     finished.append(stream)
                 continue
+            if stream in leaving or stream in successors:
+                continue
             if stream.has_credit and (buffered_s := stream.buffered_s(now)) < LEAD_S:
-                # One that has yet to make a sound goes before even one that has run dry.
-                hungry.append((buffered_s if stream.made_samples else -1e-6, job, stream))
-            if stream.request.delivery != "call":
+                neediest_s = min(neediest_s, buffered_s)
+                if not stream.made_samples or not (buffered_s or stream.is_sounding):
+                    buffered_s = self._start_rank(stream)
+                hungry.append((buffered_s, job, stream))
+            if not stream.is_call:
                 unhurried.append(stream)
         hungry.sort(key=itemgetter(0))
         # While the neediest wait for room, leaving out those who have it would free none.
         size = len(self._streams) if self.starved else self._batch_size
         all_go = self.starved or not self._shares_time
-        well_fed_s = math.inf if all_go or not hungry else hungry[0][0] + WELL_FED_S
+        well_fed_s = math.inf if all_go else neediest_s + WELL_FED_S
         batch = {
             job: stream
             for buffered_s, job, stream in hungry[:size]
             if buffered_s < well_fed_s or now > stream.playing_until or stream.in_lead_in
         }
-        pressed = bool(hungry) and hungry[0][0] < WELL_FED_S and not all_go
+        pressed = neediest_s < WELL_FED_S and not all_go
+        self._finish_pieces(batch, size, now)
         self._fill_up(batch, size, self._background(unhurried, pressed, now), now)
         if not batch:
             self._stuck_since = None
@@ -178,15 +170,38 @@ class Scheduler:
     def next_deadline(self, now: float) -> float | None:
         """When `plan` may find new work though nothing else has happened."""
         cuts = (at for s in self._streams for at in (s.stalls_at, s.hurried_at) if at and at > now)
-        return min(filter(None, [self._cramped_until, *cuts]), default=None)
+        line_at = now + _LINE_POLL_S if self.slots.line else None
+        return min(filter(None, [self._cramped_until, line_at, *cuts]), default=None)
+
+    @property
+    def _shortage(self) -> str | None:
+        if self.starved and not self._borrowers:
+            return "the engine's cache is full"
+        return None if self._cramped_until is None else "the engine is short of memory"
 
     @property
     def _can_lend(self) -> bool:
-        taken = self._listeners + len(self._borrowers)
-        return taken < self._slots and not (self.starved or self._no_room)
+        taken = self.slots.listeners + len(self._borrowers)
+        return taken < self.slots.count and not (self.starved or self._no_room)
 
-    def _keeps_up_with(self, cost: float, now: float) -> bool:
-        return self._headroom is None or self._headroom.allows(math.ceil(cost - 1e-6), now)
+    def _start_rank(self, stream: Stream) -> float:
+        """A silent stream goes before those that have the margin in hand, and a call first.
+
+        With no margin, one that has yet to make a sound goes before even one that has run dry.
+        """
+        return self._start_margin_s - (not stream.made_samples) * (1e-6 + 1e-6 * stream.is_call)
+
+    def _finish_pieces(self, batch: dict[Job, Stream], size: int, now: float) -> None:
+        """A response that has given way ends its piece, however little its client reads.
+
+        It has the time that is left over, unless a call is waiting for what it holds.
+        """
+        if leaving := self.slots.leaving:
+            jobs = ((job, stream) for stream in leaving for job in stream.jobs[:1])
+            if self.slots.keeps_a_call_waiting:
+                batch.update(islice(jobs, size - len(batch)))
+            else:
+                self._fill_up(batch, size, jobs, now)
 
     def _call_in_slots(self) -> list[Job]:
         """The youngest borrowers give up what listeners need."""
@@ -195,7 +210,7 @@ class Scheduler:
             for job, stream in self._borrowers.items()
             if stream in self._streams and stream.borrows_for(job)
         }
-        owed = max(self.starved, self._listeners + len(self._borrowers) - self._slots)
+        owed = max(self.starved, self.slots.listeners + len(self._borrowers) - self.slots.count)
         evicted = [self._borrowers.popitem() for _ in range(min(owed, len(self._borrowers)))]
         for job, stream in evicted:
             stream.start_over(job)
@@ -223,11 +238,11 @@ class Scheduler:
         background: Iterator[tuple[Job, Stream]],
         now: float,
     ) -> None:
-        cost = None
+        cost, size = None, min(size, self._background_size or size)
         for job, stream in background:
             cost = cost or sum(each.cost for each in batch.values())
-            too_slow = batch and not (self.starved or self._keeps_up_with(cost + stream.cost, now))
-            if len(batch) >= size or too_slow:
+            fits = not batch or self.starved or self.slots.keeps_up_with(cost + stream.cost, now)
+            if len(batch) >= size or not fits:
                 return
             if job not in self._borrowers and not stream.has_slot_for(job):
                 if not self._can_lend:

@@ -9,9 +9,10 @@ import numpy as np
 
 from sayline_core.errors import EngineError
 from tts_engine.engine.backend import Job, Progress
+from tts_engine.engine.omissions import notice_of, refusal_for
 from tts_engine.engine.piece_audio import PieceAudio, SpeakingRate
 from tts_engine.interface import LEAD_S, MIN_FIRST_SOUND_S, Chunk, Notice, SpeechRequest
-from tts_engine.text import Splitter
+from tts_engine.text import Reason, Splitter
 
 # A listener counts as playing for this long after each report.
 PLAYING_S = 0.6
@@ -60,6 +61,8 @@ class Stream:
     stalls_at: float | None = None
     # When it last had a step in the background.
     served_at: float = -math.inf
+    # Whether it is in the waiting line.
+    is_waiting: bool = False
     _parts: list[_Part] = field(default_factory=list)
     _is_first: bool = True
     _spoken_chars: int = 0
@@ -73,6 +76,11 @@ class Stream:
     _output_tokens: int = 0
     # The silence that is due before the next piece's sound.
     _pause_s: float = 0.0
+    _noticed: set[Reason] = field(default_factory=set)
+
+    @property
+    def is_call(self) -> bool:
+        return self.request.delivery == "call"
 
     @property
     def has_slot(self) -> bool:
@@ -102,6 +110,11 @@ class Stream:
         return bool(self._parts) and self._parts[0].audio.has_sound
 
     @property
+    def is_mid_piece(self) -> bool:
+        """Whether the model has given some of the next piece to be heard."""
+        return bool(self._parts) and self._parts[0].begun
+
+    @property
     def in_lead_in(self) -> bool:
         """Whether the model is at work on the next piece to be heard, which has no sound yet."""
         return bool(self._parts) and self._parts[0].begun and not self._parts[0].audio.has_sound
@@ -109,7 +122,7 @@ class Stream:
     @property
     def awaits_engine(self) -> bool:
         """As against waiting for text, or for its listener."""
-        return self._awaits_prompt or (bool(self._parts) and self.has_credit)
+        return self.is_waiting or self._awaits_prompt or (bool(self._parts) and self.has_credit)
 
     @property
     def hurried_at(self) -> float | None:
@@ -171,6 +184,24 @@ class Stream:
         part = self._part_of(job)
         part.job, part.held, part.begun = replace(job), [], False
 
+    def drop_pieces(self) -> list[Job]:
+        """Returns the jobs of which nothing has been given out. They are to be made again."""
+        jobs = self.jobs[self.is_mid_piece :]
+        for job in jobs:
+            self.start_over(job)
+        return jobs
+
+    def report_omissions(self) -> list[Output]:
+        """One notice for each reason why text was left out.
+
+        If nothing else was said, a client that can ask again is refused instead.
+        """
+        new = [each for each in self.text.omissions if each.reason not in self._noticed]
+        self._noticed.update(each.reason for each in new)
+        if new and self.text.said_nothing and not self.is_call:
+            return [refusal_for(new[0])]
+        return list(map(notice_of, new))
+
     def advance(self, progress: Progress, now: float) -> list[Output]:
         """What can be given out now."""
         part = self._part_of(progress.job)
@@ -229,6 +260,7 @@ class Stream:
                 first_frames,
                 request.stop_token_ids,
                 request.normalize,
+                self.buffered_s(now),
             )
             self._parts.append(_Part(job, PieceAudio(piece, self.pace)))
             self._is_first = False
@@ -264,6 +296,7 @@ class Stream:
         chunk = Chunk(pcm, self.sample_rate, span, drained, piece.start, *tokens, ends_piece)
         given.append(self._count(chunk, now))
         if progress.done:
+            given += self.report_omissions()
             given += filter(None, (progress.notice, progress.error))
             self._pause_s = audio.pause_after_s(self.sample_rate) or self._pause_s
             # The listener has the pause to play while the model gets through the next lead-in.

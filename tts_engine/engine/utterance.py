@@ -14,10 +14,15 @@ class Began:
 
 
 class EngineUtterance:
-    def __init__(self, stream: Stream, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, stream: Stream, wake: Callable[[], None], check: Callable[[str], None] | None = None
+    ) -> None:
+        """`check` is given the whole text, if that ends before the model has started on it."""
         self.began_at: float | None = None
         self._stream = stream
         self._wake = wake
+        self._check = check
+        self._unchecked: list[str] = []
         self._read_samples = 0
         # Bounded by the lead and the pieces made ahead: only what was taken counts as played.
         self._output: asyncio.Queue[Output | Began | None] = asyncio.Queue()
@@ -31,6 +36,8 @@ class EngineUtterance:
             raise InvalidRequest("the utterance's text has ended")
         check_text_length(self._stream.text.chars + len(text))
         self._stream.add_text(text, asyncio.get_running_loop().time())
+        if self._check:
+            self._unchecked.append(text)
         self._wake()
 
     def end_piece(self) -> None:
@@ -39,6 +46,10 @@ class EngineUtterance:
 
     def end_text(self) -> None:
         self._stream.end_text()
+        check, text = self._check, "".join(self._unchecked)
+        self._check, self._unchecked = None, []
+        if check:
+            check(text)
         self._wake()
 
     def report_played(self, samples: int) -> None:
@@ -63,6 +74,7 @@ class EngineUtterance:
     def begin(self) -> None:
         if self.began_at is None:
             self.began_at = time.monotonic()
+            self._check, self._unchecked = None, []
             self._output.put_nowait(Began())
 
     def put(self, item: Output | None) -> None:

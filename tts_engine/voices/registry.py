@@ -20,6 +20,7 @@ from tts_engine.interface import (
     Synthesizer,
     Utterance,
     Voices,
+    real_time_streams,
 )
 from tts_engine.voices.catalog import Catalog, check_described
 from tts_engine.voices.prompts import PromptWarmer
@@ -52,6 +53,9 @@ class VoiceRegistry:
     @property
     def voices(self) -> Voices:
         return self._catalog.voices
+
+    def real_time_streams(self) -> int | None:
+        return real_time_streams(self._engines)
 
     async def status(self) -> Status:
         return replace(await self._engines.status(), voices=self.voices)

@@ -4,6 +4,9 @@
 before the upgrade (400 or 503, the reason in a header), and closing the WebSocket cancels. The
 worker answers the close once the model has let go of the utterance. A secret is a bearer token.
 
+A worker with no room refuses, so that another can be tried. With `&wait=1` it takes the utterance
+into its waiting line instead, and sends an error if the wait is too long.
+
 The client sends JSON objects with any of `texts` (a piece ends after each but the last), `end` and
 `played`. The worker sends binary chunks, and JSON of the types `began` and `notice`, then `done` or
 `error`. As keepalives, the client sends an empty object and the worker the type `waiting`. An error
@@ -97,10 +100,12 @@ class Update(_Message):
 
 def parse_status(text: str, headers: Mapping[str, str]) -> Status:
     status = _STATUS.validate_json(text)
+    workers, streams = max(1, int(headers.get(WORKERS_HEADER, 1))), status.real_time_streams
     return replace(
         status,
         active_requests=int(headers.get(UTTERANCES_HEADER, status.active_requests)),
-        max_concurrent=status.max_concurrent * max(1, int(headers.get(WORKERS_HEADER, 1))),
+        max_concurrent=status.max_concurrent * workers,
+        real_time_streams=streams and streams * workers,
     )
 
 

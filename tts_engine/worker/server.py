@@ -156,7 +156,7 @@ class WorkerServer:
         connection = _UtteranceSocket(socket)
         query = request.query.get("request", "")
         speech_request = protocol.parse_request(query, connection.load_reference)
-        async with self._engine.speak(speech_request) as utterance:
+        async with self._engine.speak(speech_request, wait="wait" in request.query) as utterance:
             await socket.prepare(request)
             await connection.run(utterance, self._watchdog)
         with suppress(TimeoutError):

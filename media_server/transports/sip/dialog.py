@@ -42,9 +42,14 @@ Admit = Callable[[str, str], SipLeg]
 
 class SipDialog:
     def __init__(
-        self, transactions: TransactionLayer, admit: Admit, throttled_log: ThrottledLogger
+        self,
+        transactions: TransactionLayer,
+        admit: Admit,
+        has_room: Callable[[], bool],
+        throttled_log: ThrottledLogger,
     ) -> None:
         self.transactions, self._admit, self._throttled_log = transactions, admit, throttled_log
+        self._has_room = has_room
         self.leg: SipLeg | None = None
         self.on_end: Callable[[], None] = lambda: None
         self._client = SipUAC(transactions)
@@ -81,6 +86,8 @@ class SipDialog:
             self._reply(request, 420, "Bad Extension", {"Unsupported": ", ".join(required)})
         elif request.method == "INVITE" and self._is_for_no_call(request):
             self._reply(request, 481)
+        elif request.method == "OPTIONS" and not (self.leg or _tag(request) or self._has_room()):
+            self._reply(request, 503)  # as an INVITE would get (RFC 3261, 11.2)
         else:
             if request.method != "UPDATE":
                 request.remove_header("Content-Type")  # aiosipua would fail, mutely, on bad SDP
@@ -119,7 +126,7 @@ class SipDialog:
             call.reject(488)
         except ApiError as refusal:
             self._throttled_log.warn("Refused a SIP call: %s", refusal)
-            call.reject(486 if refusal.code == "too_many_calls" else 503)
+            call.reject(503)  # a trunk tries its next server after this, but not after a 486
         else:
             self._adopt(leg)
             self._dialog = call.dialog

@@ -138,7 +138,10 @@ class SipEndpoint:
         is_outside = ip_address(peer[0]).is_global
         host = (is_outside and self._public_ip) or source_for(self._host, peer)
         transactions = TransactionLayer(self._udp, host, peer, self._timeouts.resend_s)
-        return SipDialog(transactions, self._admit, self._throttled_log)
+        return SipDialog(transactions, self._admit, self._has_room, self._throttled_log)
+
+    def _has_room(self) -> bool:
+        return self._calls.refusal() is None
 
     def _admit(self, host: str, offer: str) -> SipLeg:
         if offer:

@@ -8,7 +8,13 @@ from contextlib import AsyncExitStack, suppress
 
 from sayline.bench.figures import Figures, show, spread_ms
 from sayline.bench.simulators.webrtc_caller import Caller, Received
-from sayline.bench.stress.target import CALL_FAILURES, Target, keep_speaking, run_against_server
+from sayline.bench.stress.target import (
+    CALL_FAILURES,
+    Target,
+    admitted_calls,
+    keep_speaking,
+    run_against_server,
+)
 from sayline.settings.options import Settings
 
 SLOWEST_REFUSAL_MS = 50
@@ -24,7 +30,7 @@ def main(settings: Settings, args: Namespace) -> int:
 
 async def overload(target: Target, seconds: int) -> Figures:
     before = await target.metrics()
-    limit, offer = before["sayline_calls_limit"], await _an_offer()
+    offer = await _an_offer()
     answers: Counter[str] = Counter()
     waits_s: list[float] = []
 
@@ -36,8 +42,8 @@ async def overload(target: Target, seconds: int) -> Figures:
             waits_s.append(time.monotonic() - asked_at)
 
     async with AsyncExitStack() as stack:
-        callers = [await stack.enter_async_context(target.dial()) for _ in range(limit)]
-        began = time.monotonic()
+        callers = await admitted_calls(stack, target.dial, before["sayline_calls_limit"])
+        limit, began = len(callers), time.monotonic()
         # Real callers do not all speak, or ring, in the same millisecond.
         starts = [began + _REDIAL_S * index / limit for index in range(limit)]
         heard, _ = await asyncio.gather(

@@ -5,7 +5,7 @@ import gc
 from argparse import Namespace
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import aiohttp
@@ -39,6 +39,20 @@ class Target:
 
     async def metrics(self) -> Counter[str]:
         return await _metrics(self.http)
+
+
+async def admitted_calls(
+    stack: AsyncExitStack, open_call: Callable[[], AbstractAsyncContextManager[Caller]], most: int
+) -> list[Caller]:
+    """Opens calls until one is refused, which a slow engine makes happen before --max-calls."""
+    callers: list[Caller] = []
+    try:
+        while len(callers) < most:
+            callers.append(await stack.enter_async_context(open_call()))
+    except aiohttp.ClientResponseError as error:
+        if error.status != 503 or not callers:
+            raise
+    return callers
 
 
 async def keep_speaking(caller: Caller, seconds: float) -> Counter[str]:

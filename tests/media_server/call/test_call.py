@@ -16,6 +16,7 @@ from tests.support.audio import has_click, noise, sounds, strength, tone
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tts_engine.engine.engine import Engine
 from tts_engine.interface import Chunk, SpeechRequest, Voices
+from tts_engine.text import Reading
 
 COUNT = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen"
 
@@ -240,11 +241,35 @@ async def test_after_a_failure_what_was_made_still_plays_and_the_call_goes_on(ri
     assert [(e["code"], e["id"]) for e in rig.of("error")] == [("synthesis_failed", "a")]
 
 
-async def test_a_full_engine_ends_the_utterance_with_an_error():
+async def test_a_full_engine_makes_the_utterance_wait():
+    async with rigged(backend=ToneBackend(slots=1)) as rig:
+        async with rig.engine.speak(SpeechRequest()):
+            rig.tell("say", id="a", text="Hello.")
+            await until(lambda: rig.engine._scheduler.slots.line)
+        await rig.play(0.6)
+    assert (rig.of("error"), rig.ends()) == ([], [("a", "completed")])
+
+
+async def test_a_full_line_ends_the_utterance_with_an_error(monkeypatch):
+    monkeypatch.setattr("tts_engine.engine.waiting_line.MAX_WAITING", 0)
     async with rigged(backend=ToneBackend(slots=1)) as rig, rig.engine.speak(SpeechRequest()):
         rig.tell("say", id="a", text="Hello.")
         await rig.play(0.1)
     assert (rig.of("error")[0]["code"], rig.ends()) == ("overloaded", [("a", "error")])
+
+
+async def test_words_that_the_voice_cannot_read_give_an_event_and_the_rest_is_said():
+    backend = ToneBackend()
+    backend.monolingual, backend.reading = True, lambda voice: Reading("en")
+    async with rigged(backend=backend) as rig:
+        rig.tell("say", id="a", text="你好。")
+        rig.tell("say", id="b", text="Hi 你好 you.")
+        await rig.play(1)
+    assert [(e["code"], e["id"]) for e in rig.of("error")] == [
+        ("unreadable_script", id) for id in "ab"
+    ]
+    assert rig.ends() == [("a", "completed"), ("b", "completed")]
+    assert [job.piece.text.split() for job in backend.started] == [["Hi", "you."]]
 
 
 @pytest.mark.parametrize(

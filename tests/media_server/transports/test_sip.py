@@ -225,10 +225,17 @@ async def test_requests_outside_a_call_are_answered_and_forgotten(endpoint, call
     assert not endpoint._dialogs
 
 
-async def test_a_full_server_is_busy_and_a_closing_one_unavailable(endpoint, calls):
-    assert [(await (await endpoint.phone()).invite()).kind for _ in range(3)] == [200, 200, 486]
+async def test_a_full_or_closing_server_answers_503_so_that_a_trunk_fails_over(endpoint, calls):
+    async def probe():
+        return (await (await endpoint.phone()).ask("OPTIONS")).kind
+
+    assert await probe() == 200
+    phones = [await endpoint.phone() for _ in range(3)]
+    assert [(await phone.invite()).kind for phone in phones] == [200, 200, 503]
+    assert (await probe(), (await phones[0].ask("OPTIONS")).kind) == (503, 200)
     await calls.close()
-    assert (await (await endpoint.phone()).invite()).kind == 503
+    assert ((await (await endpoint.phone()).invite()).kind, await probe()) == (503, 503)
+    assert calls.refusals == {"too_many_calls": 1, "unavailable": 1}
 
 
 async def test_ports_run_out_and_come_back(serve, calls, caplog):

@@ -9,8 +9,10 @@ import pytest
 
 from media_server.call.call import Call
 from media_server.transports.webrtc.leg import WebRtcLeg
+from sayline.bench.stress import crowd
 from sayline.bench.stress.drift import Drift
 from sayline.bench.stress.soak import ENDINGS
+from sayline.bench.stress.target import Target
 from sayline.cli.main import parse_arguments
 from sayline.settings.options import Settings, UsageError
 from tests.support.doubles import ToneBackend
@@ -82,7 +84,16 @@ async def test_twice_the_load_is_half_refused_and_too_few_slots_are_a_miss(bench
         figures = await bench(http, "overload", "--seconds", 1)
     assert (figures["admitted"], figures["dropped_calls"]) == (2, 0)
     assert figures["answers"] == {"too_many_calls": 2}
-    assert bool(figures["errors"]) == (slots == 1)
+    assert (figures["errors"], figures["silent_calls"]) == (0, 2 - slots)
+
+
+async def test_a_crowd_on_two_slots_is_served_in_turn(monkeypatch):
+    monkeypatch.setattr(crowd, "CALLS", 3)
+    async with tone_server(ToneBackend(slots=2)) as http:
+        figures = await crowd.crowd(Target(http, ()), "Hi you.")
+    outcomes = [figures[name]["outcomes"] for name in ("calls", "streams", "requests")]
+    assert outcomes == [{"completed": count} for count in (3, 4, 30)]
+    assert not figures["targets"]["at least 8 calls were admitted"]
 
 
 async def test_a_server_that_cannot_be_used_is_named(bench):

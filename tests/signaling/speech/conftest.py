@@ -2,8 +2,13 @@ import pytest
 
 from sayline_core.errors import EngineError
 from tests.support.servers import tone_server
-from tests.support.speech import ScriptedBackend
+from tests.support.speech import ScriptedBackend, leave_phrases_unmade
 from tts_engine.interface import Notice
+
+
+@pytest.fixture(autouse=True)
+def no_fixed_phrases(monkeypatch):
+    leave_phrases_unmade(monkeypatch)
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 
@@ -180,3 +181,15 @@ async def test_a_value_that_could_only_be_misread_is_refused(http, path, field, 
 async def test_half_an_emoji_at_the_end_of_a_text_is_not_read(http, backend):
     await pcm_of(http, "Well done \ud83d")
     assert [job.piece.text.strip() for job in backend.started] == ["Well done"]
+
+
+async def test_thirty_requests_at_once_all_succeed_with_no_retry(http):
+    async with sdk_for(http) as client:
+        create = client.with_options(max_retries=0).audio.speech.create
+        replies = await asyncio.gather(
+            *(
+                create(model="tts-1", voice="alloy", input="Hi you.", response_format="pcm")
+                for _ in range(30)
+            )
+        )
+    assert {len(reply.content) for reply in replies} == {7 * 2400}

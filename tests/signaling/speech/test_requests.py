@@ -12,11 +12,11 @@ import pytest
 
 from sayline.app.http_server import running_server
 from sayline.settings.options import Settings
-from signaling.http import connections
 from signaling.speech import replies, requests, synthesis
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 from tests.support.speech import ENDLESS, THREE, goes_idle, pcm_of, reaches
+from tts_engine.engine import waiting_line
 from tts_engine.engine.engine import Engine
 
 KINDS = [{}, {"stream": False}, {"stream_format": "sse"}]
@@ -98,7 +98,8 @@ async def test_the_history_is_bounded_but_keeps_what_is_running(http, monkeypatc
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_a_full_server_says_so_before_any_200(http, backend, kind):
+async def test_a_full_server_says_so_before_any_200(http, backend, kind, monkeypatch):
+    monkeypatch.setattr(waiting_line, "REQUEST_TIMEOUT_S", 0)
     running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(backend.slots)]
     refused = await post(http, "Hi", **kind)
     assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
@@ -109,22 +110,20 @@ async def test_a_full_server_says_so_before_any_200(http, backend, kind):
     assert (await post(http, "Hi", **kind)).status == 200
 
 
-async def is_full(http):
-    stats = await get(http, "/v1/stats")
-    return stats["active_requests"] == stats["max_concurrent"]
+async def test_requests_wait_their_turn_and_one_that_leaves_frees_its_place(http, backend):
+    async def queued(count):
+        return (await get(http, "/v1/stats"))["queued_requests"] == count
 
-
-async def test_a_client_that_drops_a_reply_has_its_slot_for_the_next(http, backend, monkeypatch):
-    monkeypatch.setattr(connections, "_WATCH_EVERY_S", 60)
-    monkeypatch.setattr(synthesis, "_HANDOVER_S", 20)
-    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(1, backend.slots)]
-    backend.gate.clear()  # so that no failed write tells the server
-    async with raw_request(http, input=ENDLESS, request_id="dropped"):
-        await until(lambda: is_full(http))
-    following = post(http, "Hi")
+    running = [await post(http, ENDLESS, request_id=f"r{n}") for n in range(backend.slots)]
+    async with raw_request(http, input="Dropped.", request_id="dropped"):
+        await until(lambda: queued(1))
+        following = post(http, "Hi")
+        await until(lambda: queued(2))
     assert (await reaches(http, "dropped", "cancelled"))["reason"] == "disconnected"
-    backend.gate.set()
+    await until(lambda: queued(1))
+    running.pop().close()
     assert (await following).status == 200
+    assert "Dropped." not in [job.piece.text for job in backend.started]
     for response in running:
         response.close()
 

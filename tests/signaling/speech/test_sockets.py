@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import struct
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -232,7 +233,8 @@ async def test_maya_refuses_in_its_own_words(maya, backend):
     for id in "abcd":
         await maya.send_json(speak(id))
     assert await refusal(speak("a")) == ("a", "invalid_request")
-    assert await refusal(speak("e")) == ("e", "overloaded")
+    with patch("tts_engine.engine.waiting_line.MAX_WAITING", 0):
+        assert await refusal(speak("e")) == ("e", "overloaded")
 
 
 async def test_maya_takes_eight_contexts():

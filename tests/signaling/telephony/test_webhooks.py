@@ -141,7 +141,14 @@ async def test_without_a_public_url_the_proxys_headers_say_where_the_server_is()
     assert fromstring(xml).find("Connect/Stream").get("url") == "wss://a.example" + path
 
 
-async def test_a_full_server_gives_the_busy_signal():
+async def test_of_two_callers_who_ring_together_the_one_too_many_is_never_answered():
+    async with tone_server(max_calls=1, **GUARDED) as http:
+        replies = [fromstring((await as_carrier(http, "twilio"))[1]) for _ in range(2)]
+    assert [reply[0].tag for reply in replies] == ["Connect", "Reject"]
+
+
+async def test_a_full_server_gives_the_busy_signal(monkeypatch):
+    monkeypatch.setattr("media_server.call.registry.RESERVATION_S", 0)
     async with tone_server(max_calls=1, **GUARDED) as http:
         (_, first), (_, second) = [await as_carrier(http, "twilio") for _ in range(2)]
         async with await open_stream(http, SCRIPTS["twilio"](), first):

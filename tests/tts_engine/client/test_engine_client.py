@@ -13,13 +13,14 @@ from media_server.audio.vad import WebRtcVad
 from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
-from sayline_core.errors import Overloaded, Unavailable, WorkerLost
+from sayline_core.errors import Unavailable, WorkerLost
 from tests.support.audio import pitch, tone
 from tests.support.contract import Contract, idle
 from tests.support.doubles import CHAR_S, PAUSE_S, BenchLeg, ToneBackend, until
 from tests.support.speaking import speak_whole
 from tests.support.workers import client_of, tcp_worker
 from tts_engine.client.whole import speak_through
+from tts_engine.engine.admission import AudioPace
 from tts_engine.interface import Reference, SpeechRequest, Voices
 
 SENTENCES = ["The first is short.", "The second one goes on for a good while longer.", "The end."]
@@ -53,8 +54,8 @@ def fail_after(worker, lives, error=WorkerLost):
     speak, lives = partial(type(worker.engine).speak, worker.engine), iter(lives)
 
     @asynccontextmanager
-    async def mortal(request):
-        async with speak(request) as utterance:
+    async def mortal(request, **options):
+        async with speak(request, **options) as utterance:
             events, life = utterance.events, next(lives, None)
 
             async def dying():
@@ -100,10 +101,18 @@ async def test_a_burst_is_spread_by_slots_and_takes_them_all(stack):
         return [len(worker.engine._utterances) for worker in workers]
 
     assert [await slot(3), await slot(3)] == [[2, 1], [4, 2]]
-    with pytest.raises(Overloaded):
-        await slot(1)
+    assert sum(await slot(1)) == 7
     status = await client.status()
-    assert (status.active_requests, status.waiting_requests, status.max_concurrent) == (6, 6, 6)
+    assert (status.active_requests, status.waiting_requests, status.max_concurrent) == (6, 7, 6)
+
+
+async def test_a_worker_with_room_is_preferred_to_a_line_or_a_displacement(stack):
+    slow = ToneBackend(slots=100)
+    slow.headroom = AudioPace(0.7, threads=1)
+    client, workers = await client_of(stack, slow, ToneBackend(slots=2))
+    for delivery in ("stream", "call", "stream"):
+        await stack.enter_async_context(client.speak(SpeechRequest(delivery=delivery)))
+    assert [len(worker.engine._utterances) for worker in workers] == [1, 2]
 
 
 async def test_a_worker_with_another_engine_is_left_out(stack, caplog):

@@ -218,7 +218,7 @@ async def test_in_any_mix_each_gets_all_its_audio_and_no_slot_is_given_twice(roo
             if isinstance(chunks, list):
                 finished.append(sum(len(chunk.pcm) for chunk in chunks))
             else:
-                assert isinstance(chunks, Overloaded | asyncio.CancelledError)
+                assert isinstance(chunks, asyncio.CancelledError)
                 await asyncio.sleep(0.002)
 
     async with Engine(backend).running() as engine:

@@ -49,7 +49,7 @@ async def test_a_full_cache_delays_admitted_work_and_refuses_new():
             waiting = asyncio.create_task(speak_whole(engine, SpeechRequest(), "Hello."))
             await until(lambda: engine._scheduler.starved)
             with pytest.raises(Overloaded, match="cache"):
-                await speak_whole(engine, SpeechRequest(), "Me too.")
+                await engine.speak(SpeechRequest(), wait=False).__aenter__()
         assert sum(len(chunk.pcm) for chunk in await waiting) == 6 * 1200
         assert await speak_whole(engine, SpeechRequest(), "Me too.")
 
@@ -123,4 +123,4 @@ async def test_steps_are_timed_and_a_slow_engine_takes_one_stream_only():
             begin(utterance)
             await until(lambda: backend.steps >= 10)
         with pytest.raises(Overloaded, match="cannot keep up with more than its 1 "):
-            await speak_whole(engine, SpeechRequest(), "Me too.")
+            await engine.speak(SpeechRequest(), wait=False).__aenter__()

@@ -1,33 +1,53 @@
 """Piper under the engine's scheduler: each step is one chunk for each core."""
 
+import logging
+import math
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from tts_engine.engine.backend import Backend, Job, Progress, spare_cores
+from tts_engine.engine.admission import AudioPace
+from tts_engine.engine.backend import Backend, Job, Progress, usable_cores
 from tts_engine.interface import Voices
 from tts_engine.models.piper.catalog import VoiceFiles
 from tts_engine.models.piper.voice import Part, Voice
 from tts_engine.text import Reading
 
-# A medium voice takes up to a seventh of a slow core for each real-time stream.
-_SLOTS_PER_CORE = 4
+logger = logging.getLogger(__name__)
+
 _MAX_CORES = 8
+# What the pace leaves to the calls themselves. Work in the background leaves them a whole core.
+_CALLS_CORES = 0.5
+# The spare slots let a call start while a response that has given way is ending its piece.
+_SLOTS_PER_STREAM = 1.25
+# A listener with this much audio in hand can wait for a whole sentence to be encoded.
+_UNHURRIED_S = 0.6
+# An utterance's first steps take about as long as making this much audio in full chunks.
+_START_AUDIO_S = 4.0
+_MIN_MARGIN_S, _MAX_MARGIN_S = 0.25, 0.55
+_TRIAL = "Timing a voice takes about one sentence of this length."
 
 
 class PiperBackend(Backend):
     name = "piper"
     # The encoder takes a whole piece in one step, for which other callers wait.
     piece_limit = 300
+    monolingual = True
 
     def __init__(self, files: Sequence[VoiceFiles], slots: int | None = None) -> None:
         self._voices = {voice.name: Voice(voice) for voice in files}
         self.voices = Voices(list(self._voices))
-        self.batch_size = min(spare_cores(), _MAX_CORES)
-        self.slots = slots or _SLOTS_PER_CORE * self.batch_size
+        cores = usable_cores()
+        self.batch_size = min(cores, _MAX_CORES)
+        self.background_size = max(1, cores - 1)
         self._threads = ThreadPoolExecutor(self.batch_size, "piper")  # ONNX Runtime frees the GIL
         self._work: dict[Job, Iterator[tuple[list[Part], bool]]] = {}
-        for voice in self._voices.values():  # a session's first run is slow
-            list(voice.speak("Warming up takes about one sentence of this length."))
+        cost = max(map(_time_voice, self._voices.values()))
+        self.headroom = self._pace = AudioPace(cost, min(max(1, cores - _CALLS_CORES), _MAX_CORES))
+        streams = self._pace.streams_at_start
+        logger.info("Piper is fast enough for %d streams in real time", streams)
+        self.slots = slots or math.ceil(_SLOTS_PER_STREAM * streams)
+        self.start_margin_s = min(max(_START_AUDIO_S * cost, _MIN_MARGIN_S), _MAX_MARGIN_S)
 
     def sample_rate(self, voice: str) -> int:
         return self._voices[voice].sample_rate
@@ -36,7 +56,11 @@ class PiperBackend(Backend):
         return Reading(self._voices[voice].language)
 
     def start(self, job: Job) -> bool:
-        self._work[job] = self._voices[job.voice].speak(job.piece.text, job.sampling.seed)
+        seed = job.sampling.seed
+        # How a piece starts changes its samples, which a seed must fix whatever the load.
+        quick_start = seed is not None or job.buffered_s < _UNHURRIED_S
+        voice = self._voices[job.voice]
+        self._work[job] = voice.speak(job.piece.text, seed, quick_start=quick_start)
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
@@ -47,7 +71,21 @@ class PiperBackend(Backend):
             progress.append(Progress(job, pcm, len(job.piece.text) if done else chars, done))
             if done:
                 self.release(job)
+        self._pace.note_audio(sum(len(p.pcm) / self.sample_rate(p.job.voice) for p in progress))
         return progress
 
     def release(self, job: Job) -> None:
         self._work.pop(job, None)
+
+
+def _time_voice(voice: Voice) -> float:
+    """A session's first run is slow, so the better of two counts."""
+    return min(_time_trial(voice), _time_trial(voice))
+
+
+def _time_trial(voice: Voice) -> float:
+    """The processor time for a second of speech, which other programs' work does not add to."""
+    began = time.thread_time()
+    chunks = voice.speak(_TRIAL, seed=0, quick_start=False)
+    samples = sum(len(pcm) for parts, _ in chunks for pcm, _ in parts)
+    return (time.thread_time() - began) * voice.sample_rate / samples

@@ -30,17 +30,20 @@ Part = tuple[Pcm, int]
 class Voice:
     def __init__(self, files: VoiceFiles) -> None:
         with reading(files.config):
-            config = PiperConfig.from_dict(read_json(files.config))
+            config = PiperConfig.from_dict(fields := read_json(files.config))
+            # espeak has names of its own, such as "cmn" and "en-gb-x-rp". Old voices have no other.
+            self.language: str = fields.get("language", {}).get("code") or config.espeak_voice
         with reading(files.model):
             self._network = load_network(files.model)
         self.sample_rate = config.sample_rate
-        self.language: str = config.espeak_voice
         self._phonemizer = PiperVoice(session=None, config=config)
         self._scales = np.array(
             [config.noise_scale, config.length_scale, config.noise_w_scale], np.float32
         )
 
-    def speak(self, text: str, seed: int | None = None) -> Iterator[tuple[list[Part], bool]]:
+    def speak(
+        self, text: str, seed: int | None = None, *, quick_start: bool = True
+    ) -> Iterator[tuple[list[Part], bool]]:
         """Each chunk in parts, and whether it is the last.
 
         The text is read at once; the audio is made as it is asked for.
@@ -49,7 +52,7 @@ class Voice:
         runs = list(_in_runs(phonemes))
         ids = [self._phonemizer.phonemes_to_ids(run) for run in runs]
         stretches = self._speak_runs(
-            ids, SynthesisOptions(self._scales, np.random.default_rng(seed))
+            ids, SynthesisOptions(self._scales, np.random.default_rng(seed), quick_start)
         )
         words = list(re.finditer(r"\S+", text))
         ends = word_ends([self._phonemes(word.group()) for word in words], phonemes)

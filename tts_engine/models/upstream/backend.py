@@ -4,6 +4,7 @@ A reply is read as fast as it comes, which frees the server's slot, and is hande
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from tts_engine.engine.backend import Backend, Job, Progress
 from tts_engine.engine.lead_in import NO_AUDIO
 from tts_engine.interface import Notice, Reference, Voices
 from tts_engine.models.upstream.dialects import Recording
+from tts_engine.models.upstream.pace import ReplyPace
 from tts_engine.models.upstream.server import Server
 from tts_engine.runners.background import Background
 from tts_engine.text import Reading, speech_length
@@ -81,6 +83,8 @@ class UpstreamBackend(Backend):
         self.headroom = self
         self.setup = server.setup
         self._work: dict[Job, _Work] = {}
+        self._pace = ReplyPace()
+        self._requests = 0
 
     def sample_rate(self, voice: str) -> int:
         return self._server.rate
@@ -118,10 +122,17 @@ class UpstreamBackend(Backend):
         """A step here only collects audio, so its time says nothing of the server."""
 
     def allows(self, streams: int, now: float) -> bool:
-        return not self._server.turned_away
+        return not self._server.turned_away and self._pace.allows(streams, time.monotonic())
 
     async def _follow(self, work: _Work) -> None:
+        self._requests += 1
+        began, requests = time.monotonic(), self._requests
+
         def hear(pcm: Pcm, rate: int) -> None:
+            nonlocal began, requests
+            requests = max(requests, self._requests)
+            if self._server.streams and not work.received_s:
+                began = time.monotonic()  # a stream's wait for its first audio makes no gap in it
             work.rate = rate
             work.received_s += len(pcm) / rate
             work.audio.append(pcm)
@@ -131,11 +142,14 @@ class UpstreamBackend(Backend):
 
         try:
             await self._server.speak(work.job, hear)
+            self._pace.note(requests, work.received_s, time.monotonic() - began, time.monotonic())
         except EngineError as error:
             work.error = error
         except _RanOn:
             problem = f"the speech server ran on after {work.job.quoted}, and was cut off"
             work.notice = Notice("length_guard", problem)
+        finally:
+            self._requests -= 1
         work.ended = True
         self._background.announce()
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from sayline_core.errors import ModelError
+from sayline_core.errors import InvalidRequest, ModelError
 from tests.support.audio import words
 from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job
@@ -89,14 +89,13 @@ async def test_whisper_hears_the_text_and_each_span_is_where_it_says(piper, whis
     assert abs(len(heard) - len(words(TEXT[:end]))) <= 1
 
 
-@pytest.mark.parametrize(
-    "text", ["a\x00b\x1b c", "你好", "x" * 400, "9" * 70, "ǂ", "[[ h@l'oU ]] <b>"]
-)
+@pytest.mark.parametrize("text", ["a\x00b\x1b c", "x" * 400, "9" * 70, "ǂ", "[[ h@l'oU ]] <b>"])
 async def test_odd_text_is_spoken_to_its_end(piper, text):
     assert (await speak(piper, text))[-1].span[1] == len(text)
 
 
 async def test_text_that_espeak_spells_out_is_encoded_in_bounded_runs(piper, monkeypatch):
+    monkeypatch.setattr(piper, "monolingual", False)
     network, encoded = piper._voices[NAME]._network, []
     encode = network._encode
     monkeypatch.setattr(
@@ -109,12 +108,26 @@ async def test_text_that_espeak_spells_out_is_encoded_in_bounded_runs(piper, mon
 
 
 def test_several_cores_each_take_a_job(monkeypatch):
-    monkeypatch.setattr("tts_engine.models.piper.backend.spare_cores", lambda: 2)
+    monkeypatch.setattr("tts_engine.models.piper.backend.usable_cores", lambda: 2)
+    monkeypatch.setattr("tts_engine.models.piper.backend._time_voice", lambda voice: 0.22)
     backend = PiperBackend(find_voices(NAME))
     jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
     assert (backend.batch_size, backend.slots, *map(backend.start, jobs)) == (2, 8, True, True)
     progress = backend.step(jobs)
     assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [12 * 256] * 2
+
+
+async def test_a_voice_reads_its_own_locale_and_refuses_another_script(piper):
+    assert piper.reading(NAME).language == "en_US"
+    async with Engine(piper).running() as engine:
+        with pytest.raises(InvalidRequest, match="cannot read this script"):
+            await speak_whole(engine, SpeechRequest(delivery="stream"), "你好")
+
+
+def test_a_listener_with_audio_in_hand_gets_full_chunks_from_the_start(piper):
+    piper.start(job := Job(Piece(TEXT, 0), NAME, Sampling(), buffered_s=0.9))
+    assert sum(len(each.pcm) for each in piper.step([job])) == 80 * 256
+    piper.release(job)
 
 
 def test_pipers_phoneme_brackets_stay_text(piper):

@@ -15,6 +15,7 @@ from tests.support.contract import FIRST, SECOND, Contract, seconds
 from tests.support.doubles import CHAR_S, ToneBackend, until
 from tests.support.servers import get, run, tone_server
 from tests.support.speaking import speak_whole
+from tests.support.speech import leave_phrases_unmade
 from tests.support.speech_servers import connected, engine_for
 from tts_engine.interface import Reference, Sampling, SpeechRequest
 from tts_engine.models.upstream import server as upstream
@@ -59,6 +60,11 @@ async def recording():
 CLONED = SpeechRequest(reference=Reference("ab" * 32, "Some words.", recording))
 
 
+@pytest.fixture(autouse=True)
+def no_fixed_phrases(monkeypatch):
+    leave_phrases_unmade(monkeypatch)
+
+
 class TestSayline(Contract):
     @pytest.fixture
     async def backend(self):
@@ -97,7 +103,8 @@ async def test_it_refuses_when_full_and_leaving_frees_its_slot(monkeypatch):
             utterance.add_text(SECOND)
             utterance.end_text()
             await until(lambda: model.held)
-            with monkeypatch.context() as patch, pytest.raises(Overloaded, match="slots are taken"):
+            with monkeypatch.context() as patch, pytest.raises(Overloaded, match="too many"):
+                patch.setattr("tts_engine.engine.waiting_line.MAX_WAITING", 0)
                 patch.setattr(upstream, "_TIMEOUT_S", 0)
                 await speak_whole(engine, PLAIN, FIRST)
 

@@ -257,7 +257,7 @@ async def test_a_reply_without_end_is_cut_off(server, engine):
     assert 10 < seconds(chunks) < 30
 
 
-async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_refused(
+async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_kept_out(
     server, engine, monkeypatch
 ):
     monkeypatch.setattr(upstream, "_TIMEOUT_S", 20)
@@ -265,7 +265,7 @@ async def test_a_later_piece_waits_briefly_for_room_while_newcomers_are_refused(
     speaking = asyncio.create_task(outcome(engine, FIRST + SECOND))
     await until(lambda: len(server.bodies) > 2)
     with pytest.raises(Overloaded, match="cannot keep up"):
-        await speak_whole(engine, PLAIN, FIRST)
+        await engine.speak(PLAIN, wait=False).__aenter__()
     server.replies = []
     assert audio(await speaking) == server.speech(FIRST) + server.speech(SECOND.strip())
 
