@@ -69,12 +69,13 @@ class Agent:
         self.config = config
         self.enabled = False
         # Whether the call is ending. The caller's words are still kept, but get no reply.
-        self.retired = False
+        self.suspended = False
         self.greeting = Greeting(speech_queue)
         self.replies = Replies(
             config.chat_model, speech_queue, listener.turn_transcriber, tasks, self._on_reply_event
         )
         self._history = self.replies.history
+        self._speech_queue = speech_queue
         self._listener = listener
         self._tasks = tasks
         self._emit = emit
@@ -85,6 +86,8 @@ class Agent:
         # Whether the caller's latest sound has stopped a reply, until its words are known.
         self._interrupted = False
         self._awaited_tools: dict[str, asyncio.Task[None]] = {}
+        # Tool calls from before a hang-up. Their results are welcome, but may never come.
+        self._unawaited_tools: set[str] = set()
         self._tool_rounds = 0
         self._limits: ReplyLimits | None = None
         # Whether the reply that is due has been counted against those.
@@ -101,6 +104,13 @@ class Agent:
         """The reply that is being written into the history, if any. There is one at a time."""
         live = self.replies.live
         return next((r for r in live if r.writing and not (r.aside or r.draft)), None)
+
+    @property
+    def may_be_closing(self) -> bool:
+        """Whether a hang-up now would follow the agent's goodbye, or its call of a tool."""
+        if self._speech_queue.idle:
+            return self.enabled and bool(self._awaited_tools or self._interrupted)
+        return self.enabled and self._speech_queue.interruptible
 
     def limit(self, limits: ReplyLimits) -> None:
         self._limits, self.replies.max_tokens = limits, MAX_REPLY_TOKENS
@@ -124,9 +134,12 @@ class Agent:
         self._schedule_reply()
 
     def give_result(self, tool_call_id: str, output: str) -> None:
-        if (timer := self._awaited_tools.pop(tool_call_id, None)) is None:
+        if timer := self._awaited_tools.pop(tool_call_id, None):
+            timer.cancel()
+        elif tool_call_id in self._unawaited_tools:
+            self._unawaited_tools.remove(tool_call_id)
+        else:
             raise ApiError("invalid_request", "no tool call with that id is waiting", "id")
-        timer.cancel()
         self.replies.remember(Item("tool_result", output, tool_call_id=tool_call_id))
         if not self._awaited_tools:
             self._tool_rounds += 1
@@ -146,15 +159,19 @@ class Agent:
         self.enabled = on
         if not on:
             self.stop("client")
-            self._forget_tools()
+            self._stop_awaiting_tools()
 
-    def retire(self) -> None:
+    def suspend(self) -> None:
         """Make no more replies, but let what has been written be said."""
-        self.retired = True
+        self.suspended = True
         self._drop_draft()
-        if self.writing:
+        if self.writing and self.writing.task:
             self.replies.finish_writing(self.writing)
-        self._forget_tools()
+        self._unawaited_tools |= self._awaited_tools.keys()
+        self._stop_awaiting_tools()
+
+    def resume(self) -> None:
+        self.suspended = False
 
     def on_event(self, event: Event) -> None:
         """Takes the events of the speech queue and the turn transcriber."""
@@ -178,7 +195,7 @@ class Agent:
     def tick(self) -> None:
         """One packet time has passed, and the caller may have stopped speaking."""
         self.replies.tick()
-        if self.greeting.is_due and not (self._listener.busy or self.retired):
+        if self.greeting.is_due and not (self._listener.busy or self.suspended):
             with suppress(ApiError):  # the queue is full, or the voice is gone
                 self.greeting.repeat()
         if self._reply_due:
@@ -192,7 +209,7 @@ class Agent:
         awaits_tool = any(item.kind == "tool_call" for item in self._history.items[-1:])
         busy = self._listener.busy or not self.replies.is_silent or awaits_tool
         self._idle_ms = 0 if busy else self._idle_ms + round(PACKET_S * 1000)
-        if self._idle_ms < timeout_ms or not self.enabled or self.retired:
+        if self._idle_ms < timeout_ms or not self.enabled or self.suspended:
             return
         self._idle_ms, item = None, Item("user", SILENCE, spoken=True)
         end_ms = self._listener.turn_transcriber.audio.end_ms
@@ -209,10 +226,12 @@ class Agent:
         elif user_turn.text:
             self.replies.remember(Item("user", user_turn.text, user_turn.id, spoken=True))
         if user_turn.manual or not self.config.answers_turns:
+            self._drop_draft()
             return
         if self.greeting.is_due and is_greeting(user_turn.text):
             return  # the greeting answers that
-        if user_turn.text or user_turn.problem:
+        # After a failure, an earlier turn that still awaits its reply gets that, and no apology.
+        if user_turn.text or (user_turn.problem and not self._reply_due):
             self._schedule_reply(user_turn)
         elif interrupted and not self._awaited_tools:  # by a cough, as it turns out
             self._reply_due = True
@@ -255,7 +274,7 @@ class Agent:
 
     @property
     def _may_reply(self) -> bool:
-        return self.enabled and not (self.retired or self.greeting.is_repeating)
+        return self.enabled and not (self.suspended or self.greeting.is_repeating)
 
     def _count(self) -> bool:
         """Counts a reply against the limits. Returns False if it would be one too many."""
@@ -266,7 +285,7 @@ class Agent:
             problem = f"a token or client secret gets at most {REPLIES_PER_MINUTE} replies a minute"
             raise ApiError("rate_limited", problem)
 
-    def _forget_tools(self) -> None:
+    def _stop_awaiting_tools(self) -> None:
         while self._awaited_tools:
             self._awaited_tools.popitem()[1].cancel()
 

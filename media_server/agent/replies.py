@@ -1,6 +1,7 @@
 """Takes each reply from the chat model to the voice, and keeps what was heard of it."""
 
 import asyncio
+import logging
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -31,6 +32,8 @@ from media_server.playout.speech_queue import MAX_UTTERANCE_CHARS, SpeechQueue
 from media_server.turns.transcriber import TurnTranscriber
 from sayline_core.errors import ApiError
 from sayline_core.tasks import Tasks
+
+logger = logging.getLogger(__name__)
 
 _MAX_TOOL_CALLS = 16
 _CUT_BY: dict[str, Literal["caller", "client"]] = {"barge_in": "caller", "cancelled": "client"}
@@ -126,14 +129,16 @@ class Replies:
             self._emit(ReplyEnded(reply))
 
     def on_speech_event(self, reply: Reply, event: SpeechEvent) -> None:
-        message = reply.message
+        message, speech = reply.message, self._speech_queue.current
+        if speech and speech.id == reply.id:
+            reply.filler_ms = speech.filler_ms
         match event:
             case SpeechStarted():
                 reply.has_sounded = True
                 self._emit_timing(reply)
             case SpeechWord() if message:
                 chars = message.words[-1][1] if message.words else 0
-                message.words.append((event.played_ms, chars + len(event.text)))
+                message.words.append((reply.filler_ms + event.played_ms, chars + len(event.text)))
             case SpeechEnded():
                 self._on_speech_ended(reply, event)
 
@@ -157,7 +162,7 @@ class Replies:
 
     def _is_awaited(self, reply: Reply) -> bool:
         """Whether the caller hears silence for want of this reply's first sound."""
-        if reply.draft or reply.has_sounded or reply.error:
+        if reply.draft or reply.has_sounded:
             return False
         if not reply.options.speaks:
             return reply.task is not None and not reply.text
@@ -187,6 +192,8 @@ class Replies:
             reply.error = AgentError("reply_failed", problem)
         except ChatError as error:
             reply.error = AgentError("reply_failed", str(error))
+            if reply.draft:  # which may be dropped before it has any event
+                logger.warning("A draft of a reply failed: %s", error)
         self._end_text(reply)
 
     async def _ask_model(self, reply: Reply) -> None:

@@ -63,7 +63,7 @@ class Reply:
     user_turn: UserTurn | None = None
     prompt: Prompt | None = None
     task: asyncio.Task[None] | None = None
-    # It is true until the reply's tool calls have gone out, which may be after its task has ended.
+    # Whether it is still being written, or is holding its tool calls back until it has been heard.
     writing: bool = True
     speaking: bool = False
     # How long the caller has waited for its first sound, and whether that has come.
@@ -84,3 +84,5 @@ class Reply:
     emitted_chars: int = 0
     # How much of its speech was played, once that has ended.
     played_ms: int = 0
+    # How much other audio, such as "One moment", was sent as a part of it.
+    filler_ms: int = 0

@@ -150,7 +150,7 @@ class Call:
             "duration_ms": round(((self._ended_at or now()) - self._created_at) * 1000),
             "caller_speaking": self._listener.detector.in_turn,
             "echo": self._listener.echo.found,
-            "agent": self._agent.enabled and not self._agent.retired,
+            "agent": self._agent.enabled and not self._agent.suspended,
             **self.speech_queue.figures(),
             **(self._packet_leg.figures() if self._packet_leg else {}),
             **(self._started.about if self._started else {}),
@@ -205,20 +205,23 @@ class Call:
                 if not self._listener.detector.settings.push_to_talk:
                     raise ApiError("invalid_request", "configure push_to_talk first", "type")
                 self._listener.press(message.pressed)
-            case Ask() | ToolResult() if self._agent.retired or not self._agent.enabled:
+            case Ask() | ToolResult() if self.state == "ended" or not self._agent.enabled:
                 self.refuse_if_ending()
                 raise ApiError("invalid_request", "configure agent first", "type")
             case Ask():
+                self.refuse_if_ending()
                 self._agent.ask(message.text)
             case ToolResult():
                 self._agent.give_result(message.id, message.output)
             case Hangup() if self.state != "ended":
                 # A second hang-up means it, whatever the caller says.
-                by_agent = self._agent.enabled and not (visitor or self._hangup)
+                is_tentative = self._agent.may_be_closing and not (visitor or self._hangup)
                 self.state = "ending"
-                self._agent.retire()
+                self._agent.suspend()
                 self.speech_queue.end_all_text()
-                self._hangup = PendingHangup(self.speech_queue, self._listener, by_agent=by_agent)
+                self._hangup = PendingHangup(
+                    self.speech_queue, self._listener, is_tentative=is_tentative
+                )
 
     def configure(
         self,
@@ -323,7 +326,7 @@ class Call:
         for notify in self.on_end:
             notify(self)
         self._agent.stop("client")
-        self._agent.retire()
+        self._agent.suspend()
         self.speech_queue.cancel()
         if reason != "error":
             self._listener.finish()
@@ -363,9 +366,10 @@ class Call:
             self.leg.send(serialized)
 
     def _is_interruptible(self) -> bool:
-        return not self._agent.draft and (
-            self.speech_queue.interruptible or bool(self._agent.writing)
-        )
+        if self._agent.draft:
+            return False
+        queue = self.speech_queue
+        return bool(self._agent.writing) if queue.idle else queue.interruptible
 
     def _act(self, action: TurnAction) -> None:
         match action:
@@ -373,7 +377,7 @@ class Call:
                 self.speech_queue.pause()
             case TurnAction.RESUME:
                 self.speech_queue.resume()
-            case TurnAction.INTERRUPT:
+            case TurnAction.INTERRUPT if self.speech_queue.idle or self.speech_queue.interruptible:
                 with self._error_boundary():
                     self._agent.stop("caller")
                     self.speech_queue.barge_in()
@@ -387,9 +391,10 @@ class Call:
         draft = self._agent.draft
         if not (draft and isinstance(event, SpeechEvent | ErrorReported) and event.id == draft.id):
             self._emit(event)
-        words = event.user_turn.text if isinstance(event, TurnTranscribed) else ""
-        if self._hangup and self._hangup.is_withdrawn_by(words):
-            self.state, self._hangup, self._agent.retired = "active", None, False
+        user_turn = event.user_turn if isinstance(event, TurnTranscribed) else None
+        if self._hangup and user_turn and self._hangup.is_withdrawn_by(user_turn):
+            self.state, self._hangup = "active", None
+            self._agent.resume()
             self._emit(HangupWithdrawn())
         self._agent.on_event(event)
 

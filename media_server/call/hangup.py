@@ -3,30 +3,42 @@
 from media_server.playout.speech_queue import SpeechQueue
 from media_server.turns.intents import is_farewell
 from media_server.turns.listener import Listener
+from media_server.turns.user_turn import UserTurn
 
 # After a goodbye, the far end's jitter buffer gets this many packets' time to play it out.
 _LINGER_PACKETS = 15
+# How long a sound that may be words can keep the call up: 30 s.
+_MAX_WAITING_PACKETS = 1500
 
 
 class PendingHangup:
-    """`by_agent`: whether it was sent for the agent, which can answer a caller who goes on."""
+    """If it `is_tentative`, a caller who goes on talking withdraws it."""
 
-    def __init__(self, speech_queue: SpeechQueue, listener: Listener, *, by_agent: bool) -> None:
+    def __init__(
+        self, speech_queue: SpeechQueue, listener: Listener, *, is_tentative: bool
+    ) -> None:
         self._speech_queue = speech_queue
         self._listener = listener
+        self._is_tentative = is_tentative and listener.detector.settings.barge_in
         self._linger_packets = _LINGER_PACKETS
-        can_be_interrupted = speech_queue.interruptible and listener.detector.settings.barge_in
-        self._is_tentative = by_agent and can_be_interrupted
+        self._waited_packets = 0
 
-    def is_withdrawn_by(self, words: str) -> bool:
-        return self._is_tentative and bool(words) and not is_farewell(words)
+    def is_withdrawn_by(self, turn: UserTurn) -> bool:
+        goes_on = not is_farewell(turn.text) if turn.text else turn.problem is not None
+        return self._is_tentative and goes_on
 
     def tick(self) -> bool:
         """One packet time has passed. Returns whether the call is to end now."""
         listener = self._listener
-        may_go_on = self._is_tentative and (listener.busy or listener.detector.sound_age_ms)
-        if may_go_on or not self._speech_queue.idle:
+        if not self._speech_queue.idle:
             return False
+        if self._is_tentative and (listener.busy or listener.detector.sound_age_ms):
+            self._waited_packets += 1
+            if self._waited_packets == _MAX_WAITING_PACKETS:
+                listener.end_turn()  # its words, if it has any, may still withdraw the hang-up
+            if self._waited_packets < _MAX_WAITING_PACKETS or listener.turn_transcriber.busy:
+                return False
+            self._is_tentative = False
         self._linger_packets -= 1
         if not self._linger_packets:
             listener.finish()

@@ -49,6 +49,7 @@ class Speech:
         # How long it has been kept waiting by the engine, and how often the caller was told so.
         self.stalled_packets = self.stalls_announced = 0
         self.has_apologized = False
+        self.filler_ms = 0
         # The model cut a piece short, or skipped one.
         self.flawed = False
         self.request = request

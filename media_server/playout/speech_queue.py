@@ -27,7 +27,7 @@ from media_server.playout.speech import Speech
 from media_server.playout.speech_buffer import SpeechBuffer
 from media_server.turns.intents import VoicePosition
 from sayline_core.audio.pcm import Pcm
-from sayline_core.errors import ApiError
+from sayline_core.errors import ApiError, InvalidRequest
 from tts_engine.interface import SpeechRequest, Synthesizer
 
 MAX_QUEUED = 64
@@ -47,6 +47,7 @@ class SpeechQueue:
         self._phrases = phrases
         # A fixed phrase that plays in place of the first utterance, which is late or has failed.
         self._filler: SpeechBuffer | None = None
+        self._is_apologizing = False
         self._rate = leg.sample_rate
         self._emit = emit
         self._playout: Playout | QueuedPlayout = (
@@ -75,11 +76,9 @@ class SpeechQueue:
         return bool(self._queue) and self._queue[0].interruptible
 
     def voice_position(self) -> VoicePosition | None:
-        """None while the first utterance has yet to make a sound."""
-        if (head := self.current) is None:
-            return VoicePosition("", "")
-        if not head.announced:
-            return None
+        """None if all that the caller has heard of the first utterance is a request to wait."""
+        if (head := self.current) is None or not head.announced:
+            return None if head and head.stalls_announced else VoicePosition("", "")
         unheard = " ".join(speech.text for speech in islice(self._queue, 2))[head.heard_chars :]
         return VoicePosition(head.heard_text, unheard, head.open or len(self._queue) > 2)
 
@@ -151,6 +150,8 @@ class SpeechQueue:
         if self._filler:
             packet = self._playout.pull(self._filler)
             if self._filler.exhausted:
+                speech.filler_ms += self._filler.played_samples * 1000 // self._rate
+                speech.has_apologized = self._is_apologizing
                 self._filler = None
             return packet
         played_samples = speech.buffer.played_samples
@@ -167,7 +168,8 @@ class SpeechQueue:
             for chunk in self._phrases.find_or_beep(speech.request, text):
                 self._filler.write(chunk)
             self._filler.close()
-        elif speech.buffer.exhausted:
+            self._is_apologizing = speech.failed and speech.buffer.exhausted
+        elif speech.buffer.exhausted and not (speech.failed and speech.paused and not hold):
             self._retire(speech, "error" if speech.failed else "completed")
             self._synthesize_next()
         elif speech.open and now() - speech.text_at > TEXT_TIMEOUT_S:
@@ -188,7 +190,15 @@ class SpeechQueue:
             raise ApiError("invalid_request", "more needs an id to continue by", "id")
         if len(self._queue) >= MAX_QUEUED:
             raise ApiError("queue_full", f"{MAX_QUEUED} utterances are already queued")
-        voice = self._synthesizer.voices.choose(message.voice or self.voice)
+        voices = self._synthesizer.voices
+        if self.voice and not message.voice:
+            try:
+                voices.choose(self.voice)
+            except InvalidRequest:
+                self.voice = None
+                problem = "the call's voice has been deleted, so the default voice speaks"
+                self._emit(ErrorReported("voice_not_found", problem))
+        voice = voices.choose(message.voice or self.voice)
         speech = Speech(
             message.id or f"say_{secrets.token_hex(6)}",
             SpeechRequest(voice, message.sampling(), language=message.language or self.language),
@@ -216,9 +226,7 @@ class SpeechQueue:
     def _filler_due(self, speech: Speech, phrases: PhraseCache, has_moved: bool) -> str | None:
         """What the caller is to be told, so that a late or failed utterance leaves no silence."""
         if speech.failed and speech.buffer.exhausted and len(self._queue) == 1:
-            is_due = not (speech.has_apologized or speech.paused)
-            speech.has_apologized = True
-            return phrases.fallback_text if is_due else None
+            return None if speech.has_apologized or speech.paused else phrases.fallback_text
         is_stalled = not (has_moved or speech.paused) and speech.awaits_engine
         speech.stalled_packets = speech.stalled_packets + 1 if is_stalled else 0
         limit_s = _STALL_AGAIN_S if speech.stalls_announced else STALL_S

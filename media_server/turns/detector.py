@@ -207,11 +207,11 @@ class TurnDetector:
         return self._with_pause([] if is_speech else self._on_quiet(over_voice))
 
     def answer(
-        self, request: TranscriptRequest, words: str | None, *, is_reply: bool = False
+        self, request: TranscriptRequest, words: str | None, *, is_answer: bool = False
     ) -> list[TurnAction]:
         """`words` is None for a failure. An answer to an outdated request changes nothing.
 
-        `is_reply`: whether the words reply to the voice, so that even "yes" is no backchannel.
+        `is_answer`: whether the words answer the voice, so that even "yes" is no backchannel.
         """
         burst = self._burst
         if burst is None or request is not burst.request:
@@ -219,7 +219,7 @@ class TurnDetector:
         burst.request = None
         interrupts = _is_speech(words, burst)
         if words and self.heeds_words:
-            interrupts &= is_reply or not Phrases(self.settings.backchannels).make_up(words)
+            interrupts &= is_answer or not Phrases(self.settings.backchannels).make_up(words)
             interrupts |= Phrases(self.settings.stop_words).occur_in(words)
         if not request.early:
             return self._with_pause(self._settle(interrupts=interrupts))

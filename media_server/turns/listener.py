@@ -58,7 +58,7 @@ class Listener:
     ) -> None:
         """`act` is given the actions that concern the voice: `PAUSE`, `RESUME` and `INTERRUPT`.
 
-        `voice_position` gives None while an utterance is coming but has made no sound yet.
+        `voice_position` gives None while the voice has said nothing that could be answered.
         """
         self._config = config
         self._emit = emit
@@ -139,6 +139,9 @@ class Listener:
         elif self._ticks_unheard > _SILENT_AFTER_TICKS:
             self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _MAX_FILLED_MS)
             self._feed(0, _PACKET_MS)
+            is_over = not (self.detector.in_turn or self.detector.sound_age_ms)
+            if is_over and self._presumed_ms >= BEFORE_ONSET_MS:
+                self.turn_transcriber.audio.clear()  # or it would pass for the next sound's start
 
     def configure(self, settings: TurnSettings) -> None:
         self.score_window()
@@ -151,6 +154,9 @@ class Listener:
     def finish(self) -> None:
         """Hear no more. What the caller has said so far is still transcribed."""
         self._has_finished, self._unscored = True, None
+        self.end_turn()
+
+    def end_turn(self) -> None:
         self._perform(self.detector.finish())
 
     def _feed(self, score: float, ms: int) -> None:
@@ -188,9 +194,12 @@ class Listener:
         request = self.detector.request
         assert request
         pcm = self.turn_transcriber.audio.last(request.length_ms + BEFORE_ONSET_MS)
-        self._asking = request, self._tasks.start(self._answer(request, pcm), "transcribe")
+        work = self._answer(request, pcm, self._voice_position())
+        self._asking = request, self._tasks.start(work, "transcribe")
 
-    async def _answer(self, request: TranscriptRequest, pcm: Pcm) -> None:
+    async def _answer(
+        self, request: TranscriptRequest, pcm: Pcm, voice: VoicePosition | None
+    ) -> None:
         """This is cancelled when the turn detector stops waiting for the words."""
         assert self._config.transcriber
         words = None
@@ -201,9 +210,8 @@ class Listener:
         except Exception:
             logger.exception("Transcription failed")
         self._asking = None
-        voice = self._voice_position()
-        is_reply = bool(words and voice and is_answer(words, voice))
-        self._perform(self.detector.answer(request, words, is_reply=is_reply))
+        answers = bool(words and voice and is_answer(words, voice))
+        self._perform(self.detector.answer(request, words, is_answer=answers))
 
     async def _detect_end_of_turn(self) -> None:
         """Until there is a verdict, and without one, silence ends the turn as usual."""

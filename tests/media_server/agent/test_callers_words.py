@@ -14,8 +14,10 @@ import pytest
 from chat_engine.interface import ToolCall
 from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
+from media_server.call.messages import Configure
 from media_server.turns.detector import MAX_TURN_MS
 from media_server.turns.intents import VoicePosition, is_answer
+from stt_engine.interface import TranscriptionError
 from tests.support.agent import ScriptedResponder
 from tests.support.audio import pitch, sounds, tone
 from tests.support.pitches import rigged, whole
@@ -243,3 +245,102 @@ async def test_a_greeting_that_is_talked_over_at_its_start_is_said_again(
         await rig.run(4)
         assert rig.words == whole(*then_heard)
         assert words in [item.text for item in rig.call.conversation.items]
+
+
+async def test_a_short_yes_is_judged_by_where_the_voice_stood_when_it_was_said():
+    async with talking(delay=lambda: 3) as rig:
+        rig.tell("say", text="400 500 600?" + "".join(LONG_REPLY))
+        await rig.run(0.96)
+        await speak(rig, "Yes", 0.18, then=8)
+        assert transcripts(rig) == ["Yes"]
+
+
+async def test_a_yes_before_the_replys_first_sound_is_a_turn():
+    async with talking() as rig:
+        rig.engine.ready.clear()
+        await speak(rig, "Let me see", 0.8, then=0.6)
+        await speak(rig, "Yes", 0.3, then=1)
+        assert transcripts(rig) == ["Let me see", "Yes"]
+
+
+async def test_on_a_line_that_sends_no_silence_an_old_backchannel_stays_out_of_the_next_turn():
+    async with talking() as rig:
+        rig.tell("say", text="".join(LONG_REPLY))
+        await rig.run(0.5)
+        for word in ("yeah", "w1"):
+            await speak(rig, word, 0.4, then=0.06)
+            await rig.run(9, level=0)
+        assert transcripts(rig) == ["w1"]
+
+
+async def refuse(*_):
+    raise TranscriptionError("it is down")
+
+
+async def test_a_turn_is_answered_though_a_noise_after_it_cannot_be_transcribed():
+    async with talking(delay=lambda: 2) as rig:
+        await speak(rig, "w1", 0.8, then=0.8)
+        rig.ear.transcribe = refuse
+        await speak(rig, "(coughs)", 0.1, then=4)
+        assert (told(rig), rig.words) == (["w1"], whole(400, 500))
+
+
+async def test_a_reply_that_is_heard_after_a_notice_runs_its_tool():
+    async with talking(GOODBYE) as rig:
+        rig.tell("say", text="".join(LONG_REPLY), interruptible=False)
+        await speak(rig, "Book it", 0.8, then=1.5)
+        rig.model.script = ["400"]
+        await speak(rig, "for two", 1, then=7)
+        assert (rig.words[20:], len(rig.of("agent.tool_call"))) == (whole(900, 1000, 400), 1)
+
+
+async def test_a_reply_that_is_heard_after_a_hang_up_runs_its_tool():
+    async with talking(GOODBYE) as rig:
+        rig.may_end = True
+        await speak(rig, "Bye", 0.8, then=0.6)
+        rig.tell("hangup")
+        await rig.run(2)
+        assert rig.story.endswith("agent.tool_call completed hangup")
+
+
+@pytest.mark.parametrize("late_s", [0, 0.9])
+async def test_a_hang_up_for_a_tool_is_withdrawn_though_the_goodbye_is_over(late_s):
+    async with talking(["900", ToolCall("c1", "book", "{}"), ToolCall("c2", "end", "{}")]) as rig:
+        await speak(rig, "Book it, bye", 0.8, then=1)
+        rig.model.script = ["400"]
+        await speak(rig, "Wait", late_s)
+        rig.tell("hangup")
+        await speak(rig, "Wait", 1, then=2)
+        rig.tell("tool_result", id="c1", output="booked")
+        await rig.run(20)
+        assert (rig.call.state, rig.of("error")) == ("active", [])
+        assert "booked" in rig.model.prompts[-1].messages[-1].text
+
+
+async def test_speech_over_the_goodbye_that_cannot_be_transcribed_withdraws_the_hang_up():
+    async with talking() as rig:
+        rig.ear.transcribe = refuse
+        rig.tell("say", text="900 1000")
+        rig.tell("hangup")
+        await speak(rig, "Wait", 1, then=2)
+        assert rig.call.state == "active"
+
+
+async def test_endless_noise_does_not_keep_a_call_from_ending():
+    async with talking() as rig:
+        rig.may_end = True
+        rig.tell("say", text="900 1000")
+        rig.tell("hangup")
+        for _ in range(33):
+            await speak(rig, "[music]", 0.8, then=0.2)
+        assert rig.call.state == "ended"
+
+
+async def test_a_draft_is_dropped_if_the_agent_no_longer_answers_turns():
+    async with talking() as rig:
+        await speak(rig, "Well", 0.8, then=0.4)
+        assert rig.model.prompts
+        rig.call.configure(Configure(), AgentConfig(rig.model, answers_turns=False))
+        rig.tell("say", text="900")
+        await rig.run(2)
+        assert rig.words == whole(900)

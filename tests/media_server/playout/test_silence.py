@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from chat_engine.interface import KeepAlive
+from chat_engine.interface import ChatError, KeepAlive
 from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.playout.phrase_cache import PhraseCache
@@ -16,7 +16,7 @@ from tests.support.agent import ScriptedEar, ScriptedResponder
 from tests.support.audio import sounds
 from tests.support.doubles import until
 from tests.support.pitches import Pitches, rigged, whole
-from tts_engine.interface import SpeechRequest
+from tts_engine.interface import SpeechRequest, Voices
 
 TIMEOUT_S = 4
 
@@ -137,3 +137,44 @@ async def test_a_voice_that_has_changed_is_not_spoken_from_its_old_audio():
         assert not phrases.find(SpeechRequest(), "2000")
         await until(lambda: phrases.find(SpeechRequest(), "2000"))
         assert not phrases.find(SpeechRequest(), "400")
+
+
+@pytest.mark.parametrize("after_s", [0, 0.16])
+async def test_a_cough_does_not_cancel_the_apology(after_s):
+    async with talking() as rig:
+        take_down(rig.engine)
+        rig.tell("configure", agent=False)
+        await rig.sound(0 if after_s else 0.1)
+        rig.tell("say", text="400")
+        await rig.run(after_s)
+        await rig.sound(0.1 if after_s else 0.04)
+        await rig.run(3)
+        assert rig.words[-1:] == whole(2000)
+
+
+async def test_a_reply_that_broke_off_on_a_frozen_engine_still_ends_in_the_fallback():
+    async with talking(ScriptedResponder(["400", ChatError("it broke off")])) as rig:
+        rig.engine.ready.clear()
+        rig.tell("ask", text="Well?")
+        await rig.run(2 * TIMEOUT_S + 1)
+        assert rig.words == whole(1500, 2000)
+
+
+async def test_a_replys_words_are_timed_after_the_request_to_wait():
+    async with talking() as rig:
+        rig.engine.ready.clear()
+        rig.tell("ask", text="Well?")
+        await rig.run(4)
+        rig.engine.ready.set()
+        await rig.run(1)
+        assert rig.call.conversation.items[-1].words == [(2 * 340, len("400"))]
+
+
+async def test_the_default_voice_takes_over_from_one_that_was_deleted():
+    async with talking() as rig:
+        rig.engine.voices = Voices(["any", "mine"])
+        rig.tell("configure", voice="mine")
+        del rig.engine.voices
+        rig.tell("ask", text="Well?")
+        await rig.run(1)
+        assert (errors(rig), rig.words) == (["voice_not_found"], whole(400))
