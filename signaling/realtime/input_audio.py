@@ -2,6 +2,8 @@
 
 import asyncio
 import binascii
+import math
+from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import numpy as np
@@ -21,7 +23,7 @@ from signaling.realtime.settings import AudioInput
 _FASTEST = 50
 # The listener expects more audio when a piece has had its time. Were a client's piece cut up, the
 # wait for its next would be taken for a pause. So only what is too long to be live is.
-_PIECE_S = 1
+_MAX_LIVE_S, _PIECE_S = 1, 0.2
 _MIN_COMMIT_MS = 100
 # The words come later, in events of their own. Clients that were given them twice would show both.
 _UNTRANSCRIBED = ({"type": "input_audio", "transcript": None},)
@@ -145,17 +147,17 @@ def _cut_up(audio: Base64, chars: int) -> Iterator[str]:
 
 async def _decode(parts: Sequence[Base64], codec: PcmCodec) -> AsyncIterator[Pcm]:
     bytes_per_s = codec.rate * codec.sample_bytes
-    chars = 4 * -(-bytes_per_s * _PIECE_S // 3)
-    pieces: list[bytes] = []
+    live_chars, piece_chars = (4 * math.ceil(bytes_per_s * s / 3) for s in (_MAX_LIVE_S, _PIECE_S))
+    pieces: deque[bytes] = deque()
     for part in parts:  # all of it first, so that none is heard of audio that is refused
-        for text in _cut_up(part, chars):
+        for text in _cut_up(part, live_chars if len(part) <= live_chars else piece_chars):
             if pieces:
                 await asyncio.sleep(0)
             try:
                 pieces.append(binascii.a2b_base64(text, strict_mode=True))
             except ValueError:
                 raise ApiError("invalid_value", "audio: must be base64", "audio") from None
-    for piece in pieces:
-        if len(pcm := codec.decode(piece)):
+    while pieces:
+        if len(pcm := codec.decode(piece := pieces.popleft())):
             yield pcm
         await asyncio.sleep(len(piece) / bytes_per_s / _FASTEST)

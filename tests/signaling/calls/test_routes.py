@@ -167,6 +167,11 @@ async def test_other_mistakes_get_the_same_shape(http, offer):
 
 
 async def test_says_what_it_has(http):
+    async def has_prepared_its_phrases():
+        await asyncio.sleep(0.05)
+        return not (await get(http, "/health"))["active_requests"]
+
+    await until(has_prepared_its_phrases)
     assert await get(http, "/health") == {
         "status": "ok",
         "llm_ready": True,
