@@ -94,7 +94,8 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
     ):
         expect(page.get_by_role("alert")).to_contain_text("This link no longer works")
         key = {"Authorization": "Bearer sesame"}
-        token = page.request.post(f"{url}/v1/tokens", headers=key).json()["token"]
+        issued = page.request.post(f"{url}/v1/tokens", headers=key, data={"control": True})
+        token = issued.json()["token"]
         page.goto(f"{url}/#token={token}")
         expect(page.get_by_role("status")).to_have_text("Not connected")
         expect(page.locator("#demo")).to_be_hidden()
