@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from bisect import bisect_right
 from collections.abc import AsyncIterator
@@ -80,6 +81,7 @@ class RemoteUtterance:
         self._unsent: dict[str, Any] = {}
         self._changed = asyncio.Event()
         self._received_samples = self._plenty_samples = 0
+        self._played_at = -math.inf
         self._report_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -104,7 +106,10 @@ class RemoteUtterance:
 
     def report_played(self, samples: int) -> None:
         self._unsent["played"] = samples
-        if self._received_samples - samples <= self._plenty_samples:
+        # Until the engine hears that playback has started, it takes the buffer to stand still.
+        last_at, self._played_at = self._played_at, time.monotonic()
+        has_started = self._played_at - last_at > _REPORT_EVERY_S
+        if has_started or self._received_samples - samples <= self._plenty_samples:
             self._changed.set()
         elif not self._report_timer:
             loop = asyncio.get_running_loop()

@@ -10,6 +10,7 @@ from tts_engine.engine.admission import AudioPace
 from tts_engine.engine.backend import Backend, Job, Progress, usable_cores
 from tts_engine.interface import Voices
 from tts_engine.models.piper.catalog import VoiceFiles
+from tts_engine.models.piper.network import FIRST_CHUNKS
 from tts_engine.models.piper.voice import Part, Voice
 from tts_engine.text import Reading
 
@@ -17,13 +18,13 @@ logger = logging.getLogger(__name__)
 
 _MAX_CORES = 8
 # What the pace leaves to the calls themselves. Work in the background leaves them a whole core.
-_CALLS_CORES = 0.5
+_CALLS_CORES = 0.6
 # The spare slots let a call start while a response that has given way is ending its piece.
 _SLOTS_PER_STREAM = 1.25
 # A listener with this much audio in hand can wait for a whole sentence to be encoded.
 _UNHURRIED_S = 0.6
 # An utterance's first steps take about as long as making this much audio in full chunks.
-_START_AUDIO_S = 4.0
+_START_AUDIO_S = 5.0
 _MIN_MARGIN_S, _MAX_MARGIN_S = 0.25, 0.55
 _TRIAL = "Timing a voice takes about one sentence of this length."
 
@@ -56,11 +57,8 @@ class PiperBackend(Backend):
         return Reading(self._voices[voice].language)
 
     def start(self, job: Job) -> bool:
-        seed = job.sampling.seed
-        # How a piece starts changes its samples, which a seed must fix whatever the load.
-        quick_start = seed is not None or job.buffered_s < _UNHURRIED_S
-        voice = self._voices[job.voice]
-        self._work[job] = voice.speak(job.piece.text, seed, quick_start=quick_start)
+        speak = self._voices[job.voice].speak
+        self._work[job] = speak(job.piece.text, job.sampling.seed, self._first_chunks(job))
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
@@ -77,6 +75,14 @@ class PiperBackend(Backend):
     def release(self, job: Job) -> None:
         self._work.pop(job, None)
 
+    def _first_chunks(self, job: Job) -> tuple[int, ...]:
+        """A step lasts as long as its slowest job, so in company a first chunk must be longer."""
+        if job.sampling.seed is not None:  # which must fix the samples, whatever the load
+            return FIRST_CHUNKS
+        if job.buffered_s >= _UNHURRIED_S:
+            return ()
+        return FIRST_CHUNKS[min(len(self._work), len(FIRST_CHUNKS) - 1) :]
+
 
 def _time_voice(voice: Voice) -> float:
     """A session's first run is slow, so the better of two counts."""
@@ -86,6 +92,6 @@ def _time_voice(voice: Voice) -> float:
 def _time_trial(voice: Voice) -> float:
     """The processor time for a second of speech, which other programs' work does not add to."""
     began = time.thread_time()
-    chunks = voice.speak(_TRIAL, seed=0, quick_start=False)
+    chunks = voice.speak(_TRIAL, seed=0, first_chunks=())
     samples = sum(len(pcm) for parts, _ in chunks for pcm, _ in parts)
     return (time.thread_time() - began) * voice.sample_rate / samples

@@ -38,7 +38,7 @@ _VOCODER_REACH = 12
 _FINE_REACH = 2
 # A frame is 11.6 ms. A small first chunk is quick; larger ones waste less on their margins, but
 # keep other callers waiting while they are made.
-_FIRST_CHUNKS = (12, 24, 48)
+FIRST_CHUNKS = (12, 24, 48)
 _LATER_CHUNKS = 80
 # The encoder's time grows with the sentence. So a long one's first four or five words are encoded
 # from a short stand-in, its head and its very end, and the whole only once they are on their way.
@@ -62,8 +62,8 @@ class SynthesisOptions:
     # Of the noise in its sound, of its length, and of the noise in its phonemes' lengths.
     scales: Floats
     chance: np.random.Generator
-    # Whether the first audio is to come soon, which costs more time in all.
-    quick_start: bool = True
+    # The frames in each of the short chunks that start it. With none, its first audio can wait.
+    first_chunks: tuple[int, ...] = FIRST_CHUNKS
 
 
 def load_network(path: Path) -> "SplitNetwork | WholeNetwork":
@@ -87,11 +87,11 @@ class SplitNetwork:
         self._fine = _session(widen_convolutions(cut([_COARSE], ["output"])))
 
     def speak(self, ids: list[int], options: SynthesisOptions) -> Iterator[Stretch]:
-        encode = self._encode_opening if options.quick_start else self._encode
+        encode = self._encode_opening if options.first_chunks else self._encode
         prior, ends = encode(ids, options)
         latent = prior[:, :, :0]
         start = 0
-        for size in chain(_FIRST_CHUNKS if options.quick_start else (), repeat(_LATER_CHUNKS)):
+        for size in chain(options.first_chunks, repeat(_LATER_CHUNKS)):
             if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
                 prior, ends = self._encode_rest(ids, options, prior, ends)
             stop = min(start + size, ends[-1])

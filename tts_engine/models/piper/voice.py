@@ -10,7 +10,7 @@ from sayline_core.audio.pcm import Pcm, to_pcm
 from sayline_core.hub import read_json, reading
 from tts_engine.models.piper.alignment import word_ends
 from tts_engine.models.piper.catalog import VoiceFiles
-from tts_engine.models.piper.network import Stretch, SynthesisOptions, load_network
+from tts_engine.models.piper.network import FIRST_CHUNKS, Stretch, SynthesisOptions, load_network
 from tts_engine.text import tidy
 
 # isort: split
@@ -42,7 +42,7 @@ class Voice:
         )
 
     def speak(
-        self, text: str, seed: int | None = None, *, quick_start: bool = True
+        self, text: str, seed: int | None = None, first_chunks: tuple[int, ...] = FIRST_CHUNKS
     ) -> Iterator[tuple[list[Part], bool]]:
         """Each chunk in parts, and whether it is the last.
 
@@ -52,7 +52,7 @@ class Voice:
         runs = list(_in_runs(phonemes))
         ids = [self._phonemizer.phonemes_to_ids(run) for run in runs]
         stretches = self._speak_runs(
-            ids, SynthesisOptions(self._scales, np.random.default_rng(seed), quick_start)
+            ids, SynthesisOptions(self._scales, np.random.default_rng(seed), first_chunks)
         )
         words = list(re.finditer(r"\S+", text))
         ends = word_ends([self._phonemes(word.group()) for word in words], phonemes)

@@ -112,9 +112,9 @@ def test_several_cores_each_take_a_job(monkeypatch):
     monkeypatch.setattr("tts_engine.models.piper.backend._time_voice", lambda voice: 0.22)
     backend = PiperBackend(find_voices(NAME))
     jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
-    assert (backend.batch_size, backend.slots, *map(backend.start, jobs)) == (2, 8, True, True)
+    assert (backend.batch_size, backend.slots, *map(backend.start, jobs)) == (2, 7, True, True)
     progress = backend.step(jobs)
-    assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [12 * 256] * 2
+    assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [3072, 6144]
 
 
 async def test_a_voice_reads_its_own_locale_and_refuses_another_script(piper):
