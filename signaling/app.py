@@ -29,6 +29,7 @@ from signaling.ops.metrics import Metrics
 from signaling.ops.node.routing import Routing
 from signaling.ops.request_log import RequestLog
 from signaling.ops.status import Models, add_status_routes
+from signaling.realtime.large_messages import split_large_messages
 from signaling.realtime.routes import add_realtime_routes
 from signaling.speech.requests import Requests
 from signaling.speech.routes import add_speech_routes
@@ -67,7 +68,9 @@ def create_app(
 
     app.cleanup_ctx.append(run_helpers)
     origins, keys = OriginGuard(access), ApiKeys(access.api_keys, access.rates)
-    app.middlewares.extend([error_replies, origins.middleware, keys.middleware])
+    app.middlewares.extend(
+        [error_replies, origins.middleware, keys.middleware, split_large_messages]
+    )
     if routing:
         routing.add_to(app)
     app.middlewares.extend([TokenScope(calls).middleware, drain_middleware(calls.home.counters)])

@@ -72,6 +72,7 @@ class SileroModel:
     """
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3

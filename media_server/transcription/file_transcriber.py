@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from media_server.audio.vad import SileroModel, packaged_silero
+from media_server.audio.vad import SileroModel
 from media_server.call.leg import CALLER_RATE
 from media_server.transcription.decoding import decode_and_cut
 from media_server.transcription.passages import Passage
@@ -52,7 +52,7 @@ class FileTranscriber:
     async def decoded(self, file: BinaryIO) -> AsyncIterator[DecodedFile]:
         """Waits for the file's turn, which lasts as long as the block. Raises `ApiError`."""
         vad = self._listener_config.new_vad
-        silero = packaged_silero() if isinstance(vad, SileroModel) else None
+        silero = vad.path if isinstance(vad, SileroModel) else None
         job = partial(decode_and_cut, silero=silero, longest_s=MAX_FILE_S)
         async with self._limit.slot(), temporary_file() as audio:
             length, found = await self._helpers.run(job, [file, audio], _DECODE_TIMEOUT_S)

@@ -16,7 +16,6 @@ from signaling.auth.tokens import KEY, TOKEN
 from signaling.http.connections import is_relayed
 from signaling.http.policy import policy_of
 from signaling.realtime.client_secrets import ClientSecrets
-from signaling.realtime.large_messages import split_large_messages
 
 # A browser cannot give a WebSocket headers, so it offers the key as a subprotocol. Ours is
 # percent-encoded, as few characters are allowed there.
@@ -49,7 +48,6 @@ class ApiKeys:
                 self.check(request)
             case "key_or_secret":
                 self._take_token(request, self.secrets.signer)
-                return await split_large_messages(request, handler)
         return await handler(request)
 
     def _take_token(self, request: web.Request, signer: Signer) -> bool:

@@ -9,6 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from cryptography.hazmat.primitives.ciphers import Cipher
+from cryptography.hazmat.primitives.ciphers.algorithms import ChaCha20
+
 _MAC_BYTES = 24
 # The expiry, and a random id that makes each token unlike any other.
 _HEADER = struct.Struct(">Q12s")
@@ -58,11 +61,11 @@ class Signer:
         return Token(id.hex(), self._cipher(key, id, body[_HEADER.size :]), expires_at)
 
     def _cipher(self, key: bytes, id: bytes, data: bytes) -> bytes:
-        """Encrypts or decrypts, with SHAKE-256 as the key stream and the id as its nonce."""
+        """Encrypts or decrypts, with the token's id as the nonce. The MAC covers the result."""
         if not self._encrypts:
             return data
-        stream = hashlib.shake_256(key + id).digest(len(data))
-        return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+        chacha = ChaCha20(hmac.digest(key, b"encrypt", "sha256"), bytes(4) + id)
+        return Cipher(chacha, None).encryptor().update(data)
 
 
 @cache

@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler
 
 from media_server.transports.websocket.dialect import BadFrame, Frame
 from signaling.http.connections import is_relayed
+from signaling.http.policy import policy_of
 from signaling.http.websockets import is_websocket
 
 # 15 MiB of audio, in base64.
@@ -39,7 +40,8 @@ def size_of(message: ClientMessage) -> int:
 async def split_large_messages(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Must run before a request is relayed. Whoever reads the socket needs a `Collector`."""
     transport = request.transport
-    if transport is None or is_relayed(request) or not is_websocket(request):
+    is_realtime = policy_of(request).auth == "key_or_secret" and is_websocket(request)
+    if transport is None or is_relayed(request) or not is_realtime:
         return await handler(request)
     transport.set_protocol(_Splitter(request.protocol))
     try:
