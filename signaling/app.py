@@ -85,7 +85,7 @@ def create_app(
     add_event_routes(routes, calls)
     add_status_routes(routes, calls, models)
     add_voice_routes(routes, voices, spool, helpers)
-    add_speech_routes(routes, requests := Requests(voices))
+    add_speech_routes(routes, requests := Requests(voices), voices)
     add_openapi_route(routes)
     add_page_routes(routes, page)
     app.add_routes(routes)

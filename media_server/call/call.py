@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Protocol
@@ -17,6 +17,7 @@ from media_server.call import visitors
 from media_server.call.clock import now
 from media_server.call.conversation import Conversation
 from media_server.call.error_boundary import ErrorBoundary
+from media_server.call.event_stream import EventStream
 from media_server.call.events import (
     CallEnded,
     CallerDtmf,
@@ -24,17 +25,13 @@ from media_server.call.events import (
     ErrorReported,
     Event,
     HangupWithdrawn,
-    OnEvent,
     SpeechEvent,
-    SpeechWord,
-    TurnDrafted,
     TurnTranscribed,
     VisitorRefused,
-    to_json,
 )
 from media_server.call.hangup import PendingHangup
 from media_server.call.input import CallInput
-from media_server.call.leg import PACKET_S, CallLeg, JsonEvent, PacketLeg
+from media_server.call.leg import PACKET_S, CallLeg, PacketLeg
 from media_server.call.limits import MESSAGES_PER_S, CallLimits, UsageLimiter
 from media_server.call.messages import (
     Ask,
@@ -90,6 +87,7 @@ class Call:
         self.id = f"call_{owner}_{secrets.token_hex(12)}"
         self._log_ids = {"call_id": self.id}
         self._error_boundary = partial(ErrorBoundary, self._log_ids, self._fail)
+        self.events = EventStream(self._log_ids)
         self.leg = leg
         self._packet_leg = leg if isinstance(leg, PacketLeg) else None
         self.state: Literal["connecting", "active", "ending", "ended"] = "connecting"
@@ -106,27 +104,26 @@ class Call:
             voice_position=self.speech_queue.voice_position,
         )
         agent_config = agent_config or AgentConfig()
-        self._agent = Agent(agent_config, self.speech_queue, self._listener, tasks, self._emit)
+        self._agent = Agent(
+            agent_config, self.speech_queue, self._listener, tasks, self.events.emit
+        )
         self.input = CallInput(self._listener)
         self.conversation = Conversation(self._agent, self.speech_queue)
         self.taps: list[Tap] = []
         # These free what the call holds. They are called before its last events are emitted.
         self.on_end: list[Callable[[Call], object]] = []
         self._limiter = UsageLimiter(limits or CallLimits())
-        self._subscribers: list[OnEvent] = []
-        self._word_events = self._transcripts = False
-        self._started: CallStarted | None = None
+        self._transcripts = False
         self._created_at = now()
         self._ended_at: float | None = None
         # Whether the caller holds a token without `control`. Set it before the call connects.
         self.has_visitor = False
         self._hangup: PendingHangup | None = None
-        # The call's last event, from the end of the call until that has been emitted.
+        # The call's last event, if that has to wait for the caller's last words.
         self._last_event: CallEnded | None = None
-        self._is_closed = False
         self._ended = asyncio.Event()
         self.configure(Configure(agent=agent_config.enabled))
-        self._unsubscribe_leg = self.subscribe(self._send_to_leg)
+        self._unsubscribe_leg = self.events.subscribe(self._send_to_leg)
         leg.attach(self)
 
     async def run(self, connect_timeout_s: float) -> None:
@@ -153,35 +150,8 @@ class Call:
             "agent": self._agent.enabled and not self._agent.suspended,
             **self.speech_queue.figures(),
             **(self._packet_leg.figures() if self._packet_leg else {}),
-            **(self._started.about if self._started else {}),
+            **(self.events.started.about if self.events.started else {}),
         }
-
-    def subscribe(self, on_event: OnEvent) -> Callable[[], None]:
-        """Give `on_event` each event as it happens. Returns the function that unsubscribes it.
-
-        A subscriber that comes late still gets `CallStarted` first.
-        """
-        if self._started:
-            on_event(self._started)
-        self._subscribers.append(on_event)
-        return partial(self._subscribers.remove, on_event)
-
-    def serialize(self, event: Event, *, visitor: bool = False) -> JsonEvent | None:
-        """The event as this call's clients receive it, or None if they do not."""
-        shown = visitors.visible_part(event) if visitor else event
-        is_unwanted = isinstance(event, SpeechWord | TurnDrafted) and not self._word_events
-        return None if is_unwanted or not shown else to_json(shown)
-
-    def watch(self, send: Callable[[JsonEvent], None], *, visitor: bool = False) -> ExitStack:
-        """Send a client the events, serialised, until the result is closed."""
-
-        def on_event(event: Event) -> None:
-            if serialized := self.serialize(event, visitor=visitor):
-                send(serialized)
-
-        watching = ExitStack()
-        watching.callback(self.subscribe(on_event))
-        return watching
 
     def limit_replies(self, limits: ReplyLimits) -> None:
         self._agent.limit(limits)
@@ -241,7 +211,7 @@ class Call:
             self.speech_queue.language = message.language
             listener.turn_transcriber.default_language = message.language
         if message.word_events is not None:
-            self._word_events = message.word_events
+            self.events.word_events = message.word_events
         if message.transcripts is not None:
             self._transcripts = message.transcripts
         config = agent_config or agent.config
@@ -262,17 +232,16 @@ class Call:
         if self._limiter.count_message(now()):
             return True
         problem = f"a call takes at most {MESSAGES_PER_S} messages a second"
-        self._emit(ErrorReported("rate_limited", problem))
+        self.events.emit(ErrorReported("rate_limited", problem))
         self.end("rate_limited")
         return False
 
     def connected(self, **about: Any) -> None:
-        if not self._started and self.state != "ended":
-            self._started = CallStarted(self.id, about)
+        if not self.events.started and self.state != "ended":
             if self.state == "connecting":
                 self.state = "active"
             logger.info("%s started", self.id, extra=self._log_ids)
-            self._emit(self._started)
+            self.events.emit(CallStarted(self.id, about))
             if greeting := self._agent.config.greeting:
                 with self._error_boundary(), self._reporting_refusals(id="greeting"):
                     self.refuse_if_ending()
@@ -315,7 +284,7 @@ class Call:
 
     def dtmf(self, digit: str) -> None:
         if self.count_message():
-            self._emit(CallerDtmf(digit))
+            self.events.emit(CallerDtmf(digit))
 
     def end(self, reason: str) -> None:
         """The line is closed at once. Other clients first get the words that were just spoken."""
@@ -330,27 +299,21 @@ class Call:
         self.speech_queue.cancel()
         if reason != "error":
             self._listener.finish()
-        self._last_event = CallEnded(self.id, reason)
         if reason != "error" and self._listener.busy:
+            self._last_event = CallEnded(self.id, reason)
             self._send_to_leg(self._last_event)
             self._unsubscribe_leg()
         else:
-            self._emit_last_event()
+            self.events.emit(CallEnded(self.id, reason))
         self._ended.set()
 
     async def _wait_for_last_words(self) -> None:
-        if self._last_event:
-            is_hurried = self._last_event.reason == "shutdown"
-            with suppress(TimeoutError):
-                timeout_s = _SHUTDOWN_TIMEOUT_S if is_hurried else _LAST_WORDS_TIMEOUT_S
-                await asyncio.wait_for(self._listener.turn_transcriber.catch_up(), timeout_s)
-            self._emit_last_event()
-        await asyncio.wait_for(self._tasks.close(), _CLOSE_TIMEOUT_S)
-
-    def _emit_last_event(self) -> None:
         if event := self._last_event:
-            self._emit(event)
-            self._last_event, self._is_closed = None, True
+            timeout_s = _SHUTDOWN_TIMEOUT_S if event.reason == "shutdown" else _LAST_WORDS_TIMEOUT_S
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._listener.turn_transcriber.catch_up(), timeout_s)
+            self.events.emit(event)
+        await asyncio.wait_for(self._tasks.close(), _CLOSE_TIMEOUT_S)
 
     @contextmanager
     def _reporting_refusals(
@@ -359,10 +322,12 @@ class Call:
         try:
             yield
         except ApiError as error:
-            self._emit((VisitorRefused if visitor else ErrorReported)(error.code, str(error), id))
+            self.events.emit(
+                (VisitorRefused if visitor else ErrorReported)(error.code, str(error), id)
+            )
 
     def _send_to_leg(self, event: Event) -> None:
-        if serialized := self.serialize(event, visitor=self.has_visitor):
+        if serialized := self.events.serialize(event, visitor=self.has_visitor):
             self.leg.send(serialized)
 
     def _is_interruptible(self) -> bool:
@@ -383,30 +348,20 @@ class Call:
                     self.speech_queue.barge_in()
 
     def _give_up(self) -> None:
-        if not self._started:
+        if not self.events.started:
             self.end("connect_timeout")
 
     def _route(self, event: Event) -> None:
         """Subscribers get an event before the agent acts on it, and get nothing of a draft."""
         draft = self._agent.draft
         if not (draft and isinstance(event, SpeechEvent | ErrorReported) and event.id == draft.id):
-            self._emit(event)
+            self.events.emit(event)
         user_turn = event.user_turn if isinstance(event, TurnTranscribed) else None
         if self._hangup and user_turn and self._hangup.is_withdrawn_by(user_turn):
             self.state, self._hangup = "active", None
             self._agent.resume()
-            self._emit(HangupWithdrawn())
+            self.events.emit(HangupWithdrawn())
         self._agent.on_event(event)
-
-    def _emit(self, event: Event) -> None:
-        if self._is_closed:
-            return
-        if isinstance(event, ErrorReported) and self._limiter.count_log_line(now()):
-            # As an exception, so that the log withholds what the message quotes.
-            error = ApiError(event.code, event.message)
-            logger.warning("%s in a call: %s", event.code, error, extra=self._log_ids)
-        for on_event in self._subscribers:
-            on_event(event)
 
     def _score_window(self) -> None:
         with self._error_boundary():

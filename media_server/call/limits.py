@@ -7,8 +7,6 @@ from sayline_core.token_bucket import TokenBucket
 
 # The longest utterance, sent a character at a time, fits in one burst.
 MESSAGES_PER_S, MAX_MESSAGES_AT_ONCE = 1000, 20_000
-# Only a client that floods its call with bad messages causes more errors than this.
-_LOG_LINES_PER_S, _MAX_LOG_LINES_AT_ONCE = 1, 100
 
 
 @dataclass(frozen=True)
@@ -25,17 +23,12 @@ class UsageLimiter:
     def __init__(self, limits: CallLimits) -> None:
         self._limits = limits
         self._messages = TokenBucket(MESSAGES_PER_S, MAX_MESSAGES_AT_ONCE)
-        self._log_lines = TokenBucket(_LOG_LINES_PER_S, _MAX_LOG_LINES_AT_ONCE)
         self._packets = self._idle_packets = 0
 
     def count_message(self, now: float) -> bool:
         """False if it is one too many."""
         self._idle_packets = 0
         return self._messages.spend(1, now)
-
-    def count_log_line(self, now: float) -> bool:
-        """False if it is one too many."""
-        return self._log_lines.spend(1, now)
 
     def count_packet(self, *, in_use: bool) -> str | None:
         """The reason to end the call, if there is one now."""

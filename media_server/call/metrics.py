@@ -97,7 +97,7 @@ class CallMetrics(Collector):
 
     def _attach(self, call: Call) -> None:
         self._states[call] = state = _CallState()
-        call.subscribe(partial(self._on_event, call, state))
+        call.events.subscribe(partial(self._on_event, call, state))
 
     def _count(self, call: Call, state: _CallState) -> dict[str, Any]:
         figures = call.describe()

@@ -130,11 +130,13 @@ class Calls:
         leg: CallLeg,
         synthesizer: Synthesizer | None = None,
         connect_timeout_s: float | None = None,
+        leaving: int = 0,
     ) -> Call:
+        """`leaving`: how many of the node's calls are about to end, and so take up no room."""
         # First claim a slot and then look, so that two processes cannot both take the last.
         self.home.counters.set(CALLS, len(self._live) + 1)
         try:
-            self.require_room(claimed=1)
+            self.require_room(claimed=1 + leaving)
             call = Call(
                 leg,
                 synthesizer or self.synthesizer,

@@ -14,6 +14,7 @@ _PUBLIC_MESSAGES = {
     "overloaded": "the speech engine is too busy",
     "unavailable": "the speech engine is not available",
     "synthesis_failed": "the text could not be spoken",
+    "unreadable_script": "the voice cannot read a part of the text",
     "rate_limited": "too many messages were sent",
 }
 

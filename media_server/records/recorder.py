@@ -53,10 +53,10 @@ class Recorder:
             nonlocal recording
             if isinstance(event, CallStarted):
                 recording = self._start(call)
-            if recording and (serialized := call.serialize(event)):
+            if recording and (serialized := call.events.serialize(event)):
                 recording.note(serialized, is_last=isinstance(event, CallEnded))
 
-        call.subscribe(on_event)
+        call.events.subscribe(on_event)
 
     def hand_over(self, recording: "_Recording", batch: Batch) -> None:
         self._work.put((recording, batch))

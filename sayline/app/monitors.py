@@ -42,7 +42,7 @@ def _log_what_is_said(call: Call) -> None:
         elif event["type"] == "caller.transcript":
             logger.info("Heard: %s", event["text"], extra={"call_id": call.id})
 
-    call.watch(follow)
+    call.events.watch(follow)
 
 
 def _recordings_folder(given: str) -> Path:

@@ -84,7 +84,8 @@ def add_benchmarks(benches: Any) -> None:
 
     overload = add("overload", "stress.overload", ["api_key"], "twice --max-calls")
     _add_number(overload, "--seconds", "30", "how long the load lasts", (1, 300))
-    for bench in (barge_in, soak, overload):
+    crowd = add("crowd", "stress.crowd", ["api_key"], "calls and speech requests all at once")
+    for bench in (barge_in, soak, overload, crowd):
         about = "an idle server on this machine"
         bench.add_argument("--url", default="http://127.0.0.1:8000", help=about)
 

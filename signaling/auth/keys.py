@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from sayline_core.errors import ApiError
 from signaling.auth.rate_limits import RateLimiter
 from signaling.auth.signing import Signer
-from signaling.auth.tokens import KEY, TOKEN
+from signaling.auth.tokens import IS_STRANGER, KEY, TOKEN
 from signaling.http.connections import is_relayed
 from signaling.http.policy import policy_of
 from signaling.realtime.client_secrets import ClientSecrets
@@ -46,6 +46,11 @@ class ApiKeys:
         match policy_of(request).auth:
             case "key" if not self._take_token(request, self.tokens):
                 self.check(request)
+            case "keyless":
+                try:
+                    self.check(request)
+                except ApiError:
+                    request[IS_STRANGER] = True
             case "key_or_secret":
                 self._take_token(request, self.secrets.signer)
         return await handler(request)

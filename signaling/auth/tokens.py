@@ -37,6 +37,8 @@ class TokenRequest(BaseModel):
 # The key, or else the token or client secret, by which a request was let in.
 KEY = web.RequestKey("key", str)
 TOKEN = web.RequestKey("token", Token)
+# Set where a route needs no key, and the request lacks the one that other routes need.
+IS_STRANGER = web.RequestKey("is_stranger", bool)
 
 
 def is_visitor(request: web.Request) -> bool:
@@ -76,7 +78,8 @@ class TokenScope:
             earlier = holder.calls[:]
             self._replacements += len(earlier)
             try:
-                with rejected_on_failure(self._open(leg, is_replacement=bool(earlier))) as call:
+                leaving = self._replacements if earlier else 0
+                with rejected_on_failure(self._calls.open(leg, leaving=leaving)) as call:
                     call.has_visitor = is_visitor(request)
                     holder.adopt(call)
                     yield call
@@ -84,16 +87,6 @@ class TokenScope:
                 self._replacements -= len(earlier)
             for each in earlier:
                 each.end("replaced")
-
-    def _open(self, leg: CallLeg, *, is_replacement: bool) -> Call:
-        """A replacement is let into a full server, since it is about to free a slot."""
-        spare = self._replacements if is_replacement else 0
-        self._calls.require_room(claimed=spare)
-        self._calls.limit += spare
-        try:
-            return self._calls.open(leg)
-        finally:
-            self._calls.limit -= spare
 
     async def _check(self, token: Token, request: web.Request) -> None:
         allowed, is_dial = policy_of(request).token, await dial_fields(request)

@@ -52,7 +52,7 @@ class CallEventHub:
 
         def on_event(event: Event) -> None:
             nonlocal expiry
-            if (serialized := call.serialize(event)) is None:
+            if (serialized := call.events.serialize(event)) is None:
                 return
             if isinstance(event, CallStarted):
                 expiry = loop.call_later(_REPLAY_S, self._openings.pop, call.id, None)
@@ -65,10 +65,10 @@ class CallEventHub:
                     del self._up[call.id]
                     self._broadcast(serialized)
             elif call.id in self._openings:
-                for_visitor = call.serialize(event, visitor=True)
+                for_visitor = call.events.serialize(event, visitor=True)
                 self._openings[call.id].append(_Replayed(serialized, for_visitor))
 
-        call.subscribe(on_event)
+        call.events.subscribe(on_event)
 
     def _broadcast(self, event: JsonEvent) -> None:
         for watcher in self._watchers:

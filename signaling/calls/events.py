@@ -70,7 +70,7 @@ def add_event_routes(routes: web.RouteTableDef, calls: Calls) -> None:
 
         with (
             counted(call, "token" if TOKEN in request else "key"),
-            call.watch(pass_on, visitor=visitor),
+            call.events.watch(pass_on, visitor=visitor),
             websocket_for(request, ping_after_s=_PING_AFTER_S) as socket,
         ):
             outbox.catch_up(event_hub.opening(call, visitor=visitor) if replay else ())

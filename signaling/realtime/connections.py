@@ -148,7 +148,7 @@ async def serve_sideband(
             outbox.finish(close_code(event.reason))
 
     session.join(send)
-    unsubscribe = session.call.subscribe(close_with_call)
+    unsubscribe = session.call.events.subscribe(close_with_call)
     try:
         await socket.prepare(request)
         async with outbox.writing_to(socket):

@@ -63,7 +63,7 @@ class Session:
         self._conversation = ClientConversation(call.conversation, self._emit)
         self._input = InputAudio(call, self._conversation, self._emit)
         self.responses = Responses(call, lambda: self._settings, self._conversation, self._emit)
-        call.subscribe(self._on_event)
+        call.events.subscribe(self._on_event)
         self._apply(settings)
 
     def join(self, send: Send) -> None:

@@ -9,13 +9,14 @@ from signaling.speech.dialects.sovits import add_sovits_routes
 from signaling.speech.dialects.stream import add_stream_routes
 from signaling.speech.dialects.xtts import add_xtts_routes
 from signaling.speech.requests import Requests, add_request_routes
+from tts_engine.voices.registry import VoiceRegistry
 
 
-def add_speech_routes(routes: web.RouteTableDef, requests: Requests) -> None:
+def add_speech_routes(routes: web.RouteTableDef, requests: Requests, voices: VoiceRegistry) -> None:
     add_openai_routes(routes, requests)
     add_stream_routes(routes, requests)
     add_maya_routes(routes, requests)
     add_sovits_routes(routes, requests)
     add_xtts_routes(routes, requests)
-    add_discovery_routes(routes, requests.synthesizer)
+    add_discovery_routes(routes, voices)
     add_request_routes(routes, requests)

@@ -30,7 +30,7 @@ async def tone_calls(limit=4, **options):
         calls.events, watching = [], []
 
         def watch(call):
-            watching.append(call.watch(calls.events.append))
+            watching.append(call.events.watch(calls.events.append))
             watching[-1].__enter__()
 
         calls.on_open.append(watch)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -56,6 +56,10 @@ class VoiceRegistry:
 
     def real_time_streams(self) -> int | None:
         return real_time_streams(self._engines)
+
+    @property
+    def built_in_names(self) -> Sequence[str]:
+        return self._catalog.own.names
 
     async def status(self) -> Status:
         return replace(await self._engines.status(), voices=self.voices)

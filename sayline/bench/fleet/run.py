@@ -47,14 +47,15 @@ async def bench_fleet(config: Path) -> Figures:
 
 
 async def fill(cluster: Cluster, words: list[str]) -> Figures:
-    """As many calls as there are slots, and then one request more."""
+    """As many calls as there are slots, and then one request more, which has to wait."""
     async with _speaking(cluster, WORKERS * SLOTS, words) as hearings:
         used = await cluster.slots_used()
         counted = (await cluster.stats())["active_requests"]
-        async with cluster.http.post("/v1/audio/speech", json={"input": "One more."}) as response:
-            refusal = response.status == 503 and (await response.json())["error"]["code"]
+        one_more = {"input": "One more.", "timeout_sec": 0.5}
+        async with cluster.http.post("/v1/audio/speech", json=one_more) as response:
+            refusal = response.status == 504 and (await response.json())["error"]["code"]
     slots = {"seats_used": used, "seats_counted": counted, "one_more": refusal}
-    is_full = (used, counted, refusal) == ([SLOTS] * WORKERS, WORKERS * SLOTS, "overloaded")
+    is_full = (used, counted, refusal) == ([SLOTS] * WORKERS, WORKERS * SLOTS, "deadline_exceeded")
     return _summary(hearings) | slots | {"as_planned": is_full}
 
 

@@ -5,8 +5,10 @@ import time
 from aiohttp import web
 
 from sayline_core.errors import Unavailable
+from signaling.auth.tokens import IS_STRANGER
 from signaling.http.policy import Policy
 from tts_engine.interface import Synthesizer, Voices
+from tts_engine.voices.registry import VoiceRegistry
 
 # Any model is accepted. Some clients offer, or allow, only those that they know.
 _MODELS = ("sayline", "tts-1", "tts-1-hd", "gpt-4o-mini-tts")
@@ -22,7 +24,7 @@ async def listed_voices(synthesizer: Synthesizer) -> Voices:
         return synthesizer.voices
 
 
-def add_discovery_routes(routes: web.RouteTableDef, synthesizer: Synthesizer) -> None:
+def add_discovery_routes(routes: web.RouteTableDef, voices: VoiceRegistry) -> None:
     started = int(time.time())
     models = [
         {"id": name, "object": "model", "created": started, "owned_by": "sayline"}
@@ -44,7 +46,9 @@ def add_discovery_routes(routes: web.RouteTableDef, synthesizer: Synthesizer) ->
 
     @routes.get("/v1/audio/voices")
     @Policy(auth="keyless", open_in_drain=True)
-    async def audio_voices(_: web.Request) -> web.Response:
+    async def audio_voices(request: web.Request) -> web.Response:
         """List the voices, as Open WebUI reads them."""
-        names = (await listed_voices(synthesizer)).names
+        names = (await listed_voices(voices)).names
+        if request.get(IS_STRANGER):  # a registered voice may be named after a person or a customer
+            names = voices.built_in_names
         return web.json_response({"voices": [{"id": name, "name": name} for name in names]})

@@ -47,7 +47,7 @@ async def talking(script=("400", " 500"), delay=lambda: 0.1, greeting=None):
     ear, model = PitchReader(delay), ScriptedResponder(script)
     async with rigged(ear, AgentConfig(model, True, ReplyOptions(), greeting)) as rig:
         rig.ear, rig.model, rig.all_events = ear, model, []
-        rig.call.watch(rig.all_events.append)
+        rig.call.events.watch(rig.all_events.append)
         yield rig
 
 

@@ -74,7 +74,7 @@ async def test_utterances_play_in_order_with_silence_between(rig):
 
 async def test_a_late_subscriber_gets_the_start_and_then_each_event_until_it_leaves(rig):
     rig.line.dtmf("1")
-    unsubscribe = rig.line.subscribe((events := []).append)
+    unsubscribe = rig.line.events.subscribe((events := []).append)
     rig.line.dtmf("2")
     unsubscribe()
     rig.line.dtmf("3")

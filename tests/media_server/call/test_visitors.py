@@ -22,7 +22,7 @@ async def visited(script=("400",)):
         rig.model, rig.back_end = model, []
         rig.call.has_visitor = True
         rig.call.limit_replies(ReplyLimits())
-        rig.call.watch(rig.back_end.append)
+        rig.call.events.watch(rig.back_end.append)
         rig.tell("configure", agent=True, voice="any", end_of_turn_ms=400, word_events=True)
         yield rig
 

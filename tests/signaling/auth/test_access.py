@@ -118,3 +118,15 @@ async def test_a_page_may_send_its_own_headers_and_read_ours():
     exposed = response.headers["Access-Control-Expose-Headers"].split(", ")
     ours = {name for name in response.headers if name.startswith("X-")} - {"X-Accel-Buffering"}
     assert "X-Request-ID" in ours and ours <= set(exposed)
+
+
+async def test_the_list_that_needs_no_key_names_no_registered_voice():
+    async def listed(**headers):
+        async with http.get("/v1/audio/voices", headers=headers) as response:
+            return [voice["id"] for voice in (await response.json())["voices"]]
+
+    key = {"Authorization": "Bearer first"}
+    async with tone_server(api_key=("first",)) as http:
+        await http.post("/v1/voices", json={"name": "acme", "base": "440"}, headers=key)
+        assert await listed(**key) == ["440", "1000", "acme"]
+        assert await listed() == await listed(Authorization="Bearer wrong") == ["440", "1000"]
