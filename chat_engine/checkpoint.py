@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayline_core.ct2_cache import converted, weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource, read_json
+from sayline_core.models.cache import converted, weight_files
 
 SIZES = ("135M", "360M", "1.7B")
 DEFAULT_SIZE = "360M"

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sayline_core.ct2_cache import converted, either, weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import MissingFile, ModelSource, read_json, reading
+from sayline_core.models.cache import converted, either, weight_files
 
 DEFAULT_SIZE = "base"
 

@@ -210,6 +210,10 @@ class Call:
         if message.language is not None:
             self.speech_queue.language = message.language
             listener.turn_transcriber.default_language = message.language
+        if message.vocabulary is not None:
+            listener.turn_transcriber.vocabulary = message.vocabulary
+        if message.pronounce is not None:
+            self.speech_queue.pronounce = message.pronounce
         if message.word_events is not None:
             self.events.word_events = message.word_events
         if message.transcripts is not None:

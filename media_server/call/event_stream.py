@@ -15,6 +15,7 @@ from media_server.call.events import (
     OnEvent,
     SpeechWord,
     TurnDrafted,
+    TurnProgressed,
     to_json,
 )
 from media_server.call.leg import JsonEvent
@@ -23,6 +24,7 @@ from sayline_core.token_bucket import TokenBucket
 
 logger = logging.getLogger(__name__)
 
+_WORD_EVENTS = SpeechWord | TurnProgressed | TurnDrafted
 # Only a client that floods its call with bad messages causes more errors than this.
 _LOG_LINES_PER_S, _MAX_LOG_LINES_AT_ONCE = 1, 100
 
@@ -77,5 +79,5 @@ class EventStream:
     def serialize(self, event: Event, *, visitor: bool = False) -> JsonEvent | None:
         """The event as this call's clients receive it, or None if they do not."""
         shown = visitors.visible_part(event) if visitor else event
-        is_unwanted = isinstance(event, SpeechWord | TurnDrafted) and not self.word_events
+        is_unwanted = isinstance(event, _WORD_EVENTS) and not self.word_events
         return None if is_unwanted or not shown else to_json(shown)

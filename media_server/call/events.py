@@ -109,6 +109,12 @@ class TurnStarted(TurnEvent):
     pass
 
 
+class TurnProgressed(TurnEvent):
+    """The caller is still talking, and these are the words so far. The last few may yet change."""
+
+    text: str
+
+
 class TurnDrafted(TurnEvent):
     """The caller has paused, and these are the words so far."""
 
@@ -195,7 +201,7 @@ def to_json(event: Event) -> dict[str, Any] | None:
     match event:
         case CallStarted(call_id, about):
             return {"type": "call.started", "call_id": call_id, **about}
-        case TurnDrafted(_, text):
+        case TurnProgressed(_, text) | TurnDrafted(_, text):
             return {"type": "caller.partial", "text": text}
         case TurnTranscribed(UserTurn(text=text)) if text:
             return {"type": "caller.transcript", "text": text}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from chat_engine.interface import Tool
 from media_server.agent.reply import ReplyOptions
-from media_server.turns.detector import TurnSettings
+from media_server.turns.settings import TurnSettings
 from sayline_core.errors import ApiError
 from tts_engine.interface import MAX_LANGUAGE_CHARS, MAX_VOICE_CHARS, Sampling
 
@@ -18,6 +18,7 @@ TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
 
 _Phrase = Annotated[str, Field(min_length=1, max_length=64)]
 _Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=200)]
+_Respelling = Annotated[str, Field(pattern=r"\S", max_length=128)]
 _Language = Annotated[
     str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*$", max_length=MAX_LANGUAGE_CHARS)
 ]
@@ -64,6 +65,8 @@ class Configure(_Message):
     type: Literal["configure"] = "configure"
     voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
     language: _Language | None = None
+    vocabulary: _Phrases | None = None
+    pronounce: dict[_Phrase, _Respelling] | None = Field(default=None, max_length=200)
     barge_in: bool | None = None
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     end_of_turn_ms: int | None = Field(default=None, ge=100, le=5000)

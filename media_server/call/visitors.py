@@ -5,6 +5,8 @@ from media_server.call.messages import Ask, Configure, Message, Say, ToolResult
 from sayline_core.errors import ApiError
 
 MAX_ASK_CHARS = 4000
+# With `pronounce`, a visitor could put any words into the voice.
+_CONTROLS = ("instructions", "tools", "vocabulary", "pronounce")
 
 # An error's own message may quote another server, or the operator's back end.
 _PUBLIC_MESSAGES = {
@@ -23,10 +25,8 @@ def check_message(message: Message) -> None:
     match message:
         case Say() | ToolResult():
             what, param = f"send {message.type}", "type"
-        case Configure() if message.instructions is not None:
-            what, param = "set instructions", "instructions"
-        case Configure() if message.tools is not None:
-            what, param = "set tools", "tools"
+        case Configure() if given := [f for f in _CONTROLS if getattr(message, f) is not None]:
+            what, param = f"set {given[0]}", given[0]
         case Ask() if len(message.text) > MAX_ASK_CHARS:
             what, param = f"ask more than {MAX_ASK_CHARS} characters", "text"
         case _:

@@ -61,6 +61,7 @@ class SpeechQueue:
         self.paused = False
         self.voice: str | None = None
         self.language: str | None = None
+        self.pronounce: dict[str, str] = {}
 
     @property
     def current(self) -> Speech | None:

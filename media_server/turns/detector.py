@@ -6,18 +6,11 @@ pause. It pauses the voice at its first sign, and then either interrupts it or l
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Literal
 
 from media_server.turns.noises import fits, spoken_words
 from media_server.turns.phrases import Phrases
+from media_server.turns.settings import TurnSettings
 from stt_engine.interface import describes_noise
-
-BACKCHANNELS = (
-    *("yeah", "yeh", "yes", "yep", "yup", "okay", "ok", "right", "all right", "alright", "sure"),
-    *("I see", "got it", "good", "cool", "wow", "aha", "ah", "oh"),
-    *("mm-hm", "uh-huh", "mm", "hm", "uh", "um"),
-)
-STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "excuse me")
 
 # An unbroken run this long is speech, at the usual sensitivity. Few coughs last so long, and few
 # words are shorter.
@@ -53,19 +46,6 @@ _CALM_MS = 2000
 MAX_PRESS_MS = 120_000
 # After this, the next gap between two words ends a turn, so that its transcript stays bounded.
 MAX_TURN_MS = 240_000
-
-
-@dataclass(frozen=True)
-class TurnSettings:
-    barge_in: bool = True
-    sensitivity: float = 0.5
-    end_of_turn_ms: int = 500
-    turn_detection: Literal["silence", "semantic_vad"] = "silence"
-    # For `semantic_vad`: how long a caller who has not finished may think.
-    longest_pause_ms: int = 4000
-    push_to_talk: bool = False
-    backchannels: tuple[str, ...] = BACKCHANNELS
-    stop_words: tuple[str, ...] = STOP_WORDS
 
 
 class TurnAction(Enum):

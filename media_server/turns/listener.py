@@ -11,8 +11,10 @@ from media_server.audio.vad import Vad
 from media_server.call.events import CallerStarted, CallerStopped, OnEvent
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.guard import EchoGuard
-from media_server.turns.detector import TranscriptRequest, TurnAction, TurnDetector, TurnSettings
+from media_server.turns.detector import TranscriptRequest, TurnAction, TurnDetector
+from media_server.turns.endpointing import Endpointer
 from media_server.turns.intents import VoicePosition, is_answer
+from media_server.turns.settings import TurnSettings
 from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnTranscriber
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
@@ -25,9 +27,6 @@ _SILENT_AFTER_TICKS = 10
 _MAX_FILLED_MS = 1000
 _PACKET_MS = round(PACKET_S * 1000)
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
-# Smart Turn learned on at most this much audio, with about this much quiet at its end.
-_END_OF_TURN_AUDIO_MS = 8000
-_END_OF_TURN_AFTER_MS = 192
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,15 @@ class Listener:
         # Silence that the detector was fed while no audio came. The transport may yet fill it in.
         self._presumed_ms = 0
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
-        self._detecting: asyncio.Task[None] | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = config.transcriber is not None
         self.detector = TurnDetector(
             config.settings, vad.min_speech_ms, transcribes=self.can_transcribe, graded=vad.graded
         )
         self.turn_transcriber = TurnTranscriber(config.transcriber, config.language, tasks, emit)
+        self.endpointer = Endpointer(
+            config.end_of_turn_detector, self.detector, self.turn_transcriber, tasks
+        )
         self.transcribe_turns(False)
 
     @property
@@ -166,12 +167,7 @@ class Listener:
         )
         if detector.in_turn:
             self.turn_transcriber.update(detector.turn)
-        in_lull = detector.in_turn and detector.turn.quiet_ms >= _END_OF_TURN_AFTER_MS
-        if self._detecting and not in_lull:
-            self._detecting.cancel()
-            self._detecting = None
-        elif in_lull and not self._detecting and detector.settings.turn_detection == "semantic_vad":
-            self._detecting = self._tasks.start(self._detect_end_of_turn(), "end of turn")
+        self.endpointer.update()
 
     def _perform(self, actions: list[TurnAction]) -> None:
         if self._asking and self._asking[0] is not self.detector.request:
@@ -201,10 +197,9 @@ class Listener:
         self, request: TranscriptRequest, pcm: Pcm, voice: VoicePosition | None
     ) -> None:
         """This is cancelled when the turn detector stops waiting for the words."""
-        assert self._config.transcriber
         words = None
         try:
-            words = await self._config.transcriber.transcribe(pcm, self.turn_transcriber.language)
+            words = await self.turn_transcriber.words_in(pcm)
         except TranscriptionError as error:
             logger.warning("A sound was judged without its words: %s", error)
         except Exception:
@@ -212,14 +207,3 @@ class Listener:
         self._asking = None
         answers = bool(words and voice and is_answer(words, voice))
         self._perform(self.detector.answer(request, words, is_answer=answers))
-
-    async def _detect_end_of_turn(self) -> None:
-        """Until there is a verdict, and without one, silence ends the turn as usual."""
-        if model := self._config.end_of_turn_detector:
-            ms = min(self.detector.turn.age_ms + BEFORE_ONSET_MS, _END_OF_TURN_AUDIO_MS)
-            finished = await model.finished(self.turn_transcriber.audio.last(ms))
-            if finished is not None:
-                detector = self.detector
-                detector.end_silence_ms = (
-                    0 if finished > 0.5 else detector.settings.longest_pause_ms
-                )

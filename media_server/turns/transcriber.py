@@ -53,6 +53,8 @@ class InputOptions:
 
     # None stands for the server's language.
     language: str | None = None
+    # Text that guides spelling, beside the call's vocabulary.
+    prompt: str = ""
     before_onset_ms: int = BEFORE_ONSET_MS
     # Whether all audio is kept for `commit`, and not only a turn's.
     manual: bool = False
@@ -103,6 +105,7 @@ class TurnTranscriber:
         # A turn that has begun is transcribed even if this is turned off meanwhile.
         self.enabled = False
         self.default_language = language
+        self.vocabulary: tuple[str, ...] = ()
         self._transcriber = transcriber
         self._tasks = tasks
         self._emit = emit
@@ -119,6 +122,22 @@ class TurnTranscriber:
     def busy(self) -> bool:
         """Whether a turn has ended whose words are still to come."""
         return bool(self._pending)
+
+    @property
+    def words_at_pause(self) -> str | None:
+        """The turn's words so far. None while the caller speaks, and until the words are known."""
+        current = self._current
+        if not (current and current.draft):
+            return None
+        segments = [*current.segments, current.draft]
+        if not all(work.done() and not work.cancelled() for work in segments):
+            return None
+        return " ".join(filter(None, (work.result().text for work in segments)))
+
+    async def words_in(self, pcm: Pcm) -> str:
+        """Transcribes a sound that may not be a turn. Raises `TranscriptionError`."""
+        assert self._transcriber
+        return await self._transcriber.transcribe(pcm, self.language)
 
     async def catch_up(self) -> None:
         if self._pending:

@@ -14,8 +14,8 @@ from media_server.call.registry import Calls, NodeId
 from media_server.playout.phrase_cache import WAIT_TEXT, PhraseCache
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
-from media_server.turns.detector import BACKCHANNELS, STOP_WORDS, TurnSettings
 from media_server.turns.listener import ListenerConfig
+from media_server.turns.settings import BACKCHANNELS, STOP_WORDS, TurnSettings
 from sayline.app.agent_models import AgentModels
 from sayline.app.monitors import running_monitors
 from sayline.app.phones import running_phones

@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.hub import MissingFile, ModelSource, read_json, reading
+from sayline_core.models.cache import weight_files
 
 _MODELOPT_CONFIG = "hf_quant_config.json"
 

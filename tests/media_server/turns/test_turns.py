@@ -5,15 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from media_server.turns.detector import (
-    BACKCHANNELS,
     MAX_PAUSED_MS,
     MAX_PRESS_MS,
-    STOP_WORDS,
     TurnAction,
     TurnDetector,
-    TurnSettings,
 )
 from media_server.turns.phrases import Phrases
+from media_server.turns.settings import BACKCHANNELS, STOP_WORDS, TurnSettings
 
 LETTERS = {
     TurnAction.PAUSE: "",

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 import transformers
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource, reading
+from sayline_core.models.cache import weight_files
 from tts_engine.models.higgs import DEFAULT_CODEC, DEFAULT_MODEL
 from tts_engine.models.higgs.codec import FRAME_SAMPLES, SAMPLE_RATE, network_class
 from tts_engine.models.higgs.delay import BEGIN, CANDIDATES, CODEBOOKS, CODES, END

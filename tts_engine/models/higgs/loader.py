@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource, reading
+from sayline_core.models.cache import weight_files
 from tts_engine.models.higgs import DEFAULT_CODEC, checkpoint
 from tts_engine.models.higgs.backend import HiggsBackend
 from tts_engine.models.higgs.codec import Codec

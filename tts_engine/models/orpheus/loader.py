@@ -10,10 +10,10 @@ from typing import NamedTuple
 import torch
 from snac import SNAC
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import ModelSource
+from sayline_core.models.cache import weight_files
 from tts_engine.models.orpheus import sizing
 from tts_engine.models.orpheus.backend import OrpheusBackend, longest_context
 from tts_engine.models.orpheus.checks import self_check, sentence_check

@@ -12,9 +12,9 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource, read_json, reading
+from sayline_core.models.cache import weight_files
 from tts_engine.nn.llm.config import LlamaConfig
 from tts_engine.nn.llm.matrices import Fp8Matrix, Int8Matrix, Matrix
 from tts_engine.nn.llm.scaled import FP8, FP8_MAX, MIN_PEAK

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sayline_core.ct2_cache import weight_files
 from sayline_core.errors import ModelError
 from sayline_core.hub import ModelSource
+from sayline_core.models.cache import weight_files
 from tests.support.higgs import CPU, TinyHiggs
 from tests.support.replay import Replay
 from tts_engine.models.higgs import DEFAULT_CODEC, checkpoint

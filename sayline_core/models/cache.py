@@ -1,4 +1,4 @@
-"""Keeps CTranslate2's form of a checkpoint, so that it is converted only once."""
+"""Keeps the converted form of a checkpoint, so that it is converted only once."""
 
 import fcntl
 import hashlib
@@ -59,7 +59,7 @@ def _fill(folder: Path, kind: str, convert: Callable[[Path], None]) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if folder.is_dir():
             return  # another process was first
-        logger.info("Converting %s for CTranslate2, which is done once", kind)
+        logger.info("Converting %s, which is done once", kind)
         partial = folder.with_suffix(".partial")
         partial.mkdir(exist_ok=True)  # a process that was killed leaves it behind
         try:

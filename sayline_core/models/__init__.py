@@ -1,0 +1,1 @@
+"""Runs models on the CPU: ONNX graphs, their sessions, and a cache of converted checkpoints."""
