@@ -149,7 +149,7 @@ class Settings(EngineSettings):
         (), values.not_empty, "WORDS", "words that do not interrupt"
     )
     stop_words: tuple[str, ...] = _option((), values.not_empty, "WORDS", "words that always do")
-    turn_detection: str = _choice("silence", "silence", "semantic_vad", help="what ends a turn")
+    turn_detection: str = _choice("auto", "auto", "silence", "semantic_vad", help="what ends turns")
     turn_model: str | None = _text("FILE", "a Smart Turn v3 ONNX file")
     agent: bool = _switch("have the agent answer every call")
     instructions: str | None = _text("TEXT", "what the agent is told")
