@@ -9,10 +9,19 @@ from typing import Any
 from sayline.app.engines.packages import require_orpheus_packages
 from sayline.cli.command import add_command
 from sayline.cli.output import check_writable
-from sayline.settings.options import ENGINE_OPTIONS, Settings, UsageError
+from sayline.settings.options import ENGINE_OPTIONS, OPTIONS, Settings, UsageError
 from sayline.settings.values import whole_number
 
 PARTS = ("clips", "loss", "echo", "heard")
+# In the order in which they run. A server that the crowd overloads could spoil a part after it.
+CONVERSATION_PARTS = ("alone", "numbers", "background", "crowd", "demo")
+SERVERS = ("sayline", "pipecat")
+# The benchmarks that start an agent pass these on to its server.
+AGENT_OPTIONS = (
+    *(name for name in OPTIONS if name.startswith("stt_")),
+    "turn_model",
+    "turn_detection",
+)
 SHIPPED_HAPROXY_CONFIG = Path(__file__).parents[2] / "docker" / "haproxy.cfg"
 _NEED_TORCH = ("profile", "precision", "gpu.run")
 
@@ -61,10 +70,23 @@ def add_benchmarks(benches: Any) -> None:
     calls = add("calls", "calls.run", [], "what a call costs, on one core")
     _add_number(calls, "--calls", "10,25", "the loads to try", (1, 400), several=True)
     _add_number(calls, "--seconds", "10", "how long each load lasts", (1, 300))
-    about = "also measure Pipecat, in this interpreter's environment"
-    calls.add_argument("--pipecat", metavar="PYTHON", help=about)
 
-    turn = add("turn", "turn", ["stt_model", "stt_language"], "how soon the agent answers")
+    about = "how soon and how well the agent answers real callers"
+    conversation = add("conversation", "conversation.run", AGENT_OPTIONS, about)
+    conversation.add_argument("folder", type=Path, help="recordings, each of one turn")
+    _add_names(conversation, "--parts", CONVERSATION_PARTS, "what to measure")
+    _add_names(conversation, "--servers", SERVERS, "which to measure")
+    _add_number(conversation, "--turns", None, "use only so many recordings in each part")
+    _add_number(conversation, "--callers", "12", "the size of the crowd", (1, 400))
+    about = "recordings of speech, to play behind the caller"
+    conversation.add_argument("--background", type=Path, metavar="FOLDER", help=about)
+    about = "what the instant chat server answers, in place of a short statement"
+    conversation.add_argument("--reply", metavar="TEXT", help=about)
+    for bench in (calls, conversation):
+        about = "also measure Pipecat, in this interpreter's environment"
+        bench.add_argument("--pipecat", metavar="PYTHON", help=about)
+
+    turn = add("turn", "turn", AGENT_OPTIONS, "how soon the agent answers")
     _add_number(turn, "--turns", "24", "how many")
     about = "play these, in place of Piper's questions"
     turn.add_argument("--clips", type=Path, metavar="FOLDER", help=about)
@@ -111,6 +133,18 @@ def _add_number(
     help += f" (default: {default})" if default else ""
     metavar = "N,N" if several else "N"
     bench.add_argument(flag, type=parse, default=default, metavar=metavar, help=help)
+
+
+def _add_names(bench: argparse.ArgumentParser, flag: str, names: Sequence[str], help: str) -> None:
+    """The value is a list of some of the names, in their own order."""
+
+    def parse(text: str) -> list[str]:
+        if not (given := set(text.split(","))) <= set(names):
+            raise UsageError(f"{flag} takes some of {', '.join(names)}, with commas between them.")
+        return [name for name in names if name in given]
+
+    help += f", of {', '.join(names)} (default: all that can run)"
+    bench.add_argument(flag, type=parse, metavar="NAME,NAME", help=help)
 
 
 def _run(settings: Settings, args: argparse.Namespace) -> int:

@@ -7,9 +7,11 @@ import signal
 import sys
 from asyncio.subprocess import DEVNULL, STDOUT
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+import aiohttp
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -85,3 +87,55 @@ class Program:
         if self.process.returncode is None:
             self.send(number)
         return await asyncio.wait_for(self.process.wait(), _TIMEOUT_S)
+
+
+@asynccontextmanager
+async def listening(program: Program, stop_with: signal.Signals) -> AsyncIterator[None]:
+    """Runs a server for the length of the block, which begins once its address is known."""
+    await program.start()
+    try:
+        await until(program.learn_address, program.log.name)
+        yield
+    finally:
+        await program.stop(stop_with)
+
+
+@asynccontextmanager
+async def running_sayline(
+    options: Mapping[str, str],
+) -> AsyncIterator[tuple[Program, aiohttp.ClientSession]]:
+    """A real server with Piper, once it is ready. Its temporary files are beside its log."""
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory())
+        environ = {name: value for name, value in os.environ.items() if "SAYLINE_" not in name}
+        environ["TMPDIR"] = folder
+        # As variables, since any user of the machine can read a key on a command line.
+        for name, value in {"engine": "piper", "data_dir": folder, **options}.items():
+            environ[f"SAYLINE_{name.upper()}"] = value
+        server = Program([*SAYLINE, "serve"], environ, Path(folder) / "Sayline")
+        await stack.enter_async_context(listening(server, signal.SIGINT))
+        headers = {"Authorization": f"Bearer {key}"} if (key := options.get("api_key")) else {}
+        session = aiohttp.ClientSession(f"http://{server.address}", headers=headers)
+        http = await stack.enter_async_context(session)
+
+        async def is_ready() -> bool:
+            server.check()
+            with suppress(aiohttp.ClientConnectionError):  # it is stopping, and will say why
+                async with http.get("/health") as response:
+                    return response.ok
+            return False
+
+        await until(is_ready, "the models", timeout_s=1800)  # they may have to be downloaded
+        yield server, http
+
+
+def peak_mb(pid: int) -> float:
+    """The most resident memory that a process has had."""
+    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kib) * 1024 / 1e6
+
+
+def reset_peak(pid: int) -> float:
+    """Lowers the peak to the present size, as proc(5) describes, and gives that."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    return peak_mb(pid)

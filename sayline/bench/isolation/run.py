@@ -2,32 +2,22 @@
 
 import asyncio
 import gc
-import json
 import multiprocessing
-import os
-import re
 import secrets
-import signal
 import time
 from argparse import Namespace
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from itertools import pairwise
 from multiprocessing.connection import Connection
-from pathlib import Path
-from tempfile import TemporaryDirectory
-
-import aiohttp
-from aiohttp import web
 
 from media_server.call.leg import CALLER_RATE
 from sayline.bench.calls.callers import Replay, make_speech
 from sayline.bench.figures import Figures, save
 from sayline.bench.isolation.requests import send_all
-from sayline.bench.programs import SAYLINE, Program, serving, until
+from sayline.bench.programs import peak_mb, reset_peak, running_sayline
+from sayline.bench.simulators.chat_server import instant_chat
 from sayline.bench.simulators.webrtc_caller import Caller, dial
 from sayline.settings.options import Settings
-from signaling.http.bodies import EVENTS
 
 MAX_GAP_MS = 60
 # A server goes on reading a body after it has refused it.
@@ -51,7 +41,10 @@ async def _bench(minutes: int) -> list[Figures]:
     speech, payloads = await asyncio.to_thread(make_speech, CALLER_RATE)
     key = secrets.token_hex(16)
     async with AsyncExitStack() as stack:
-        server, http = await stack.enter_async_context(_running_server(key))
+        # A Realtime session needs a chat server, though this benchmark asks for no reply.
+        chat = await stack.enter_async_context(instant_chat())
+        options = {"api_key": key, "llm_url": chat.url, "llm_model": "any"}
+        server, http = await stack.enter_async_context(running_sayline(options))
         caller = await stack.enter_async_context(dial(http, track=Replay(payloads)))
         caller.send("configure", barge_in=False, agent=False)
 
@@ -76,9 +69,7 @@ async def _bench(minutes: int) -> list[Figures]:
 async def _measure(
     name: str, expected: str, sender: Connection, caller: Caller, pid: int
 ) -> Figures:
-    # This resets the peak, as proc(5) describes.
-    await asyncio.to_thread(Path(f"/proc/{pid}/clear_refs").write_text, "5")
-    before_mb = _peak_mb(pid)
+    before_mb = await asyncio.to_thread(reset_peak, pid)
     caller.received.clear()
     began = time.monotonic()
     sender.send("go")
@@ -87,7 +78,7 @@ async def _measure(
     await asyncio.sleep(_AFTERMATH_S)
     times = [began, *(packet.at for packet in caller.received), time.monotonic()]
     gap_ms = 1000 * max(later - earlier for earlier, later in pairwise(times))
-    growth_mb = _peak_mb(pid) - before_mb
+    growth_mb = peak_mb(pid) - before_mb
     shown = ", ".join(f"{count} x {answer}" for answer, count in answers.items())
     print(f"{name:46} {gap_ms:8.0f} ms {growth_mb:5.0f} MB {seconds:6.2f} s  {shown}", flush=True)
     return {
@@ -98,41 +89,3 @@ async def _measure(
         "answers": answers,
         "as_expected": answers.keys() == {expected},
     }
-
-
-def _peak_mb(pid: int) -> float:
-    [kib] = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(kib) * 1024 / 1e6
-
-
-@asynccontextmanager
-async def _running_server(key: str) -> AsyncIterator[tuple[Program, aiohttp.ClientSession]]:
-    """A real server with Piper and Whisper, and with the default limits."""
-    async with AsyncExitStack() as stack:
-        folder = Path(stack.enter_context(TemporaryDirectory()))
-        chat_url = await stack.enter_async_context(serving("/v1/chat/completions", _complete))
-        flags = ["--engine", "piper", "--data-dir", str(folder)]
-        flags += ["--llm-url", f"{chat_url}/v1", "--llm-model", "any"]
-        environ = {name: value for name, value in os.environ.items() if "SAYLINE_" not in name}
-        environ["SAYLINE_API_KEY"] = key
-        server = Program([*SAYLINE, "serve", *flags], environ, folder / "server")
-        await server.start()
-        stack.push_async_callback(server.stop, signal.SIGINT)
-        await until(server.learn_address, "the server")
-        headers = {"Authorization": f"Bearer {key}"}
-        session = aiohttp.ClientSession(f"http://{server.address}", headers=headers)
-        http = await stack.enter_async_context(session)
-
-        async def is_ready() -> bool:
-            server.check()
-            async with http.get("/health") as response:
-                return response.ok
-
-        await until(is_ready, "the models", timeout_s=1800)  # they may have to be downloaded
-        yield server, http
-
-
-async def _complete(_: web.Request) -> web.Response:
-    """A Realtime session needs a chat server, though this benchmark asks for no reply."""
-    chunk = json.dumps({"choices": [{"delta": {"content": "Yes."}, "finish_reason": "stop"}]})
-    return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type=EVENTS)

@@ -136,8 +136,10 @@ class Caller:
     def _pull(self) -> Pcm:
         if self._began and not self._began.done():
             self._began.set_result(time.monotonic())
-        packet, self._microphone = np.split(self._microphone, [_PACKET_SAMPLES])
-        packet = np.pad(packet, (0, _PACKET_SAMPLES - len(packet)))
+        # Not `np.split` and `np.pad`, which together cost as much as encoding the packet.
+        packet, spoken = np.zeros(_PACKET_SAMPLES, np.int16), self._microphone[:_PACKET_SAMPLES]
+        packet[: len(spoken)] = spoken
+        self._microphone = self._microphone[_PACKET_SAMPLES:]
         if self.surroundings:
             mixed = packet.astype(np.int32) + self.surroundings.capture(time.monotonic())
             packet = mixed.clip(-32768, 32767).astype(np.int16)

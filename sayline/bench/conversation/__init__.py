@@ -1,0 +1,1 @@
+"""`sayline bench conversation`."""
