@@ -11,7 +11,9 @@ SIZES = ("135M", "360M", "1.7B")
 DEFAULT_SIZE = "360M"
 
 # Raised whenever the same checkpoint would be converted differently.
-_CONVERSION = 1
+_CONVERSION = 2
+# The files of a converted checkpoint.
+GRAPH, EMBEDDINGS = "llama.onnx", "embeddings.npy"
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Checkpoint:
         def fill(folder: Path) -> None:
             from chat_engine.conversion import convert
 
-            convert(self.config, self.tokenizer, self.weights, folder)
+            convert(self.config, self.weights, folder)
 
-        return converted("Llama", _CONVERSION, [self.config, self.tokenizer, *self.weights], fill)
+        return converted("Llama", _CONVERSION, [self.config, *self.weights], fill)
 
 
 def full_name(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -87,3 +87,11 @@ class ChatModel(Protocol):
         A `KeepAlive` or a `Notice` may come at any point before the `Finish`. Closing the generator
         cancels the model's work.
         """
+
+
+@runtime_checkable
+class Prefilling(Protocol):
+    """A chat model that answers sooner if it has read the start of the prompt before."""
+
+    async def prefill(self, prompt: Prompt) -> None:
+        """Reads a prompt whose last turn is unfinished or still to come. It never fails."""

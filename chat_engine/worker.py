@@ -1,38 +1,43 @@
 """The local chat model in a process of its own: both ends of the socket.
 
-A request is JSON with `lines` and `max_tokens`. Each line of its reply is JSON: a `notice` or a
-piece of text, and lastly the fields of a `Finish`, or an `error`. Closing the connection cancels.
+A request is JSON with `lines`, and either `max_tokens` or `prefill`. Each line of a reply is JSON:
+a `notice` or a piece of text, and lastly the fields of a `Finish`, or an `error`. A prefill ends
+with no line. Closing the connection cancels.
 """
 
-import asyncio
 import json
-import threading
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from contextlib import aclosing, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import aiohttp
 from aiohttp import web
 
 from chat_engine.interface import ChatError, Finish, Notice, Prompt, ReplyPart, Role
+from chat_engine.stepper import Part, Stepper
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
-# Requests are served one at a time. Each call gives up on its own, at its deadline.
+# Each call gives up on its own, at its deadline.
 MAX_PENDING = 64
-_TIMEOUT_S = 120.0
+# Beyond this, prefills would only push each other out of the cache.
+MAX_PREFILLS = 8
+_TIMEOUT = aiohttp.ClientTimeout(sock_read=120)
+
+_Lines = Sequence[tuple[Role, str]]
 
 
 class LocalChatModel(Protocol):
-    def notices(self, lines: Sequence[tuple[Role, str]]) -> list[Notice]: ...
+    """Its iterators do one short step for each item, and any number of them may take turns."""
 
-    def reply(
-        self,
-        lines: Sequence[tuple[Role, str]],
-        max_tokens: int | None,
-        write: Callable[[str], bool],
-    ) -> Finish: ...
+    # How many cores a step keeps busy, if it has them to itself.
+    threads: int
+
+    def reply(self, lines: _Lines, max_tokens: int | None) -> Iterator[Part]: ...
+
+    def prefill(self, lines: _Lines) -> Iterator[Part]: ...
 
     def close(self) -> None: ...
 
@@ -45,27 +50,21 @@ class WorkerChatModel(JobClient):
     def __init__(self, model: str, socket_path: Path) -> None:
         super().__init__(socket_path)
         self.model = model
-        self._pending = 0
+        self._pending = self._prefills = 0
 
     async def respond(self, prompt: Prompt) -> AsyncGenerator[ReplyPart, None]:
         if prompt.tool_choice not in ("auto", "none"):
             raise ChatError("the demonstration model cannot call tools; give the server --llm-url")
         if self._pending >= MAX_PENDING:
             raise ChatError("the chat model is too busy")
-        lines = [
-            (message.role, message.text.encode(errors="replace").decode())
-            for message in prompt.messages
-            if message.text and message.role != "tool"
-        ]
-        body = {"lines": lines, "max_tokens": prompt.max_tokens}
-        timeout = aiohttp.ClientTimeout(sock_read=_TIMEOUT_S)
+        body = {"lines": _lines(prompt), "max_tokens": prompt.max_tokens}
         self._pending += 1
         try:
-            async with self.http.post("/", json=body, timeout=timeout) as response:
+            async with self.http.post("/", json=body, timeout=_TIMEOUT) as response:
                 if response.status != 200:
                     raise ChatError(f"the chat model refused the request ({response.reason})")
                 async for line in response.content:
-                    yield _part(line)
+                    yield _decode(line)
         except aiohttp.ClientConnectorError:
             raise ChatError(f"the chat model {self.unavailable_reason()}") from None
         except (aiohttp.ClientError, OSError):
@@ -73,48 +72,61 @@ class WorkerChatModel(JobClient):
         finally:
             self._pending -= 1
 
+    async def prefill(self, prompt: Prompt) -> None:
+        if self._prefills >= MAX_PREFILLS:
+            return
+        body = {"lines": _lines(prompt), "prefill": True}
+        self._prefills += 1
+        try:
+            with suppress(aiohttp.ClientError, OSError):  # the reply will report what is wrong
+                async with self.http.post("/", json=body, timeout=_TIMEOUT) as response:
+                    await response.read()
+        finally:
+            self._prefills -= 1
+
 
 def run_chat_model(load: Callable[[], LocalChatModel], socket_path: Path) -> int:
-    return run_job_worker(load, _answer, socket_path)
+    return run_job_worker(load, partial(_answer, Stepper()), socket_path)
 
 
 async def _answer(
-    server: JobServer, model: LocalChatModel, request: web.Request
+    stepper: Stepper, server: JobServer, model: LocalChatModel, request: web.Request
 ) -> web.StreamResponse:
     fields = await request.json()
-    loop, client_gone = asyncio.get_running_loop(), threading.Event()
-    # This queue is bounded by the length of one reply.
-    deltas: asyncio.Queue[str | dict[str, Any] | None] = asyncio.Queue()
-
-    def write(text: str) -> bool:
-        if text:
-            loop.call_soon_threadsafe(deltas.put_nowait, text)
-        return not client_gone.is_set()
-
-    def reply() -> dict[str, Any]:
-        for notice in model.notices(fields["lines"]):
-            loop.call_soon_threadsafe(deltas.put_nowait, {"notice": asdict(notice)})
-        try:
-            return asdict(model.reply(fields["lines"], fields["max_tokens"], write))
-        except ChatError as error:
-            return {"error": str(error)}
-
+    lines, is_prefill = fields["lines"], "prefill" in fields
+    steps = model.prefill(lines) if is_prefill else model.reply(lines, fields["max_tokens"])
     response = web.StreamResponse()
-    job = server.start(reply)
-    job.add_done_callback(lambda _: deltas.put_nowait(None))
-    try:
-        with suppress(ConnectionError):
-            await response.prepare(request)
-            while delta := await deltas.get():
-                await response.write(_line(delta))
-            await response.write_eof(_line(job.result() or {"error": "the chat model has failed"}))
-    finally:
-        client_gone.set()
-        job.cancel()
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        parts = stepper.run(server, steps, model.threads, is_prefill=is_prefill)
+        async with aclosing(parts):
+            async for part in parts:
+                await response.write(_encode(part))
+        await response.write_eof()
     return response
 
 
-def _part(line: bytes) -> ReplyPart:
+def _lines(prompt: Prompt) -> _Lines:
+    return [
+        (message.role, message.text.encode(errors="replace").decode())
+        for message in prompt.messages
+        if message.text and message.role != "tool"
+    ]
+
+
+def _encode(part: Part | ChatError) -> bytes:
+    value: object = part
+    match part:
+        case Notice():
+            value = {"notice": asdict(part)}
+        case ChatError():
+            value = {"error": str(part)}
+        case Finish():
+            value = asdict(part)
+    return json.dumps(value).encode() + b"\n"
+
+
+def _decode(line: bytes) -> ReplyPart:
     match json.loads(line):
         case str(text):
             return text
@@ -124,7 +136,3 @@ def _part(line: bytes) -> ReplyPart:
             raise ChatError(message)
         case fields:
             return Finish(**fields)
-
-
-def _line(part: object) -> bytes:
-    return json.dumps(part).encode() + b"\n"

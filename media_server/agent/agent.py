@@ -5,10 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from chat_engine.interface import ChatModel
+from chat_engine.interface import ChatModel, Prompt
 from media_server.agent.greeting import Greeting
 from media_server.agent.history import Item
 from media_server.agent.limits import MAX_REPLY_TOKENS, REPLIES_PER_MINUTE, ReplyLimits
+from media_server.agent.prefill import Prefill
 from media_server.agent.replies import Replies
 from media_server.agent.reply import AgentError, Reply, ReplyOptions
 from media_server.call.clock import now
@@ -19,10 +20,14 @@ from media_server.call.events import (
     ItemAdded,
     OnEvent,
     ReplyEnded,
+    ReplyStarted,
+    ReplyWritten,
     SpeechEnded,
     SpeechEvent,
     TurnDrafted,
+    TurnProgressed,
     TurnResumed,
+    TurnStarted,
     TurnTranscribed,
 )
 from media_server.call.leg import PACKET_S
@@ -75,6 +80,7 @@ class Agent:
             config.chat_model, speech_queue, listener.turn_transcriber, tasks, self._on_reply_event
         )
         self._history = self.replies.history
+        self._prefill = Prefill(config.chat_model, tasks)
         self._speech_queue = speech_queue
         self._listener = listener
         self._tasks = tasks
@@ -114,6 +120,7 @@ class Agent:
 
     def limit(self, limits: ReplyLimits) -> None:
         self._limits, self.replies.max_tokens = limits, MAX_REPLY_TOKENS
+        self._prefill.limit = limits.prefills
 
     def respond(self, reply: Reply) -> None:
         if self.writing and not reply.aside:
@@ -157,8 +164,11 @@ class Agent:
 
     def switch(self, on: bool) -> None:
         self.enabled = on
-        if not on:
+        if on:
+            self._read_ahead()
+        else:
             self.stop("client")
+            self._prefill.stop()
             self._stop_awaiting_tools()
 
     def suspend(self) -> None:
@@ -183,10 +193,13 @@ class Agent:
                 self.replies.end_say(event)
                 if self.enabled and event.heard_text:
                     self.replies.remember(Item("assistant", event.heard_text, spoken=True))
-            case TurnDrafted(user_turn, text) if self._may_draft():
-                options = self.config.reply_options
-                prompt = options.prompt([*self._history.items, Item("user", text)])
-                self.replies.start(Reply(options, draft=True, user_turn=user_turn, prompt=prompt))
+                    self._read_ahead()
+            case TurnStarted():
+                self._read_ahead()
+            case TurnProgressed(_, text):
+                self._read_ahead(text)
+            case TurnDrafted(user_turn, text):
+                self._start_draft(user_turn, text)
             case TurnResumed() if self.enabled:
                 self._drop_draft()
             case TurnTranscribed(user_turn) if self.enabled:
@@ -265,6 +278,22 @@ class Agent:
             self._drop_draft()
             self.replies.start(reply)
 
+    def _prompt_after(self, words: str) -> Prompt:
+        """The prompt that the caller's turn would give, if these were all its words."""
+        return self.config.reply_options.prompt(self._history.with_item(Item("user", words)))
+
+    def _read_ahead(self, words: str = "") -> None:
+        if self.enabled and not (self.suspended or self.writing or self.draft):
+            self._prefill.start(lambda: self._prompt_after(words))
+
+    def _start_draft(self, user_turn: UserTurn, words: str) -> None:
+        if (draft := self.draft) and draft.prompt != self._prompt_after(words):
+            self._drop_draft()
+        if self._may_draft():
+            self._prefill.stop()
+            options, prompt = self.config.reply_options, self._prompt_after(words)
+            self.replies.start(Reply(options, draft=True, user_turn=user_turn, prompt=prompt))
+
     def _may_draft(self) -> bool:
         """A draft pauses the speech queue, so there must be nothing else in that."""
         is_free = self.replies.is_silent and not self._listener.turn_transcriber.busy
@@ -298,8 +327,13 @@ class Agent:
             case ItemAdded(Item(kind="tool_call") as call, Reply()) if self.config.answers_tools:
                 timer = self._tasks.start(self._give_up_on(call), "tool")
                 self._awaited_tools[call.tool_call_id] = timer
-            case ReplyEnded():
+            case ReplyStarted():
+                self._prefill.stop()
+            case ReplyWritten(reply) if reply.speaking and not reply.cut_by:
+                self._read_ahead()
+            case ReplyEnded():  # whose text may have been cut to what was heard
                 self._idle_ms = 0
+                self._read_ahead()
         self._emit(event)
 
     async def _give_up_on(self, call: Item) -> None:

@@ -60,6 +60,13 @@ class History:
             chars -= len(oldest.text)
         return dropped
 
+    def with_item(self, item: Item) -> list[Item]:
+        """The items as they would be after `add`."""
+        trial = History()
+        trial.items = self.items[:]
+        trial.add(item)
+        return trial.items
+
     def _current_turn(self) -> set[Item]:
         """The items since the last answer that was heard, and the question behind each result."""
         calls = {item.tool_call_id for item in self.items if item.kind == "tool_call"}

@@ -8,6 +8,7 @@ import pytest
 from chat_engine.interface import ChatError, ChatMessage, Finish, Notice, Prompt, Tool, ToolCall
 from chat_engine.worker import MAX_PENDING, WorkerChatModel
 from sayline_core.supervisor import supervise_process
+from sayline_core.tasks import background
 from tests.support.doubles import until
 
 # It says back what it is given, unless the last line is an order.
@@ -18,18 +19,24 @@ from chat_engine.interface import ChatError, Finish, Notice
 from chat_engine.worker import run_chat_model
 
 class Parrot:
-    def notices(self, lines):
-        return [Notice("seen", text) for role, text in lines if role == "system"]
+    threads, read = 1, []
 
-    def reply(self, lines, max_tokens, write):
+    def reply(self, lines, max_tokens):
+        yield from (Notice("seen", text) for role, text in lines if role == "system")
         order = lines[-1][1]
         if order in ("fail", "refuse"):
             raise (ChatError if order == "refuse" else RuntimeError)("no template")
-        while order == "ramble" and write("la"):
+        while order in ("ramble", "lecture"):
             time.sleep(0.01)
-        for role, text in lines:
-            write(f"{role}: {text}")
-        return Finish(len(lines), max_tokens or 0)
+            yield "la" if order == "ramble" else "This takes a while to say. "
+        yield from self.read if order == "recall" else (f"{role}: {text}" for role, text in lines)
+        yield Finish(len(lines), max_tokens or 0)
+
+    def prefill(self, lines):
+        self.read.append(lines[-1][1])
+        while lines[-1][1] == "endless":
+            time.sleep(0.01)
+            yield ""
 
     def close(self):
         pass
@@ -44,6 +51,7 @@ async def worker():
     async with supervise_process("The worker", command, None, connect) as worker:
         with pytest.raises(ChatError, match="not ready"):
             await reply(worker, saying("Hi."))
+        await worker.client.prefill(saying("Hi."))
         await worker.ready()
         yield worker
 
@@ -77,6 +85,19 @@ async def test_tools_are_left_out_a_full_queue_refuses_and_leaving_cancels(worke
             await waiting.pop()
     for parts in await asyncio.gather(*waiting):
         assert parts == ["user: So\n??", Finish(1, 9)]
+
+
+async def test_a_new_reply_overtakes_one_that_is_ahead_and_a_prefill(worker):
+    await worker.client.prefill(saying("first"))
+    async with (
+        background(worker.client.prefill(saying("endless")), "prefill") as prefill,
+        aclosing(worker.client.respond(saying("lecture"))) as lecture,
+    ):
+        await anext(lecture)
+        assert (await reply(worker, saying("recall")))[0] == "first"
+        assert not prefill.done()
+    await worker.client.prefill(saying("last"))
+    assert (await reply(worker, saying("recall")))[-2] == "last"
 
 
 async def test_a_model_that_fails_is_replaced_and_one_that_refuses_is_not(worker):
