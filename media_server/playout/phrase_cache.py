@@ -16,7 +16,7 @@ from tts_engine.interface import Chunk, SpeechRequest, Synthesizer
 logger = logging.getLogger(__name__)
 
 WAIT_TEXT = "One moment, please."
-_MAX_PHRASE_CHARS = 1000
+_MAX_PHRASE_CHARS, _MAX_PHRASE_S = 1000, 120
 _MAX_ENTRIES = 32
 _TIMEOUT_S = 120.0
 _MIN_RETRY_S, _MAX_RETRY_S = 0.25, 30.0
@@ -103,6 +103,9 @@ class PhraseCache:
                     return
                 chunks.append(item)
                 samples += len(item.pcm)
+                if samples / item.sample_rate > _MAX_PHRASE_S:
+                    logger.info("A fixed phrase is not cached, as its audio is too long")
+                    return
                 utterance.report_played(samples)
         if samples:
             self._audio[key] = chunks

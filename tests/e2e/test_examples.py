@@ -19,6 +19,7 @@ from tests.support.chat_server import Call, chat_server
 from tests.support.doubles import CHAR_S, ToneBackend
 from tests.support.environments import python_with
 from tests.support.servers import tone_server
+from tests.support.speech import leave_phrases_unmade
 
 ROOT = Path(__file__).parents[2]
 
@@ -86,7 +87,8 @@ async def test_the_agent_calls_the_tool_and_is_told_when_it_calls_it_wrongly():
     assert re.fullmatch(r"\w+day, \d\d:\d\d", right)
 
 
-async def test_pipecat_hears_and_speaks_through_it(caller_speech, tmp_path):
+async def test_pipecat_hears_and_speaks_through_it(caller_speech, tmp_path, monkeypatch):
+    leave_phrases_unmade(monkeypatch)
     python = await asyncio.to_thread(python_with, "pipecat")
     files = question, answer = tmp_path / "question.wav", tmp_path / "answer.wav"
     write_audio(question, caller_speech, 16000)

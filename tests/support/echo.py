@@ -41,6 +41,7 @@ class Conversation:
             emit=self.events.append,
             act=self.actions.append,
             is_interruptible=lambda: True,
+            voice_position=lambda: None,
         )
         self.guard = self.listener.echo
         self.now_ms = 0

@@ -42,7 +42,7 @@ async def test_a_fleet_behind_haproxy():
             await cluster.settle()
             found = await trial(cluster, words)
             outcome = found["as_planned"], found["failed"], found["skipped_words"]
-            assert outcome == (True, 0, 0), (trial.__name__, found)
+            assert outcome == (True, 0, 0), f"{trial.__name__}: {found}"
         await check_that_requests_find_their_call(cluster)
         for program in (*cluster.workers, *cluster.nodes, cluster.haproxy):
             log = program.log.read_text()

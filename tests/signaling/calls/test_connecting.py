@@ -22,6 +22,7 @@ from sayline.settings.options import UsageError
 from tests.support.audio import pitch, received, sounds
 from tests.support.doubles import ToneBackend, until
 from tests.support.servers import free_ports, get, tone_server, udp_socket
+from tests.support.speech import leave_phrases_unmade
 
 FRAGMENT = {"Content-Type": "application/trickle-ice-sdpfrag"}
 
@@ -242,7 +243,8 @@ async def test_replies_far_apart_are_all_heard_on_one_steady_rtp_clock(monkeypat
     assert clock_s[last] - clock_s[first] == pytest.approx(elapsed_s, rel=0.02)
 
 
-async def test_200_calls_half_dropped_in_mid_reply_leave_nothing_behind():
+async def test_200_calls_half_dropped_in_mid_reply_leave_nothing_behind(monkeypatch):
+    leave_phrases_unmade(monkeypatch)
     backend = ToneBackend(slots=16)
 
     async def one_call(http, index):
