@@ -93,11 +93,18 @@ class Program:
 async def listening(program: Program, stop_with: signal.Signals) -> AsyncIterator[None]:
     """Runs a server for the length of the block, which begins once its address is known."""
     await program.start()
+    # Being in its own process group, the server would outlive a benchmark that `timeout` ends.
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    loop.add_signal_handler(signal.SIGTERM, task.cancel)
     try:
         await until(program.learn_address, program.log.name)
         yield
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None  # which the command line ends on without a traceback
     finally:
         await program.stop(stop_with)
+        loop.remove_signal_handler(signal.SIGTERM)
 
 
 @asynccontextmanager

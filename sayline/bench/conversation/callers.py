@@ -113,7 +113,7 @@ class _Conversation:
         if await self._listen(has_begun, last_sound_at + timeout_s):
             await self._listen(is_over, time.monotonic() + _LONGEST_REPLY_S)
         if self._open_speeches() and self._caller.channel.readyState == "open":
-            self._caller.send("cancel")
+            self._caller.send("interrupt")
             await self._listen(lambda: not self._is_speaking(), time.monotonic() + 2 * REPLY_GAP_S)
 
     async def _listen(self, condition: Callable[[], bool], deadline: float) -> bool:
