@@ -88,7 +88,7 @@ export class Call {
   /** Returns whether it was sent. A `configure` is also kept, for each later connection. */
   send(message) {
     const { type, ...fields } = message;
-    if (type === "configure") Object.assign(this.#settings, fields);
+    if (type === "configure") this.#remember(fields);
     return this.#state === "live" && this.#line.send(JSON.stringify(message));
   }
 
@@ -153,6 +153,14 @@ export class Call {
     }
     this.#tell(started);
     if (news && this.#state === "live") this.#tell(news);
+  }
+
+  /** A lone `end_of_turn_ms` turns "auto" into "silence", so `turn_detection` is kept last. */
+  #remember(fields) {
+    const { turn_detection, ...others } = { ...this.#settings, ...fields };
+    const isLone = fields.end_of_turn_ms != null && fields.turn_detection == null;
+    const mode = isLone && turn_detection === "auto" ? "silence" : turn_detection;
+    this.#settings = mode ? { ...others, turn_detection: mode } : others;
   }
 
   async #redial(reason) {

@@ -65,8 +65,8 @@ export class Transcript {
       case "caller.started":
         return this.#dropDraft();
       case "caller.partial":
-        this.#dropDraft();
-        this.#draft = this.#turn(text);
+        this.#draft ??= this.#turn(text);
+        this.#draft.querySelector("p").textContent = text;
         this.#draft.ariaHidden = "true"; // a screen reader would talk over the caller
         return this.#draft.classList.add("draft");
       case "caller.transcript":

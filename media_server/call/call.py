@@ -365,6 +365,7 @@ class Call:
             self.state, self._hangup = "active", None
             self._agent.resume()
             self.events.emit(HangupWithdrawn())
+        self._listener.endpointer.on_event(event)
         self._agent.on_event(event)
 
     def _score_window(self) -> None:

@@ -8,16 +8,17 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from chat_engine.interface import Tool
 from media_server.agent.reply import ReplyOptions
-from media_server.turns.settings import TurnSettings
+from media_server.turns.settings import TurnDetection, TurnSettings
 from sayline_core.errors import ApiError
 from tts_engine.interface import MAX_LANGUAGE_CHARS, MAX_VOICE_CHARS, Sampling
 
 MAX_INSTRUCTIONS_CHARS = MAX_ITEM_CHARS = 32_000
 MAX_TOOLS = 128
+MAX_PHRASES, MAX_PHRASE_CHARS = 200, 64
 TOOL_NAME = r"^[A-Za-z0-9_.-]{1,64}$"
 
-_Phrase = Annotated[str, Field(min_length=1, max_length=64)]
-_Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=200)]
+_Phrase = Annotated[str, Field(min_length=1, max_length=MAX_PHRASE_CHARS)]
+_Phrases = Annotated[tuple[_Phrase, ...], Field(max_length=MAX_PHRASES)]
 _Respelling = Annotated[str, Field(pattern=r"\S", max_length=128)]
 _Language = Annotated[
     str, Field(pattern=r"^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,8})*$", max_length=MAX_LANGUAGE_CHARS)
@@ -66,11 +67,11 @@ class Configure(_Message):
     voice: str | None = Field(default=None, max_length=MAX_VOICE_CHARS)
     language: _Language | None = None
     vocabulary: _Phrases | None = None
-    pronounce: dict[_Phrase, _Respelling] | None = Field(default=None, max_length=200)
+    pronounce: dict[_Phrase, _Respelling] | None = Field(default=None, max_length=MAX_PHRASES)
     barge_in: bool | None = None
     sensitivity: float | None = Field(default=None, ge=0, le=1)
     end_of_turn_ms: int | None = Field(default=None, ge=100, le=5000)
-    turn_detection: Literal["silence", "semantic_vad"] | None = None
+    turn_detection: TurnDetection | None = None
     longest_pause_ms: int | None = Field(default=None, ge=500, le=10_000)
     push_to_talk: bool | None = None
     backchannels: _Phrases | None = None
@@ -89,6 +90,9 @@ class Configure(_Message):
         return options
 
     def turn_settings(self, settings: TurnSettings) -> TurnSettings:
+        """A client that names a silence, and no way to detect turns, gets just that silence."""
+        if self.end_of_turn_ms is not None and settings.turn_detection == "auto":
+            settings = replace(settings, turn_detection="silence")
         given = {field.name: getattr(self, field.name) for field in fields(TurnSettings)}
         return replace(settings, **{name: v for name, v in given.items() if v is not None})
 

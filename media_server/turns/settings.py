@@ -10,14 +10,17 @@ BACKCHANNELS = (
 )
 STOP_WORDS = ("stop", "wait", "no", "hold on", "hang on", "pause", "sorry", "excuse me")
 
+# What ends a turn: its words, its sound and silence together; silence alone; or its sound alone.
+TurnDetection = Literal["auto", "silence", "semantic_vad"]
+
 
 @dataclass(frozen=True)
 class TurnSettings:
     barge_in: bool = True
     sensitivity: float = 0.5
     end_of_turn_ms: int = 500
-    turn_detection: Literal["silence", "semantic_vad"] = "silence"
-    # For `semantic_vad`: how long a caller who has not finished may think.
+    turn_detection: TurnDetection = "auto"
+    # Except under `silence`: how long a caller who has not finished may think.
     longest_pause_ms: int = 4000
     push_to_talk: bool = False
     backchannels: tuple[str, ...] = BACKCHANNELS

@@ -25,10 +25,12 @@ logger = logging.getLogger(__name__)
 
 # Each attempt starts a process, and a server may be offline for good.
 _FIRST_RETRY_S, _MAX_RETRY_S = 2.0, 300.0
+# Calls do well without Smart Turn, so it is tried again seldom, and only for a call.
+_TURN_MODEL_RETRY_S = 900.0
 _WITHOUT: dict[Role, str] = {
     "transcriber": "Going on without a transcriber, so the agent cannot listen",
     "chat model": "Going on without a chat model, so the agent cannot answer",
-    "turn model": "Going on without Smart Turn, so silence ends turns under semantic_vad too",
+    "turn model": "Going on without Smart Turn, so turns end without regard to their sound",
 }
 
 
@@ -105,7 +107,11 @@ async def connected_agent_models(
 
 def wanted_at_once(model: LocalModel, settings: Settings) -> bool:
     """Whether the model starts with the server. Smart Turn may wait until a call asks for it."""
-    return model.role != "turn model" or model.required or settings.turn_detection == "semantic_vad"
+    if model.role != "turn model" or model.required or settings.turn_detection == "semantic_vad":
+        return True
+    listens = bool(settings.stt_url) or settings.stt_model != "none"
+    answers = bool(settings.llm_url) or settings.llm_model != "none"
+    return settings.turn_detection == "auto" and listens and answers
 
 
 def remote_transcriber(settings: Settings) -> RemoteTranscriber | None:
@@ -173,7 +179,7 @@ async def _start(
     model: LocalModel, address: WorkerAddress, workers: AsyncExitStack, *, waits: bool
 ) -> None:
     """Returns once the model has loaded. A required model gets only one attempt."""
-    delay_s = _FIRST_RETRY_S
+    delay_s, has_failed = _FIRST_RETRY_S, False
     while True:
         try:
             if waits:
@@ -192,9 +198,13 @@ async def _start(
             if model.required:
                 raise ModelError(str(error)) from error
             # The error is passed as text so that it is not redacted. It can hold no caller's words.
-            logger.warning(
-                "%s: %s Trying again in %g s.", _WITHOUT[model.role], str(error), delay_s
-            )
+            problem = f"{_WITHOUT[model.role]}: {error}"
+            if model.role == "turn model":
+                waits, delay_s = True, _TURN_MODEL_RETRY_S
+                logger.log(logging.DEBUG if has_failed else logging.WARNING, "%s", problem)
+            else:
+                logger.warning("%s Trying again in %g s.", problem, delay_s)
+            has_failed = True
         await asyncio.sleep(delay_s)
         delay_s = min(2 * delay_s, _MAX_RETRY_S)
 

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
+from typing import cast
 
 from aiohttp import web
 
@@ -15,7 +16,7 @@ from media_server.playout.phrase_cache import WAIT_TEXT, PhraseCache
 from media_server.transports.webrtc.leg import WebRtcLeg
 from media_server.transports.webrtc.ports import Network, Ports
 from media_server.turns.listener import ListenerConfig
-from media_server.turns.settings import BACKCHANNELS, STOP_WORDS, TurnSettings
+from media_server.turns.settings import BACKCHANNELS, STOP_WORDS, TurnDetection, TurnSettings
 from sayline.app.agent_models import AgentModels
 from sayline.app.monitors import running_monitors
 from sayline.app.phones import running_phones
@@ -122,7 +123,7 @@ def _ice(settings: Settings) -> IceServers:
 
 def _listener_config(settings: Settings, agent_models: AgentModels) -> ListenerConfig:
     turns = TurnSettings(
-        turn_detection="semantic_vad" if settings.turn_detection == "semantic_vad" else "silence",
+        turn_detection=cast(TurnDetection, settings.turn_detection),
         backchannels=settings.backchannels or BACKCHANNELS,
         stop_words=settings.stop_words or STOP_WORDS,
     )

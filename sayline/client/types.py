@@ -135,10 +135,12 @@ class Tool(TypedDict):
 class CallSettings(TypedDict, total=False):
     voice: str
     language: str
+    vocabulary: Sequence[str]
+    pronounce: dict[str, str]
     barge_in: bool
     sensitivity: float
     end_of_turn_ms: int
-    turn_detection: Literal["silence", "semantic_vad"]
+    turn_detection: Literal["auto", "silence", "semantic_vad"]
     longest_pause_ms: int
     push_to_talk: bool
     backchannels: Sequence[str]

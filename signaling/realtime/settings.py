@@ -1,6 +1,7 @@
 """A session's settings, and what they mean to a call."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
@@ -9,7 +10,14 @@ from chat_engine.interface import Tool
 from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.audio.pcm_codec import PcmCodec
-from media_server.call.messages import MAX_INSTRUCTIONS_CHARS, MAX_TOOLS, TOOL_NAME, Configure
+from media_server.call.messages import (
+    MAX_INSTRUCTIONS_CHARS,
+    MAX_PHRASE_CHARS,
+    MAX_PHRASES,
+    MAX_TOOLS,
+    TOOL_NAME,
+    Configure,
+)
 from media_server.call.registry import Calls
 from media_server.turns.transcriber import InputOptions
 from sayline_core.errors import ApiError
@@ -20,6 +28,8 @@ PCM_RATE = 24000
 _G711_RATE = 8000
 # `session.updated` gives them all back, in a message that a browser takes up to 256 KiB of.
 _MAX_BYTES = 200_000
+# More than Whisper reads of a prompt.
+_MAX_PROMPT_CHARS = 1024
 _MAX_PAUSES_MS = {"low": 8000, "medium": 4000, "auto": 4000, "high": 2000}
 
 
@@ -71,6 +81,12 @@ class InputTranscription(RealtimeModel):
 
     model: str | None = Field(default=None, max_length=128)
     language: str | None = Field(default=None, pattern=r"^([A-Za-z]{2,3}(-[A-Za-z0-9]{1,8})?)?$")
+    prompt: str | None = None
+    keywords: tuple[str, ...] | None = Field(default=None, fail_fast=True)
+
+    def vocabulary(self) -> tuple[str, ...]:
+        fitting = (word for word in self.keywords or () if 0 < len(word) <= MAX_PHRASE_CHARS)
+        return tuple(islice(fitting, MAX_PHRASES))
 
 
 class AudioInput(RealtimeModel):
@@ -172,6 +188,7 @@ class RealtimeSession(ResponseSettings):
         return Configure(
             agent=True,
             voice=self.audio.output.voice,
+            vocabulary=self._transcription().vocabulary(),
             push_to_talk=vad is None,
             barge_in=vad is None or vad.interrupt_response,
             sensitivity=1 - timing.threshold,
@@ -193,12 +210,16 @@ class RealtimeSession(ResponseSettings):
         )
 
     def input_options(self) -> InputOptions:
-        transcription = self.audio.input.transcription
+        transcription = self._transcription()
         return InputOptions(
-            language=transcription.language if transcription else None,
+            language=transcription.language,
+            prompt=(transcription.prompt or "")[-_MAX_PROMPT_CHARS:],
             before_onset_ms=self._server_vad().prefix_padding_ms,
             manual=self.audio.input.turn_detection is None,
         )
+
+    def _transcription(self) -> InputTranscription:
+        return self.audio.input.transcription or InputTranscription()
 
     def _server_vad(self) -> ServerVad:
         """The other kinds of turn detection take the defaults of this one."""
@@ -215,10 +236,11 @@ def default_session(calls: Calls) -> RealtimeSession:
     if not (chat_model and calls.listener_config.transcriber):
         problem = "the Realtime API needs a transcriber and a chat model, and the server lacks one"
         raise ApiError("invalid_request", problem)
+    # OpenAI's clients count on its default, `server_vad`, so `auto` is not theirs.
     vad = ServerVad(silence_duration_ms=turns.end_of_turn_ms)
     audio = Audio(
         input=AudioInput(
-            turn_detection=vad if turns.turn_detection == "silence" else SemanticVad()
+            turn_detection=SemanticVad() if turns.turn_detection == "semantic_vad" else vad
         ),
         output=AudioOutput(voice=next(iter(calls.synthesizer.voices.names), None)),
     )

@@ -61,7 +61,7 @@ def test_one_press_then_a_spoken_turn_and_a_typed_one_that_cuts_its_answer_off(q
         assert chat_model.prompts[-1].messages[0].text == "Be brief."
         stages = [int(text[:-3]) for text in answer.locator(".timing dd").all_text_contents()]
         assert len(stages) == 4
-        assert stages[0] >= 400
+        assert stages[0] >= 200
         expect(answer.locator(".timing strong")).to_have_text(f"{sum(stages)} ms")
         widths = [part.bounding_box()["width"] for part in answer.locator(".bar i").all()]
         assert (widths[0] - 2) / (sum(widths) - 8) == pytest.approx(stages[0] / sum(stages), 0.05)

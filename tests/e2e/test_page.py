@@ -101,13 +101,17 @@ def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(ser
         page.get_by_role("switch", name="Stop when I talk").uncheck()
         page.get_by_role("slider", name="Sensitivity").fill("0.8")
         connect(page)
-        page.get_by_role("slider", name="Silence that ends a turn").press("ArrowRight")
+        silence = page.get_by_role("slider", name="Silence that ends a turn")
+        expect(silence).to_be_disabled()
+        page.get_by_role("switch", name="Wait a fixed time").check()
+        silence.press("ArrowRight")
         expect(page.locator("#settings")).to_contain_text("550 ms")
-        first = {"barge_in": False, "sensitivity": 0.8, "end_of_turn_ms": 500}
-        first |= {"push_to_talk": False}
-        *at_connect, live = sent(page, "configure")
+        page.get_by_role("switch", name="Wait a fixed time").uncheck()
+        first = {"barge_in": False, "sensitivity": 0.8, "push_to_talk": False}
+        *at_connect, _, fixed, automatic = sent(page, "configure")
         assert dict(ChainMap(*at_connect)) == first | {"word_events": True}
-        assert live == first | {"end_of_turn_ms": 550}
+        assert fixed == first | {"turn_detection": "silence", "end_of_turn_ms": 550}
+        assert automatic == first | {"turn_detection": "auto", "end_of_turn_ms": 500}
 
         page.get_by_role("switch", name="Stop when I talk").check()
         push_to_talk = page.get_by_role("switch", name="Push to talk")

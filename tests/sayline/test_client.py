@@ -76,6 +76,9 @@ async def test_each_refusal_is_raised_where_it_was_caused_and_the_call_goes_on()
         attempts = {
             ("invalid_request", "voice"): call.say("Hi.", voice="nobody"),
             ("invalid_request", "sensitivity"): call.configure(sensitivity=2),
+            ("invalid_request", "pronounce.Ng"): call.configure(
+                vocabulary=["Ng"], pronounce={"Ng": " "}
+            ),
             ("invalid_request", "type"): call.ask("Is there an agent?"),
             ("invalid_request", "text"): call.say("a" * 15_001),
             ("invalid_request", None): call.say("a" * 300_000),

@@ -10,6 +10,7 @@ import numpy as np
 
 from media_server.call.call import Call
 from media_server.turns.listener import ListenerConfig
+from media_server.turns.settings import TurnSettings
 from tests.support.audio import pitch, sounds, tone
 from tests.support.doubles import BenchLeg
 from tts_engine.interface import Chunk, Voices
@@ -77,6 +78,8 @@ class Rig(BenchLeg):
         self.stamps = []
         self.may_end = False
         self.engine, self.chance = Pitches(), np.random.default_rng(0)
+        # A fixed silence keeps a test's timing apart from its words.
+        listener_config.setdefault("settings", TurnSettings(turn_detection="silence"))
         self.call = Call(
             self,
             self.engine,

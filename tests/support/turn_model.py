@@ -1,8 +1,11 @@
-"""A stand-in for Smart Turn v3, with its inputs and outputs."""
+"""Smart Turn v3, and a stand-in with its inputs and outputs."""
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from stt_engine.end_of_turn import FILE
+from tests.support.environments import python_with
 
 
 def write_turn_model(path, frames=800, squash="Sigmoid"):
@@ -25,4 +28,11 @@ def write_turn_model(path, frames=800, squash="Sigmoid"):
     )
     opsets = [helper.make_opsetid("", 18)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
+    return path
+
+
+def published_turn_model():
+    """Smart Turn v3.2 itself, which its makers also ship in Pipecat's wheel."""
+    environment = python_with("pipecat").parents[1]
+    [path] = environment.glob(f"lib/*/site-packages/pipecat/audio/turn/smart_turn/data/{FILE}")
     return path

@@ -43,9 +43,14 @@ async def chat(settings: Settings, download: bool) -> str:
 
 async def turns(settings: Settings, download: bool) -> str:
     model = local_models(settings)["turn model"]
-    if wanted_at_once(model, settings):
+    if not wanted_at_once(model, settings):
+        return "Smart Turn is loaded when a call has use for it"
+    try:
         return await _local(model, download)
-    return "silence ends a turn; Smart Turn is loaded when a call asks for semantic_vad"
+    except ModelError as error:
+        if model.required or settings.turn_detection == "semantic_vad":
+            raise
+        return f"the words and silence end a turn, without Smart Turn: {error}"
 
 
 async def _local(model: LocalModel, download: bool) -> str:

@@ -269,24 +269,6 @@ async def test_an_agent_needs_its_models(transcriber):
         assert not rig.call.describe()["agent"]
 
 
-class Judge:
-    def __init__(self, verdict):
-        self.verdict = verdict
-
-    async def finished(self, pcm):
-        return self.verdict
-
-
-@pytest.mark.parametrize(("verdict", "ends_s"), [(0.9, 0.25), (None, 0.5), (0.1, 2.0)])
-async def test_semantic_vad_ends_a_finished_turn_early_and_waits_for_another(verdict, ends_s):
-    async with talking(end_of_turn_detector=Judge(verdict)) as rig:
-        rig.tell("configure", turn_detection="semantic_vad", longest_pause_ms=2000)
-        await turn(rig, then=ends_s - 0.1)
-        assert not rig.of("caller.stopped")
-        await rig.run(0.2)
-        assert rig.of("caller.stopped")
-
-
 @pytest.mark.parametrize("seed", range(20))
 async def test_in_any_order_each_reply_ends_once_and_the_next_turn_is_answered(seed, monkeypatch):
     monkeypatch.setattr("media_server.agent.agent.TOOL_TIMEOUT_S", 0)

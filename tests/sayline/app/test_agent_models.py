@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -10,7 +11,7 @@ import pytest
 from chat_engine import checkpoint as llama_files
 from chat_engine.interface import ChatError, ChatMessage, Prompt
 from sayline.app.agent_models import connected_agent_models, running_agent_models
-from sayline.app.local_models import local_models
+from sayline.app.local_models import LocalModel, local_models
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline.cli.doctor import models as doctor_models
 from sayline.settings.options import Settings, UsageError
@@ -96,17 +97,18 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
     # The transcriber is slow to come, and a turn does not wait for it for ever.
     monkeypatch.setattr("media_server.turns.transcriber.TIMEOUT_S", 0)
     monkeypatch.setattr("chat_engine.checkpoint.DEFAULT_SIZE", "135M")
+    monkeypatch.setattr("sayline.app.agent_models._TURN_MODEL_RETRY_S", 0)
     async with (
         running_agent_models(Settings()) as first,
         connected_agent_models(first.addresses(), Settings()) as agent_models,
         tone_server(None, agent_models, fallback_text="Sorry.") as http,
     ):
         await first.ready()
-        await until(lambda: len(workers()) == 2)
+        await until(lambda: len(workers()) == 3)
         for worker in workers():
             worker.suspend()
         await get(http, "/health")
-        loading = {"transcriber": "loading", "chat_model": "loading", "turn_model": "idle"}
+        loading = dict.fromkeys(["transcriber", "chat_model", "turn_model"], "loading")
         assert (agent_models.agent_state(), await states(http)) == ("loading", loading)
         assert await asyncio.gather(
             hears_the_apology(http, "reply_failed"),
@@ -114,7 +116,6 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
         ) == [True, True]
         for worker in workers():
             worker.resume()
-        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
 
         async def have_failed():
             return await states(http) == dict.fromkeys(loading, "failed")
@@ -122,7 +123,14 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
         await until(have_failed, timeout=120)
         assert agent_models.agent_state() == "failed"
         await get(http, "/health")
-        assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
+        # Only a call that has use for Smart Turn has it tried again.
+        assert await value(http, "model_load_failures_total", "turn_model") == 1
+
+        async def has_failed_again():
+            assert await agent_models.end_of_turn_detector.finished(PAUSED) is None
+            return await value(http, "model_load_failures_total", "turn_model") > 1
+
+        await until(has_failed_again, timeout=120)
         with pytest.raises(TranscriptionError, match="could not be loaded"):
             await agent_models.transcriber.transcribe(PAUSED)
         with pytest.raises(ChatError, match="could not be loaded"):
@@ -133,6 +141,7 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
             (empty_hub / repository.name).symlink_to(repository)
 
         async def have_loaded():
+            await agent_models.end_of_turn_detector.finished(PAUSED)
             return await states(http) == dict.fromkeys(loading, "ready")
 
         await until(have_loaded, timeout=120)
@@ -142,9 +151,10 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
         assert await anext(agent_models.chat_model.respond(QUESTION))
         failures = [await value(http, "model_load_failures_total", model) for model in loading]
     lines = [line for line in caplog.messages if line.startswith("Going on without")]
-    for what, count in zip(("a transcriber", "a chat model", "Smart Turn"), failures, strict=True):
+    for what, count in zip(("a transcriber", "a chat model"), failures[:2], strict=True):
         delays = [line.split()[-2] for line in lines if f"without {what}," in line]
         assert count and delays == [str(2 * 2**attempt) for attempt in range(int(count))]
+    assert sum("without Smart Turn" in line for line in lines) == 1
     assert all("Could not download" in line and "\n" not in line for line in lines)
 
 
@@ -278,6 +288,13 @@ async def test_doctor_minds_a_missing_model_if_it_was_asked_for(empty_hub, check
     assert "is not here yet" in await check(Settings(**default), False)
     with pytest.raises(ModelError):
         await check(Settings(**asked), False)
+
+
+async def test_doctor_lets_turns_end_without_smart_turn_unless_it_alone_decides():
+    with patch.object(LocalModel, "fetch", side_effect=ModelError("No network.")):
+        assert "without Smart Turn: No network." in await doctor_models.turns(Settings(), True)
+        with pytest.raises(ModelError):
+            await doctor_models.turns(Settings(turn_detection="semantic_vad"), True)
 
 
 async def test_doctor_hears_of_a_language_that_the_model_lacks():

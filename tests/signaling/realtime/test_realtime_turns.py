@@ -8,6 +8,8 @@ import pytest
 from media_server.agent.agent import SILENCE
 from media_server.audio.g711 import ALAW, MULAW
 from sayline_core.audio.resampling import resample
+from signaling.realtime.fields import read
+from signaling.realtime.settings import RealtimeSession
 from stt_engine.interface import TranscriptionError
 from tests.support.audio import pitch, tone
 from tests.support.doubles import until
@@ -152,6 +154,15 @@ async def test_semantic_detection_asks_the_judge(speech):
         await client.talk(speech, quiet_s=3)
         end_ms = (await client.next("input_audio_buffer.speech_stopped"))["audio_end_ms"]
         assert end_ms == pytest.approx(1500 + 2000, abs=400)
+
+
+def test_a_transcriptions_prompt_and_keywords_guide_the_call_as_far_as_they_fit():
+    keywords = ["", "x" * 65, *(f"word{n}" for n in range(300))]
+    transcription = {"prompt": "Long. " * 500 + "At the dentist.", "keywords": keywords}
+    session = read(RealtimeSession, {"audio": {"input": {"transcription": transcription}}})
+    assert session.configure_message().vocabulary == tuple(keywords[2:202])
+    assert session.input_options().prompt == transcription["prompt"][-1024:]
+    assert RealtimeSession().configure_message().vocabulary == ()
 
 
 async def test_manual_turns_take_what_was_appended_since_a_clear(server, client):
