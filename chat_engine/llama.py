@@ -16,6 +16,9 @@ from chat_engine.transformer import Transformer
 from sayline_core.hub import first_line, read_json, reading
 
 _MAX_THREADS = 2
+# A step cannot be stopped, so a cancel or a more urgent job waits while this many tokens are read.
+# Each step reads all the weights, so smaller ones cost more in all.
+_REPLY_CHUNK, _PREFILL_CHUNK = 32, 16
 # It holds the place of a turn that has no words yet, so that the rest is trimmed as it will be.
 _NEXT_TURN: Line = ("user", "...")
 _CUT_INSTRUCTIONS = Notice(
@@ -52,7 +55,7 @@ class Llama:
         text, ended = "", False
         written: list[int] = []
         while len(written) < min(max_tokens or MAX_TOKENS, MAX_TOKENS):
-            while (logits := self._transformer.step(prompt + written)) is None:
+            while (logits := self._transformer.step(prompt + written, _REPLY_CHUNK)) is None:
                 yield ""
             token = next_token(logits, written)
             piece = decoder.step(self._template.tokenizer, token) or ""
@@ -68,7 +71,7 @@ class Llama:
         has_words = lines and lines[-1][0] == "user"
         prompt = self._prompt(lines if has_words else [*lines, _NEXT_TURN], asks=False)
         while not self._transformer.has_read(prompt):
-            self._transformer.step(prompt)
+            self._transformer.step(prompt, _PREFILL_CHUNK)
             yield ""
 
     def close(self) -> None:

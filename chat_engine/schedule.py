@@ -12,9 +12,8 @@ URGENT_S = 1.0
 FIRST_CHUNK_S = 0.08
 # After a step that had to share a core, work that can wait rests for this many times as long.
 REST_RATIO, MAX_REST_S = 2, 0.5
-# The voice can start on a sentence, or on a clause of some length.
-_SPEAKABLE = re.compile(r".*[.!?。！？]|.{12,}[,;:，；]", re.DOTALL)
-_CLAUSES = re.compile(r".*[.!?,;:][\"”)]*(?=\s)|.*[。！？，；]", re.DOTALL)
+# All of the text that the voice can start on. A mark after a digit may be that of "3.50".
+_CLAUSES = re.compile(r".*(?:(?<!\d)[.!?,;:]|[.!?,;:](?=\s)|[。！？，；])", re.DOTALL)
 
 
 @dataclass(eq=False)
@@ -55,8 +54,7 @@ class Schedule:
 
     def note_text(self, job: Job, text: str, now: float) -> None:
         job.text += text
-        clauses = _CLAUSES.match(job.text)
-        if clauses and _SPEAKABLE.match(clauses[0]):
+        if clauses := _CLAUSES.match(job.text):
             job.speakable_chars = clauses.end()
             if job.spoken_from is None:
                 job.spoken_from = now

@@ -15,8 +15,6 @@ from sayline_core.models.sessions import open_session
 
 Logits = NDArray[np.float32]
 
-# A step cannot be stopped, so a cancel or a more urgent reply waits for this many tokens.
-CHUNK_TOKENS = 32
 # This holds 2,400 tokens of SmolLM2-360M, which is six or more conversations.
 CACHE_BYTES = 192 * 2**20
 
@@ -46,10 +44,10 @@ class Transformer:
     def has_read(self, tokens: Sequence[int]) -> bool:
         return max(self._shared(tokens), len(self._prefixes.find(tokens))) == len(tokens)
 
-    def step(self, tokens: Sequence[int]) -> Logits | None:
-        """Reads the next chunk. Returns the logits after `tokens`, if that was the last chunk."""
+    def step(self, tokens: Sequence[int], most: int) -> Logits | None:
+        """Reads at `most` so many more. Returns the logits after `tokens` if it got that far."""
         start = self._recall(tokens[:-1])
-        end = min(start + CHUNK_TOKENS, len(tokens))
+        end = min(start + most, len(tokens))
         embeddings = self._embeddings[None, list(tokens[start:end])].astype(np.float32)
         length = np.array([end], np.int32)
         self._binding.bind_cpu_input("embeddings", embeddings)

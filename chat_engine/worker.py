@@ -6,6 +6,7 @@ with no line. Closing the connection cancels.
 """
 
 import json
+import os
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import asdict
@@ -24,6 +25,8 @@ from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 MAX_PENDING = 64
 # Beyond this, prefills would only push each other out of the cache.
 MAX_PREFILLS = 8
+# Added to that of the other models' workers, whose work is much shorter and comes before a reply.
+_EXTRA_NICENESS = 5
 _TIMEOUT = aiohttp.ClientTimeout(sock_read=120)
 
 _Lines = Sequence[tuple[Role, str]]
@@ -86,6 +89,7 @@ class WorkerChatModel(JobClient):
 
 
 def run_chat_model(load: Callable[[], LocalChatModel], socket_path: Path) -> int:
+    os.nice(_EXTRA_NICENESS)
     return run_job_worker(load, partial(_answer, Stepper()), socket_path)
 
 

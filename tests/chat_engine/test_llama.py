@@ -54,8 +54,7 @@ def test_writes_what_transformers_does(llama, monkeypatch):
     assert "Paris" in expected
 
     logits = original(**prompt).logits[0, -1].detach().numpy()
-    while (ours := llama._transformer.step(prompt.input_ids[0].tolist())) is None:
-        pass
+    ours = llama._transformer.step(prompt.input_ids[0].tolist(), length)
     assert np.corrcoef(ours, logits)[0, 1] > 0.995
 
     monkeypatch.setattr("chat_engine.sampling._REPETITION_PENALTY", 1)

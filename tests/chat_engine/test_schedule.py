@@ -33,7 +33,8 @@ def test_new_replies_cannot_starve_a_listener_who_has_already_run_out():
     ("text", "speakable"),
     [
         ("It costs 3.50 or 1,000", ""),
-        ("Well, it", ""),
+        ("Well,", "Well,"),
+        ("It costs 3. It", "It costs 3."),
         ("Well, if you ask me, it", "Well, if you ask me,"),
         ("Yes. Well, it", "Yes. Well,"),
         ("好的。我", "好的。"),

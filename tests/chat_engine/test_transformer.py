@@ -5,7 +5,7 @@ import pytest
 
 from chat_engine.conversion import convert
 from chat_engine.shape import Shape
-from chat_engine.transformer import CHUNK_TOKENS, Transformer
+from chat_engine.transformer import Transformer
 from sayline_core.errors import ModelError
 from sayline_core.hub import read_json
 
@@ -17,6 +17,7 @@ ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+CHUNK_TOKENS = 32
 FIRST, SECOND = np.random.default_rng(0).integers(0, 99, (2, 3 * CHUNK_TOKENS)).tolist()
 
 
@@ -55,7 +56,7 @@ def load(folder):
 def read(transformer, tokens):
     """The logits, and how many steps they took."""
     for steps in range(1, 9):
-        if (logits := transformer.step(tokens)) is not None:
+        if (logits := transformer.step(tokens, CHUNK_TOKENS)) is not None:
             return logits, steps
     raise AssertionError("it makes no progress")
 
