@@ -14,7 +14,7 @@ from sayline_core.job_worker import JobServer
 Part = str | Notice | Finish
 
 # A step that gets less than this share of its cores' time has had to share them.
-_FREE_SHARE = 0.8
+_FREE_SHARE = 0.75
 
 
 @dataclass(frozen=True)

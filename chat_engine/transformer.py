@@ -15,7 +15,7 @@ from sayline_core.models.sessions import open_session
 
 Logits = NDArray[np.float32]
 
-# This holds 2,400 tokens of SmolLM2-360M, which is six or more conversations.
+# This holds 2,400 tokens of SmolLM2-360M, or about six conversations.
 CACHE_BYTES = 192 * 2**20
 
 
@@ -35,8 +35,8 @@ class Transformer:
             self._binding.bind_input(f"past{index}", *place)
             self._binding.bind_output(f"present{index}", *place)
         self._logits = np.empty(len(self._embeddings), np.float32)
-        place = "cpu", 0, np.float32, (1, 1, len(self._logits)), self._logits.ctypes.data
-        self._binding.bind_output("logits", *place)
+        row = (1, 1, len(self._logits))
+        self._binding.bind_output("logits", "cpu", 0, np.float32, row, self._logits.ctypes.data)
         slots = CACHE_BYTES // self._current[:, :, 0].nbytes
         self._prefixes = PrefixCache(slots)
         self._kept = _lazy_zeros(slots, 2 * shape.layers, heads, size)
