@@ -3,11 +3,12 @@
 import unicodedata
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol, runtime_checkable
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import InvalidRequest, Unavailable
+from tts_engine.lexicon import Pronunciations, used_in
 
 # A synthesizer stops this far ahead of what has been played. More would be thrown away by a
 # barge-in. A listener must start playing before it holds this much, or both wait for ever.
@@ -21,6 +22,7 @@ MAX_VOICE_CHARS = 500
 MAX_LANGUAGE_CHARS = 35
 MAX_FIRST_CHUNK_FRAMES = 1000
 MAX_STOP_TOKENS = 64
+MAX_TERMS, MAX_TERM_CHARS, MAX_RESPELLING_CHARS = 200, 64, 128
 
 REFERENCE_RATE = 24_000
 MAX_REFERENCE_S = 30
@@ -98,6 +100,12 @@ class SpeechRequest:
     first_chunk_frames: int | None = None
     # Tokens that end a piece, besides the model's own.
     stop_token_ids: Sequence[int] = ()
+    # What is said in place of some terms. Spans still count the text as it was written.
+    pronounce: Pronunciations = ()
+
+    def narrowed_to(self, text: str) -> "SpeechRequest":
+        """The same request, without the pronunciations that this text has no use for."""
+        return replace(self, pronounce=used_in(text, self.pronounce))
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ class PhraseCache:
 
     def find_or_beep(self, request: SpeechRequest, text: str) -> Sequence[Chunk]:
         """The phrase in the request's voice, or else in the default voice, or else two beeps."""
-        return self.find(request, text) or self.find(SpeechRequest(), text) or [_beeps()]
+        default = SpeechRequest(pronounce=request.pronounce)
+        return self.find(request, text) or self.find(default, text) or [_beeps()]
 
     async def run(self) -> None:
         """Fills the cache until it is cancelled."""
@@ -80,7 +81,7 @@ class PhraseCache:
     def _key(self, request: SpeechRequest, text: str) -> _Key:
         voice = self._synthesizer.voices.choose(request.voice)
         # A file is never handed to the fallback voice, and takes no slot from a call.
-        return self._resolve(replace(request, voice=voice, delivery="file")), text
+        return self._resolve(replace(request.narrowed_to(text), voice=voice, delivery="file")), text
 
     async def _try_default(self, text: str) -> bool:
         """Returns False if it is worth trying again."""

@@ -200,9 +200,15 @@ class SpeechQueue:
                 problem = "the call's voice has been deleted, so the default voice speaks"
                 self._emit(ErrorReported("voice_not_found", problem))
         voice = voices.choose(message.voice or self.voice)
+        request = SpeechRequest(
+            voice,
+            message.sampling(),
+            language=message.language or self.language,
+            pronounce=tuple(self.pronounce.items()),
+        )
         speech = Speech(
             message.id or f"say_{secrets.token_hex(6)}",
-            SpeechRequest(voice, message.sampling(), language=message.language or self.language),
+            request,
             interruptible=message.interruptible,
             sample_rate=self._rate,
             now=now(),

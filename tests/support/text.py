@@ -7,9 +7,10 @@ def drain(splitter, **options):
     return list(iter(lambda: splitter.take(**options), None))
 
 
-def split(parts, limit=280, **reading):
+def split(parts, limit=280, pronounce=(), **reading):
     """The pieces of a text that arrives in these parts. `None` among them ends a piece."""
     splitter, pieces = Splitter(limit, Reading(**reading)), []
+    splitter.pronounce(tuple(dict(pronounce).items()))
     for part in parts:
         splitter.end_piece() if part is None else splitter.add(part)
         pieces += drain(splitter)

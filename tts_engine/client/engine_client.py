@@ -150,7 +150,10 @@ class ResumingUtterance(RemoteUtterance):
         has_listener = request.delivery in ("call", "stream")
         if has_listener and client.fallback_voice not in (None, request.voice):
             fallback = SpeechRequest(
-                client.fallback_voice, delivery=request.delivery, normalize=request.normalize
+                client.fallback_voice,
+                delivery=request.delivery,
+                normalize=request.normalize,
+                pronounce=request.pronounce,
             )
             self._choices.append(fallback)
         self._speaking = request

@@ -15,7 +15,7 @@ from typing import Any
 import aiohttp
 
 from sayline_core.errors import InvalidRequest, WorkerLost
-from tts_engine.interface import Chunk, Notice, Reference, check_text_length
+from tts_engine.interface import Chunk, Notice, SpeechRequest, check_text_length
 from tts_engine.worker import protocol
 
 ANSWER_TIMEOUT_S = 5.0
@@ -34,7 +34,7 @@ class Connection:
     """The WebSocket of a slot that a worker has granted."""
 
     socket: aiohttp.ClientWebSocketResponse[Any]
-    reference: Reference | None
+    request: SpeechRequest
     timeout_s: float
     lost: bool = False
 
@@ -49,9 +49,9 @@ class Connection:
         raise WorkerLost("the speech engine stopped answering")
 
     async def send_reference(self) -> None:
-        if not self.reference:
+        if not (reference := self.request.reference):
             raise ValueError("there is no reference")
-        pcm = await self.reference.load()
+        pcm = await reference.load()
         with suppress(ConnectionError, TimeoutError):  # The next read reports the failure.
             await asyncio.wait_for(self.socket.send_bytes(pcm.tobytes()), ANSWER_TIMEOUT_S)
 
@@ -152,6 +152,8 @@ class RemoteUtterance:
         self._connection, self._received_samples = connection, 0
         self._sent_chars, self._sent_cuts = first_char, bisect_right(self._cuts, first_char)
         self._unsent = {"end": True} if self._ended else {}
+        if pronunciations := connection.request.pronounce:
+            self._unsent["pronounce"] = dict(pronunciations)
         if self._ended or self.chars > first_char:
             self._changed.set()
         sender = asyncio.create_task(self._keep_sending(connection), name="utterance")

@@ -87,7 +87,7 @@ class WorkerClient:
             raise _refusal(error.status, error.headers or {}) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise WorkerLost(NOT_READY) from error
-        return Connection(socket, request.reference, self._timeout_s)
+        return Connection(socket, request, self._timeout_s)
 
 
 def _refusal(status: int, headers: Mapping[str, str]) -> EngineError:

@@ -169,10 +169,12 @@ class Engine:
         else:
             voice, language = self.voices.choose(request.voice), request.language
         request = replace(request, voice=voice, language=language)
+        text = Splitter(backend.piece_limit, self._reading(request))
+        text.pronounce(request.pronounce)
         return Stream(
             request,
             backend.sample_rate(voice),
-            Splitter(backend.piece_limit, self._reading(request)),
+            text,
             prompt,
             cost=1.0 if prompt is None else backend.cost(prompt),
             frame_s=backend.frame_s,

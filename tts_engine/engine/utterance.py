@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from sayline_core.errors import EngineError, InvalidRequest
 from tts_engine.engine.stream import Output, Stream
 from tts_engine.interface import Chunk, Notice, check_text_length
+from tts_engine.lexicon import Pronunciations
 
 
 class Began:
@@ -30,6 +31,10 @@ class EngineUtterance:
     @property
     def awaits_engine(self) -> bool:
         return self._stream.awaits_engine
+
+    def pronounce(self, pronunciations: Pronunciations) -> None:
+        """For a request that came without them. They must be given before the text."""
+        self._stream.text.pronounce(pronunciations)
 
     def add_text(self, text: str) -> None:
         if self._stream.text.closed:

@@ -2,14 +2,17 @@
 
 A Markdown parser wants a whole paragraph, and does not say where its inline parts were. This reads
 each mark from its neighbours alone, so nothing waits for a closing mark that may never come.
+
+A lexicon's terms are respelled in the same pass, since one may hold marks or unreadable letters.
 """
 
 import html
 import re
 
+from tts_engine.lexicon import Lexicon, Occurrence, are_joined
 from tts_engine.text import marks
 from tts_engine.text.omissions import Omissions, Reason
-from tts_engine.text.piece import Reading
+from tts_engine.text.piece import Reading, tidy
 from tts_engine.text.plain import BREAK, TAG, Plain
 from tts_engine.text.sentences import STOPS
 from tts_engine.text.source import Source
@@ -58,12 +61,14 @@ class Markup:
         # The last character of the unreadable words that are being skipped, if any are.
         self._skipped = ""
         self.omissions = Omissions()
+        self.lexicon = Lexicon()
         self._at_line_start = True
         # Whether this line is a heading, a list item or a table's row.
         self._in_block = False
         self._in_code = False
         # Whether a table's cell has begun that has no words yet.
         self._after_wall = False
+        self._is_after_term = False
         self._marks_in_a_row = 0
         # The last character that was put out; and, since the last break, whether a word or tag was.
         self._last = BREAK
@@ -97,12 +102,17 @@ class Markup:
                 self._take(mark)
                 self._read_line_start(mark)
                 return True
+        if term := self._find_term(at + 1):
+            return self._respell(term)
         reach = min(end, at + _RUN_CHARS)
         if self._unreadable and (letter := self._unreadable.letter.search(text, at, reach)):
             reach = letter.start()
             if reach == at:
                 return self._read_unreadable(end, settled)
-        if words := marks.WORDS.match(text, at, reach):
+        words = marks.WORDS.match(text, at, reach)
+        if words and (term := self._find_term(words.end())):
+            words = marks.WORDS.match(text, at, term.start)
+        if words:
             self._put_words(words.end())
             return True
         unsettled = marks.UNSETTLED_VERBATIM if self._verbatim else marks.UNSETTLED_INLINE
@@ -116,6 +126,25 @@ class Markup:
         else:
             self._take(mark)
             self._read_inline(mark)
+        return True
+
+    def _find_term(self, before: int) -> Occurrence | None:
+        source = self._source
+        starts = range(source.at, before)
+        return self.lexicon.find(source.text, starts, *source.horizon(), source.stalled)
+
+    def _respell(self, term: Occurrence) -> bool:
+        """The term counts as read only with the last character of its respelling."""
+        if term.respelling is None:
+            return False
+        source = self._source
+        said = tidy(marks.SILENT.sub(" ", term.respelling)) or " "
+        said = " " * are_joined(self._last, said[0]) + said
+        self._plain.add(said[:-1], [source.base + term.start] * (len(said) - 1))
+        source.at = term.end
+        self._put(said[-1])
+        self._note_words()
+        self._is_after_term = True
         return True
 
     def _take(self, mark: re.Match[str]) -> None:
@@ -278,9 +307,10 @@ class Markup:
         pattern = self._unreadable.sentences if starts_sentence else self._unreadable.words
         run = pattern.match(source.text, source.at, end)
         assert run is not None
-        self._leave_out(run.end())
-        self._skipped = run.group().rstrip()[-1:] or self._skipped
-        if source.at == end and not settled:
+        term = self._find_term(run.end())
+        self._leave_out(term.start if term else run.end())
+        self._skipped = source.text[run.start() : source.at].rstrip()[-1:] or self._skipped
+        if (source.at == end and not settled) or (term and term.respelling is None):
             return False
         following = source.text[source.at : end][:1]
         # Numbers that words kept apart must not be heard as one.
@@ -334,8 +364,14 @@ class Markup:
         at, source.at = source.at, end
         if source.text[at] == " " and self._last in (" ", "\n", BREAK) and not self._verbatim:
             at += 1
+        if self._is_after_term and at < end and are_joined(self._last, source.text[at]):
+            self._plain.add(" ", [source.base + at])  # as in "C++17"
         self._plain.add(source.text[at:end], range(source.base + at + 1, source.base + end + 1))
         self._last = self._last_visible = source.text[end - 1]
+        self._note_words()
+
+    def _note_words(self) -> None:
+        self._is_after_term = False
         self._at_line_start = False
         self._has_word, self._after_wall = True, False
         self._marks_in_a_row = 0

@@ -24,6 +24,8 @@ class Source:
         self._stops: deque[int] = deque()
         self._held_from: int | None = None
         self.closed = False
+        # Whether nothing has been added for a while.
+        self.stalled = False
 
     @property
     def has_end_in_sight(self) -> bool:

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import deque
 from dataclasses import replace
 
+from tts_engine.lexicon import Lexicon, Pronunciations
 from tts_engine.text import cuts
 from tts_engine.text.markup import Markup
 from tts_engine.text.omissions import Omission
@@ -65,6 +66,10 @@ class Splitter:
     def omissions(self) -> tuple[Omission, ...]:
         """What has been left out of the text that was read so far: one record for each reason."""
         return tuple(self._markup.omissions.values())
+
+    def pronounce(self, pronunciations: Pronunciations) -> None:
+        """Respell these terms in the text that has not been read yet."""
+        self._markup.lexicon = Lexicon(pronunciations)
 
     def add(self, text: str) -> None:
         self._source.add(text)

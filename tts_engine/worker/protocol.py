@@ -12,6 +12,8 @@ The client sends JSON objects with any of `texts` (a piece ends after each but t
 `error`. As keepalives, the client sends an empty object and the worker the type `waiting`. An error
 that is marked `lost` is this worker's own failure, so another worker may succeed.
 
+A request's pronunciations would not fit in a URL, so the first message has them as `pronounce`.
+
 A request names its reference without the audio. A worker that has no prompt for it yet sends the
 type `reference`, and is answered with the PCM in one binary message.
 """
@@ -30,7 +32,10 @@ from sayline_core.errors import EngineError, InvalidRequest, Overloaded, Unavail
 from tts_engine.interface import (
     MAX_FIRST_CHUNK_FRAMES,
     MAX_LANGUAGE_CHARS,
+    MAX_RESPELLING_CHARS,
     MAX_STOP_TOKENS,
+    MAX_TERM_CHARS,
+    MAX_TERMS,
     MAX_TRANSCRIPT_CHARS,
     Chunk,
     Delivery,
@@ -65,6 +70,8 @@ _STATUS = TypeAdapter(Status)
 _ERRORS = {kind.code: kind for kind in (Overloaded, Unavailable)}
 
 _Language = Annotated[str, Field(max_length=MAX_LANGUAGE_CHARS)] | None
+_Term = Annotated[str, Field(max_length=MAX_TERM_CHARS)]
+_Respelling = Annotated[str, Field(max_length=MAX_RESPELLING_CHARS)]
 
 
 class _Message(BaseModel, strict=True, extra="forbid", hide_input_in_errors=True):
@@ -93,6 +100,7 @@ class _Request(_Message):
 class Update(_Message):
     """What a client sends during an utterance."""
 
+    pronounce: dict[_Term, _Respelling] = Field(default={}, max_length=MAX_TERMS)
     texts: list[str] = []
     end: bool = False
     played: int | None = None
@@ -110,7 +118,8 @@ def parse_status(text: str, headers: Mapping[str, str]) -> Status:
 
 
 def dump_request(request: SpeechRequest) -> str:
-    fields = asdict(replace(request, reference=None))
+    fields = asdict(replace(request, reference=None, pronounce=()))
+    del fields["pronounce"]
     if request.reference:
         fields["reference"] = {k: v for k, v in vars(request.reference).items() if k != "load"}
     return json.dumps(fields)

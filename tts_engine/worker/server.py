@@ -231,6 +231,8 @@ class _UtteranceSocket:
                 self._reference.set_result(np.frombuffer(data, np.int16))
                 return
             update = protocol.Update.model_validate(json.loads(data))
+            if update.pronounce:
+                utterance.pronounce(tuple(update.pronounce.items()))
             for index, text in enumerate(update.texts):
                 if index:
                     utterance.end_piece()

@@ -178,3 +178,12 @@ async def test_the_default_voice_takes_over_from_one_that_was_deleted():
         rig.tell("ask", text="Well?")
         await rig.run(1)
         assert (errors(rig), rig.words) == (["voice_not_found"], whole(400))
+
+
+async def test_a_phrase_is_made_anew_only_for_pronunciations_that_change_it():
+    async with cached(Pitches()) as phrases:
+        assert phrases.find(SpeechRequest(pronounce=(("Nguyen", "win"),)), "2000")
+        respelled = SpeechRequest(pronounce=(("2000", "two K"),))
+        assert phrases.find_or_beep(respelled, "2000")[0].span == (0, 0)
+        await until(lambda: phrases.find(respelled, "2000"))
+        assert not phrases.find(SpeechRequest(pronounce=(("2000", "Y two K"),)), "2000")

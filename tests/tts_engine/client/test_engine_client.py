@@ -285,6 +285,17 @@ async def test_the_fallback_voice_says_all_of_a_piece_that_a_server_broke_off(st
     assert said(backend) == SENTENCES
 
 
+async def test_the_largest_lexicon_follows_its_speech_to_each_worker_and_the_fallback(stack):
+    backends, extras = (ToneBackend(), ToneBackend()), {"spare": (spare := Slower())}
+    client, workers = await client_of(stack, *backends, extras=extras, fallback_voice="700")
+    for worker in workers:
+        fail_after(worker, [3])
+    unused = [(f"{number:語>64}", "語" * 128) for number in range(199)]
+    request = SpeechRequest(pronounce=(("the end", "Fin"), *unused))
+    check_spans(await speak_whole(client, request, "The end comes."), "The end comes.")
+    assert [piece for each in (*backends, spare) for piece in said(each)] == ["Fin comes."] * 3
+
+
 async def test_a_cloned_voice_follows_its_speech_to_a_worker_that_joins_later(stack):
     class Cloner(ToneBackend):
         def __init__(self):

@@ -75,6 +75,15 @@ def test_how_text_arrives_changes_nothing(stretches, limit, reading, random):
 
 
 @seeded
+@given(texts, readings, st.randoms(use_true_random=False))
+def test_nor_does_it_with_any_parts_of_the_text_as_terms(text, reading, random):
+    terms = {term[:20]: random.choice(FRAGMENTS) for term in divide(text, random)[::3]}
+    whole, streamed = (split(parts, pronounce=terms, **reading) for parts in ([text], text))
+    assert whole == streamed
+    check_spans(whole, text, 280)
+
+
+@seeded
 @given(texts, texts, limits, readings)
 def test_spans_are_in_order_and_respect_a_forced_end(first, second, limit, reading):
     splitter = Splitter(limit, Reading(**reading))
