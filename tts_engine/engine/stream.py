@@ -69,6 +69,8 @@ class Stream:
     # Whether the text has changed since it last had no piece to give.
     _unread: bool = False
     _hurried: bool = False
+    # When the words that are not yet in a piece began to arrive.
+    _arriving_since: float = 0.0
     _reported_at: float = 0.0
     _has_chunk: bool = False
     # Since the last chunk.
@@ -140,6 +142,8 @@ class Stream:
         return max(0.0, self.playing_until - now) if self.has_slot else math.inf
 
     def add_text(self, text: str, now: float) -> None:
+        if self.text.is_caught_up:
+            self._arriving_since = now
         self.text.add(text)
         self.stalls_at = now + TEXT_STALL_S
         self._unread = True
@@ -244,7 +248,8 @@ class Stream:
         self._hurried = hurried
         if not self._unread or self._awaits_prompt:
             return
-        piece = self.text.take(stalled=self.stalls_at is None, hurried=hurried)
+        waited_s = now - self._arriving_since
+        piece = self.text.take(stalled=self.stalls_at is None, hurried=hurried, waited_s=waited_s)
         self._unread = piece is not None
         if piece:
             request = self.request

@@ -26,6 +26,11 @@ _NEXT_WORD = re.compile(r"\W{0,3}(\w*)(.?)", re.DOTALL)
 _LAST_WORD = re.compile(r"(?<![\w'’])(?:[^\W\d_]{1,2}\.){0,5}\w+\Z")
 _SPELLING = re.compile(r"\b[A-Z]\. I\Z")
 _STREET = re.compile(r"\w (?:[A-Z][a-z]+|[0-9]+[a-z]{2}) (?:Dr|St)\Z")
+# Endings that no address, number or abbreviation goes on from. A bare full stop is not one, since
+# "example." may become "example.com".
+_SURE_END = re.compile(
+    rf"(?:(?<!\S)[\w'’-]+[!?]\s*|[{_OTHER_STOPS}]\s*|(?<!\S)[a-z]{{{_SURE_WORD_CHARS},}}\.\s+)\Z"
+)
 
 CLAUSE_END = re.compile(r"""[,;:]["”’)]?(?=\s)|[，；：、،؛—]|\s[-–](?=\s)|(?=\n)""")
 
@@ -201,6 +206,11 @@ def _judge_line_end(before: str, following: str) -> Verdict:
     if not following:
         return Verdict.MAY_END
     return Verdict.RUNS_ON if following[0].islower() else Verdict.ENDS
+
+
+def has_surely_ended(text: str) -> bool:
+    """For text that `MAY_END`: whether more of it could add only marks or tags to the sentence."""
+    return bool(_SURE_END.search(text)) and not open_aside(text, len(text))
 
 
 def open_aside(text: str, at: int) -> tuple[str, int] | None:

@@ -11,12 +11,13 @@ from collections import deque
 from dataclasses import replace
 
 from tts_engine.lexicon import Lexicon, Pronunciations
-from tts_engine.text import cuts
+from tts_engine.text import cuts, early_cuts
 from tts_engine.text.markup import Markup
 from tts_engine.text.omissions import Omission
 from tts_engine.text.piece import Piece, Reading
 from tts_engine.text.plain import BREAK, WORD, Plain
-from tts_engine.text.sentences import Sentences, Verdict
+from tts_engine.text.script import Script
+from tts_engine.text.sentences import Sentences, Verdict, has_surely_ended
 from tts_engine.text.source import Source
 from tts_engine.text.wording import Wording
 
@@ -32,6 +33,7 @@ class Splitter:
     def __init__(self, limit: int, reading: Reading | None = None) -> None:
         reading = reading or Reading()
         self._limit = limit
+        self._reading = reading
         self._source = Source()
         self._plain = Plain()
         self._markup = Markup(self._source, self._plain, reading)
@@ -58,6 +60,12 @@ class Splitter:
         return self.closed and not self._ready and self._start == self.chars
 
     @property
+    def is_caught_up(self) -> bool:
+        """Whether every word that has been added is in a piece."""
+        is_read = self._source.base + self._source.at == self.chars
+        return is_read and not WORD.search(self._plain.text)
+
+    @property
     def said_nothing(self) -> bool:
         """Whether the text is finished, and gave no piece."""
         return self.finished and not self._has_spoken
@@ -82,15 +90,21 @@ class Splitter:
         self.end_piece()
         self._source.closed = True
 
-    def take(self, *, stalled: bool = False, hurried: bool = False) -> Piece | None:
+    def take(
+        self, *, stalled: bool = False, hurried: bool = False, waited_s: float = 0.0
+    ) -> Piece | None:
         """The next piece with anything to say in it, if one is ready.
 
         A stop at the very end of the text may yet turn out to be part of "3.50". It counts once
         the text has `stalled`. For a listener who is `hurried`, having nothing to play, a sentence
-        that is still arriving may be cut at a clause.
+        that is still arriving may be cut. The longer it has been arriving, which is `waited_s`,
+        the less of it is needed.
         """
+        self._source.stalled = stalled
         while not self._ready:
-            if not (self._cut() or self._markup.read() or self._cut_early(stalled, hurried)):
+            if self._cut() or self._markup.read():
+                continue
+            if not self._cut_early(stalled, hurried, waited_s):
                 return None
         piece = self._ready.popleft()
         self._has_spoken = True
@@ -120,19 +134,25 @@ class Splitter:
             return False
         return True
 
-    def _cut_early(self, stalled: bool, hurried: bool) -> bool:
-        text = self._plain.text
+    def _cut_early(self, stalled: bool, hurried: bool, waited_s: float) -> bool:
+        text, reading = self._plain.text, self._reading
         if self._verdict is Verdict.MAY_END:
             # The sentence has most likely arrived whole. Tags that no words follow stay with it.
+            may_get_tag = reading.tags is None or bool(reading.tags)
+            if not (stalled or (hurried and not may_get_tag and has_surely_ended(text))):
+                return False
             end = self._stop[1]
-            cut = (end if WORD.search(text, end) else len(text)) if stalled else 0
-        else:
-            cut = cuts.early(text, stalled) if hurried else 0
-        if cut:
+            self._say(end if WORD.search(text, end) else len(text))
+        elif hurried and (cut := early_cuts.find_clause_end(text, waited_s, stalled)):
             self._say(cut)
-        return cut > 0
+        elif hurried and (cut := early_cuts.find_phrase_end(text, waited_s, reading.locale[0])):
+            # Without a comma, the voice would fall as it does at the end of a sentence.
+            self._say(cut, comma=not reading.verbatim)
+        else:
+            return False
+        return True
 
-    def _say(self, chars: int, runs_on: bool = False) -> None:
+    def _say(self, chars: int, *, runs_on: bool = False, comma: bool = False) -> None:
         """Make pieces of the plain text's first `chars`.
 
         If the sentence `runs_on`, its last words are left: what follows may change their reading.
@@ -142,6 +162,8 @@ class Splitter:
             self._drop(chars)
             return
         script = self._wording.script(plain.text[:chars].removesuffix(BREAK), plain.tags)
+        if comma and script.text[-1:].isalnum():
+            script = Script(f"{script.text},", [*script.reach, chars])
         certain = bisect_right(script.reach, chars - _LOOK_AHEAD_CHARS)
         for start, end in cuts.to_fit(script, self._limit):
             used = chars if end == len(script.text) else script.reach[end - 1]

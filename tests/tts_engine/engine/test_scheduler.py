@@ -95,6 +95,16 @@ def test_a_final_stop_waits_for_the_text_to_stall():
     assert scheduler.next_deadline(TEXT_STALL_S) is None
 
 
+@pytest.mark.parametrize(("every_s", "first"), [(0.001, "Sure, I can."), (0.03, "Sure,")])
+def test_only_text_that_comes_slowly_is_spoken_from_its_first_clause(every_s, first):
+    scheduler = Scheduler(slots=1, batch_size=1)
+    stream = admit(scheduler, text="", ended=False)
+    for index, token in enumerate(["Sure", ",", " I", " can", ".", " So"]):
+        stream.add_text(token, now := 5 + index * every_s)
+        jobs = scheduler.plan(now).batch
+    assert [job.piece.text for job in jobs] == [first]
+
+
 def test_after_running_out_of_memory_batches_are_halved_and_new_work_refused_for_a_while():
     scheduler = Scheduler(slots=8, batch_size=8)
     streams = [admit(scheduler) for _ in range(6)]

@@ -109,7 +109,8 @@ def test_stalls_and_hurry_keep_spans_in_order(text, limit, reading, random):
     splitter, pieces = Splitter(limit, Reading(**reading)), []
     for part in divide(text, random):
         splitter.add(part)
-        pieces += drain(splitter, stalled=random.random() < 0.5, hurried=random.random() < 0.5)
+        stalled, hurried = random.random() < 0.5, random.random() < 0.5
+        pieces += drain(splitter, stalled=stalled, hurried=hurried, waited_s=random.random())
     splitter.close()
     pieces += drain(splitter)
     assert splitter.finished
@@ -122,7 +123,7 @@ def test_no_letter_is_lost_and_each_is_located_where_it_was_written(text, limit,
     splitter, pieces = Splitter(limit), []
     for part in divide(text, random):
         splitter.add(part)
-        pieces += drain(splitter, stalled=random.random() < 0.3, hurried=True)
+        pieces += drain(splitter, stalled=random.random() < 0.3, hurried=True, waited_s=1)
     splitter.close()
     letters = [
         (letter.group(), piece.locate(letter.start()))

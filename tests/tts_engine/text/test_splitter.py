@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 
+from tests.support.audio import words
 from tests.support.text import drain, said, split
 from tts_engine.text import Piece, Reading, Splitter
 from tts_engine.text.markup import Markup
@@ -142,12 +143,65 @@ def test_a_mark_that_is_never_closed_does_not_hold_speech_up(opener):
         ("If you can wait a moment, I will look. It", ["If you can wait a moment, I will look."]),
         ("We will see you here on May 5, 20", []),
         ("We have them in all colours (red, gre", []),
-        ("we went on " * 9 + "and then we came back home", [("we went on " * 9).strip()]),
+        ("If you can wait a moment,", ["If you can wait a moment,"]),
+        ("Shall I look? Or not!", ["Shall I look?", "Or not!"]),
+        ("你好。", ["你好。"]),
+        ("Sure thing. ", ["Sure thing."]),
+        ("Go to example.", []),
+        ("Go to example.com/find?", []),
+        ('She said "really?', []),
     ],
 )
 def test_only_a_hurried_listener_gets_a_clause_of_what_is_still_arriving(text, spoken):
     assert texts(drain(started(text), hurried=True)) == spoken
-    assert all(piece.text.endswith(".") for piece in drain(started(text)))
+    assert all(piece.text.endswith((".", "?")) for piece in drain(started(text)))
+
+
+def test_a_voice_that_takes_tags_waits_for_one_that_may_follow_a_sentence():
+    assert started("Oh no!", tags=TAGS).take(hurried=True) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "waited_s", "spoken"),
+    [
+        ("Sure,", 0.01, []),
+        ("Sure,", 0.06, ["Sure,"]),
+        ("Sure, I can look for you in a", 1, ["Sure,"]),
+        ("Then Sat, ", 1, []),
+        ("It is 1,", 1, []),
+        ("See https:", 1, []),
+        ("The people along the river that runs", 0.1, []),
+        ("The people along the river that runs", 0.3, ["The people along the river,"]),
+        ("The people along the river in", 0.3, []),
+        ("The river is very wide", 0.3, []),
+        ("I would really like to know what you are doing", 0.3, []),
+        ("The bill comes to one hundred and five", 0.3, []),
+        ("The number that you need is 4821 today for the", 0.3, []),
+        ("go on " * 21 + "up", 0.3, [("go on " * 21).strip() + ","]),
+    ],
+)
+def test_the_slower_the_text_the_less_of_it_is_waited_for(text, waited_s, spoken):
+    assert texts(drain(started(text), hurried=True, waited_s=waited_s)) == spoken
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Yes, on Sat, 3 May, 2025 at 9:05 p.m. or Mon, Tue and Wed, for $1,234.50 a night.",
+        "Well, your confirmation code is 4821, and your booking number is 1999.",
+        "We are open Mon to Fri from 9 to 5 with Dr. Lee and Mr and Mrs Smith at 12 Elm Dr.",
+        "Sure, write to jo.smith@example.org or see https://example.com/a?b=1 in version 1.10.2!",
+    ],
+)
+def test_no_early_cut_changes_a_word(text):
+    splitter, pieces = started("", language="en"), []
+    for char in text:
+        splitter.add(char)
+        pieces += drain(splitter, hurried=True, waited_s=1)
+    splitter.close()
+    pieces += drain(splitter)
+    assert len(pieces) > 1
+    assert words(" ".join(texts(pieces))) == words(said(text, language="en"))
 
 
 def test_a_long_sentence_is_cut_at_a_clause_then_a_word_then_anywhere():
