@@ -26,6 +26,8 @@ _UNHURRIED_S = 0.6
 # An utterance's first steps take about as long as making this much audio in full chunks.
 _START_AUDIO_S = 5.0
 _MIN_MARGIN_S, _MAX_MARGIN_S = 0.25, 0.55
+# Beside no other job, beside one, and beside more. All add up to the same.
+_FIRST_CHUNKS_IN_COMPANY = (FIRST_CHUNKS, (24, 32, 36), (48, 44))
 _TRIAL = "Timing a voice takes about one sentence of this length."
 
 
@@ -81,7 +83,7 @@ class PiperBackend(Backend):
             return FIRST_CHUNKS
         if job.buffered_s >= _UNHURRIED_S:
             return ()
-        return FIRST_CHUNKS[min(len(self._work), len(FIRST_CHUNKS) - 1) :]
+        return _FIRST_CHUNKS_IN_COMPANY[min(len(self._work), len(_FIRST_CHUNKS_IN_COMPANY) - 1)]
 
 
 def _time_voice(voice: Voice) -> float:

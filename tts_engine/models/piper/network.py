@@ -1,13 +1,13 @@
-"""A Piper voice's ONNX graph, cut in four so that audio can come before a sentence is finished.
+"""A Piper voice's ONNX graph, cut into parts so that audio can come before a sentence is finished.
 
 The encoder attends to the whole sentence. The flow and the vocoder, where most of the time goes,
 are convolutions: given enough frames on each side, a part of their output is exact.
 """
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
+from functools import partial
+from itertools import chain, pairwise, repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx.utils import Extractor
 
+from sayline_core.models.sessions import InferenceSession, open_session
 from tts_engine.models.piper import noise
 from tts_engine.models.piper.convolutions import widen_convolutions
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
-import onnxruntime
 
 Floats = NDArray[np.float32]
 # The encoder's prior [1, channels, frames], and the frame at which each phoneme id ends.
@@ -30,16 +28,23 @@ _DURATIONS = "/Ceil_output_0"  # frames for each phoneme id
 _PRIOR, _MASK = "/Add_output_0", "/Cast_2_output_0"  # the flow's inputs
 _LATENT = "/Mul_7_output_0"  # the vocoder's input
 _COARSE = "/dec/Div_output_0"  # the result of the vocoder's first stage
-_CUTS = (_DURATIONS, _PRIOR, _MASK, _LATENT, _COARSE)
-# How far the flow and the vocoder look to each side. The vocoder's later stages do most of its
-# work, and need only a small part of that margin.
-_FLOW_REACH = 32
+# What goes into each of the flow's coupling layers, and what comes out of the last.
+_COUPLINGS = (_PRIOR, *(f"/flow/flows.{layer}/Concat_output_0" for layer in (6, 4, 2)), _LATENT)
+_CUTS = (_DURATIONS, _MASK, *_COUPLINGS, _COARSE)
+# How far the flow and the vocoder look to each side. A coupling layer that is run by itself needs
+# only its own margin. So do the vocoder's later stages, which do most of its work.
+_COUPLING_REACH = 8
+_FLOW_REACH = _COUPLING_REACH * (len(_COUPLINGS) - 1)
 _VOCODER_REACH = 12
 _FINE_REACH = 2
 # A frame is 11.6 ms. A small first chunk is quick; larger ones waste less on their margins, but
 # keep other callers waiting while they are made.
-FIRST_CHUNKS = (12, 24, 48)
+# The short ones add up to just over the engine's lead, so that little more than that is made of a
+# reply which is held and then dropped.
+FIRST_CHUNKS = (12, 28, 52)
 _LATER_CHUNKS = 80
+# A sentence's last frames join the chunk before them, if they are too few to pay for their margins.
+_MIN_LAST_CHUNK = 12
 # The encoder's time grows with the sentence. So a long one's first four or five words are encoded
 # from a short stand-in, its head and its very end, and the whole only once they are on their way.
 # That moves their sounds and lengths less than the voice's own randomness does.
@@ -81,23 +86,25 @@ class SplitNetwork:
         )
         cut = Extractor(model).extract_model
         inputs = [tensor.name for tensor in model.graph.input]
-        self._encoder = _session(cut(inputs, [_PRIOR, _DURATIONS]))
-        self._flow = _session(widen_convolutions(cut([_PRIOR, _MASK], [_LATENT])))
+        self._encoder = _session(widen_convolutions(cut(inputs, [_PRIOR, _DURATIONS])))
+        self._couplings = [
+            partial(_run_coupling, _session(widen_convolutions(cut([x, _MASK], [y]))), x)
+            for x, y in pairwise(_COUPLINGS)
+        ]
         self._coarse = _session(widen_convolutions(cut([_LATENT], [_COARSE])))
         self._fine = _session(widen_convolutions(cut([_COARSE], ["output"])))
 
     def speak(self, ids: list[int], options: SynthesisOptions) -> Iterator[Stretch]:
         encode = self._encode_opening if options.first_chunks else self._encode
         prior, ends = encode(ids, options)
-        latent = prior[:, :, :0]
+        flowed = [prior[:, :, :0]] * len(self._couplings)
         start = 0
         for size in chain(options.first_chunks, repeat(_LATER_CHUNKS)):
             if len(ends) < len(ids) and start + size + _VOCODER_REACH + _FLOW_REACH > ends[-1]:
                 prior, ends = self._encode_rest(ids, options, prior, ends)
-            stop = min(start + size, ends[-1])
-            more = _part(self._run_flow, prior, latent.shape[2], stop + _VOCODER_REACH, _FLOW_REACH)
-            latent = np.concatenate([latent, more], axis=2)
-            audio = self._run_vocoder(latent, start, stop)
+            stop = start + size if start + size + _MIN_LAST_CHUNK <= ends[-1] else ends[-1]
+            flowed = self._run_flow(prior, flowed, stop + _VOCODER_REACH)
+            audio = self._run_vocoder(flowed[-1], start, stop)
             yield Stretch(audio, (ends - start) * (len(audio) // (stop - start)), stop == ends[-1])
             if stop == ends[-1]:
                 return
@@ -128,9 +135,16 @@ class SplitNetwork:
             np.concatenate([opening_ends, ends[_OPENING_IDS:] - join + opening_ends[-1]]),
         )
 
-    def _run_flow(self, prior: Floats) -> Floats:
-        latent: Floats = self._flow.run(None, {_PRIOR: prior, _MASK: np.ones_like(prior[:, :1])})[0]
-        return latent
+    def _run_flow(self, prior: Floats, flowed: list[Floats], frames: int) -> list[Floats]:
+        """Extends what each coupling layer has given so far, until the last has given `frames`."""
+        results, stop = [prior], frames + _FLOW_REACH
+        for run, done in zip(self._couplings, flowed, strict=True):
+            stop -= _COUPLING_REACH
+            if (start := done.shape[2]) < min(stop, prior.shape[2]):
+                more = _part(run, results[-1], start, stop, _COUPLING_REACH)
+                done = np.concatenate([done, more], axis=2)
+            results.append(done)
+        return results[1:]
 
     def _run_vocoder(self, latent: Floats, start: int, stop: int) -> Floats:
         left, coarse_reach = max(0, start - _FINE_REACH), _VOCODER_REACH - _FINE_REACH
@@ -144,6 +158,11 @@ class SplitNetwork:
     def _run_fine(self, coarse: Floats) -> Floats:
         audio: Floats = self._fine.run(None, {_COARSE: coarse.reshape(1, coarse.shape[1], -1)})[0]
         return audio.reshape(1, 1, coarse.shape[2], -1)
+
+
+def _run_coupling(session: InferenceSession, name: str, x: Floats) -> Floats:
+    y: Floats = session.run(None, {name: x, _MASK: np.ones_like(x[:, :1])})[0]
+    return y
 
 
 def _part(run: Callable[[Floats], Floats], x: Floats, start: int, stop: int, reach: int) -> Floats:
@@ -174,9 +193,5 @@ def _inputs(ids: list[int], options: SynthesisOptions) -> dict[str, NDArray[Any]
     }
 
 
-def _session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+def _session(model: onnx.ModelProto) -> InferenceSession:
+    return open_session(model.SerializeToString())

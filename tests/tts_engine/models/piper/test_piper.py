@@ -7,10 +7,11 @@ from onnx import helper
 
 from sayline_core.errors import InvalidRequest, ModelError
 from tests.support.audio import words
+from tests.support.doubles import until
 from tests.support.speaking import speak_whole
 from tts_engine.engine.backend import Job
 from tts_engine.engine.engine import Engine
-from tts_engine.interface import Sampling, SpeechRequest
+from tts_engine.interface import LEAD_S, Sampling, SpeechRequest
 from tts_engine.models.piper.backend import PiperBackend
 from tts_engine.models.piper.catalog import find_voices
 from tts_engine.models.piper.network import SplitNetwork, SynthesisOptions, WholeNetwork, _session
@@ -128,6 +129,15 @@ def test_a_listener_with_audio_in_hand_gets_full_chunks_from_the_start(piper):
     piper.start(job := Job(Piece(TEXT, 0), NAME, Sampling(), buffered_s=0.9))
     assert sum(len(each.pcm) for each in piper.step([job])) == 80 * 256
     piper.release(job)
+
+
+async def test_little_more_than_the_lead_is_made_of_speech_that_is_held(piper):
+    async with Engine(piper).running() as engine, engine.speak(SpeechRequest()) as utterance:
+        utterance.add_text(TEXT)
+        utterance.end_text()
+        (stream,) = engine._utterances
+        await until(lambda: not stream.has_credit)
+        assert stream.made_samples < 1.1 * LEAD_S * stream.sample_rate
 
 
 def test_pipers_phoneme_brackets_stay_text(piper):
