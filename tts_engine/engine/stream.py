@@ -220,7 +220,8 @@ class Stream:
             for each in held:
                 if each.done:
                     del self._parts[0]
-                    self.job_at(0, now)
+                    if not self._parts:
+                        self._take_piece(now, coming_s=len(each.pcm) / self.sample_rate)
                 given += self._give(first, each, now)
             if not first.done:
                 break
@@ -239,11 +240,12 @@ class Stream:
             return first
         return next(part for part in self._parts if part.job is job)
 
-    def _take_piece(self, now: float) -> None:
+    def _take_piece(self, now: float, coming_s: float = 0.0) -> None:
+        """`coming_s` is audio that the listener is about to be given."""
         if self.stalls_at is not None and now >= self.stalls_at:
             self.stalls_at = None
             self._unread = True
-        hurried = not self._parts and self.buffered_s(now) < _HURRIED_S
+        hurried = not self._parts and self.buffered_s(now) + coming_s < _HURRIED_S
         self._unread |= hurried and not self._hurried  # the same text may now be cut sooner
         self._hurried = hurried
         if not self._unread or self._awaits_prompt:

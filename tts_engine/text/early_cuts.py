@@ -34,7 +34,7 @@ def _words(words: str) -> frozenset[str]:
 _PHRASE_STARTS = {
     "en": _words(
         "and but or so because which who where while when although if unless until since that "
-        "in at for with from by to into through during before after without between "
+        "in at for with from by to into through during before after without between about "
         "is are was were will would can could should has have"
     ),
     "de": _words("und oder aber für mit bei nach ohne"),
@@ -48,7 +48,7 @@ _PHRASE_STARTS = {
 _LEADING_WORDS = _words(
     """the this these those you they she there here what how why your our their his her its not
     also just only even such more both either able going want need like used had been being does
-    did may might must than about one two three four five six seven eight nine ten eleven twelve
+    did may might must than one two three four five six seven eight nine ten eleven twelve
     twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million billion half
     quarter mrs
     hundert tausend veinte treinta cuarenta cincuenta sesenta setenta ochenta noventa ciento mil
