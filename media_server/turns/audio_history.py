@@ -1,6 +1,7 @@
 """The latest of a caller's audio. No I/O, no clock."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class AudioHistory:
     def clear(self) -> None:
         self._parts.clear()
         self._kept_samples = 0
+
+    def rewrite(self, parts: Sequence[Pcm]) -> None:
+        """These take the place of all that is kept, and end where it ended."""
+        self._parts = deque(parts)
+        self._kept_samples = sum(map(len, parts))
 
     def until_quietest(self, ms: int, within_ms: int) -> Pcm:
         """The last `ms`, cut off at the quietest moment of the last `within_ms`."""

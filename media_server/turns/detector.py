@@ -4,9 +4,11 @@ Time is the length of the audio that is fed in. A burst is a stretch of what may
 pause. It pauses the voice at its first sign, and then either interrupts it or lets it resume.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from media_server.turns.gate import Window
 from media_server.turns.noises import fits, spoken_words
 from media_server.turns.phrases import Phrases
 from media_server.turns.settings import TurnSettings
@@ -102,6 +104,9 @@ class _Burst:
     asked_ms: int = 0
     # Whether it has sounded while there was something to interrupt.
     overlapped: bool = False
+    # Whether all of it has been much fainter than the caller. It may then be the room's, which
+    # shows by going on, and so it can end the voice only once it is over.
+    faint: bool = True
     interrupts: bool = False
     request: TranscriptRequest | None = None
 
@@ -143,10 +148,19 @@ class TurnDetector:
         return self._burst.age_ms if self._burst else 0
 
     @property
+    def open_ms(self) -> int:
+        """Since the turn or the sound that is under way began, or 0."""
+        return max(self.turn.age_ms * self.in_turn, self.sound_age_ms, self._run.ms)
+
+    @property
     def min_score(self) -> float:
         """What the VAD must give its next window, for that to count as speech."""
         threshold = 0.8 - 0.6 * self.settings.sensitivity
         return threshold * (_HYSTERESIS if self._run.is_sign else 1)
+
+    @property
+    def _confirm_ms(self) -> float:
+        return _CONFIRM_MS * (1.5 - self.settings.sensitivity)
 
     def configure(self, settings: TurnSettings) -> list[TurnAction]:
         changes_mode = settings.push_to_talk != self.settings.push_to_talk
@@ -161,9 +175,18 @@ class TurnDetector:
         return self._with_pause(actions + self._stop())
 
     def feed(
-        self, score: float, ms: int, *, interruptible: bool, may_echo: bool = False
+        self,
+        score: float,
+        ms: int,
+        *,
+        interruptible: bool,
+        may_echo: bool = False,
+        faint: bool = False,
     ) -> list[TurnAction]:
-        """`interruptible`: whether an utterance that the caller may end is playing, or coming."""
+        """`interruptible`: whether an utterance that the caller may end is playing, or coming.
+
+        `faint`: whether the sound is much fainter than the caller has been.
+        """
         is_speech = score >= self.min_score
         if self.settings.push_to_talk:
             self._pressed_ms += ms
@@ -181,10 +204,32 @@ class TurnDetector:
             self._burst.age_ms += ms
         self.turn.age_ms += ms * self.in_turn
         if self._run.is_sign:
-            return self._with_pause(self._on_sound(score, ms, over_voice))
+            return self._with_pause(self._on_sound(score, ms, over_voice, faint))
         self._quiet_ms += ms
         self.turn.quiet_ms += ms * self.in_turn
         return self._with_pause([] if is_speech else self._on_quiet(over_voice))
+
+    def revise(self, windows: Sequence[Window], *, interruptible: bool) -> list[TurnAction]:
+        """Whatever is under way gives place to the speech in these, the latest windows."""
+        self._burst, self._run, self.end_silence_ms = None, _Run(), None
+        spoken = [index for index, window in enumerate(windows) if window.near_score]
+        if not spoken:
+            return self._with_pause(self._stop())
+        over_voice = interruptible and self.settings.barge_in
+        speech_ms = sum(windows[index].ms for index in spoken)
+        self._quiet_ms = sum(window.ms for window in windows[spoken[-1] + 1 :])
+        self._run = _Run() if self._quiet_ms else _Run(windows[-1].ms, is_sign=True)
+        self._burst = _Burst(
+            sum(window.ms for window in windows[spoken[0] :]),
+            speech_ms,
+            confirmed=speech_ms >= self._confirm_ms,
+            top_score=max(window.near_score for window in windows),
+            overlapped=over_voice,
+            faint=False,
+        )
+        if self.in_turn:
+            self.turn = self._new_turn()
+        return self._with_pause([] if over_voice else self._start())
 
     def answer(
         self, request: TranscriptRequest, words: str | None, *, is_answer: bool = False
@@ -236,19 +281,22 @@ class TurnDetector:
         else:  # one window of an echo is often too little to know it by
             run.is_sign |= run.ms >= self._first_sign_ms or not may_echo
 
-    def _on_sound(self, score: float, ms: int, over_voice: bool) -> list[TurnAction]:
+    def _on_sound(self, score: float, ms: int, over_voice: bool, faint: bool) -> list[TurnAction]:
         self._quiet_ms, self.end_silence_ms = 0, None
         burst = self._burst = self._burst or _Burst(self._run.ms, self._run.ms - ms)
         burst.speech_ms += ms
         burst.overlapped |= over_voice
+        burst.faint &= faint
         burst.top_score = max(burst.top_score, score)
-        burst.confirmed |= self._run.ms >= _CONFIRM_MS * (1.5 - self.settings.sensitivity)
+        burst.confirmed |= self._run.ms >= self._confirm_ms
         if self.in_turn:
             self.turn.speech_ms += ms
             self.turn.quiet_ms = 0
             self.turn.confirmed |= burst.confirmed
         if burst.request and not burst.request.early:
             burst.request = None
+        if burst.faint:
+            return [] if over_voice else self._start()
         is_due = burst.overlapped and burst.speech_ms - burst.asked_ms > _BACKCHANNEL_MS
         is_overdue = is_due and burst.request is not None
         if burst.interrupts or (burst.confirmed and (is_overdue or not self._wants_words(burst))):
@@ -282,6 +330,7 @@ class TurnDetector:
             )
             asks = in_doubt and self._wants_words(burst)
             has_asked = burst.request and not burst.request.early
+            ask_ms = _RESUME_MS if burst.faint else _ASK_MS
             if not in_doubt:  # a reply to the turn that has ended must not be held up
                 timeout_ms = min(_RESUME_MS, end_silence_ms)
             elif not asks:
@@ -290,7 +339,7 @@ class TurnDetector:
                 timeout_ms = _ANSWER_MS if burst.confirmed or self.in_turn else LATE_ANSWER_MS
             if quiet_ms >= timeout_ms:
                 actions, asks = self._settle(interrupts=in_doubt and burst.confirmed), False
-            elif asks and quiet_ms >= _ASK_MS and not has_asked:
+            elif asks and quiet_ms >= ask_ms and not has_asked:
                 burst.request = TranscriptRequest(burst.age_ms)
                 actions = [TurnAction.TRANSCRIBE]
         if self.in_turn and self.turn.age_ms >= MAX_TURN_MS:
@@ -310,10 +359,13 @@ class TurnDetector:
     def _start(self) -> list[TurnAction]:
         if self.in_turn:
             return []
-        self.in_turn, self.turn = True, Turn(confirmed=True)
-        if burst := self._burst:
-            self.turn = Turn(burst.age_ms, burst.speech_ms, self._quiet_ms, burst.confirmed)
+        self.in_turn, self.turn = True, self._new_turn()
         return [TurnAction.STARTED]
+
+    def _new_turn(self) -> Turn:
+        if burst := self._burst:
+            return Turn(burst.age_ms, burst.speech_ms, self._quiet_ms, burst.confirmed)
+        return Turn(confirmed=True)
 
     def _stop(self) -> list[TurnAction]:
         was_in_turn, self.in_turn, self.end_silence_ms = self.in_turn, False, None

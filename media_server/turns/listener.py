@@ -1,21 +1,34 @@
-"""Takes the caller's audio through the echo guard and the VAD to the turn detector."""
+"""Takes the caller's audio through the echo guard, the VAD and the gate to the turn detector."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from media_server.audio.vad import Vad
-from media_server.call.events import CallerStarted, CallerStopped, OnEvent
+from media_server.call.events import (
+    CallerStarted,
+    CallerStopped,
+    Event,
+    OnEvent,
+    TurnStarted,
+    TurnStopped,
+    TurnTranscribed,
+)
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.guard import EchoGuard
 from media_server.turns.detector import TranscriptRequest, TurnAction, TurnDetector
 from media_server.turns.endpointing import Endpointer
+from media_server.turns.gate import PRE_ROLL_MS, Window
 from media_server.turns.intents import VoicePosition, is_answer
+from media_server.turns.levels import SILENCE_DB, dbfs
+from media_server.turns.near_talker import NearTalker
 from media_server.turns.settings import TurnSettings
 from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnTranscriber
+from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import EndOfTurnDetector, Transcriber, TranscriptionError
@@ -27,6 +40,7 @@ _SILENT_AFTER_TICKS = 10
 _MAX_FILLED_MS = 1000
 _PACKET_MS = round(PACKET_S * 1000)
 _PACKET_SAMPLES = round(PACKET_S * CALLER_RATE)
+_NO_AUDIO = np.zeros(0, np.int16)
 
 
 @dataclass(frozen=True)
@@ -71,16 +85,23 @@ class Listener:
         # The audio short of a whole window, and the last whole window until it has been scored.
         self._rest = b""
         self._unscored: Pcm | None = None
+        self._near_talker = NearTalker()
+        # Windows that the transcriber has yet to hear, as the gate may still open for them.
+        self._pre_roll: deque[Window] = deque()
         self._ticks_unheard = 0
         # Silence that the detector was fed while no audio came. The transport may yet fill it in.
         self._presumed_ms = 0
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
+        # The turn that the transcriber has said has started, and not yet that it has stopped.
+        self._user_turn: UserTurn | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = config.transcriber is not None
         self.detector = TurnDetector(
             config.settings, vad.min_speech_ms, transcribes=self.can_transcribe, graded=vad.graded
         )
-        self.turn_transcriber = TurnTranscriber(config.transcriber, config.language, tasks, emit)
+        self.turn_transcriber = TurnTranscriber(
+            config.transcriber, config.language, tasks, self._on_transcriber_event
+        )
         self.endpointer = Endpointer(
             config.end_of_turn_detector, self.detector, self.turn_transcriber, tasks
         )
@@ -114,21 +135,21 @@ class Listener:
         for start in range(0, whole, size):
             self.score_window()  # before `clean`, as the echo guard judges only its latest audio
             window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
-            self.turn_transcriber.hear(window, self.detector.sound_age_ms)
             self._vad.expect(window)
             self._unscored = window
         return whole > 0
 
     def score_window(self) -> None:
-        window, self._unscored = self._unscored, None
-        if window is None:
+        pcm, self._unscored = self._unscored, None
+        if pcm is None:
             return
-        score = self._vad.score(window)
+        score = self._vad.score(pcm)
         is_speech = score >= self.detector.min_score and not self.echo.explains_sound()
         if not is_speech and self._presumed_ms >= self._window_ms:
             self._presumed_ms -= self._window_ms
+            self._judge(Window(pcm, 0, SILENCE_DB, 0))  # its time has been counted
         else:
-            self._feed(score if is_speech else 0, self._window_ms)
+            self._judge(Window(pcm, self._window_ms, dbfs(pcm), score if is_speech else 0))
             self._presumed_ms = min(self._presumed_ms, self.detector.quiet_ms)
 
     def tick(self) -> None:
@@ -139,34 +160,96 @@ class Listener:
             self._feed(0, _PACKET_MS)
         elif self._ticks_unheard > _SILENT_AFTER_TICKS:
             self._presumed_ms = min(self._presumed_ms + _PACKET_MS, _MAX_FILLED_MS)
-            self._feed(0, _PACKET_MS)
+            self._judge(Window(_NO_AUDIO, _PACKET_MS, SILENCE_DB, 0))
             is_over = not (self.detector.in_turn or self.detector.sound_age_ms)
             if is_over and self._presumed_ms >= BEFORE_ONSET_MS:
                 self.turn_transcriber.audio.clear()  # or it would pass for the next sound's start
 
     def configure(self, settings: TurnSettings) -> None:
         self.score_window()
+        if settings.push_to_talk and not self.detector.settings.push_to_talk:
+            self._settle_doubt()
         self._perform(self.detector.configure(settings))
 
     def press(self, pressed: bool) -> None:
         if not self._has_finished:
+            if not self.detector.settings.push_to_talk:  # a client has committed or cleared
+                self._near_talker.clear()
+                self._user_turn = None
             self._perform(self.detector.press(pressed))
 
     def finish(self) -> None:
         """Hear no more. What the caller has said so far is still transcribed."""
+        if self._unscored is not None:
+            self._pre_roll.append(Window(self._unscored, self._window_ms, SILENCE_DB, 0))
         self._has_finished, self._unscored = True, None
         self.end_turn()
 
     def end_turn(self) -> None:
+        self._settle_doubt()
         self._perform(self.detector.finish())
 
-    def _feed(self, score: float, ms: int) -> None:
-        detector, interruptible = self.detector, self._is_interruptible()
-        self._perform(
-            detector.feed(score, ms, interruptible=interruptible, may_echo=self.echo.suspected)
+    def _judge(self, window: Window) -> None:
+        revision = self._near_talker.judge(
+            window, self.detector.open_ms, over_voice=self._is_interruptible()
         )
-        if detector.in_turn:
-            self.turn_transcriber.update(detector.turn)
+        self._pre_roll.append(window)
+        is_final = window.is_audible or not len(window.pcm)
+        self._pass_audio(keep=0 if is_final else PRE_ROLL_MS // self._window_ms)
+        if revision:
+            self._revise(revision)
+        elif window.ms:
+            self._feed(window.near_score, window.ms)
+
+    def _pass_audio(self, keep: int = 0) -> None:
+        while len(self._pre_roll) > keep:
+            if len(pcm := self._pre_roll.popleft().gated_pcm):
+                self.turn_transcriber.hear(pcm, self.detector.sound_age_ms)
+
+    def _settle_doubt(self) -> None:
+        self._pass_audio()
+        if revision := self._near_talker.finish(self.detector.open_ms):
+            self._revise(revision)
+        self._near_talker.clear()
+
+    def _revise(self, windows: Sequence[Window]) -> None:
+        """Whose talk this was has been judged anew, so the turn starts over from it."""
+        detector, was_in_turn = self.detector, self.detector.in_turn
+        self._pass_audio()
+        self._drop_words()
+        self.turn_transcriber.audio.rewrite([window.gated_pcm for window in windows])
+        actions = detector.revise(windows, interruptible=self._is_interruptible())
+        if was_in_turn and detector.in_turn:
+            self.turn_transcriber.begin(detector.turn)
+        self._advance(actions)
+
+    def _drop_words(self) -> None:
+        """The turn that is being transcribed ends as a noise's does, with no text."""
+        self.turn_transcriber.clear()
+        if user_turn := self._user_turn:
+            user_turn.end_ms = self.turn_transcriber.audio.end_ms
+            self._on_transcriber_event(TurnStopped(user_turn))
+            self._emit(TurnTranscribed(user_turn))
+
+    def _on_transcriber_event(self, event: Event) -> None:
+        if isinstance(event, TurnStarted | TurnStopped):
+            self._user_turn = event.user_turn if isinstance(event, TurnStarted) else None
+        self._emit(event)
+
+    def _feed(self, score: float, ms: int) -> None:
+        actions = self.detector.feed(
+            score,
+            ms,
+            interruptible=self._is_interruptible(),
+            may_echo=self.echo.suspected,
+            faint=self._near_talker.is_faint,
+        )
+        self._advance(actions)
+
+    def _advance(self, actions: list[TurnAction]) -> None:
+        self._perform(actions)
+        if self.detector.in_turn:
+            self.turn_transcriber.update(self.detector.turn)
         self.endpointer.update()
 
     def _perform(self, actions: list[TurnAction]) -> None:

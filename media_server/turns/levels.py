@@ -1,0 +1,41 @@
+"""How loud a window of audio is, and how loud a talker is."""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from sayline_core.audio.pcm import Pcm
+
+SILENCE_DB = -100.0
+_FULL_SCALE_DB = 20 * math.log10(32768)
+# About eight seconds of speech, of which one shout is too small a part to move the level.
+_KEPT_WINDOWS = 250
+_PERCENTILE = 0.9
+
+
+def dbfs(pcm: Pcm) -> float:
+    wave = pcm.astype(np.float32)
+    power = float(wave @ wave)
+    return 10 * math.log10(power / len(wave)) - _FULL_SCALE_DB if power else SILENCE_DB
+
+
+class TalkerLevel:
+    """The level of a talker's stressed vowels, which varies much less than that of the rest."""
+
+    def __init__(self, levels_db: Iterable[float] = ()) -> None:
+        self._levels_db = deque(levels_db, _KEPT_WINDOWS)
+        self.db = self._percentile()
+
+    def __len__(self) -> int:
+        """How many windows it is known from."""
+        return len(self._levels_db)
+
+    def add(self, level_db: float) -> None:
+        self._levels_db.append(level_db)
+        self.db = self._percentile()
+
+    def _percentile(self) -> float:
+        ranked = sorted(self._levels_db)
+        return ranked[int(_PERCENTILE * len(ranked))] if ranked else SILENCE_DB
