@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from media_server.turns.gate import Window
-from media_server.turns.noises import fits, spoken_words
+from media_server.turns.noises import MIN_SPEECH_MS, fits, spoken_words
 from media_server.turns.phrases import Phrases
 from media_server.turns.settings import TurnSettings
 from stt_engine.interface import describes_noise
@@ -28,6 +28,8 @@ _SURE_SCORE = 0.97
 # Below this score, a sound is speech only if the transcriber finds words in it. From this score on,
 # it is speech unless the transcriber names a noise.
 _LIKELY_SCORE = 0.9
+# The VAD's score takes time to climb, so for a sound as short as one word this score means as much.
+_LIKELY_WORD_SCORE, _WORD_MS = 0.85, 450
 # Longer than a gap between two words.
 _RESUME_MS = 400
 # A burst with more speech in it than this is no backchannel. If the VAD is still not sure of
@@ -109,6 +111,12 @@ class _Burst:
     faint: bool = True
     interrupts: bool = False
     request: TranscriptRequest | None = None
+
+    @property
+    def is_likely(self) -> bool:
+        return self.top_score >= (
+            _LIKELY_SCORE if self.speech_ms > _WORD_MS else _LIKELY_WORD_SCORE
+        )
 
 
 class TurnDetector:
@@ -311,7 +319,8 @@ class TurnDetector:
 
     def _wants_words(self, burst: _Burst) -> bool:
         if not burst.confirmed:
-            return self.heeds_words
+            may_be_word = burst.is_likely and burst.speech_ms >= MIN_SPEECH_MS
+            return self.heeds_words or (self._transcribes and may_be_word)
         if burst.top_score < _SURE_SCORE:
             return self._transcribes
         return self.heeds_words and burst.speech_ms <= _BACKCHANNEL_MS
@@ -376,7 +385,7 @@ def _is_speech(words: str | None, burst: _Burst) -> bool:
     """Words alone prove nothing, as a transcriber finds some in many a cough."""
     if words is None:
         return burst.confirmed
-    is_likely, spoken = burst.top_score >= _LIKELY_SCORE, spoken_words(words)
+    spoken = spoken_words(words)
     if not burst.confirmed:
-        return is_likely and bool(spoken) and fits(spoken, burst.speech_ms)
-    return not describes_noise(words) if is_likely else bool(spoken)
+        return burst.is_likely and bool(spoken) and fits(spoken, burst.speech_ms)
+    return not describes_noise(words) if burst.is_likely else bool(spoken)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -25,13 +25,15 @@ class Window:
     level_db: float
     # The VAD's score, or 0 if that did not make it speech.
     score: float
-    # Whether its speech counts as the caller's, and whether the transcriber may hear it.
-    is_near: bool = True
-    is_audible: bool = True
+    # The score that counts as the caller's, and whether the transcriber may hear it.
+    near_score: float = field(init=False)
+    is_audible: bool = field(init=False)
 
-    @property
-    def near_score(self) -> float:
-        return self.score if self.is_near else 0
+    def __post_init__(self) -> None:
+        self.admit()
+
+    def admit(self) -> None:
+        self.near_score, self.is_audible = self.score, True
 
     @property
     def is_far_talk(self) -> bool:
@@ -46,21 +48,28 @@ class Gate:
     def __init__(self) -> None:
         self._since_loud_ms = _AUDIBLE_MS
         self._hangover_ms = 0
+        self._loud_score = 0.0
         self._pre_roll: deque[Window] = deque()
+
+    @property
+    def is_open(self) -> bool:
+        return self._since_loud_ms < _AUDIBLE_MS
 
     def judge(self, window: Window, open_db: float, hold_db: float) -> None:
         """Marks the window, and those just before it if it opens the gate."""
-        is_open = self._since_loud_ms < _AUDIBLE_MS
+        is_open = self.is_open
         if window.level_db >= (hold_db if is_open else open_db):
             # The hangover is earned, or a click would lend the room's talk enough to barge in.
             self._hangover_ms = min(self._hangover_ms * is_open + window.ms, _HANGOVER_MS)
-            self._since_loud_ms = 0
+            self._since_loud_ms, self._loud_score = 0, window.score
             while self._pre_roll:
                 self._pre_roll.pop().is_audible = True
         else:
             self._since_loud_ms += window.ms
-        window.is_near = self._since_loud_ms <= self._hangover_ms
-        window.is_audible = self._since_loud_ms < _AUDIBLE_MS
+        # The room's talk must not make speech of the cough that it follows.
+        is_near = self._since_loud_ms <= self._hangover_ms
+        window.near_score = min(window.score, self._loud_score) if is_near else 0
+        window.is_audible = self.is_open
         if not window.is_audible:
             self._pre_roll.append(window)
             while sum(earlier.ms for earlier in self._pre_roll) > PRE_ROLL_MS:
@@ -72,5 +81,5 @@ def admit_far_talk(windows: Sequence[Window]) -> None:
     is_far = [window.is_far_talk for window in windows]
     reach = _AUDIBLE_MS // max(window.ms for window in windows)
     for index, window in enumerate(windows):
-        window.is_near = is_far[index]
+        window.near_score = window.score * is_far[index]
         window.is_audible = any(is_far[max(index - reach, 0) : index + reach + 1])

@@ -85,6 +85,7 @@ class Listener:
         # The audio short of a whole window, and the last whole window until it has been scored.
         self._rest = b""
         self._unscored: Pcm | None = None
+        self._level_db = SILENCE_DB
         self._near_talker = NearTalker()
         # Windows that the transcriber has yet to hear, as the gate may still open for them.
         self._pre_roll: deque[Window] = deque()
@@ -134,9 +135,7 @@ class Listener:
         self._rest = data[whole:]
         for start in range(0, whole, size):
             self.score_window()  # before `clean`, as the echo guard judges only its latest audio
-            window = self.echo.clean(np.frombuffer(data[start : start + size], np.int16))
-            self._vad.expect(window)
-            self._unscored = window
+            self._expect(self.echo.clean(np.frombuffer(data[start : start + size], np.int16)))
         return whole > 0
 
     def score_window(self) -> None:
@@ -149,7 +148,7 @@ class Listener:
             self._presumed_ms -= self._window_ms
             self._judge(Window(pcm, 0, SILENCE_DB, 0))  # its time has been counted
         else:
-            self._judge(Window(pcm, self._window_ms, dbfs(pcm), score if is_speech else 0))
+            self._judge(Window(pcm, self._window_ms, self._level_db, score if is_speech else 0))
             self._presumed_ms = min(self._presumed_ms, self.detector.quiet_ms)
 
     def tick(self) -> None:
@@ -188,6 +187,13 @@ class Listener:
     def end_turn(self) -> None:
         self._settle_doubt()
         self._perform(self.detector.finish())
+
+    def _expect(self, pcm: Pcm) -> None:
+        self._unscored, self._level_db = pcm, dbfs(pcm)
+        if not self.detector.in_turn and self._near_talker.opens_gate(self._level_db):
+            # A VAD that has been hearing the room's talk would take any noise for more of it.
+            self._vad = self._config.new_vad()
+        self._vad.expect(pcm)
 
     def _judge(self, window: Window) -> None:
         revision = self._near_talker.judge(

@@ -90,6 +90,11 @@ class NearTalker:
         """Whether the latest talk is much fainter than the caller's, though it counts as theirs."""
         return bool(self._talk.fainter_db)
 
+    def opens_gate(self, level_db: float) -> bool:
+        """Whether a window at this level would start a sound that stands out from a room."""
+        room = self._room
+        return room is not None and not room.gate.is_open and level_db >= self._thresholds(room)[0]
+
     def judge(self, window: Window, open_ms: int, *, over_voice: bool) -> Sequence[Window]:
         """Marks the window. Returns a revision that ends with it, or else nothing.
 
@@ -228,7 +233,7 @@ class NearTalker:
             return ()
         admit_far_talk(revision)
         for window in self._last(open_ms + PRE_ROLL_MS) if is_open else ():
-            window.is_near = window.is_audible = True
+            window.admit()
         return revision
 
     def _keep(self, window: Window, open_ms: int) -> None:

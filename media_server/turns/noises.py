@@ -13,7 +13,7 @@ _ANSWERS = Phrases(("uh-huh", "uh-uh"))
 # What Whisper writes when it has heard nothing.
 _STOCK = Phrases(("you", "bye", "thank you", "thanks", "thanks for watching", "the end", "so"))
 # Less than the detector gives the shortest "yes", and than anybody needs for each further word.
-_MIN_SPEECH_MS = 160
+MIN_SPEECH_MS = 160
 _MIN_WORD_MS = 120
 
 
@@ -26,5 +26,5 @@ def spoken_words(transcript: str) -> str:
 
 def fits(words: str, speech_ms: int) -> bool:
     """Whether to believe them of a sound that was too short to be sure of."""
-    needed_ms = _MIN_SPEECH_MS + _MIN_WORD_MS * words.count(" ")
+    needed_ms = MIN_SPEECH_MS + _MIN_WORD_MS * words.count(" ")
     return speech_ms >= needed_ms and not _STOCK.make_up(words)

@@ -40,8 +40,8 @@ def cleaned(sent, heard, chunk=320):
 def test_without_the_guard_this_echo_would_interrupt(silero, voice, monkeypatch):
     monkeypatch.setattr(EchoGuard, "clean", lambda self, pcm: pcm)
     monkeypatch.setattr(EchoGuard, "explains_sound", lambda self: False)
-    call = Conversation(silero, voice, room(-30))
-    call.wait(1.5)
+    call = Conversation(silero, np.pad(voice, (16000, 0)), room(-30))
+    call.wait(2.5)
     assert TurnAction.INTERRUPT in call.actions
 
 
