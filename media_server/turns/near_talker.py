@@ -205,6 +205,8 @@ class NearTalker:
         """Decides whether a suspicion has been proved, or has come to nothing."""
         is_known = len(self._caller) >= _PHRASE_WINDOWS
         are_alike = is_known and self._caller.db - room.level.db < _APART_DB / 2
+        if are_alike:  # the gate has let through the loudest of one talker's words
+            self._caller = room.level
         if room.is_proved:
             self._room = None if are_alike or room.presence_ms <= 0 else room
             return ()

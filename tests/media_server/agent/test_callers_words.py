@@ -14,6 +14,7 @@ import pytest
 from chat_engine.interface import ToolCall
 from media_server.agent.agent import AgentConfig
 from media_server.agent.reply import ReplyOptions
+from media_server.call.events import TurnStarted, TurnStopped, TurnTranscribed
 from media_server.call.messages import Configure
 from media_server.turns.detector import MAX_TURN_MS
 from media_server.turns.intents import VoicePosition, is_answer
@@ -51,11 +52,11 @@ async def talking(script=("400", " 500"), delay=lambda: 0.1, greeting=None):
         yield rig
 
 
-async def speak(rig, word, seconds=0.4, then=0.0):
+async def speak(rig, word, seconds=0.4, then=0.0, level=0.5):
     hz = next((hz for hz, known in rig.ear.words.items() if known == word), None)
     hz = hz or 2600 + 20 * len(rig.ear.words)  # far from the voice, or it would pass for an echo
     rig.ear.words[hz] = word
-    await rig.feed(tone(seconds, hz=hz, rate=16000))
+    await rig.feed(tone(seconds, hz=hz, rate=16000, level=level))
     await rig.run(then)
 
 
@@ -94,6 +95,23 @@ async def test_with_any_timing_each_word_arrives_once_and_in_order(seed):
     assert numbered(transcripts(rig)) == [*said, "w99"]
     assert rig.all_events[-1]["type"] == "call.ended"
     assert not rig.of("error")
+
+
+@pytest.mark.parametrize("after_s", [0.8, 5], ids=["over the reply", "in silence"])
+async def test_the_words_of_a_caller_who_has_moved_away_arrive_once_and_in_order(after_s):
+    async with talking(LONG_REPLY[:10]) as rig:
+        events, said = [], [f"w{count}" for count in range(8)]
+        rig.call.events.subscribe(events.append)
+        await speak(rig, said[0], 1, then=after_s)
+        for word in said[1:]:
+            await speak(rig, word, 0.4, then=0.1, level=0.06)
+        await rig.run(3)
+        assert numbered(told(rig)) == numbered(transcripts(rig)) == said
+    started, stopped, transcribed = (
+        [event.user_turn for event in events if isinstance(event, kind)]
+        for kind in (TurnStarted, TurnStopped, TurnTranscribed)
+    )
+    assert started == stopped == transcribed
 
 
 async def test_short_digits_over_the_voice_outlast_a_busy_transcriber():

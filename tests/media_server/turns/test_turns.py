@@ -187,6 +187,27 @@ def test_where_the_word_lists_are_not_heeded_plain_speech_and_short_noise_are_no
     assert trace(turns, "#....###") == "- - - - . - - <X"
 
 
+@pytest.mark.parametrize(
+    ("score", "words", "interrupts"),
+    [(0.87, "Six.", True), (0.87, "(coughs)", False), (0.87, "Bye.", False)],
+)
+def test_a_clipped_word_is_asked_about_in_any_call(score, words, interrupts):
+    turns = make(transcribes=True)
+    turns.heeds_words = False
+    for heard in (score, score, 0, 0):
+        turns.feed(heard, 100, interruptible=True)
+    assert (TurnAction.INTERRUPT in turns.answer(turns.request, words)) == interrupts
+
+
+def test_faint_talk_ends_the_voice_only_once_it_is_over():
+    turns = make()
+    actions = [
+        action for _ in range(9) for action in turns.feed(1, 100, interruptible=True, faint=True)
+    ]
+    assert actions == [TurnAction.PAUSE]
+    assert trace(turns, ".....") == "- - - <X >"
+
+
 def test_a_verdict_on_a_pause_holds_for_that_pause_alone():
     turns = make()
     trace(turns, "###.", interruptible=False)
