@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import cycle
 
+import aiohttp
+
 from media_server.call.leg import JsonEvent
 from sayline.bench.barge_in.material import audible
 from sayline.bench.conversation.material import BackgroundTalk, Turn
@@ -28,7 +30,7 @@ _STAGGER_S = 7.0
 _TURNS_PER_CALL = 30
 # This delays only the next turn. Packets are timed as they arrive.
 _POLL_S = 0.1
-_DIAL_TIMEOUT_S = 60.0
+_DIAL_TIMEOUT_S = 30.0
 
 OnOutcome = Callable[[Outcome], None]
 
@@ -48,7 +50,6 @@ async def talk_together(
     server: Server, hands: Sequence[Sequence[Turn]], on_outcome: OnOutcome
 ) -> None:
     """A caller who has finished talks on uncounted, so the last turns meet the full load too."""
-    finished = asyncio.Barrier(len(hands))
 
     async def converse(conversation: _Conversation, hand: Sequence[Turn], delay_s: float) -> None:
         async def keep_talking() -> None:
@@ -62,11 +63,17 @@ async def talk_together(
             await finished.wait()
 
     async with AsyncExitStack() as calls:
-        conversations = [await calls.enter_async_context(_calling(server)) for _ in hands]
+        connected = []
+        for hand in hands:
+            try:
+                connected.append((await calls.enter_async_context(_calling(server)), hand))
+            except (aiohttp.ClientError, TimeoutError):  # an overloaded server is a result too
+                for turn in hand:
+                    on_outcome(Outcome(turn, errors=["call_failed"]))
+        finished = asyncio.Barrier(max(len(connected), 1))
         async with asyncio.TaskGroup() as tasks:
-            for index, hand in enumerate(hands):
-                delay_s = _STAGGER_S * index / len(hands)
-                tasks.create_task(converse(conversations[index], hand, delay_s))
+            for index, (conversation, hand) in enumerate(connected):
+                tasks.create_task(converse(conversation, hand, _STAGGER_S * index / len(hands)))
 
 
 class _Conversation:
@@ -147,6 +154,8 @@ class _Conversation:
 
 @asynccontextmanager
 async def _calling(server: Server, talk: Pcm | None = None) -> AsyncIterator[_Conversation]:
-    async with dial(server.http, timeout=_DIAL_TIMEOUT_S) as caller:
+    async with AsyncExitStack() as stack:
+        async with asyncio.timeout(_DIAL_TIMEOUT_S):
+            caller = await stack.enter_async_context(dial(server.http, timeout=_DIAL_TIMEOUT_S))
         caller.surroundings = None if talk is None else BackgroundTalk(talk)
         yield _Conversation(server, caller)

@@ -72,9 +72,9 @@ async def pipecat_agent(
         script = shutil.copy(Path(__file__).with_name("pipecat_server.py"), folder)
         voice, *_ = find_voices(PIPER_VOICES)
         whisper = _link_whisper(settings, folder / "whisper")
-        given = [whisper, settings.stt_language or "en", voice.model, chat.url]
+        given = [script, whisper, settings.stt_language or "en", voice.model, chat.url]
         environ = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_OFFLINE": "1"}
-        program = Program([python, script, *map(str, given)], environ, folder / "Pipecat")
+        program = Program([python, *map(str, given)], environ, folder / "Pipecat")
         await stack.enter_async_context(listening(program, signal.SIGKILL))
         http = await stack.enter_async_context(aiohttp.ClientSession(f"http://{program.address}"))
         yield Server(program, http, chat, is_ours=False)
