@@ -1,11 +1,14 @@
-"""A worker whose model does one blocking job at a time: both ends of its socket."""
+"""A worker whose model does blocking jobs: both ends of its socket."""
 
 import asyncio
 import faulthandler
 import logging
 import os
-from collections.abc import Awaitable, Callable
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -70,13 +73,39 @@ def failure_mark(socket_path: Path) -> Path:
     return socket_path.with_suffix(".failed")
 
 
-class JobServer:
-    """Runs jobs on one thread. A failed job ends the worker, whose state is then unknown."""
+class _Watchdog:
+    """Native code cannot be interrupted, so a worker that is stuck in it exits."""
 
-    def __init__(self, setup: str) -> None:
+    def __init__(self) -> None:
+        self._deadlines: list[float] = []
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        deadline = time.monotonic() + _STUCK_AFTER_S
+        self._change(self._deadlines.append, deadline)
+        try:
+            yield
+        finally:
+            self._change(self._deadlines.remove, deadline)
+
+    def _change(self, change: Callable[[float], None], deadline: float) -> None:
+        with self._lock:  # a process has only one such timer
+            change(deadline)
+            faulthandler.cancel_dump_traceback_later()
+            if self._deadlines:
+                left_s = max(min(self._deadlines) - time.monotonic(), 0.001)
+                faulthandler.dump_traceback_later(left_s, exit=True)
+
+
+class JobServer:
+    """Runs jobs on its threads. A failed job ends the worker, whose state is then unknown."""
+
+    def __init__(self, setup: str, threads: int) -> None:
         self._setup = setup
         self._failed = asyncio.Event()
-        self._thread = ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(threads)
+        self._watchdog = _Watchdog()
 
     async def serve(
         self, handler: Handler, socket_path: Path, report_ready: Callable[[], None]
@@ -96,18 +125,15 @@ class JobServer:
         loop = asyncio.get_running_loop()
 
         def run() -> _T | None:
-            # Native code cannot be interrupted, so a worker that is stuck in it exits.
-            faulthandler.dump_traceback_later(_STUCK_AFTER_S, exit=True)
             try:
-                return job()
+                with self._watchdog.watching():
+                    return job()
             except Exception:
                 logger.exception("A model failed")
                 loop.call_soon_threadsafe(self._failed.set)
                 return None
-            finally:
-                faulthandler.cancel_dump_traceback_later()
 
-        return asyncio.wrap_future(self._thread.submit(run))
+        return asyncio.wrap_future(self._threads.submit(run))
 
     async def _status(self, _: web.Request) -> web.Response:
         return web.Response(text=self._setup)
@@ -118,12 +144,13 @@ def run_job_worker(
     answer: Callable[[JobServer, _M, web.Request], Awaitable[web.StreamResponse]],
     socket_path: Path,
     setup: Callable[[_M], str] = lambda _: "",
+    threads: int = 1,
 ) -> int:
     """`answer` takes `POST /`, and is cancelled if its client hangs up. `setup` answers `GET /`."""
     os.nice(NICENESS)  # before any thread starts, since on Linux each has its own
 
     async def serve(model: _M, report_ready: Callable[[], None]) -> None:
-        server = JobServer(setup(model))
+        server = JobServer(setup(model), threads)
         await server.serve(partial(answer, server, model), socket_path, report_ready)
 
     return worker_main(load, serve)

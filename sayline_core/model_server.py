@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl, unquote
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
+from yarl import URL
 
 from sayline_core.errors import EngineError, ModelError, Overloaded, Unavailable
 from sayline_core.urls import split_http_url
@@ -28,6 +29,7 @@ _T = TypeVar("_T")
 _MAX_MESSAGE_BYTES = 2**20
 _CONNECT_TIMEOUT_S = 5.0
 _REPLY_TIMEOUT_S = 10.0
+_CLOSE_TIMEOUT_S = 1.0
 # Longer than most pauses in a call, so that a request seldom waits for a handshake, and shorter
 # than the idle timeout of a firewall.
 _KEEP_ALIVE_S = 60.0
@@ -166,6 +168,26 @@ class Endpoint:
                 raise EngineError(f"{self.peer} sent an over-long line")
         if unfinished.split() == [b"data:", b"[DONE]"]:
             yield None
+
+    async def websocket(self, **query: str) -> aiohttp.ClientWebSocketResponse:
+        """Connects to `route`. The caller must close the socket."""
+        url = URL(self.url + self.route + self._query).update_query(query)
+        timeout = aiohttp.ClientWSTimeout(ws_close=_CLOSE_TIMEOUT_S)
+        with connection_errors(self.peer):
+            try:
+                async with asyncio.timeout(_REPLY_TIMEOUT_S):
+                    return await self._http.ws_connect(
+                        url, timeout=timeout, max_msg_size=_MAX_MESSAGE_BYTES
+                    )
+            except aiohttp.WSServerHandshakeError as error:
+                self._raise_refusal(error.status, b"no WebSocket", error.headers or {})
+
+    async def socket_events(self, socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[Json]:
+        """Raises the errors that events report, and `Lost` when the socket closes."""
+        async for message in socket:
+            if message.type is aiohttp.WSMsgType.TEXT:
+                yield self._event(message.data.encode())
+        raise Lost(f"the connection to {self.peer} was lost")
 
     @contextmanager
     def advising(self, problem: str, advice: str) -> Iterator[None]:

@@ -1,20 +1,20 @@
 """Finds a Whisper model's files."""
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from sayline_core.errors import ModelError
-from sayline_core.hub import MissingFile, ModelSource, read_json, reading
+from sayline_core.hub import MissingFile, ModelSource, read_json
 from sayline_core.models.cache import converted, either, weight_files
 
 DEFAULT_SIZE = "base"
 
 _SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v\d(-turbo)?)?")
-# Raised whenever the same checkpoint would be converted differently.
-_CONVERSION = 2
+# One is raised past both whenever the same checkpoint would be converted differently.
+_CT2_CONVERSION, _ONNX_CONVERSION = 2, 3
 
 
 @dataclass(frozen=True)
@@ -26,12 +26,20 @@ class Checkpoint:
     weights: list[Path]
 
     def converted(self) -> Path:
+        """In CTranslate2's form."""
+        return self._converted("ct2_conversion", _CT2_CONVERSION)
+
+    def converted_to_onnx(self) -> Path:
+        return self._converted("onnx_conversion", _ONNX_CONVERSION)
+
+    def _converted(self, module: str, version: int) -> Path:
         def fill(folder: Path) -> None:
-            from stt_engine.conversion import convert
+            from stt_engine.nn.source import Source
 
-            convert(self.config, self.tokenizer, self.weights, folder)
+            source = Source(self.config, self.tokenizer, self.weights)
+            import_module(f"stt_engine.nn.{module}").convert(source, folder)
 
-        return converted("Whisper", _CONVERSION, [self.config, self.tokenizer, *self.weights], fill)
+        return converted("Whisper", version, [self.config, self.tokenizer, *self.weights], fill)
 
 
 @dataclass(frozen=True)
@@ -65,11 +73,3 @@ def find_model(name: str, *, download: bool = True) -> Checkpoint | ReadyModel:
     if fields.get("model_type") != "whisper":
         raise ModelError(f"{name} is not a Whisper model. Give one such as openai/whisper-base.")
     return Checkpoint(config, source.file("tokenizer.json"), weight_files(source))
-
-
-def read_vocabulary(folder: Path) -> list[str]:
-    """The tokens of a converted model. Systran's published models have one to a line."""
-    path = either(ModelSource(str(folder)), "vocabulary.json", "vocabulary.txt")
-    with reading(path):
-        text = path.read_text(encoding="utf-8")
-        return list(json.loads(text)) if path.suffix == ".json" else text.split("\n")

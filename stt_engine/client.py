@@ -1,15 +1,16 @@
-"""What the two transcribers that are reached over HTTP have in common."""
+"""What the transcribers that are reached over HTTP have in common."""
 
 import asyncio
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import aiohttp
 
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded
 from sayline_core.model_server import NotReady, connection_errors
+from stt_engine.clips import ClipTranscriber, Order
 from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
 
 # As a WAV file this is within OpenAI's 25 MB.
@@ -19,8 +20,8 @@ _TIMEOUT_S = 60.0
 _ERRORS = {Overloaded: Busy, NotReady: Busy, InvalidRequest: Refused}
 
 
-class HttpTranscriber(ABC):
-    """A `Transcriber`. A call's wait in line counts towards its timeout, and a file's does not."""
+class HttpTranscriber(ClipTranscriber):
+    """A call's wait in line counts towards its timeout, and a file's does not."""
 
     # What errors call it.
     peer: str
@@ -31,31 +32,27 @@ class HttpTranscriber(ABC):
     async def close(self) -> None:
         await self._http.close()
 
-    async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
+    async def recognize(self, pcm: Pcm, order: Order) -> Transcription:
         if len(pcm) / SAMPLE_RATE > MAX_AUDIO_S:
             raise TranscriptionError(f"at most {MAX_AUDIO_S} s can be transcribed at once")
         if not len(pcm):
-            return ""
-        with self._errors():
-            async with answer_timeout(pcm):
-                return (await self._ask(pcm, language, None)).text.strip()
-
-    async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
-        with self._errors():
-            return await self._ask(pcm, language, prompt)
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            with connection_errors(self.peer):
-                yield
-        except EngineError as error:
-            kind = _ERRORS.get(type(error), TranscriptionError)
-            raise kind(str(error)) from None  # its cause names the address
+            return Transcription("")
+        with transcription_errors(self.peer):
+            async with nullcontext() if order.kind == "file" else answer_timeout(pcm):
+                return await self._ask(pcm, order)
 
     @abstractmethod
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
-        """A call's turn has no prompt, and a file's passage at least an empty one."""
+    async def _ask(self, pcm: Pcm, order: Order) -> Transcription: ...
+
+
+@contextmanager
+def transcription_errors(peer: str) -> Iterator[None]:
+    try:
+        with connection_errors(peer):
+            yield
+    except EngineError as error:
+        kind = _ERRORS.get(type(error), TranscriptionError)
+        raise kind(str(error)) from None  # its cause names the address
 
 
 def answer_timeout(pcm: Pcm) -> asyncio.Timeout:

@@ -1,11 +1,12 @@
 """All that the rest of Sayline may know about transcription."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from sayline_core.audio.pcm import Pcm
+from sayline_core.tasks import Tasks
 
 SAMPLE_RATE = 16_000
 
@@ -39,20 +40,55 @@ class Transcription:
     tokens: Sequence[int] = ()
     mean_log_probability: float | None = None
     no_speech_probability: float | None = None
+    # Whether `language` was detected so clearly that the call should keep to it.
+    establishes_language: bool = False
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known of the speech before it is heard."""
+
+    # With none, the language is detected.
+    language: str | None = None
+    # What the caller has spoken so far. Detection departs from it only on clear evidence.
+    usual_language: str | None = None
+    # Names and terms that may occur.
+    vocabulary: Sequence[str] = ()
+    # It is taken as what was said before, and so guides spelling and style.
+    prompt: str = ""
+
+
+class TranscriptStream(Protocol):
+    """Speech that is transcribed as it comes. Its user keeps it to about 20 s."""
+
+    def add(self, pcm: Pcm) -> None: ...
+
+    def flush(self) -> int:
+        """Marks a pause, for `transcript`. More audio may follow."""
+
+    async def transcript(self, mark: int) -> Transcription:
+        """All the words from the stream's start up to the mark. Cancelling drops the work."""
+
+    def close(self) -> None:
+        """No more audio follows. The marks so far can still be transcribed."""
 
 
 class Transcriber(Protocol):
-    async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        """The words in mono audio at `SAMPLE_RATE`. Cancelling drops work that has not begun.
+    """It takes mono audio at `SAMPLE_RATE`, and may describe a noise, as in "[coughs]"."""
 
-        For a noise it may give a description, such as "[coughs]".
-        """
+    # How much quiet there should be before a stream is flushed.
+    min_pause_ms: int
+
+    def stream(
+        self, hints: Hints, tasks: Tasks, on_partial: Callable[[str], None]
+    ) -> TranscriptStream:
+        """`on_partial` may be given the words so far at any time. `tasks` owns the stream's."""
+
+    async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
+        """The words in a call's sound that is already whole. Cancelling drops the work."""
 
     async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
-        """The same for up to 30 s of a file. Such work waits its turn, and leaves room for calls.
-
-        `prompt` is taken as what was said before, and so guides spelling and style.
-        """
+        """The same for up to 30 s of a file, which waits its turn and leaves room for calls."""
 
 
 def without_descriptions(transcript: str) -> str:

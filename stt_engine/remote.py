@@ -5,6 +5,7 @@ import io
 import logging
 import re
 import wave
+from dataclasses import replace
 
 import aiohttp
 import numpy as np
@@ -14,14 +15,14 @@ from sayline_core.errors import EngineError, InvalidRequest, ModelError
 from sayline_core.logs.quotes import without_quotes
 from sayline_core.logs.redaction import WITHHELD
 from sayline_core.model_server import Endpoint, json_object, once_loaded, refusal_behind, retrying
-from stt_engine.client import HttpTranscriber, answer_timeout, base_language
-from stt_engine.interface import SAMPLE_RATE, Transcription, TranscriptionError
+from stt_engine.client import HttpTranscriber, answer_timeout, base_language, transcription_errors
+from stt_engine.clips import Order
+from stt_engine.interface import SAMPLE_RATE, Hints, Transcription, TranscriptionError
 from stt_engine.silence import is_silent
 from stt_engine.waiting_line import WaitingLine
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_MODEL = "whisper-1"
 # What has been sent can no longer be put in order, so the rest waits here. A server may run
 # requests side by side, or may make a call's clip wait for all of these.
 MAX_SENT = 32
@@ -34,7 +35,7 @@ _QUOTATION = re.compile(
 )
 
 
-class _TranscriptionEndpoint(Endpoint):
+class TranscriptionEndpoint(Endpoint):
     peer = "the transcription server"
     option = "--stt"
     route = "/audio/transcriptions"
@@ -46,11 +47,13 @@ class _TranscriptionEndpoint(Endpoint):
 
 
 class RemoteTranscriber(HttpTranscriber):
-    peer = _TranscriptionEndpoint.peer
+    peer = TranscriptionEndpoint.peer
+    default_model = "whisper-1"
+    endpoint_type = TranscriptionEndpoint
 
     def __init__(self, url: str, key: str | None, model: str | None) -> None:
-        self.model = model or DEFAULT_MODEL
-        self._endpoint = _TranscriptionEndpoint(url, key)
+        self.model = model or self.default_model
+        self._endpoint = self.endpoint_type(url, key)
         self._line = WaitingLine(MAX_SENT, MAX_SENT_FOR_FILES)
         super().__init__(self._endpoint.open())
 
@@ -58,43 +61,50 @@ class RemoteTranscriber(HttpTranscriber):
         """Has it transcribe a moment's silence, which tests every option and warms its model."""
         silence = np.zeros(SAMPLE_RATE // 2, np.int16)
         try:
-            with self._errors():
-                await once_loaded(lambda: self._send(silence, language, None))
+            with transcription_errors(self.peer):
+                await once_loaded(lambda: self._send_in_time(silence, Hints(language)))
         except TranscriptionError as error:
             raise ModelError(
                 f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
             ) from error
 
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
+    async def _ask(self, pcm: Pcm, order: Order) -> Transcription:
         if await asyncio.to_thread(is_silent, pcm):
             return Transcription("")
-        async with self._line.slot(len(pcm) / SAMPLE_RATE, is_file=prompt is not None):
+        async with self._line.slot(len(pcm) / SAMPLE_RATE, order.kind):
             try:
-                return await self._send(pcm, language, prompt)
+                return await self._send_in_time(pcm, order.hints)
             except EngineError as error:
-                _log_refusal(error, prompt)
+                log_refusal(error, prompt_of(order.hints))
                 raise
 
-    async def _send(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
-        language = language and base_language(language)
+    async def _send_in_time(self, pcm: Pcm, hints: Hints) -> Transcription:
+        language = hints.language and base_language(hints.language)
         async with answer_timeout(pcm):
-            body = await retrying(lambda: self._post(pcm, language, prompt))
+            return await self._send(pcm, replace(hints, language=language))
+
+    async def _send(self, pcm: Pcm, hints: Hints) -> Transcription:
+        body = await retrying(lambda: self._post(pcm, hints))
         text = (json_object(body) or {}).get("text")
         if not isinstance(text, str):
             raise TranscriptionError(f"{self.peer} sent no transcript")
-        return Transcription(f" {text.strip()}".rstrip(), language)
+        return Transcription(f" {text.strip()}".rstrip(), hints.language)
 
-    async def _post(self, pcm: Pcm, language: str | None, prompt: str | None) -> bytes:
+    async def _post(self, pcm: Pcm, hints: Hints) -> bytes:
         form = aiohttp.FormData({"model": self.model, "response_format": "json"})
-        if language:
-            form.add_field("language", language)
-        if prompt:
+        if hints.language:
+            form.add_field("language", hints.language)
+        if prompt := prompt_of(hints):
             form.add_field("prompt", prompt)
         form.add_field("file", _wav(pcm), filename="audio.wav", content_type="audio/wav")
         return await self._endpoint.fetch("POST", self._endpoint.route, data=form)
 
 
-def _log_refusal(error: EngineError, prompt: str | None) -> None:
+def prompt_of(hints: Hints) -> str:
+    return " ".join(filter(None, [hints.prompt, ", ".join(hints.vocabulary)]))
+
+
+def log_refusal(error: EngineError, prompt: str) -> None:
     """The complaint is passed as text, so that the log does not withhold all of it."""
     if refusal := refusal_behind(error):
         complaint = without_quotes(refusal.complaint, prompt)

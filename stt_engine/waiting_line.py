@@ -1,10 +1,11 @@
 """Decides whose audio is transcribed next."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from time import monotonic
 
+from stt_engine.clips import Kind
 from stt_engine.interface import Busy
 
 # Of calls' clips, and again of files' passages. One call has at most about a dozen.
@@ -18,22 +19,34 @@ FILE_WAIT_S = 5.0
 class WaitingLine:
     """Calls' clips go by the earliest deadline, and after them files' passages as they came.
 
-    Up to `slots` run at once, but a passage starts only while fewer than `file_slots` do.
+    Up to `slots` run at once, but a passage starts only while fewer than `spare_slots` do. So
+    does a partial transcript, which never waits, and which gives way to a clip.
     """
 
-    def __init__(self, slots: int, file_slots: int) -> None:
+    def __init__(self, slots: int, spare_slots: int) -> None:
         self._slots = slots
-        self._file_slots = file_slots
+        self._spare_slots = spare_slots
         # Each waiter is woken by its event, and has a deadline. Only a clip's is used.
         self._clips: dict[asyncio.Event, float] = {}
         self._passages: dict[asyncio.Event, float] = {}
+        # How to stop each partial transcript that is running.
+        self._partials: set[Callable[[], None]] = set()
         self._running = 0
         self._file_due = 0.0
 
     @asynccontextmanager
-    async def slot(self, seconds: float, *, is_file: bool) -> AsyncIterator[None]:
+    async def slot(
+        self, seconds: float, kind: Kind, stop: Callable[[], None] = lambda: None
+    ) -> AsyncIterator[None]:
         """Waits until audio of this length may run. Raises `Busy` if the line is full."""
+        is_file, has_no_spare = kind == "file", self._running >= self._spare_slots
         waiting = self._passages if is_file else self._clips
+        if kind == "partial":
+            if has_no_spare or self._clips or self._passages:
+                raise Busy("there is no time for a partial transcript")
+            self._partials.add(stop)
+        elif kind == "turn" and has_no_spare and self._partials:
+            self._partials.pop()()
         if len(waiting) >= MAX_WAITING:
             raise Busy("too much audio is waiting to be transcribed")
         if not self._passages:
@@ -45,6 +58,7 @@ class WaitingLine:
             await admitted.wait()
             yield
         finally:
+            self._partials.discard(stop)
             if admitted.is_set():
                 self._running -= 1
                 if is_file:  # a slow passage must not use up the calls' time
@@ -56,7 +70,7 @@ class WaitingLine:
 
     def _admit(self) -> None:
         while self._running < self._slots:
-            has_room = not self._clips and self._running < self._file_slots
+            has_room = not self._clips and self._running < self._spare_slots
             if self._passages and (has_room or monotonic() >= self._file_due):
                 del self._passages[admitted := next(iter(self._passages))]
                 self._file_due = monotonic() + FILE_WAIT_S

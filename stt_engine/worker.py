@@ -1,13 +1,14 @@
 """Whisper in a process of its own: both ends of the socket.
 
-A request is a line of JSON with `language` and `prompt`, and then PCM. The reply's headers are sent
-when its wait in line is over. Its body is JSON: a `Transcription`, or an `error` and its `kind`.
+A request is a line of JSON with an `Order`, and then PCM. The reply's headers are sent when its
+wait in line is over. Its body is JSON: a `Transcription`, or an `error` and its `kind`.
 Closing the connection cancels.
 """
 
 import asyncio
 import io
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
@@ -22,19 +23,30 @@ from aiohttp import web
 from sayline_core.audio.pcm import Pcm
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 from stt_engine.client import HttpTranscriber, answer_timeout
-from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
+from stt_engine.clips import Order
+from stt_engine.interface import (
+    SAMPLE_RATE,
+    Busy,
+    Hints,
+    Refused,
+    Transcription,
+    TranscriptionError,
+)
+from stt_engine.nn.interface import Cancellation, Cancelled
 from stt_engine.waiting_line import WaitingLine
 from stt_engine.windows import windows
 
 _ASK_AGAIN_S = 0.1
+_MAX_SLOTS = 16
 _KINDS = {kind.__name__: kind for kind in (TranscriptionError, Busy, Refused)}
 
 
 class SttModel(Protocol):
     # A description of the device that the model runs on.
     setup: str
+    can_speculate: bool
 
-    def read(self, window: Pcm, language: str | None, prompt: str | None) -> Transcription: ...
+    def read(self, window: Pcm, order: Order, cancellation: Cancellation) -> Transcription: ...
 
     def close(self) -> None: ...
 
@@ -43,21 +55,22 @@ class WorkerTranscriber(HttpTranscriber):
     """The line is in the worker, so that its order holds across all media processes."""
 
     peer = "the transcriber"
+    makes_partials = True
 
     def __init__(self, socket_path: Path) -> None:
         self._worker = JobClient(socket_path)
         super().__init__(self._worker.http)
 
-    async def _ask(self, pcm: Pcm, language: str | None, prompt: str | None) -> Transcription:
-        head = json.dumps({"language": language or None, "prompt": prompt}).encode()
-        response = await self._begin(head + b"\n" + pcm.tobytes(), is_file=prompt is not None)
+    async def _ask(self, pcm: Pcm, order: Order) -> Transcription:
+        head = json.dumps(asdict(order)).encode()
+        response = await self._begin(head + b"\n" + pcm.tobytes(), waits=order.kind == "turn")
         async with response, answer_timeout(pcm):
             reply = await response.json(content_type=None)
         if "error" in reply:
             raise _KINDS[reply["kind"]](reply["error"])
         return Transcription(**reply)
 
-    async def _begin(self, body: bytes, *, is_file: bool) -> aiohttp.ClientResponse:
+    async def _begin(self, body: bytes, *, waits: bool) -> aiohttp.ClientResponse:
         """Waits in line. The line moves, since a worker that is stuck is ended.
 
         A call's clip also waits for a worker that is loading, or that ends before it has begun.
@@ -66,14 +79,17 @@ class WorkerTranscriber(HttpTranscriber):
             try:
                 return await self._http.post("/", data=io.BytesIO(body))
             except aiohttp.ClientConnectionError as error:
-                if is_file or self._worker.failed_to_load():
+                if not waits or self._worker.failed_to_load():
                     raise Busy(f"{self.peer} {self._worker.unavailable_reason()}") from error
             await asyncio.sleep(_ASK_AGAIN_S)
 
 
 def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
-    answer = partial(_answer, WaitingLine(slots=1, file_slots=1))
-    return run_job_worker(load, answer, socket_path, lambda model: model.setup)
+    cores = len(os.sched_getaffinity(0))
+    # There are more clips under way than cores, since the decoder takes them as one batch.
+    slots = min(cores + 2, _MAX_SLOTS)
+    answer = partial(_answer, WaitingLine(slots, spare_slots=max(1, min(cores, slots) // 2)))
+    return run_job_worker(load, answer, socket_path, lambda model: model.setup, threads=slots)
 
 
 async def _answer(
@@ -81,21 +97,28 @@ async def _answer(
 ) -> web.StreamResponse:
     head, _, audio = (await request.read()).partition(b"\n")
     fields, response = json.loads(head), web.StreamResponse()
+    order, cancellation = Order(**fields | {"hints": Hints(**fields["hints"])}), Cancellation()
 
-    def run(window: Pcm) -> Transcription | Refused:
+    def run(window: Pcm) -> Transcription | TranscriptionError:
         try:
-            return model.read(window, fields["language"], fields["prompt"])
+            return model.read(window, order, cancellation)
+        except Cancelled:
+            return Busy("it gave way to other audio")
         except TranscriptionError as error:
             return Refused(error)
 
     async def read(window: Pcm) -> Transcription:
-        async with line.slot(len(window) / SAMPLE_RATE, is_file=fields["prompt"] is not None):
+        if order.kind == "partial" and not model.can_speculate:
+            raise Busy("this model is too slow for partial transcripts")
+        async with line.slot(len(window) / SAMPLE_RATE, order.kind, cancellation.cancel):
             await response.prepare(request)
             job = server.start(partial(run, window))
             try:
                 outcome = await asyncio.shield(job)
-            finally:
-                await job  # the slot is not free until the model is, even if the client has gone
+            except asyncio.CancelledError:
+                cancellation.cancel()
+                await job  # the slot is not free until the model is
+                raise
         if not isinstance(outcome, Transcription):
             raise outcome or TranscriptionError("the transcriber has failed")
         return outcome

@@ -1,17 +1,21 @@
-"""Turns each of a caller's turns into words, and starts on them before the turn is over.
+"""Turns each of a caller's turns into words, while it is being spoken.
 
-A long turn is transcribed in segments as it comes, so the work left at its end stays small.
+A long turn is cut into segments, each with a stream of its own, so the work at its end stays small.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
 
 from media_server.call.clock import now
 from media_server.call.events import (
     ErrorReported,
     OnEvent,
     TurnDrafted,
+    TurnProgressed,
     TurnResumed,
     TurnStarted,
     TurnStopped,
@@ -24,7 +28,14 @@ from media_server.turns.noises import fits, spoken_words
 from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
-from stt_engine.interface import Transcriber, TranscriptionError, describes_noise
+from stt_engine.interface import (
+    Hints,
+    Transcriber,
+    Transcription,
+    TranscriptionError,
+    TranscriptStream,
+    describes_noise,
+)
 
 # The VAD notices a word late, so the transcriber is given this much from before.
 BEFORE_ONSET_MS = 300
@@ -32,8 +43,6 @@ BEFORE_ONSET_MS = 300
 _KEPT_MS, _MAX_UNDECIDED_MS = 3000, 30_000
 # A little more than the Realtime API lets one message hold.
 MAX_RECORDING_MS = 330_000
-# Transcription starts after this much quiet. Any sooner, and it would be started between words.
-_LULL_MS = 64
 # Once a segment is this long, a pause ends it. A mere lull then starts no draft, which would be
 # costly and would most likely be thrown away.
 _SEGMENT_MS, _PAUSE_MS = 10_000, 192
@@ -77,6 +86,9 @@ class _CurrentTurn:
     user_turn: UserTurn
     # Where its last segment starts, and the work on the segments before that.
     start_ms: int
+    # The last segment's stream, once it has one, and the audio that is still to be added to that.
+    stream: TranscriptStream | None = None
+    unsent: list[Pcm] = field(default_factory=list)
     segments: list[_Work] = field(default_factory=list)
     # The turn's `speech_ms` when a pause last ended a segment.
     earlier_speech_ms: int | None = None
@@ -84,6 +96,13 @@ class _CurrentTurn:
     draft: _Work | None = None
     draft_end_ms: int = 0
     draft_speech_ms: int = 0
+    # The words that were last reported while the caller talked.
+    partial: str = ""
+
+    def close_stream(self) -> None:
+        if self.stream:
+            self.stream.close()
+        self.stream, self.unsent = None, []
 
     def doubtful_speech_ms(self, turn: Turn) -> int | None:
         """How much speech the last segment has, unless it is certain to have words."""
@@ -106,6 +125,8 @@ class TurnTranscriber:
         self.enabled = False
         self.default_language = language
         self.vocabulary: tuple[str, ...] = ()
+        # The language that the caller has clearly spoken, while none is given.
+        self._usual_language: str | None = None
         self._transcriber = transcriber
         self._tasks = tasks
         self._emit = emit
@@ -116,7 +137,7 @@ class TurnTranscriber:
 
     @property
     def language(self) -> str | None:
-        return self.options.language or self.default_language
+        return self.options.language or self.default_language or self._usual_language
 
     @property
     def busy(self) -> bool:
@@ -127,12 +148,7 @@ class TurnTranscriber:
     def words_at_pause(self) -> str | None:
         """The turn's words so far. None while the caller speaks, and until the words are known."""
         current = self._current
-        if not (current and current.draft):
-            return None
-        segments = [*current.segments, current.draft]
-        if not all(work.done() and not work.cancelled() for work in segments):
-            return None
-        return " ".join(filter(None, (work.result().text for work in segments)))
+        return _known([*current.segments, current.draft]) if current and current.draft else None
 
     async def words_in(self, pcm: Pcm) -> str:
         """Transcribes a sound that may not be a turn. Raises `TranscriptionError`."""
@@ -152,6 +168,8 @@ class TurnTranscriber:
         wanted_ms = MAX_RECORDING_MS if self.options.manual else _KEPT_MS + needed_ms
         self.audio.limit_ms = min(wanted_ms, MAX_RECORDING_MS)
         self.audio.add(pcm)
+        if self._current and self._current.stream:
+            self._current.unsent.append(pcm)
 
     def begin(self, turn: Turn) -> None:
         if self.enabled and not self._current:
@@ -161,16 +179,17 @@ class TurnTranscriber:
             self._emit(TurnStarted(user_turn))
 
     def update(self, turn: Turn) -> None:
-        """Start or drop the draft transcript, after each window of the turn has been scored."""
-        if (current := self._current) is None:
+        """Feeds the stream, and starts or drops the draft, after each window has been scored."""
+        if (current := self._current) is None or self._transcriber is None:
             return
         if not turn.quiet_ms or not current.user_turn.last_sound_at:
             current.user_turn.last_sound_at = now() - turn.quiet_ms / 1000
         length_ms = self.audio.end_ms - current.start_ms
+        is_long = length_ms >= _SEGMENT_MS
         if current.draft:
             if not turn.quiet_ms:
                 self._go_on(current, current.draft)
-        elif turn.quiet_ms >= (_LULL_MS if length_ms < _SEGMENT_MS else _PAUSE_MS):
+        elif turn.quiet_ms >= max(self._transcriber.min_pause_ms, _PAUSE_MS * is_long):
             current.draft = self._start_last_segment(current, turn)
             current.draft_end_ms, current.draft_speech_ms = self.audio.end_ms, turn.speech_ms
             self._tasks.start(
@@ -178,12 +197,16 @@ class TurnTranscriber:
             )
         elif length_ms >= _MAX_SEGMENT_MS and not turn.quiet_ms:
             pcm = self.audio.until_quietest(length_ms, _CUT_WITHIN_MS)
-            current.segments.append(self._start(pcm))
+            current.close_stream()  # it has been given audio from beyond the cut
+            current.segments.append(self._start_whole(pcm))
             current.start_ms += len(pcm) * 1000 // CALLER_RATE
+        else:
+            self._fed_stream(current)
 
     def end(self, turn: Turn) -> None:
         if current := self._current:
             last = current.draft or self._start_last_segment(current, turn)
+            current.close_stream()
             user_turn, self._current = current.user_turn, None
             user_turn.end_ms, user_turn.ended_at = self.audio.end_ms, now()
             user_turn.last_sound_at = user_turn.last_sound_at or user_turn.ended_at
@@ -206,13 +229,14 @@ class TurnTranscriber:
         user_turn.manual = True
         user_turn.end_ms = user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE
         user_turn.last_sound_at = user_turn.ended_at = now()
-        self._queue(user_turn, [*earlier, self._start(pcm, verbatim=True)])
+        self._queue(user_turn, [*earlier, self._start_whole(pcm, verbatim=True)])
         return user_turn
 
     def clear(self) -> None:
         current, self._current = self._current, None
         self.audio.clear()
         if current:
+            current.close_stream()
             for work in filter(None, [*current.segments, current.draft]):
                 work.cancel()
             if current.draft:
@@ -221,6 +245,7 @@ class TurnTranscriber:
     def _go_on(self, current: _CurrentTurn, draft: _Work) -> None:
         """The caller speaks again. The draft of a long segment is kept, and ends that segment."""
         if current.draft_end_ms - current.start_ms >= _SEGMENT_MS:
+            current.close_stream()
             current.segments.append(draft)
             current.start_ms, current.earlier_speech_ms = (
                 current.draft_end_ms,
@@ -231,18 +256,51 @@ class TurnTranscriber:
         current.draft = None
         self._emit(TurnResumed(current.user_turn))
 
+    def _open_stream(self, on_partial: Callable[[str], None]) -> TranscriptStream:
+        assert self._transcriber
+        language = self.options.language or self.default_language
+        hints = Hints(language, self._usual_language, self.vocabulary, self.options.prompt)
+        return self._transcriber.stream(hints, self._tasks, on_partial)
+
+    def _fed_stream(self, current: _CurrentTurn) -> TranscriptStream:
+        if not current.stream:
+            report = partial(self._emit_partial, current, len(current.segments))
+            current.stream = self._open_stream(report)
+            current.unsent = [self.audio.last(self.audio.end_ms - current.start_ms)]
+        if current.unsent:
+            current.stream.add(np.concatenate(current.unsent))
+            current.unsent.clear()
+        return current.stream
+
     def _start_last_segment(self, current: _CurrentTurn, turn: Turn) -> _Work:
-        pcm = self.audio.last(self.audio.end_ms - current.start_ms)
-        return self._start(pcm, current.doubtful_speech_ms(turn))
+        length_ms = self.audio.end_ms - current.start_ms
+        return self._start(self._fed_stream(current), length_ms, current.doubtful_speech_ms(turn))
+
+    def _start_whole(self, pcm: Pcm, *, verbatim: bool = False) -> _Work:
+        stream = self._open_stream(lambda _: None)
+        stream.add(pcm)
+        work = self._start(stream, len(pcm) * 1000 // CALLER_RATE, verbatim=verbatim)
+        stream.close()
+        return work
 
     def _start(
-        self, pcm: Pcm, doubtful_speech_ms: int | None = None, *, verbatim: bool = False
+        self,
+        stream: TranscriptStream,
+        length_ms: int,
+        doubtful_speech_ms: int | None = None,
+        *,
+        verbatim: bool = False,
     ) -> _Work:
+        mark = stream.flush()
+
         async def work() -> _Transcript:
             try:
-                text = await self._transcribe(pcm)
+                heard = await self._transcript(stream, mark, length_ms)
             except TranscriptionError as error:
                 return _Transcript("", str(error))
+            text = heard.text.strip()
+            if heard.establishes_language and spoken_words(text):
+                self._usual_language = heard.language
             if verbatim:
                 return _Transcript("" if describes_noise(text) else text)
             text = spoken_words(text)
@@ -251,15 +309,14 @@ class TurnTranscriber:
 
         return self._tasks.start(work(), "transcribe")
 
-    async def _transcribe(self, pcm: Pcm) -> str:
-        assert self._transcriber
+    async def _transcript(self, stream: TranscriptStream, mark: int, ms: int) -> Transcription:
         if len(self._timeouts) >= _MAX_PENDING:
             raise TranscriptionError("too many turns are waiting to be transcribed")
-        allowed_s = TIMEOUT_S + len(pcm) / CALLER_RATE / 2
+        allowed_s = TIMEOUT_S + ms / 1000 / 2
         try:
             async with asyncio.timeout(allowed_s) as timeout:
                 self._timeouts[timeout] = allowed_s
-                text = await self._transcriber.transcribe(pcm, self.language)
+                heard = await stream.transcript(mark)
         except TimeoutError:
             raise TranscriptionError("the transcriber did not answer in time") from None
         finally:
@@ -267,7 +324,16 @@ class TurnTranscriber:
         for timeout, allowed_s in self._timeouts.items():
             if not timeout.expired():
                 timeout.reschedule(now() + allowed_s)
-        return text
+        return heard
+
+    def _emit_partial(self, current: _CurrentTurn, segment: int, text: str) -> None:
+        """Nothing is reported out of order, after a pause's own words, or twice."""
+        if current is not self._current or current.draft or segment != len(current.segments):
+            return
+        earlier, words = _known(current.segments), spoken_words(text)
+        if earlier is not None and words and words != current.partial and not self.busy:
+            current.partial = words
+            self._emit(TurnProgressed(current.user_turn, f"{earlier} {words}".lstrip()))
 
     async def _emit_draft(self, current: _CurrentTurn, segments: list[_Work]) -> None:
         text = (await _joined(segments)).text
@@ -289,6 +355,12 @@ class TurnTranscriber:
             self._emit(TurnTranscribed(user_turn))
 
         self._pending.append(self._tasks.start(deliver(), "deliver"))
+
+
+def _known(segments: list[_Work]) -> str | None:
+    if not all(work.done() and not work.cancelled() for work in segments):
+        return None
+    return " ".join(filter(None, (work.result().text for work in segments)))
 
 
 async def _joined(segments: list[_Work]) -> _Transcript:

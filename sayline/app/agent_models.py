@@ -18,6 +18,7 @@ from sayline_core.errors import ModelError
 from sayline_core.supervisor import WorkerState
 from stt_engine.end_of_turn import WorkerEndOfTurnDetector
 from stt_engine.interface import EndOfTurnDetector, Transcriber
+from stt_engine.realtime import RealtimeTranscriber
 from stt_engine.remote import RemoteTranscriber
 from stt_engine.worker import WorkerTranscriber
 
@@ -116,7 +117,8 @@ def wanted_at_once(model: LocalModel, settings: Settings) -> bool:
 
 def remote_transcriber(settings: Settings) -> RemoteTranscriber | None:
     if settings.stt_url:
-        return RemoteTranscriber(settings.stt_url, settings.stt_key, _named(settings.stt_model))
+        kind = RealtimeTranscriber if settings.stt_url[:2].lower() == "ws" else RemoteTranscriber
+        return kind(settings.stt_url, settings.stt_key, _named(settings.stt_model))
     if settings.stt_key:
         raise UsageError("--stt-key needs --stt-url.")
     return None

@@ -140,7 +140,9 @@ class Settings(EngineSettings):
     vad: str = _choice("silero", "silero", "webrtc", help="the speech detector")
     vad_model: str | None = _text("FILE", "a Silero ONNX file of your own")
     stt_model: str | None = _text("MODEL", "the Whisper that transcribes, or none (default: base)")
-    stt_url: str | None = _url("or with this OpenAI-style server")
+    stt_url: str | None = _option(
+        None, values.http_or_websocket_url, "URL", "or with this OpenAI-style server"
+    )
     stt_key: str | None = _text("KEY", "its bearer key")
     stt_language: str | None = _text(
         "CODE", "the language that callers speak; it is detected if not given"

@@ -31,6 +31,11 @@ def http_url(text: str) -> str:
     return text.strip()
 
 
+def http_or_websocket_url(text: str) -> str:
+    http_url(re.sub("(?i)^ws", "http", text.strip()))
+    return text.strip()
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text not in choices:

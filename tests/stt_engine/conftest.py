@@ -1,5 +1,8 @@
+from unittest.mock import Mock
+
 import pytest
 
+from stt_engine.nn.interface import Generation
 from stt_engine.whisper import Whisper
 from tests.support.audio import tone
 
@@ -19,6 +22,24 @@ def cache(tmp_path_factory):
 @pytest.fixture(scope="package")
 def ear(cache):
     return Whisper("base")
+
+
+@pytest.fixture
+def scripted(ear, monkeypatch):
+    """Has the network write the tokens that `write` returns, and gives the clips' encoding."""
+    vocabulary = ear._vocabulary
+
+    def script(write, score=-0.5):
+        def generate(prompt, most, suppressed, draft):
+            describes = vocabulary.symbols[0] not in suppressed
+            tokens = write(describes=describes, prompted=prompt[0] != vocabulary.start)
+            return Generation([vocabulary.ids[token] for token in tokens], score, 0)
+
+        encoding = Mock(**{"generate.side_effect": generate})
+        monkeypatch.setattr(ear, "_network", Mock(**{"encode.return_value": encoding}))
+        return encoding
+
+    return script
 
 
 @pytest.fixture

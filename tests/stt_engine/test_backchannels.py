@@ -10,6 +10,7 @@ from media_server.call.call import Call
 from media_server.call.messages import Say
 from media_server.turns.listener import ListenerConfig
 from sayline_core.audio.resampling import resample
+from tests.support.agent import Ear
 from tests.support.doubles import BenchLeg, ToneBackend, until
 from tests.support.speaking import speak_whole
 from tts_engine.engine.engine import Engine
@@ -29,7 +30,7 @@ async def test_a_word_over_the_voice(piper, ear, words, expected):
     spoken = resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
     heard = []
 
-    class Transcriber:
+    class Transcriber(Ear):
         async def transcribe(self, pcm, language):
             heard.append(ear.transcribe(pcm, language))
             return heard[-1]

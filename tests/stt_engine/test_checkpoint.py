@@ -9,6 +9,8 @@ from safetensors.numpy import load_file, save_file
 
 from sayline_core.errors import ModelError
 from stt_engine.checkpoint import find_model
+from stt_engine.nn.ct2_network import Ct2Network
+from stt_engine.nn.interface import Cancellation
 from stt_engine.whisper import Whisper
 from tests.support.audio import words
 
@@ -35,7 +37,7 @@ def folder(miniature, tmp_path, monkeypatch):
     return shutil.copytree(miniature, tmp_path / "model")
 
 
-def test_the_converted_model_scores_as_transformers_does(ear, caller_speech):
+def test_both_converted_models_score_as_transformers_does_on_the_whole_window(ear, caller_speech):
     import torch
     from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
@@ -44,20 +46,27 @@ def test_the_converted_model_scores_as_transformers_does(ear, caller_speech):
     features = processor(caller_speech / 32768, sampling_rate=16000, return_tensors="pt")
     marks = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
     prompt = processor.tokenizer.convert_tokens_to_ids(marks)
-
-    encoded = ear._encode(caller_speech, 30)
-    [ours] = ear._model.generate(encoded, [prompt], beam_size=1)[0].sequences_ids
+    spectrogram = features.input_features[0, :, : len(caller_speech) // 160].numpy()
     with torch.no_grad():
-        theirs = original(features.input_features, decoder_input_ids=torch.tensor([prompt + ours]))
+        encoded = original.model.encoder(features.input_features)
 
-    if ear.device == "cpu":
-        expected = theirs.encoder_last_hidden_state.numpy()
-        assert np.corrcoef(np.array(encoded).ravel(), expected.ravel())[0, 1] > 0.97
-    # Rounding to int8 may tip a close choice, such as that of a comma, and no other.
-    scores = theirs.logits[0, len(prompt) - 1 :]
-    chosen = scores[range(len(ours) + 1), [*ours, processor.tokenizer.eos_token_id]]
-    assert len(ours) > 8
-    assert (scores.max(1).values - chosen).max() < 0.7
+    starts = []
+    for network in (ear._network, Ct2Network(find_model("base").converted(), on_gpu=False)):
+        encoding = network.encode(spectrogram, Cancellation())
+        assert encoding.languages()["en"] > 0.9
+        ours = encoding.generate(prompt, 40, network.vocabulary.controls, ()).ids
+        with torch.no_grad():
+            theirs = original(
+                encoder_outputs=encoded, decoder_input_ids=torch.tensor([prompt + ours])
+            )
+        # Rounding to int8 may tip a close choice, such as that of a comma, and no other.
+        scores = theirs.logits[0, len(prompt) - 1 :]
+        chosen = scores[range(len(ours) + 1), [*ours, processor.tokenizer.eos_token_id]]
+        assert len(ours) > 8
+        assert (scores.max(1).values - chosen).max() < 0.7
+        said = processor.tokenizer.encode(" All right wait a moment I have a question")[2:-1]
+        starts.append(encoding.align(prompt[:-1], said))
+    assert np.median(np.abs(np.subtract(*starts))) <= 4
 
 
 def test_takes_a_model_that_is_already_converted(ear, caller_speech, tmp_path):
@@ -86,6 +95,7 @@ def test_converts_once_and_again_when_the_weights_change(folder):
     second = find_model(str(folder)).converted()
     assert second != first
     assert ctranslate2.models.Whisper(str(second)).n_mels == 128
+    assert Whisper(str(folder))._network.bands == 128
 
 
 def test_a_conversion_that_fails_leaves_no_model_behind(folder, tmp_path, monkeypatch):
@@ -93,7 +103,7 @@ def test_a_conversion_that_fails_leaves_no_model_behind(folder, tmp_path, monkey
         (paths[-1] / "model.bin").write_bytes(b"half")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("stt_engine.conversion.convert", fill_the_disk)
+    monkeypatch.setattr("stt_engine.nn.ct2_conversion.convert", fill_the_disk)
     with pytest.raises(ModelError, match=r"No space left.*XDG_CACHE_HOME"):
         find_model(str(folder)).converted()
     assert not list(tmp_path.glob("cache/**/model.bin"))

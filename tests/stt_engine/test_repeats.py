@@ -1,23 +1,12 @@
 import re
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
-from sayline_core.audio.resampling import resample
 from stt_engine.repeats import MAX_REPEATS, recounted, without_loop
-from tests.support.speaking import speak_whole
-from tts_engine.engine.engine import Engine
-from tts_engine.interface import SpeechRequest
+from tests.support.speaking import say
 
 JOHN, LINDA = "en_US-john-medium", "en_US-ljspeech-medium"
-
-
-async def say(piper, voice, text):
-    async with Engine(piper).running() as engine:
-        chunks = await speak_whole(engine, SpeechRequest(voice), text)
-    pcm = resample(np.concatenate([chunk.pcm for chunk in chunks]), 22050, 16000)
-    return np.pad(pcm, (4800, 1600))
 
 
 @pytest.mark.parametrize(
@@ -38,11 +27,9 @@ async def test_as_many_are_written_as_were_said(piper, ear, voice, text, times, 
 
 
 @pytest.mark.parametrize("times", [1, 3])
-async def test_a_loop_is_as_long_as_what_was_said(piper, ear, monkeypatch, times):
+async def test_a_loop_is_as_long_as_what_was_said(piper, ear, scripted, times):
     pcm = np.tile(await say(piper, JOHN, "No."), times)
-    model = Mock()
-    model.generate.return_value = [Mock(sequences=[["Ġno", ","] * 100], scores=[-0.1])]
-    monkeypatch.setattr(ear, "_model", model)
+    scripted(lambda **_: ["Ġno", ","] * 100)
     assert ear.transcribe(pcm, "en") == ", ".join(["no"] * times)
 
 

@@ -12,7 +12,8 @@ import pytest
 from sayline_core.job_worker import NICENESS, JobClient, failure_mark
 from sayline_core.supervisor import supervise_process
 from stt_engine.client import answer_timeout
-from stt_engine.interface import Busy, Refused, TranscriptionError
+from stt_engine.clips import Order
+from stt_engine.interface import Busy, Hints, Refused, TranscriptionError
 from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
 
@@ -30,7 +31,10 @@ notes = (folder / "heard").open("a")
 class Ear:
     setup = "a script"
 
-    def read(self, window, order, prompt):
+    can_speculate = True
+
+    def read(self, window, asked, cancellation):
+        order = asked.hints.language
         print(order or "", end=" ", file=notes, flush=True)
         if order == "fail":
             raise RuntimeError("out of memory")
@@ -39,11 +43,15 @@ class Ear:
         simple._STUCK_AFTER_S = 0.2 if order == "impatient" else 120
         while order == "block" and not (folder / "go").exists():
             time.sleep(0.01)
+        while order == "endless":
+            cancellation.check()
+            time.sleep(0.01)
         return Transcription(f" {len(window)}")
 
     def close(self):
         pass
 
+worker._MAX_SLOTS = 1
 sys.exit(worker.run_transcriber(Ear, Path(sys.argv[2])))
 """
 SERVER = """
@@ -135,6 +143,17 @@ async def test_calls_go_first_and_files_do_not_time_out_in_line(worker, other, h
     worker.unblock()
     await asyncio.gather(*files, *turns)
     assert worker.heard() == ["block", "short", "long", "long", *["file"] * 30]
+
+
+@pytest.mark.parametrize("kind", ["turn", "partial"])
+async def test_work_under_way_stops_once_it_is_stale_or_must_give_way(worker, other, hum, kind):
+    stale = asyncio.create_task(other.recognize(hum, Order(Hints("endless"), kind)))
+    await until(lambda: "endless" in worker.heard())
+    if kind == "turn":
+        stale.cancel()
+    assert await worker.transcriber.transcribe(hum) == "1600"
+    with pytest.raises(asyncio.CancelledError if kind == "turn" else Busy):
+        await stale
 
 
 async def test_long_audio_comes_back_joined_and_bad_requests_cost_no_restart(worker, hum):

@@ -15,7 +15,8 @@ class Bench:
 
     async def add(self, *names, seconds=1):
         async def work(name):
-            async with self.line.slot(seconds, is_file=name.startswith("file")):
+            kind = {"file": "file", "part": "partial"}.get(name[:4], "turn")
+            async with self.line.slot(seconds, kind, lambda: self.tasks[name].cancel()):
                 self.began.append(name)
                 await asyncio.Event().wait()
 
@@ -70,7 +71,7 @@ async def test_steady_calls_let_one_passage_through_at_a_time_however_slow_it_is
 
 
 async def test_files_leave_slots_for_calls_and_wait_while_calls_use_theirs(bench):
-    bench.line = WaitingLine(slots=3, file_slots=2)
+    bench.line = WaitingLine(slots=3, spare_slots=2)
     await bench.add("file 1", "file 2", "file 3", "clip 1", "clip 2")
     await bench.finish("file 1")
     await bench.finish("file 2")
@@ -87,8 +88,17 @@ async def test_a_full_line_refuses_but_files_cannot_fill_it_for_calls(bench):
 
 
 async def test_a_slot_that_is_given_to_work_just_as_it_is_cancelled_is_passed_on(bench):
-    async with bench.line.slot(1, is_file=False):
+    async with bench.line.slot(1, "turn"):
         await bench.add("gone", "next")
     await asyncio.sleep(0)
     await bench.finish("gone")
     assert bench.began == ["next"]
+
+
+async def test_a_partial_transcript_never_waits_and_gives_way_to_a_clip(bench):
+    await bench.add("partial 1", "partial 2")
+    assert isinstance(bench.tasks["partial 2"].exception(), Busy)
+    await bench.add("clip")
+    await settle()
+    assert bench.tasks["partial 1"].cancelled()
+    assert bench.began == ["partial 1", "clip"]

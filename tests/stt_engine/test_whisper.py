@@ -1,4 +1,6 @@
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import DEFAULT, Mock
 
 import ctranslate2
@@ -7,60 +9,110 @@ import pytest
 
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
-from stt_engine.interface import TranscriptionError, describes_noise
+from stt_engine.checkpoint import find_model
+from stt_engine.clips import Order
+from stt_engine.interface import Hints, TranscriptionError, describes_noise
+from stt_engine.nn.interface import Cancellation, Cancelled
 from stt_engine.windows import windows
 from tests.support.audio import noise, tone, words
+from tests.support.speaking import say
 
 SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
 
 
+def read(ear, pcm, hints, kind="turn", draft=(), cancellation=None):
+    return ear.read(pcm, Order(hints, kind, draft), cancellation or Cancellation())
+
+
 @pytest.mark.parametrize(
-    ("given", "seconds", "sure", "used"),
-    [("de", 1, 0.9, "de"), (None, 1, 0.9, "ko"), (None, 1, 0.2, "en"), (None, 5, 0.2, "ko")],
+    ("hints", "used"), [(Hints("de"), "de"), (Hints(), "ko"), (Hints(usual_language="en"), "en")]
 )
-def test_a_doubtful_language_for_a_word_is_english(ear, monkeypatch, given, seconds, sure, used):
-    model = Mock(is_multilingual=True)
-    model.detect_language.return_value = [[("<|ko|>", sure), ("<|en|>", 0.05)]]
-    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]], scores=[-0.5])]
-    monkeypatch.setattr(ear, "_model", model)
-    assert ear.transcribe(noise(seconds, -20, 16000), given) == "Yeah."
-    assert model.generate.call_args.args[1][0][1] == f"<|{used}|>"
+def test_the_language_is_the_given_one_or_the_usual_one_or_detected(ear, scripted, hints, used):
+    encoding = scripted(lambda **_: ["ĠYeah", "."])
+    encoding.languages.return_value = {"ko": 0.8, "en": 0.2}
+    assert read(ear, noise(2, -20, 16000), hints).language == used
+    assert ear._vocabulary.languages[used] in encoding.generate.call_args.args[0]
 
 
 @pytest.mark.parametrize(("seconds", "text"), [(1, ""), (5, "Yeah.")])
-def test_words_that_it_does_not_believe_of_a_short_sound_are_none(ear, monkeypatch, seconds, text):
-    model = Mock()
-    model.generate.return_value = [Mock(sequences=[["ĠYeah", "."]], scores=[-3.0])]
-    monkeypatch.setattr(ear, "_model", model)
+def test_words_that_it_does_not_believe_of_a_short_sound_are_none(ear, scripted, seconds, text):
+    scripted(lambda **_: ["ĠYeah", "."], score=-3)
     assert ear.transcribe(noise(seconds, -20, 16000), "en") == text
 
 
-def test_a_word_that_comes_out_twice_is_read_again_with_more_room(ear, monkeypatch):
-    model = Mock()
-    readings = (["Ġ9", "Ġ9"], ["Ġ9", "."])
-    model.generate.side_effect = [[Mock(sequences=[each], scores=[-0.5])] for each in readings]
-    monkeypatch.setattr(ear, "_model", model)
-    assert ear.transcribe(noise(1, -20, 16000), "en") == "9."
-    first, second = (call.args[0].shape[-1] for call in model.encode.call_args_list)
-    assert first < second
-
-
 @pytest.mark.parametrize(
-    ("free", "prompt", "seconds", "text"),
+    ("free", "kind", "seconds", "text"),
     [
-        (["Ġ[", "Music", "]"], None, 1, " [Music]"),
-        (["Ġ[", "Music", "]", "ĠYeah"], None, 1, " Yeah"),
-        (["Ġ(", "speaking", ")"], None, 1, " Yeah"),
-        (["Ġ[", "Music", "]"], "", 1, " Yeah"),
-        (["Ġ[", "Music", "]"], None, 6, " Yeah"),
+        (["Ġ[", "Music", "]"], "turn", 1, " [Music]"),
+        (["Ġ[", "Music", "]", "ĠYeah"], "turn", 1, " Yeah"),
+        (["Ġ(", "speaking", ")"], "turn", 1, " Yeah"),
+        (["Ġ[", "Music", "]"], "file", 1, " Yeah"),
+        (["Ġ[", "Music", "]"], "turn", 6, " Yeah"),
     ],
 )
-def test_only_a_calls_short_noise_is_described(ear, monkeypatch, free, prompt, seconds, text):
-    def generate(*_, suppress_tokens, **__):
-        return [Mock(sequences=[["ĠYeah"] if -1 in suppress_tokens else free], scores=[-0.5])]
+def test_only_a_calls_short_noise_is_described(ear, scripted, free, kind, seconds, text):
+    scripted(lambda describes, **_: free if describes else ["ĠYeah"])
+    assert read(ear, noise(seconds, -20, 16000), Hints("en"), kind).text == text
 
-    monkeypatch.setattr(ear, "_model", Mock(generate=generate))
-    assert ear.read(noise(seconds, -20, 16000), "en", prompt).text == text
+
+async def test_a_vocabulary_guides_spelling_and_puts_no_words_into_other_sounds(
+    ear, piper, caller_speech
+):
+    terms = ["Zyrtec", "Katharyn", *(f"Product {number}" for number in range(198))]
+    pcm = await say(piper, "en_US-john-medium", "This is Catherine, and I need more Zertek.")
+    plain, guided = (read(ear, pcm, Hints("en", vocabulary=each)).text for each in ((), terms))
+    assert not {"katharyn", "zyrtec"} & {*words(plain)}
+    assert {"katharyn", "zyrtec"} <= {*words(guided)}, guided
+    for other in (caller_speech, noise(1, -20, 16000)):
+        unguided = read(ear, other, Hints("en")).text
+        assert words(read(ear, other, Hints("en", vocabulary=terms)).text) == words(unguided)
+
+
+def test_a_prompt_that_is_recited_is_not_believed(ear, scripted):
+    scripted(
+        lambda prompted, **_: ["ĠLondon", ",", "ĠParis", ",", "ĠRome"] if prompted else ["ĠNo"]
+    )
+    assert read(ear, noise(1, -20, 16000), Hints("en", vocabulary=["London"])).text == " No"
+
+
+def test_a_draft_saves_passes_and_never_changes_the_words(ear, caller_speech, monkeypatch):
+    batcher = ear._network.batcher
+    monkeypatch.setattr(batcher, "_step", step := Mock(wraps=batcher._step))
+    right = read(ear, caller_speech, Hints("en")).tokens
+    assert step.call_count == len(right) + 1
+    changed, shorter = [*right[:3], 500, *right[4:]], [*right[:3], *right[5:]]
+    for draft, most in [(right, 1), (right[:-2], 3), (changed, 3), (shorter, 4), ([7] * 99, 99)]:
+        step.reset_mock()
+        assert read(ear, caller_speech, Hints("en"), draft=draft).tokens == right
+        assert step.call_count <= most
+
+
+def test_clips_share_passes_and_each_gets_its_own_words(ear, caller_speech, monkeypatch):
+    clips = [caller_speech, caller_speech[:20000], caller_speech[16000:]]
+    alone = [ear.transcribe(clip, "en") for clip in clips]
+    batcher, sizes = ear._network.batcher, []
+    real = batcher._step
+
+    def step(feeds):
+        while not sizes and len(batcher._members) < len(clips):
+            time.sleep(0.01)
+        sizes.append(len(feeds))
+        return real(feeds)
+
+    monkeypatch.setattr(batcher, "_step", step)
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(ear.transcribe, clips, ["en"] * 3)) == alone
+    assert max(sizes) == 3
+
+
+def test_it_stops_in_the_encoder_or_between_two_tokens(ear, caller_speech, monkeypatch):
+    batcher, cancellation = ear._network.batcher, Cancellation()
+    step = Mock(wraps=batcher._step, side_effect=lambda _: cancellation.cancel() or DEFAULT)
+    monkeypatch.setattr(batcher, "_step", step)
+    for _ in range(2):
+        with pytest.raises(Cancelled):
+            read(ear, caller_speech, Hints("en"), cancellation=cancellation)
+        assert step.call_count == 1
 
 
 def test_a_tune_is_described_and_not_put_into_words(ear):
@@ -100,7 +152,7 @@ def test_a_gpu_that_does_not_work_leaves_it_on_the_cpu(ear, monkeypatch, caplog)
     if ctranslate2.get_cuda_device_count():
         pytest.skip("this GPU may work")
     monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
-    assert type(ear)("base").device == "cpu"
+    assert type(ear)("base").setup.startswith("the CPU")
     assert "the GPU failed" in caplog.text
 
 
@@ -108,7 +160,8 @@ def test_a_gpu_that_does_not_work_leaves_it_on_the_cpu(ear, monkeypatch, caplog)
 def gpu(ear, monkeypatch):
     """What CTranslate2 gives for a model on the GPU. It computes on the CPU."""
     real = ctranslate2.models.Whisper
-    model = Mock(wraps=ear._model, n_mels=80, is_multilingual=True, compute_type="int8_float16")
+    on_cpu = real(str(find_model("base").converted()))
+    model = Mock(wraps=on_cpu, n_mels=80, compute_type="int8_float16")
 
     def load(folder, device, **options):
         return model if device == "cuda" else real(folder, device, **options)
@@ -138,7 +191,7 @@ def test_a_gpu_that_fails_only_in_the_decoder_is_found_out_at_the_start(ear, gpu
 def test_a_gpu_that_crashed_the_last_worker_is_left_alone(ear, gpu, tmp_path):
     file, left_behind = tmp_path / "fallbacks", tmp_path / "after a crash"
     gpu.generate.side_effect = lambda *_, **__: shutil.copy(file, left_behind) and DEFAULT
-    assert type(ear)("base", Fallbacks(file)).device == "cuda"
+    assert type(ear)("base", Fallbacks(file)).setup.startswith("the GPU")
     assert "(it crashed the worker)" in type(ear)("base", Fallbacks(left_behind)).setup
 
 

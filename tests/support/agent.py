@@ -3,13 +3,22 @@
 import asyncio
 
 from chat_engine.interface import Finish
+from stt_engine.clips import ClipTranscriber
 from stt_engine.interface import Transcription
 
 # In a script: wait until cancelled.
 STALL = object()
 
 
-class ScriptedEar:
+class Ear(ClipTranscriber):
+    """A transcriber that is made of its own `transcribe`."""
+
+    async def recognize(self, pcm, order):
+        language = order.hints.language
+        return Transcription(f" {await self.transcribe(pcm, language)}", language)
+
+
+class ScriptedEar(Ear):
     """Hears `words` in anything. An exception is raised."""
 
     def __init__(self, words="Hello there."):
@@ -19,9 +28,6 @@ class ScriptedEar:
         self.heard.append(pcm)
         (text,) = [part async for part in _play([self.words])]
         return text
-
-    async def read(self, pcm, language, prompt):
-        return Transcription(f" {await self.transcribe(pcm)}", language)
 
 
 class ScriptedResponder:

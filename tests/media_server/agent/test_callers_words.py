@@ -19,14 +19,14 @@ from media_server.call.messages import Configure
 from media_server.turns.detector import MAX_TURN_MS
 from media_server.turns.intents import VoicePosition, is_answer
 from stt_engine.interface import TranscriptionError
-from tests.support.agent import ScriptedResponder
+from tests.support.agent import Ear, ScriptedResponder
 from tests.support.audio import pitch, sounds, tone
 from tests.support.pitches import rigged, whole
 
 LONG_REPLY = [f" {300 + 100 * n}" for n in range(1, 21)]
 
 
-class PitchReader:
+class PitchReader(Ear):
     """Serves one request at a time. Like a real worker, it finishes one that was cancelled."""
 
     def __init__(self, delay):

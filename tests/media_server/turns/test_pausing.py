@@ -10,13 +10,14 @@ import pytest
 
 from media_server.turns.detector import LATE_ANSWER_MS, MAX_PAUSED_MS
 from stt_engine.interface import TranscriptionError
+from tests.support.agent import ScriptedEar
 from tests.support.audio import has_click, pitch, sounds
 from tests.support.pitches import rigged, whole
 
 TEXT = "400 500 600 700 800 900"
 
 
-class Ear:
+class Ear(ScriptedEar):
     def __init__(self, words):
         self.words, self.heard, self.listening = words, [], 0
 

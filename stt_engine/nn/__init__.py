@@ -1,0 +1,1 @@
+"""Whisper's network, on ONNX Runtime for a CPU and on CTranslate2 for a GPU."""
