@@ -61,4 +61,5 @@ def _mel_filters() -> Samples:
     edges = np.where(mels < 15, mels * 1000 / 15, 1000 * np.exp(step * (mels - 15)))
     hz = np.fft.rfftfreq(_FRAME_SAMPLES, 1 / SAMPLE_RATE)
     corners = sliding_window_view(edges, 3)
-    return np.float32([np.interp(hz, each, [0, 2 / (each[2] - each[0]), 0]) for each in corners])
+    triangles = [np.interp(hz, each, [0, 2 / (each[2] - each[0]), 0]) for each in corners]
+    return np.array(triangles, np.float32)

@@ -180,3 +180,27 @@ def test_it_notices_a_socket_that_dies_in_silence_and_stops_redialling_once_deni
     )
     assert [event["type"] for event in events] == ["call.started", "connection.lost", "call.ended"]
     assert "valid key" in events[-1]["message"]
+
+
+def test_remembered_settings_end_turns_as_they_would_have_when_given(page):
+    sent = page.evaluate(
+        """async () => {
+            const sent = [];
+            const send = WebSocket.prototype.send;
+            WebSocket.prototype.send = function (data) {
+                sent.push(data);
+                send.call(this, data);
+            };
+            const patient = { turn_detection: "auto", end_of_turn_ms: 750 };
+            for (const later of [{ pronounce: { Ng: "ing" } }, { end_of_turn_ms: 900 }]) {
+                const call = make({ transport: "websocket", microphone: false });
+                for (const fields of [patient, later]) call.send({ type: "configure", ...fields });
+                await call.connect();
+                call.hangUp();
+            }
+            WebSocket.prototype.send = send;
+            const messages = sent.filter((data) => `${data}`.includes("configure"));
+            return messages.map((message) => Object.values(JSON.parse(message))[1]);
+        }"""
+    )
+    assert sent == [750, {"Ng": "ing"}, "auto", 900, "silence"]

@@ -96,6 +96,23 @@ def test_a_short_sound_pauses_the_voice_and_captions_need_no_polling(server, cal
         expect(page.locator("#echo")).to_contain_text("removing that echo")
 
 
+def test_partial_transcripts_grow_in_one_line_until_the_turn_replaces_it(server):
+    with browse(server.url) as page:
+        shown = page.evaluate(
+            """async () => {
+                const { Transcript } = await import("./transcript.js");
+                const list = document.getElementById("transcript");
+                const transcript = new Transcript(list);
+                const events = [["partial", "I"], ["partial", "I <b>"], ["transcript", "I do."]];
+                return events.map(([kind, text]) => {
+                    transcript.follow({ type: `caller.${kind}`, text });
+                    return [...list.children].map((li) => [li.className, li.lastChild.textContent]);
+                });
+            }"""
+        )
+    assert shown == [[["caller draft", "I"]], [["caller draft", "I <b>"]], [["caller", "I do."]]]
+
+
 def test_settings_apply_at_connect_and_live_and_the_talk_button_cannot_stick(server):
     with browse(server.url, viewport={"width": 390, "height": 800}) as page:
         page.get_by_role("switch", name="Stop when I talk").uncheck()

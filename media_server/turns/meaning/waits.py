@@ -70,5 +70,6 @@ def wait_ms(ending: Ending, finished: float | None, settings: TurnSettings) -> i
 
 
 def is_worth_asking(ending: Ending, quiet_ms: int, settings: TurnSettings) -> bool:
-    """Whether the model's verdict could still change when the turn ends."""
-    return wait_ms(ending, 0, settings) > max(quiet_ms, wait_ms(ending, 1, settings))
+    """Not if the words decide alone, nor if they came so late that the cores must be busy."""
+    matters = wait_ms(ending, 0, settings) > wait_ms(ending, 1, settings)
+    return matters and quiet_ms < wait_ms(ending, None, settings)

@@ -126,7 +126,7 @@ def test_waits_grow_with_end_of_turn_ms_up_to_the_longest_pause():
     assert wait_ms(Ending.UNFINISHED, None, patient) == 3000
 
 
-def test_the_model_is_not_worth_asking_once_its_longest_wait_is_over():
-    longest_ms = wait_ms(Ending.SENTENCE, 0, settings := TurnSettings())
-    assert is_worth_asking(Ending.SENTENCE, longest_ms - 1, settings)
-    assert not is_worth_asking(Ending.SENTENCE, longest_ms, settings)
+def test_the_model_is_not_worth_asking_once_the_usual_wait_is_over():
+    usual_ms = wait_ms(Ending.SENTENCE, None, settings := TurnSettings())
+    assert is_worth_asking(Ending.SENTENCE, usual_ms - 1, settings)
+    assert not is_worth_asking(Ending.SENTENCE, usual_ms, settings)
