@@ -81,9 +81,11 @@ class Endpointer:
     def _by_meaning(self, pause: _Pause) -> int:
         settings, quiet_ms = self._detector.settings, self._detector.turn.quiet_ms
         words = self._turn_transcriber.words_at_pause
-        if words is not None and words != pause.words:
-            pause.words = words
+        if words is None:
+            pause.ending = Ending.UNKNOWN
+        elif words != pause.words:
             pause.ending = ending_of(words, self._said, self._turn_transcriber.language)
+        pause.words = words
         # The model comes after the words, which often decide alone, and need the same cores.
         if is_worth_asking(pause.ending, quiet_ms, settings):
             self._ask(pause)
