@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Window:
 
     @property
     def gated_pcm(self) -> Pcm:
-        return self.pcm if self.is_audible else np.broadcast_to(np.int16(0), len(self.pcm))
+        return self.pcm if self.is_audible else _silence(len(self.pcm))
 
 
 class Gate:
@@ -83,3 +84,9 @@ def admit_far_talk(windows: Sequence[Window]) -> None:
     for index, window in enumerate(windows):
         window.near_score = window.score * is_far[index]
         window.is_audible = any(is_far[max(index - reach, 0) : index + reach + 1])
+
+
+@cache
+def _silence(samples: int) -> Pcm:
+    """Read-only, and shared by all calls."""
+    return np.broadcast_to(np.int16(0), samples)

@@ -1,6 +1,7 @@
 """How loud a window of audio is, and how loud a talker is."""
 
 import math
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Iterable
 
@@ -25,8 +26,11 @@ class TalkerLevel:
     """The level of a talker's stressed vowels, which varies much less than that of the rest."""
 
     def __init__(self, levels_db: Iterable[float] = ()) -> None:
-        self._levels_db = deque(levels_db, _KEPT_WINDOWS)
-        self.db = self._percentile()
+        self.db = SILENCE_DB
+        self._levels_db: deque[float] = deque()
+        self._ranked_db: list[float] = []
+        for level_db in levels_db:
+            self.add(level_db)
 
     def __len__(self) -> int:
         """How many windows it is known from."""
@@ -34,8 +38,8 @@ class TalkerLevel:
 
     def add(self, level_db: float) -> None:
         self._levels_db.append(level_db)
-        self.db = self._percentile()
-
-    def _percentile(self) -> float:
-        ranked = sorted(self._levels_db)
-        return ranked[int(_PERCENTILE * len(ranked))] if ranked else SILENCE_DB
+        ranked = self._ranked_db
+        insort(ranked, level_db)
+        if len(ranked) > _KEPT_WINDOWS:
+            del ranked[bisect_left(ranked, self._levels_db.popleft())]
+        self.db = ranked[int(_PERCENTILE * len(ranked))]

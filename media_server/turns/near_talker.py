@@ -19,8 +19,8 @@ _LOW_DB = -26
 # How far up from the room's level to the caller's the gate opens, and is then held open. Above
 # the room by `_MAX_ABOVE_DB`, a sound opens it however loud the caller has been.
 _OPEN_SHARE, _HOLD_SHARE, _MAX_ABOVE_DB = 0.55, 0.3, 13
-# How many windows give a level at all, and how many are more than a word, a shout or a cough.
-_WORD_WINDOWS, _PHRASE_WINDOWS = 6, 14
+# How many windows give a level at all, are more than a word or a cough, and more than a shout.
+_WORD_WINDOWS, _PHRASE_WINDOWS, _SENTENCE_WINDOWS = 6, 14, 28
 # Talk that begins this soon was most likely going on before the call.
 _OPENING_MS = 700
 # How much fainter talk raises a suspicion: before the caller's, alone, and after theirs in a turn.
@@ -59,7 +59,8 @@ class _Room:
     # Since the first window that the gate judged.
     age_ms: int = 0
     over_voice_ms: int = 0
-    # How many windows the caller has spoken over it, and how much of it has come after a phrase.
+    # How many windows the caller has spoken over it, and how much of it has come after a
+    # sentence of theirs.
     caller_windows: int = 0
     after_caller_ms: int = 0
     is_proved: bool = False
@@ -193,7 +194,7 @@ class NearTalker:
         if window.is_far_talk:
             room.level.add(window.level_db)
             room.over_voice_ms += window.ms * over_voice
-            room.after_caller_ms += window.ms * (room.caller_windows >= _PHRASE_WINDOWS)
+            room.after_caller_ms += window.ms * (room.caller_windows >= _SENTENCE_WINDOWS)
             room.presence_ms = min(room.presence_ms + 2 * window.ms, FORGET_MS)
         elif not window.score:
             room.presence_ms -= window.ms * room.is_proved
@@ -218,7 +219,7 @@ class NearTalker:
         is_full = room.age_ms >= MAX_KEPT_MS
         if is_quiet or (is_full and not len(self._caller) and not room.goes_on_regardless):
             self._has_taken_turn |= is_quiet
-            if room.caller_windows < _PHRASE_WINDOWS:
+            if room.caller_windows < _SENTENCE_WINDOWS:
                 self._caller = room.level
             return self._recall(room, open_ms)
         room.is_proved = is_full or room.after_caller_ms >= _PROOF_MS

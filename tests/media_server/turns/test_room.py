@@ -127,6 +127,15 @@ def test_a_television_that_is_on_from_the_start_is_never_heard(line, room_db, ra
     assert not line.actions
 
 
+def test_a_television_only_12_db_down_is_known_from_the_second_turn(line):
+    line.television(0, 18, CALLER_DB - 12)
+    said = line.say(3), line.say(12)
+    line.play(18)
+    assert line.share_heard(said[0]) > 0.95
+    del line.turns[:-1]
+    line.assert_turns(said[1])
+
+
 def test_the_caller_barges_in_over_a_television(line):
     line.television(0, 4)
     line.say(3)
@@ -214,6 +223,13 @@ def test_one_loud_sound_does_not_deafen_the_call(line, kind):
     line.add(line.order[:6000] if kind == "shout" else slam, 7, -15)
     line.play(17)
     line.assert_turns(*said)
+
+
+def test_a_long_shout_in_a_quiet_turn_loses_no_word(line):
+    said = line.say(1, -45), line.say(6, -45, times=2)
+    line.add(line.order[:RATE], 6.5, -15)
+    line.play(14)
+    assert min(map(line.share_heard, said)) > 0.99
 
 
 def test_steady_noise_is_no_room(line):
