@@ -211,6 +211,8 @@ class NearTalker:
         if room.is_proved:
             self._room = None if are_alike or room.presence_ms <= 0 else room
             return ()
+        if open_ms > self._kept_ms:  # a turn too long to revise has to end first
+            return ()
         if are_alike:
             return self._recall(room, open_ms)
         if room.caller_windows and len(room.level) < _PHRASE_WINDOWS:  # it was only a soft start

@@ -209,6 +209,14 @@ def test_a_caller_who_moves_in_mid_turn_loses_no_word(line, levels_db):
     assert min(map(line.share_heard, said)) > 0.99
 
 
+def test_a_caller_who_moves_late_in_a_long_turn_loses_no_word(line):
+    times = MAX_KEPT_MS * 16 // len(line.order) + 1
+    moves_at = 1 + times * len(line.order) / RATE
+    said = line.say(1, times=times), line.say(moves_at, ROOM_DB)
+    line.play(moves_at + 8, settings=TurnSettings(end_of_turn_ms=3000))
+    assert min(map(line.share_heard, said)) > 0.99
+
+
 def test_talk_that_is_in_doubt_when_the_call_ends_is_heard(line):
     said = line.say(1), line.say(7, ROOM_DB)
     line.play(7.2 + len(line.order) / RATE)
