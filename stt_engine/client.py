@@ -10,7 +10,7 @@ import aiohttp
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import EngineError, InvalidRequest, Overloaded
 from sayline_core.model_server import NotReady, connection_errors
-from stt_engine.clips import ClipTranscriber, Order
+from stt_engine.clips import ClipOptions, ClipTranscriber
 from stt_engine.interface import SAMPLE_RATE, Busy, Refused, Transcription, TranscriptionError
 
 # As a WAV file this is within OpenAI's 25 MB.
@@ -32,17 +32,17 @@ class HttpTranscriber(ClipTranscriber):
     async def close(self) -> None:
         await self._http.close()
 
-    async def recognize(self, pcm: Pcm, order: Order) -> Transcription:
+    async def recognize(self, pcm: Pcm, options: ClipOptions) -> Transcription:
         if len(pcm) / SAMPLE_RATE > MAX_AUDIO_S:
             raise TranscriptionError(f"at most {MAX_AUDIO_S} s can be transcribed at once")
         if not len(pcm):
             return Transcription("")
         with transcription_errors(self.peer):
-            async with nullcontext() if order.kind == "file" else answer_timeout(pcm):
-                return await self._ask(pcm, order)
+            async with nullcontext() if options.kind == "file" else answer_timeout(pcm):
+                return await self._ask(pcm, options)
 
     @abstractmethod
-    async def _ask(self, pcm: Pcm, order: Order) -> Transcription: ...
+    async def _ask(self, pcm: Pcm, options: ClipOptions) -> Transcription: ...
 
 
 @contextmanager

@@ -28,7 +28,7 @@ _PARTIAL_EVERY_SHARE = 1 / 6
 
 
 @dataclass(frozen=True)
-class Order:
+class ClipOptions:
     """How a clip is to be transcribed."""
 
     hints: Hints
@@ -51,13 +51,13 @@ class ClipTranscriber(ABC):
         return _BufferedStream(self, hints, tasks, on_partial)
 
     async def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
-        return (await self.recognize(pcm, Order(Hints(language)))).text.strip()
+        return (await self.recognize(pcm, ClipOptions(Hints(language)))).text.strip()
 
     async def read(self, pcm: Pcm, language: str | None, prompt: str) -> Transcription:
-        return await self.recognize(pcm, Order(Hints(language, prompt=prompt), "file"))
+        return await self.recognize(pcm, ClipOptions(Hints(language, prompt=prompt), "file"))
 
     @abstractmethod
-    async def recognize(self, pcm: Pcm, order: Order) -> Transcription: ...
+    async def recognize(self, pcm: Pcm, options: ClipOptions) -> Transcription: ...
 
 
 class _BufferedStream:
@@ -106,6 +106,6 @@ class _BufferedStream:
 
     async def _recognize(self, samples: int, kind: Kind) -> Transcription:
         pcm = np.frombuffer(self._audio[: 2 * samples], np.int16)
-        heard = await self._transcriber.recognize(pcm, Order(self._hints, kind, self._draft))
+        heard = await self._transcriber.recognize(pcm, ClipOptions(self._hints, kind, self._draft))
         self._draft, self._read = heard.tokens, max(self._read, samples)
         return heard

@@ -16,7 +16,7 @@ from sayline_core.logs.quotes import without_quotes
 from sayline_core.logs.redaction import WITHHELD
 from sayline_core.model_server import Endpoint, json_object, once_loaded, refusal_behind, retrying
 from stt_engine.client import HttpTranscriber, answer_timeout, base_language, transcription_errors
-from stt_engine.clips import Order
+from stt_engine.clips import ClipOptions
 from stt_engine.interface import SAMPLE_RATE, Hints, Transcription, TranscriptionError
 from stt_engine.silence import is_silent
 from stt_engine.waiting_line import WaitingLine
@@ -68,14 +68,14 @@ class RemoteTranscriber(HttpTranscriber):
                 f"Cannot transcribe: {error}. Check --stt-url, --stt-key and --stt-model."
             ) from error
 
-    async def _ask(self, pcm: Pcm, order: Order) -> Transcription:
+    async def _ask(self, pcm: Pcm, options: ClipOptions) -> Transcription:
         if await asyncio.to_thread(is_silent, pcm):
             return Transcription("")
-        async with self._line.slot(len(pcm) / SAMPLE_RATE, order.kind):
+        async with self._line.slot(len(pcm) / SAMPLE_RATE, options.kind):
             try:
-                return await self._send_in_time(pcm, order.hints)
+                return await self._send_in_time(pcm, options.hints)
             except EngineError as error:
-                log_refusal(error, prompt_of(order.hints))
+                log_refusal(error, prompt_of(options.hints))
                 raise
 
     async def _send_in_time(self, pcm: Pcm, hints: Hints) -> Transcription:

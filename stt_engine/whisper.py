@@ -14,7 +14,7 @@ from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from stt_engine.checkpoint import find_model
 from stt_engine.client import base_language
-from stt_engine.clips import Order
+from stt_engine.clips import ClipOptions
 from stt_engine.digit_groups import with_groups_checked
 from stt_engine.interface import (
     SAMPLE_RATE,
@@ -60,7 +60,7 @@ class Whisper:
 
     def __init__(self, model_name: str, fallbacks: Fallbacks | None = None) -> None:
         checkpoint = find_model(model_name)
-        self._network = network = load_network(checkpoint, fallbacks or Fallbacks())
+        self.network = network = load_network(checkpoint, fallbacks or Fallbacks())
         self._vocabulary = network.vocabulary
         self._prompter = Prompter(checkpoint.tokenizer)
         self._takes_prompts = checkpoint.tokenizer is not None
@@ -77,33 +77,35 @@ class Whisper:
 
     def transcribe(self, pcm: Pcm, language: str | None = None) -> str:
         """The words in mono audio at `SAMPLE_RATE`. With no language, it is detected."""
-        order = Order(Hints(language))
-        return "".join(self.read(part, order, Cancellation()).text for part in windows(pcm)).strip()
+        options = ClipOptions(Hints(language))
+        return "".join(
+            self.read(part, options, Cancellation()).text for part in windows(pcm)
+        ).strip()
 
-    def read(self, window: Pcm, order: Order, cancellation: Cancellation) -> Transcription:
+    def read(self, window: Pcm, options: ClipOptions, cancellation: Cancellation) -> Transcription:
         """Transcribes at most `WINDOW_S` of audio. Raises `Cancelled` soon after it is told to."""
-        hints, seconds = order.hints, len(window) / SAMPLE_RATE
+        hints, seconds = options.hints, len(window) / SAMPLE_RATE
         language, is_established = self._known(hints.language or ""), False
         if is_silent(window):
             return Transcription("")
         audio = window / np.float32(32768)
         spectrogram = np.asarray(self._extractor(audio, padding=SAMPLE_RATE // 20))
-        encoding = self._network.encode(spectrogram, cancellation)
+        encoding = self.network.encode(spectrogram, cancellation)
         if not language and self._vocabulary.is_multilingual:
             probabilities = encoding.languages()
             language, is_established = choose_language(probabilities, seconds, hints.usual_language)
         clip = _Clip(encoding, spectrogram, seconds, language or "en")
-        if order.kind == "file":
+        if options.kind == "file":
             heard = self._decode(clip, hints.prompt)
         else:
-            heard = self._read_turn(clip, order.draft)
+            heard = self._read_turn(clip, options.draft)
         if describes_noise(heard.text):
             return heard
         if seconds < _DOUBTFUL_S and (heard.mean_log_probability or 0) < _MIN_LOG_PROBABILITY:
             return Transcription("")
-        if order.kind != "file" and (hints.vocabulary or hints.prompt) and self._takes_prompts:
+        if options.kind != "file" and (hints.vocabulary or hints.prompt) and self._takes_prompts:
             heard = self._guided(clip, heard, hints)
-        if order.kind == "turn":
+        if options.kind == "turn":
             read_group = partial(self._read_group, clip.language, cancellation)
             text = with_groups_checked(heard.text, spectrogram, clip.language, read_group)
             heard = replace(heard, text=text)
@@ -125,7 +127,7 @@ class Whisper:
     def _read_group(
         self, language: str, cancellation: Cancellation, spectrogram: Samples, prompt: str
     ) -> str:
-        encoding = self._network.encode(spectrogram, cancellation)
+        encoding = self.network.encode(spectrogram, cancellation)
         clip = _Clip(encoding, spectrogram, spectrogram.shape[1] / FRAMES_PER_S, language)
         return self._decode(clip, prompt if self._takes_prompts else "").text
 

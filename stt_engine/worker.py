@@ -1,6 +1,6 @@
 """Whisper in a process of its own: both ends of the socket.
 
-A request is a line of JSON with an `Order`, and then PCM. The reply's headers are sent when its
+A request is a line of JSON with `ClipOptions`, and then PCM. The reply's headers are sent when its
 wait in line is over. Its body is JSON: a `Transcription`, or an `error` and its `kind`.
 Closing the connection cancels.
 """
@@ -23,7 +23,7 @@ from aiohttp import web
 from sayline_core.audio.pcm import Pcm
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 from stt_engine.client import HttpTranscriber, answer_timeout
-from stt_engine.clips import Order
+from stt_engine.clips import ClipOptions
 from stt_engine.interface import (
     SAMPLE_RATE,
     Busy,
@@ -46,7 +46,9 @@ class SttModel(Protocol):
     setup: str
     can_speculate: bool
 
-    def read(self, window: Pcm, order: Order, cancellation: Cancellation) -> Transcription: ...
+    def read(
+        self, window: Pcm, options: ClipOptions, cancellation: Cancellation
+    ) -> Transcription: ...
 
     def close(self) -> None: ...
 
@@ -61,9 +63,9 @@ class WorkerTranscriber(HttpTranscriber):
         self._worker = JobClient(socket_path)
         super().__init__(self._worker.http)
 
-    async def _ask(self, pcm: Pcm, order: Order) -> Transcription:
-        head = json.dumps(asdict(order)).encode()
-        response = await self._begin(head + b"\n" + pcm.tobytes(), waits=order.kind == "turn")
+    async def _ask(self, pcm: Pcm, options: ClipOptions) -> Transcription:
+        head = json.dumps(asdict(options)).encode()
+        response = await self._begin(head + b"\n" + pcm.tobytes(), waits=options.kind == "turn")
         async with response, answer_timeout(pcm):
             reply = await response.json(content_type=None)
         if "error" in reply:
@@ -97,20 +99,23 @@ async def _answer(
 ) -> web.StreamResponse:
     head, _, audio = (await request.read()).partition(b"\n")
     fields, response = json.loads(head), web.StreamResponse()
-    order, cancellation = Order(**fields | {"hints": Hints(**fields["hints"])}), Cancellation()
+    options, cancellation = (
+        ClipOptions(**fields | {"hints": Hints(**fields["hints"])}),
+        Cancellation(),
+    )
 
     def run(window: Pcm) -> Transcription | TranscriptionError:
         try:
-            return model.read(window, order, cancellation)
+            return model.read(window, options, cancellation)
         except Cancelled:
             return Busy("it gave way to other audio")
         except TranscriptionError as error:
             return Refused(error)
 
     async def read(window: Pcm) -> Transcription:
-        if order.kind == "partial" and not model.can_speculate:
+        if options.kind == "partial" and not model.can_speculate:
             raise Busy("this model is too slow for partial transcripts")
-        async with line.slot(len(window) / SAMPLE_RATE, order.kind, cancellation.cancel):
+        async with line.slot(len(window) / SAMPLE_RATE, options.kind, cancellation.cancel):
             await response.prepare(request)
             job = server.start(partial(run, window))
             try:

@@ -24,17 +24,15 @@ from media_server.call.events import (
 from media_server.call.leg import CALLER_RATE
 from media_server.turns.audio_history import AudioHistory
 from media_server.turns.detector import Turn
-from media_server.turns.noises import fits, spoken_words
+from media_server.turns.noises import spoken_words
+from media_server.turns.segments import SegmentTranscriber, Work, joined, known_text
 from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import (
     Hints,
     Transcriber,
-    Transcription,
-    TranscriptionError,
     TranscriptStream,
-    describes_noise,
 )
 
 # The VAD notices a word late, so the transcriber is given this much from before.
@@ -50,10 +48,6 @@ _SEGMENT_MS, _PAUSE_MS = 10_000, 192
 _MAX_SEGMENT_MS, _CUT_WITHIN_MS = 20_000, 5000
 # With less speech than this, a later segment may be only a breath.
 _SURE_SPEECH_MS = 256
-_MAX_PENDING = 64
-# An answer may take this long, and half of the audio's length. The time starts again with each
-# answer that the call gets, since its own earlier audio is served first.
-TIMEOUT_S = 8.0
 
 
 @dataclass(frozen=True)
@@ -69,16 +63,6 @@ class InputOptions:
     manual: bool = False
 
 
-@dataclass(frozen=True)
-class _Transcript:
-    text: str
-    problem: str | None = None
-    at: float = field(default_factory=now)
-
-
-_Work = asyncio.Task[_Transcript]
-
-
 @dataclass
 class _CurrentTurn:
     """A turn that has not ended. Positions are in the caller's audio."""
@@ -89,11 +73,11 @@ class _CurrentTurn:
     # The last segment's stream, once it has one, and the audio that is still to be added to that.
     stream: TranscriptStream | None = None
     unsent: list[Pcm] = field(default_factory=list)
-    segments: list[_Work] = field(default_factory=list)
+    segments: list[Work] = field(default_factory=list)
     # The turn's `speech_ms` when a pause last ended a segment.
     earlier_speech_ms: int | None = None
     # The work on the last segment, while the caller is silent, and the turn as it then stood.
-    draft: _Work | None = None
+    draft: Work | None = None
     draft_end_ms: int = 0
     draft_speech_ms: int = 0
     # The words that were last reported while the caller talked.
@@ -125,19 +109,16 @@ class TurnTranscriber:
         self.enabled = False
         self.default_language = language
         self.vocabulary: tuple[str, ...] = ()
-        # The language that the caller has clearly spoken, while none is given.
-        self._usual_language: str | None = None
         self._transcriber = transcriber
+        self._segments = SegmentTranscriber(tasks)
         self._tasks = tasks
         self._emit = emit
         self._current: _CurrentTurn | None = None
         self._pending: list[asyncio.Task[None]] = []
-        # The timeout of each request that is under way, with the time that it allows.
-        self._timeouts: dict[asyncio.Timeout, float] = {}
 
     @property
     def language(self) -> str | None:
-        return self.options.language or self.default_language or self._usual_language
+        return self.options.language or self.default_language or self._segments.usual_language
 
     @property
     def busy(self) -> bool:
@@ -148,7 +129,7 @@ class TurnTranscriber:
     def words_at_pause(self) -> str | None:
         """The turn's words so far. None while the caller speaks, and until the words are known."""
         current = self._current
-        return _known([*current.segments, current.draft]) if current and current.draft else None
+        return known_text([*current.segments, current.draft]) if current and current.draft else None
 
     async def words_in(self, pcm: Pcm) -> str:
         """Transcribes a sound that may not be a turn. Raises `TranscriptionError`."""
@@ -225,7 +206,7 @@ class TurnTranscriber:
         user_turn.end_ms = self.audio.end_ms
         return user_turn
 
-    def submit(self, pcm: Pcm, user_turn: UserTurn, earlier: Sequence[_Work] = ()) -> UserTurn:
+    def submit(self, pcm: Pcm, user_turn: UserTurn, earlier: Sequence[Work] = ()) -> UserTurn:
         user_turn.manual = True
         user_turn.end_ms = user_turn.start_ms + len(pcm) * 1000 // CALLER_RATE
         user_turn.last_sound_at = user_turn.ended_at = now()
@@ -242,7 +223,7 @@ class TurnTranscriber:
             if current.draft:
                 self._emit(TurnResumed(current.user_turn))
 
-    def _go_on(self, current: _CurrentTurn, draft: _Work) -> None:
+    def _go_on(self, current: _CurrentTurn, draft: Work) -> None:
         """The caller speaks again. The draft of a long segment is kept, and ends that segment."""
         if current.draft_end_ms - current.start_ms >= _SEGMENT_MS:
             current.close_stream()
@@ -259,7 +240,7 @@ class TurnTranscriber:
     def _open_stream(self, on_partial: Callable[[str], None]) -> TranscriptStream:
         assert self._transcriber
         language = self.options.language or self.default_language
-        hints = Hints(language, self._usual_language, self.vocabulary, self.options.prompt)
+        hints = Hints(language, self._segments.usual_language, self.vocabulary, self.options.prompt)
         return self._transcriber.stream(hints, self._tasks, on_partial)
 
     def _fed_stream(self, current: _CurrentTurn) -> TranscriptStream:
@@ -272,79 +253,38 @@ class TurnTranscriber:
             current.unsent.clear()
         return current.stream
 
-    def _start_last_segment(self, current: _CurrentTurn, turn: Turn) -> _Work:
+    def _start_last_segment(self, current: _CurrentTurn, turn: Turn) -> Work:
         length_ms = self.audio.end_ms - current.start_ms
-        return self._start(self._fed_stream(current), length_ms, current.doubtful_speech_ms(turn))
+        return self._segments.start(
+            self._fed_stream(current), length_ms, current.doubtful_speech_ms(turn)
+        )
 
-    def _start_whole(self, pcm: Pcm, *, verbatim: bool = False) -> _Work:
+    def _start_whole(self, pcm: Pcm, *, verbatim: bool = False) -> Work:
         stream = self._open_stream(lambda _: None)
         stream.add(pcm)
-        work = self._start(stream, len(pcm) * 1000 // CALLER_RATE, verbatim=verbatim)
+        work = self._segments.start(stream, len(pcm) * 1000 // CALLER_RATE, verbatim=verbatim)
         stream.close()
         return work
-
-    def _start(
-        self,
-        stream: TranscriptStream,
-        length_ms: int,
-        doubtful_speech_ms: int | None = None,
-        *,
-        verbatim: bool = False,
-    ) -> _Work:
-        mark = stream.flush()
-
-        async def work() -> _Transcript:
-            try:
-                heard = await self._transcript(stream, mark, length_ms)
-            except TranscriptionError as error:
-                return _Transcript("", str(error))
-            text = heard.text.strip()
-            if heard.establishes_language and spoken_words(text):
-                self._usual_language = heard.language
-            if verbatim:
-                return _Transcript("" if describes_noise(text) else text)
-            text = spoken_words(text)
-            is_credible = doubtful_speech_ms is None or fits(text, doubtful_speech_ms)
-            return _Transcript(text if is_credible else "")
-
-        return self._tasks.start(work(), "transcribe")
-
-    async def _transcript(self, stream: TranscriptStream, mark: int, ms: int) -> Transcription:
-        if len(self._timeouts) >= _MAX_PENDING:
-            raise TranscriptionError("too many turns are waiting to be transcribed")
-        allowed_s = TIMEOUT_S + ms / 1000 / 2
-        try:
-            async with asyncio.timeout(allowed_s) as timeout:
-                self._timeouts[timeout] = allowed_s
-                heard = await stream.transcript(mark)
-        except TimeoutError:
-            raise TranscriptionError("the transcriber did not answer in time") from None
-        finally:
-            del self._timeouts[timeout]
-        for timeout, allowed_s in self._timeouts.items():
-            if not timeout.expired():
-                timeout.reschedule(now() + allowed_s)
-        return heard
 
     def _emit_partial(self, current: _CurrentTurn, segment: int, text: str) -> None:
         """Nothing is reported out of order, after a pause's own words, or twice."""
         if current is not self._current or current.draft or segment != len(current.segments):
             return
-        earlier, words = _known(current.segments), spoken_words(text)
+        earlier, words = known_text(current.segments), spoken_words(text)
         if earlier is not None and words and words != current.partial and not self.busy:
             current.partial = words
             self._emit(TurnProgressed(current.user_turn, f"{earlier} {words}".lstrip()))
 
-    async def _emit_draft(self, current: _CurrentTurn, segments: list[_Work]) -> None:
-        text = (await _joined(segments)).text
+    async def _emit_draft(self, current: _CurrentTurn, segments: list[Work]) -> None:
+        text = (await joined(segments)).text
         if text and current is self._current and current.draft is segments[-1]:
             self._emit(TurnDrafted(current.user_turn, text))
 
-    def _queue(self, user_turn: UserTurn, segments: list[_Work]) -> None:
+    def _queue(self, user_turn: UserTurn, segments: list[Work]) -> None:
         earlier = self._pending[-1:]
 
         async def deliver() -> None:
-            transcript = await _joined(segments)
+            transcript = await joined(segments)
             if earlier:
                 await asyncio.wait(earlier)
             user_turn.text, user_turn.problem = transcript.text, transcript.problem
@@ -355,17 +295,3 @@ class TurnTranscriber:
             self._emit(TurnTranscribed(user_turn))
 
         self._pending.append(self._tasks.start(deliver(), "deliver"))
-
-
-def _known(segments: list[_Work]) -> str | None:
-    if not all(work.done() and not work.cancelled() for work in segments):
-        return None
-    return " ".join(filter(None, (work.result().text for work in segments)))
-
-
-async def _joined(segments: list[_Work]) -> _Transcript:
-    """If a segment has failed, the result has its problem and the other segments' words."""
-    parts = [await segment for segment in segments]
-    problem = next((part.problem for part in parts if part.problem), None)
-    text = " ".join(part.text for part in parts if part.text)
-    return _Transcript(text, problem, max(part.at for part in parts))

@@ -66,7 +66,7 @@ async def running_model(model: LocalModel) -> AsyncIterator[Supervisor[JobClient
 def main(config: Config, socket_path: Path) -> int:
     model = LocalModel(**config)
 
-    # The imports are here so that the server itself never loads CTranslate2.
+    # The imports are here so that the server itself never loads what only the models need.
     def load_whisper() -> SttModel:
         from stt_engine.whisper import Whisper
 

@@ -91,6 +91,11 @@ def add_benchmarks(benches: Any) -> None:
     about = "play these, in place of Piper's questions"
     turn.add_argument("--clips", type=Path, metavar="FOLDER", help=about)
 
+    about = "what Whisper's shortcut on a CPU saves, and what it costs in accuracy"
+    transcriber = add("transcriber", "transcriber", ["stt_model", "stt_language"], about)
+    transcriber.add_argument("--turns", type=Path, metavar="FOLDER", help="as for `conversation`")
+    transcriber.add_argument("--clips", type=Path, metavar="FOLDER", help="as for `barge-in`")
+
     fleet = add("fleet", "fleet.run", [], "what callers hear when workers fail")
     about = "(default: docker/haproxy.cfg of this checkout)"
     fleet.add_argument("--haproxy-config", type=Path, metavar="FILE", help=about)

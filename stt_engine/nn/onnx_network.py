@@ -34,6 +34,7 @@ class OnnxNetwork:
     def __init__(self, folder: Path) -> None:
         self.vocabulary = Vocabulary(folder)
         self.setup = "the CPU in int8"
+        self.margin = _MARGIN
         cores = len(os.sched_getaffinity(0))
         threads = min(cores, _MAX_THREADS)
         # [keys and values of each layer, 1, positions, width]
@@ -50,7 +51,7 @@ class OnnxNetwork:
 
     def encode(self, spectrogram: Samples, cancellation: Cancellation) -> "_Encoding":
         frames, window = spectrogram.shape[1], self._encoder_padding.shape[2]
-        length = min(frames // FRAMES_PER_POSITION + _MARGIN, window)
+        length = min(frames // FRAMES_PER_POSITION + self.margin, window)
         after = slice(length, length + _PADDING)
         features = padded(spectrogram, FRAMES_PER_POSITION * length)
         inputs = features, *np.asarray(self._encoder_padding[:, :, after])

@@ -36,7 +36,7 @@ def scripted(ear, monkeypatch):
             return Generation([vocabulary.ids[token] for token in tokens], score, 0)
 
         encoding = Mock(**{"generate.side_effect": generate})
-        monkeypatch.setattr(ear, "_network", Mock(**{"encode.return_value": encoding}))
+        monkeypatch.setattr(ear, "network", Mock(**{"encode.return_value": encoding}))
         return encoding
 
     return script

@@ -51,7 +51,7 @@ def test_both_converted_models_score_as_transformers_does_on_the_whole_window(ea
         encoded = original.model.encoder(features.input_features)
 
     starts = []
-    for network in (ear._network, Ct2Network(find_model("base").converted(), on_gpu=False)):
+    for network in (ear.network, Ct2Network(find_model("base").converted(), on_gpu=False)):
         encoding = network.encode(spectrogram, Cancellation())
         assert encoding.languages()["en"] > 0.9
         ours = encoding.generate(prompt, 40, network.vocabulary.controls, ()).ids
@@ -95,7 +95,7 @@ def test_converts_once_and_again_when_the_weights_change(folder):
     second = find_model(str(folder)).converted()
     assert second != first
     assert ctranslate2.models.Whisper(str(second)).n_mels == 128
-    assert Whisper(str(folder))._network.bands == 128
+    assert Whisper(str(folder)).network.bands == 128
 
 
 def test_a_conversion_that_fails_leaves_no_model_behind(folder, tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ import pytest
 from sayline_core.job_worker import NICENESS, JobClient, failure_mark
 from sayline_core.supervisor import supervise_process
 from stt_engine.client import answer_timeout
-from stt_engine.clips import Order
+from stt_engine.clips import ClipOptions
 from stt_engine.interface import Busy, Hints, Refused, TranscriptionError
 from stt_engine.worker import WorkerTranscriber
 from tests.support.doubles import until
@@ -147,7 +147,7 @@ async def test_calls_go_first_and_files_do_not_time_out_in_line(worker, other, h
 
 @pytest.mark.parametrize("kind", ["turn", "partial"])
 async def test_work_under_way_stops_once_it_is_stale_or_must_give_way(worker, other, hum, kind):
-    stale = asyncio.create_task(other.recognize(hum, Order(Hints("endless"), kind)))
+    stale = asyncio.create_task(other.recognize(hum, ClipOptions(Hints("endless"), kind)))
     await until(lambda: "endless" in worker.heard())
     if kind == "turn":
         stale.cancel()

@@ -10,7 +10,7 @@ import pytest
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
 from stt_engine.checkpoint import find_model
-from stt_engine.clips import Order
+from stt_engine.clips import ClipOptions
 from stt_engine.interface import Hints, TranscriptionError, describes_noise
 from stt_engine.nn.interface import Cancellation, Cancelled
 from stt_engine.windows import windows
@@ -21,7 +21,7 @@ SAID = ["wait", "a", "moment", "i", "have", "a", "question"]
 
 
 def read(ear, pcm, hints, kind="turn", draft=(), cancellation=None):
-    return ear.read(pcm, Order(hints, kind, draft), cancellation or Cancellation())
+    return ear.read(pcm, ClipOptions(hints, kind, draft), cancellation or Cancellation())
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_a_prompt_that_is_recited_is_not_believed(ear, scripted):
 
 
 def test_a_draft_saves_passes_and_never_changes_the_words(ear, caller_speech, monkeypatch):
-    batcher = ear._network.batcher
+    batcher = ear.network.batcher
     monkeypatch.setattr(batcher, "_step", step := Mock(wraps=batcher._step))
     right = read(ear, caller_speech, Hints("en")).tokens
     assert step.call_count == len(right) + 1
@@ -90,7 +90,7 @@ def test_a_draft_saves_passes_and_never_changes_the_words(ear, caller_speech, mo
 def test_clips_share_passes_and_each_gets_its_own_words(ear, caller_speech, monkeypatch):
     clips = [caller_speech, caller_speech[:20000], caller_speech[16000:]]
     alone = [ear.transcribe(clip, "en") for clip in clips]
-    batcher, sizes = ear._network.batcher, []
+    batcher, sizes = ear.network.batcher, []
     real = batcher._step
 
     def step(feeds):
@@ -106,7 +106,7 @@ def test_clips_share_passes_and_each_gets_its_own_words(ear, caller_speech, monk
 
 
 def test_it_stops_in_the_encoder_or_between_two_tokens(ear, caller_speech, monkeypatch):
-    batcher, cancellation = ear._network.batcher, Cancellation()
+    batcher, cancellation = ear.network.batcher, Cancellation()
     step = Mock(wraps=batcher._step, side_effect=lambda _: cancellation.cancel() or DEFAULT)
     monkeypatch.setattr(batcher, "_step", step)
     for _ in range(2):

@@ -13,8 +13,8 @@ STALL = object()
 class Ear(ClipTranscriber):
     """A transcriber that is made of its own `transcribe`."""
 
-    async def recognize(self, pcm, order):
-        language = order.hints.language
+    async def recognize(self, pcm, options):
+        language = options.hints.language
         return Transcription(f" {await self.transcribe(pcm, language)}", language)
 
 

@@ -10,7 +10,7 @@ from chat_engine.interface import ChatError, Notice, Tool, ToolCall
 from media_server.agent.agent import SILENCE, TOOL_TIMEOUT_S, AgentConfig
 from media_server.agent.reply import ReplyOptions
 from media_server.call.messages import Configure
-from media_server.turns.transcriber import TIMEOUT_S
+from media_server.turns.segments import TIMEOUT_S
 from stt_engine.interface import TranscriptionError
 from tests.support.agent import STALL, ScriptedEar, ScriptedResponder
 from tests.support.pitches import GAP_S, WORD_S, rigged, whole

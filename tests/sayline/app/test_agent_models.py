@@ -95,7 +95,7 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
     snapshots, empty_hub, caplog, caller_speech, monkeypatch
 ):
     # The transcriber is slow to come, and a turn does not wait for it for ever.
-    monkeypatch.setattr("media_server.turns.transcriber.TIMEOUT_S", 0)
+    monkeypatch.setattr("media_server.turns.segments.TIMEOUT_S", 0)
     monkeypatch.setattr("chat_engine.checkpoint.DEFAULT_SIZE", "135M")
     monkeypatch.setattr("sayline.app.agent_models._TURN_MODEL_RETRY_S", 0)
     async with (
