@@ -25,8 +25,8 @@ class Prompter:
             return []
         # Whisper's own marks, such as "<|translate|>", would be obeyed.
         plain = " " + text.strip().encode(errors="replace").decode().replace("<|", "< |")
-        ids = self._tokenizer.encode(plain, add_special_tokens=False).ids
-        return [self._tokenizer.token_to_id("<|startofprev|>"), *ids[-_MAX_TOKENS:]]
+        mark, *ids = self._tokenizer.encode(f"<|startofprev|>{plain}", add_special_tokens=False).ids
+        return [mark, *ids[-_MAX_TOKENS:]]
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

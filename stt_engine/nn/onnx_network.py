@@ -97,7 +97,8 @@ class _Encoding:
     def align(self, task: list[int], ids: list[int]) -> list[int]:
         fed = [*task, self._vocabulary.no_timestamps, *ids]
         cache = Cache(self._audio, len(fed))
-        cache.attention = layers = []
+        layers: list[Samples] = []
+        cache.attention = layers
         self._feed(Feed(cache, fed, [0]))
         # The later half of the layers follows the audio. Each row is for the token after its own.
         attention = np.concatenate(layers[len(layers) // 2 :])
