@@ -12,11 +12,7 @@ from media_server.audio.vad import Vad
 from media_server.call.events import (
     CallerStarted,
     CallerStopped,
-    Event,
     OnEvent,
-    TurnStarted,
-    TurnStopped,
-    TurnTranscribed,
 )
 from media_server.call.leg import CALLER_RATE, PACKET_S
 from media_server.echo.guard import EchoGuard
@@ -28,7 +24,6 @@ from media_server.turns.levels import SILENCE_DB, dbfs
 from media_server.turns.near_talker import NearTalker
 from media_server.turns.settings import TurnSettings
 from media_server.turns.transcriber import BEFORE_ONSET_MS, TurnTranscriber
-from media_server.turns.user_turn import UserTurn
 from sayline_core.audio.pcm import Pcm
 from sayline_core.tasks import Tasks
 from stt_engine.interface import EndOfTurnDetector, Transcriber, TranscriptionError
@@ -93,16 +88,12 @@ class Listener:
         # Silence that the detector was fed while no audio came. The transport may yet fill it in.
         self._presumed_ms = 0
         self._asking: tuple[TranscriptRequest, asyncio.Task[None]] | None = None
-        # The turn that the transcriber has said has started, and not yet that it has stopped.
-        self._user_turn: UserTurn | None = None
         self.echo = EchoGuard(sent_rate)
         self.can_transcribe = config.transcriber is not None
         self.detector = TurnDetector(
             config.settings, vad.min_speech_ms, transcribes=self.can_transcribe, graded=vad.graded
         )
-        self.turn_transcriber = TurnTranscriber(
-            config.transcriber, config.language, tasks, self._on_transcriber_event
-        )
+        self.turn_transcriber = TurnTranscriber(config.transcriber, config.language, tasks, emit)
         self.endpointer = Endpointer(
             config.end_of_turn_detector, self.detector, self.turn_transcriber, tasks
         )
@@ -174,7 +165,6 @@ class Listener:
         if not self._has_finished:
             if not self.detector.settings.push_to_talk:  # a client has committed or cleared
                 self._near_talker.clear()
-                self._user_turn = None
             self._perform(self.detector.press(pressed))
 
     def finish(self) -> None:
@@ -222,25 +212,12 @@ class Listener:
         """Whose talk this was has been judged anew, so the turn starts over from it."""
         detector, was_in_turn = self.detector, self.detector.in_turn
         self._pass_audio()
-        self._drop_words()
+        self.turn_transcriber.drop()
         self.turn_transcriber.audio.rewrite([window.gated_pcm for window in windows])
         actions = detector.revise(windows, interruptible=self._is_interruptible())
         if was_in_turn and detector.in_turn:
             self.turn_transcriber.begin(detector.turn)
         self._advance(actions)
-
-    def _drop_words(self) -> None:
-        """The turn that is being transcribed ends as a noise's does, with no text."""
-        self.turn_transcriber.clear()
-        if user_turn := self._user_turn:
-            user_turn.end_ms = self.turn_transcriber.audio.end_ms
-            self._on_transcriber_event(TurnStopped(user_turn))
-            self._emit(TurnTranscribed(user_turn))
-
-    def _on_transcriber_event(self, event: Event) -> None:
-        if isinstance(event, TurnStarted | TurnStopped):
-            self._user_turn = event.user_turn if isinstance(event, TurnStarted) else None
-        self._emit(event)
 
     def _feed(self, score: float, ms: int) -> None:
         actions = self.detector.feed(

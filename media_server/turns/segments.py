@@ -93,4 +93,4 @@ async def joined(segments: list[Work]) -> Transcript:
     parts = [await segment for segment in segments]
     problem = next((part.problem for part in parts if part.problem), None)
     text = " ".join(part.text for part in parts if part.text)
-    return Transcript(text, problem, max(part.at for part in parts))
+    return Transcript(text, problem, max((part.at for part in parts), default=now()))

@@ -223,6 +223,15 @@ class TurnTranscriber:
             if current.draft:
                 self._emit(TurnResumed(current.user_turn))
 
+    def drop(self) -> None:
+        """The audio was not the caller's. A turn that has begun ends as a noise's does."""
+        current = self._current
+        self.clear()
+        if current:
+            current.user_turn.end_ms = self.audio.end_ms
+            self._queue(current.user_turn, [])
+            self._emit(TurnStopped(current.user_turn))
+
     def _go_on(self, current: _CurrentTurn, draft: Work) -> None:
         """The caller speaks again. The draft of a long segment is kept, and ends that segment."""
         if current.draft_end_ms - current.start_ms >= _SEGMENT_MS:
