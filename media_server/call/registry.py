@@ -19,19 +19,24 @@ from tts_engine.interface import Synthesizer, real_time_streams
 
 # A carrier opens its stream well within this time of its webhook.
 RESERVATION_S = 3.0
-# How many standard deviations a normal variable stays under, 99 times in 100.
-_Z_99 = 2.33
+# The share of its time in which a call holds a stream. It is spoken to for about half, but gives
+# the stream up once a reply is generated, which is a second before that has been heard.
+_ACTIVITY = 0.4
+# How many standard deviations a normal variable stays under, 9 times in 10.
+_Z_90 = 1.28
+# With long replies, the share is nearer to a half. Even then the line must not keep growing.
+_MAX_CALLS_PER_STREAM = 1.75
 
 
 def calls_for(streams: int) -> int:
     """How many calls can share an engine that serves this many listeners at once.
 
-    A call is taken to be spoken to half of the time. Of `n` calls, `n / 2` then need the engine,
-    with a standard deviation of `sqrt(n) / 2`, and they must fit 99% of the time. The half stream
-    is the continuity correction.
+    Nine utterances in ten must find a stream that the other calls have left free. The number that
+    those hold is binomial, and is taken to be normal, with half a stream as the correction.
     """
-    root = (math.sqrt(_Z_99**2 + 8 * (streams + 0.5)) - _Z_99) / 2
-    return max(streams, int(root**2))
+    spread = _Z_90 * math.sqrt(_ACTIVITY * (1 - _ACTIVITY))
+    root = (math.sqrt(spread**2 + 4 * _ACTIVITY * (streams - 0.5)) - spread) / (2 * _ACTIVITY)
+    return min(1 + int(root**2), int(_MAX_CALLS_PER_STREAM * streams))
 
 
 @dataclass(frozen=True)

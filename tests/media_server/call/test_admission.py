@@ -32,12 +32,12 @@ def calls_on(stack, synthesizer, **options):
 
 
 def test_larger_engines_are_shared_by_more_calls_for_each_stream():
-    assert [calls_for(streams) for streams in (1, 2, 4, 8, 12, 100)] == [1, 2, 4, 9, 15, 170]
+    assert [calls_for(streams) for streams in (1, 2, 4, 7, 12, 100)] == [1, 2, 6, 12, 21, 175]
 
 
 @pytest.mark.parametrize(
     ("workers", "admitted"),
-    [([(0.25,)], 3), ([(0.21,), (0.21,)], 9), ([(5.0,)], 1), ([(0.01, 2)], 2), ([(0.01,)], 16)],
+    [([(0.25,)], 4), ([(0.21,), (0.21,)], 14), ([(5.0,)], 1), ([(0.01, 2)], 2), ([(0.01,)], 16)],
     ids=["by pace", "two workers", "too slow", "by slots", "by --max-calls"],
 )
 async def test_calls_are_admitted_by_the_measured_pace(stack, workers, admitted):
