@@ -73,17 +73,20 @@ class AudioPace:
         self._idle_cost = self._cost = cost
         self._threads = threads
         self.streams_at_start = max(1, int(_SERIAL_BUDGET * threads / cost))
-        self._audio_s = 0.0
+        self._audio_s = self._busy_s = 0.0
         self._observed_at = -math.inf
 
-    def note_audio(self, audio_s: float) -> None:
-        """A step calls this with what it has made, before it is observed."""
-        self._audio_s = audio_s
+    def note_audio(self, audio_s: float, busy_s: float) -> None:
+        """Before a step is observed: what it gave, and how long its threads took over that.
+
+        The step's own length does not tell, since a chunk may have been begun in an earlier one.
+        """
+        self._audio_s, self._busy_s = audio_s, busy_s
 
     def observe(self, streams: int, seconds: float, now: float) -> None:
         if self._audio_s:
             usual = self._cost_at(now - seconds)
-            cost = min(streams * seconds / self._audio_s, _OUTLIER * usual)
+            cost = min(self._busy_s / self._audio_s, _OUTLIER * usual)
             weight = 1 - math.exp(-self._audio_s / _AUDIO_MEMORY_S / self._threads)
             self._cost, self._observed_at = usual + weight * (cost - usual), now
             # The start-up may have been timed while the machine was busy.

@@ -145,7 +145,7 @@ def test_work_that_nobody_is_about_to_need_leaves_part_of_a_step_free():
 def test_the_pace_of_chunks_follows_the_steps_and_is_forgotten_when_idle():
     pace = AudioPace(cost=0.055, threads=2)
     assert (pace.allows(32, 0), pace.allows(33, 0)) == (True, False)
-    pace.note_audio(2.0)
+    pace.note_audio(2.0, busy_s=0.2)
     for _ in range(500):
         pace.observe(2, 0.1, now=0)
     assert (pace.allows(17, 0), pace.allows(19, 0), pace.allows(31, 60)) == (True, False, True)

@@ -1,10 +1,11 @@
-"""Piper under the engine's scheduler: each step is one chunk for each core."""
+"""Piper under the engine's scheduler: each core makes one job's chunk at a time."""
 
 import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
 
 from tts_engine.engine.admission import AudioPace
 from tts_engine.engine.backend import Backend, Job, Progress, usable_cores
@@ -23,12 +24,21 @@ _CALLS_CORES = 0.6
 _SLOTS_PER_STREAM = 1.25
 # A listener with this much audio in hand can wait for a whole sentence to be encoded.
 _UNHURRIED_S = 0.6
-# An utterance's first steps take about as long as making this much audio in full chunks.
-_START_AUDIO_S = 5.0
+# The steps that an utterance holds others up by, as it starts in a crowd, take about as long as
+# making this much audio in full chunks.
+_START_AUDIO_S = 7.0
 _MIN_MARGIN_S, _MAX_MARGIN_S = 0.25, 0.55
 # Beside no other job, beside one, and beside more. All add up to the same.
 _FIRST_CHUNKS_IN_COMPANY = (FIRST_CHUNKS, (24, 32, 36), (48, 44))
 _TRIAL = "Timing a voice takes about one sentence of this length."
+
+
+class _Made(NamedTuple):
+    """A chunk, and how long its thread took over it."""
+
+    parts: list[Part]
+    last: bool
+    took_s: float
 
 
 class PiperBackend(Backend):
@@ -45,6 +55,8 @@ class PiperBackend(Backend):
         self.background_size = max(1, cores - 1)
         self._threads = ThreadPoolExecutor(self.batch_size, "piper")  # ONNX Runtime frees the GIL
         self._work: dict[Job, Iterator[tuple[list[Part], bool]]] = {}
+        # The chunks that are being made, or that wait for their job's next step.
+        self._chunks: dict[Job, Future[_Made]] = {}
         cost = max(map(_time_voice, self._voices.values()))
         self.headroom = self._pace = AudioPace(cost, min(max(1, cores - _CALLS_CORES), _MAX_CORES))
         streams = self._pace.streams_at_start
@@ -64,26 +76,41 @@ class PiperBackend(Backend):
         return True
 
     def step(self, jobs: Sequence[Job]) -> list[Progress]:
-        progress = []
-        chunks = self._threads.map(next, [self._work[job] for job in jobs])
-        for job, ((*parts, (pcm, chars)), done) in zip(jobs, chunks, strict=True):
+        """Ends with the first chunk, so that a short one never waits for a long one beside it."""
+        for job in jobs:
+            if job not in self._chunks:
+                self._chunks[job] = self._threads.submit(_make, self._work[job], time.monotonic())
+        wait([self._chunks[job] for job in jobs], return_when=FIRST_COMPLETED)
+        # One that has found no free thread gives up its turn, as another may now be needier.
+        self._chunks = {job: chunk for job, chunk in self._chunks.items() if not chunk.cancel()}
+        progress, busy_s = [], 0.0
+        for job in [job for job in jobs if job in self._chunks and self._chunks[job].done()]:
+            (*parts, (pcm, chars)), done, took_s = self._chunks.pop(job).result()
+            busy_s += took_s
             progress += [Progress(job, *part) for part in parts]
             progress.append(Progress(job, pcm, len(job.piece.text) if done else chars, done))
             if done:
                 self.release(job)
-        self._pace.note_audio(sum(len(p.pcm) / self.sample_rate(p.job.voice) for p in progress))
+        audio_s = sum(len(p.pcm) / self.sample_rate(p.job.voice) for p in progress)
+        self._pace.note_audio(audio_s, busy_s)
         return progress
 
     def release(self, job: Job) -> None:
         self._work.pop(job, None)
+        self._chunks.pop(job, None)
 
     def _first_chunks(self, job: Job) -> tuple[int, ...]:
-        """A step lasts as long as its slowest job, so in company a first chunk must be longer."""
+        """In company a job may have to wait for a thread, so its first chunk must be longer."""
         if job.sampling.seed is not None:  # which must fix the samples, whatever the load
             return FIRST_CHUNKS
         if job.buffered_s >= _UNHURRIED_S:
             return ()
         return _FIRST_CHUNKS_IN_COMPANY[min(len(self._work), len(_FIRST_CHUNKS_IN_COMPANY) - 1)]
+
+
+def _make(chunks: Iterator[tuple[list[Part], bool]], asked_at: float) -> _Made:
+    parts, last = next(chunks)
+    return _Made(parts, last, time.monotonic() - asked_at)
 
 
 def _time_voice(voice: Voice) -> float:

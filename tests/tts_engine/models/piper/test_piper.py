@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import numpy as np
 import onnx
@@ -108,13 +109,18 @@ async def test_text_that_espeak_spells_out_is_encoded_in_bounded_runs(piper, mon
     assert {chunk.span[1] for chunk in chunks} >= {5, text.index(" and"), len(text)}
 
 
-def test_several_cores_each_take_a_job(monkeypatch):
+def test_several_cores_each_take_a_job_and_neither_waits_for_the_other(monkeypatch):
     monkeypatch.setattr("tts_engine.models.piper.backend.usable_cores", lambda: 2)
     monkeypatch.setattr("tts_engine.models.piper.backend._time_voice", lambda voice: 0.22)
     backend = PiperBackend(find_voices(NAME))
     jobs = [Job(Piece(text, 0), NAME, Sampling()) for text in ("Hello there.", TEXT)]
     assert (backend.batch_size, backend.slots, *map(backend.start, jobs)) == (2, 7, True, True)
+    may_go_on = threading.Event()
+    backend._work[jobs[1]] = (each for each in backend._work[jobs[1]] if may_go_on.wait(30))
     progress = backend.step(jobs)
+    assert {each.job for each in progress} == {jobs[0]}
+    may_go_on.set()
+    progress += backend.step(jobs[1:])
     assert [sum(len(p.pcm) for p in progress if p.job is job) for job in jobs] == [3072, 6144]
 
 
