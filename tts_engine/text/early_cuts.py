@@ -20,6 +20,8 @@ _MIN_UNPUNCTUATED = 120
 _SURE_CLAUSE_END = re.compile(r"[^\W\d_][,;]\Z")
 # The date that may follow decides how a short day or month is read: "Sat, 3 May".
 _SHORT_DATE = re.compile(r"(?i)\b(?:mon|tues?|weds?|thu|thurs?|fri|sat|sun|jan|mar|jun|sept?)\.?\Z")
+# In these languages, a weekday and its date are read together.
+_WEEKDAY_SHAPES_DATE = ("de", "es", "fr", "it", "nl", "pt")
 # A plain word after no number, and the whole word that follows it.
 _WORD_PAIR = re.compile(r"(?<!\S)(?<!\d\s)([^\W\d_]{3,})(?= ([^\W\d_]+) )")
 _BETWEEN_PLAIN_WORDS = re.compile(r"(?<=[^\s\d.]{2})(?= [^\s\d]{2})")
@@ -57,14 +59,15 @@ _LEADING_WORDS = _words(
 )
 
 
-def find_clause_end(text: str, waited_s: float, stalled: bool) -> int:
+def find_clause_end(text: str, waited_s: float, language: str, stalled: bool) -> int:
     """The end of the last clause, or 0 if there is none that is worth starting on."""
     is_settled = stalled or bool(_SURE_CLAUSE_END.search(text[-2:]))
     for clause in reversed(list(CLAUSE_END.finditer(text + " " * is_settled))):
         before, cut = text[: clause.start()], clause.end()
-        # After a number, a comma may be that of "May 5, 2025".
-        in_number = before[-1:].isdigit() and not text[cut:].lstrip()[:1].isalpha()
-        if in_number or _SHORT_DATE.search(before[-7:]) or open_aside(text, cut):
+        # Unless a word follows, a comma may be that of "May 5, 2025" or of "am Freitag, 7. Mai".
+        may_lead_on = before[-1:].isdigit() or language in _WEEKDAY_SHAPES_DATE
+        in_date = may_lead_on and not text[cut:].lstrip()[:1].isalpha()
+        if in_date or _SHORT_DATE.search(before[-7:]) or open_aside(text, cut):
             continue
         is_due = waited_s >= SHORT_CLAUSE_WAIT_S or speech_length(text[:cut]) >= _MIN_CLAUSE
         return cut if is_due and WORD.search(before) else 0

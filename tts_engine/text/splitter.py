@@ -136,6 +136,7 @@ class Splitter:
 
     def _cut_early(self, stalled: bool, hurried: bool, waited_s: float) -> bool:
         text, reading = self._plain.text, self._reading
+        language = reading.locale[0]
         if self._verdict is Verdict.MAY_END:
             # The sentence has most likely arrived whole. Tags that no words follow stay with it.
             may_get_tag = reading.tags is None or bool(reading.tags)
@@ -143,9 +144,9 @@ class Splitter:
                 return False
             end = self._stop[1]
             self._say(end if WORD.search(text, end) else len(text))
-        elif hurried and (cut := early_cuts.find_clause_end(text, waited_s, stalled)):
+        elif hurried and (cut := early_cuts.find_clause_end(text, waited_s, language, stalled)):
             self._say(cut)
-        elif hurried and (cut := early_cuts.find_phrase_end(text, waited_s, reading.locale[0])):
+        elif hurried and (cut := early_cuts.find_phrase_end(text, waited_s, language)):
             # Without a comma, the voice would fall as it does at the end of a sentence.
             self._say(cut, comma=not reading.verbatim)
         else:

@@ -185,23 +185,25 @@ def test_the_slower_the_text_the_less_of_it_is_waited_for(text, waited_s, spoken
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("language", "text"),
     [
-        "Yes, on Sat, 3 May, 2025 at 9:05 p.m. or Mon, Tue and Wed, for $1,234.50 a night.",
-        "Well, your confirmation code is 4821, and your booking number is 1999.",
-        "We are open Mon to Fri from 9 to 5 with Dr. Lee and Mr and Mrs Smith at 12 Elm Dr.",
-        "Sure, write to jo.smith@example.org or see https://example.com/a?b=1 in version 1.10.2!",
+        ("en", "Yes, on Sat, 3 May, 2025 at 9:05 p.m. or Mon, Tue and Wed, for $1,234.50 a night."),
+        ("en", "Well, your confirmation code is 4821, and your booking number is 1999."),
+        ("en", "We open Mon to Fri from 9 to 5 with Dr. Lee and Mr and Mrs Smith at 12 Elm Dr."),
+        ("en", "Sure, write to jo.smith@example.org or see https://example.com/a?b=1 in v1.10.2!"),
+        ("de", "Ja, am Mo., 3. Mai oder Di, 4. Mai oder am Freitag, 7. Mai für 1.234,56 €."),
+        ("fr", "Oui, le mar., 3 mai à 9h30 pour 1 234,56 € avec M. Dupont."),
     ],
 )
-def test_no_early_cut_changes_a_word(text):
-    splitter, pieces = started("", language="en"), []
+def test_no_early_cut_changes_a_word(language, text):
+    splitter, pieces = started("", language=language), []
     for char in text:
         splitter.add(char)
         pieces += drain(splitter, hurried=True, waited_s=1)
     splitter.close()
     pieces += drain(splitter)
     assert len(pieces) > 1
-    assert words(" ".join(texts(pieces))) == words(said(text, language="en"))
+    assert words(" ".join(texts(pieces))) == words(said(text, language=language))
 
 
 def test_a_long_sentence_is_cut_at_a_clause_then_a_word_then_anywhere():
