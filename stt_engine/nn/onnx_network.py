@@ -23,8 +23,9 @@ from stt_engine.nn.vocabulary import Vocabulary
 
 # In positions, of 20 ms each. This much of the padding is encoded with the clip.
 _MARGIN = 25
-# This much more is attended to. With half as much, Whisper mishears short sounds more often.
-_PADDING = 500
+# The encoder attends to all the rest, and mishears more with less. The decoder, which reads it
+# again for each token, does as well with this much.
+_DECODER_PADDING = 500
 _MAX_THREADS = 4
 
 
@@ -52,16 +53,15 @@ class OnnxNetwork:
     def encode(self, spectrogram: Samples, cancellation: Cancellation) -> "_Encoding":
         frames, window = spectrogram.shape[1], self._encoder_padding.shape[2]
         length = min(frames // FRAMES_PER_POSITION + self.margin, window)
-        after = slice(length, length + _PADDING)
         features = padded(spectrogram, FRAMES_PER_POSITION * length)
-        inputs = features, *np.asarray(self._encoder_padding[:, :, after])
+        inputs = features, *np.asarray(self._encoder_padding[:, :, length:])
         feeds = dict(zip(self._input_names, inputs, strict=True))
         try:
             with self._encoder_slots:
                 [clip] = self._encoder.run(["cross"], feeds, cancellation.run_options)
         finally:
             cancellation.check()  # in place of ONNX Runtime's own error
-        padding = np.asarray(self._decoder_padding[..., after, :])
+        padding = np.asarray(self._decoder_padding[..., length : length + _DECODER_PADDING, :])
         return _Encoding(self, Audio(clip, padding), frames, cancellation)
 
 
