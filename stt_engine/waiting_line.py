@@ -1,8 +1,10 @@
 """Decides whose audio is transcribed next."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from time import monotonic
 
 from stt_engine.clips import Kind
@@ -16,22 +18,30 @@ _DEADLINE_SHARE = 0.5
 FILE_WAIT_S = 5.0
 
 
+@dataclass(eq=False)
+class _Waiter:
+    seconds: float
+    admitted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class WaitingLine:
     """Calls' clips go by the earliest deadline, and after them files' passages as they came.
 
     Up to `slots` run at once, but a passage starts only while fewer than `spare_slots` do. So
-    does a partial transcript, which never waits, and which gives way to a clip.
+    does a partial transcript, which never waits, and which gives way to a clip. Those that
+    run together have at most `max_seconds` of audio, since a model's memory grows with that.
     """
 
-    def __init__(self, slots: int, spare_slots: int) -> None:
+    def __init__(self, slots: int, spare_slots: int, max_seconds: float = math.inf) -> None:
         self._slots = slots
         self._spare_slots = spare_slots
-        # Each waiter is woken by its event, and has a deadline. Only a clip's is used.
-        self._clips: dict[asyncio.Event, float] = {}
-        self._passages: dict[asyncio.Event, float] = {}
+        self._max_seconds = max_seconds
+        # Each waiter has a deadline. Only a clip's is used.
+        self._clips: dict[_Waiter, float] = {}
+        self._passages: dict[_Waiter, float] = {}
         # How to stop each partial transcript that is running.
         self._partials: set[Callable[[], None]] = set()
-        self._running = 0
+        self._running: set[_Waiter] = set()
         self._file_due = 0.0
 
     @asynccontextmanager
@@ -39,7 +49,8 @@ class WaitingLine:
         self, seconds: float, kind: Kind, stop: Callable[[], None] = lambda: None
     ) -> AsyncIterator[None]:
         """Waits until audio of this length may run. Raises `Busy` if the line is full."""
-        is_file, has_no_spare = kind == "file", self._running >= self._spare_slots
+        is_file, waiter = kind == "file", _Waiter(seconds)
+        has_no_spare = len(self._running) >= self._spare_slots or not self._fits(waiter)
         waiting = self._passages if is_file else self._clips
         if kind == "partial":
             if has_no_spare or self._clips or self._passages:
@@ -51,32 +62,39 @@ class WaitingLine:
             raise Busy("too much audio is waiting to be transcribed")
         if not self._passages:
             self._file_due = monotonic() + FILE_WAIT_S
-        admitted = asyncio.Event()
-        waiting[admitted] = monotonic() + _DEADLINE_SHARE * seconds
+        waiting[waiter] = monotonic() + _DEADLINE_SHARE * seconds
         self._admit()
         try:
-            await admitted.wait()
+            await waiter.admitted.wait()
             yield
         finally:
             self._partials.discard(stop)
-            if admitted.is_set():
-                self._running -= 1
+            if waiter in self._running:
+                self._running.remove(waiter)
                 if is_file:  # a slow passage must not use up the calls' time
                     self._file_due = monotonic() + FILE_WAIT_S
-                # The delay lets the next window of a long clip join the line first.
-                asyncio.get_running_loop().call_soon(self._admit)
             else:
-                del waiting[admitted]
+                del waiting[waiter]
+            # The delay lets the next window of a long clip join the line first.
+            asyncio.get_running_loop().call_soon(self._admit)
+
+    def _fits(self, waiter: _Waiter) -> bool:
+        running_s = sum(each.seconds for each in self._running)
+        return not self._running or running_s + waiter.seconds <= self._max_seconds
 
     def _admit(self) -> None:
-        while self._running < self._slots:
-            has_room = not self._clips and self._running < self._spare_slots
+        while len(self._running) < self._slots:
+            has_room = not self._clips and len(self._running) < self._spare_slots
             if self._passages and (has_room or monotonic() >= self._file_due):
-                del self._passages[admitted := next(iter(self._passages))]
-                self._file_due = monotonic() + FILE_WAIT_S
+                waiting, waiter = self._passages, next(iter(self._passages))
             elif self._clips:
-                del self._clips[admitted := min(self._clips, key=self._clips.__getitem__)]
+                waiting, waiter = self._clips, min(self._clips, key=self._clips.__getitem__)
             else:
                 return
-            self._running += 1
-            admitted.set()
+            if not self._fits(waiter):
+                return
+            if waiting is self._passages:
+                self._file_due = monotonic() + FILE_WAIT_S
+            del waiting[waiter]
+            self._running.add(waiter)
+            waiter.admitted.set()

@@ -38,6 +38,8 @@ from stt_engine.windows import windows
 
 _ASK_AGAIN_S = 0.1
 _MAX_SLOTS = 16
+# Most turns are shorter than this. Longer ones run with fewer beside them, to bound the memory.
+_SECONDS_PER_SLOT = 8
 _KINDS = {kind.__name__: kind for kind in (TranscriptionError, Busy, Refused)}
 
 
@@ -90,7 +92,8 @@ def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
     cores = len(os.sched_getaffinity(0))
     # There are more clips under way than cores, since the decoder takes them as one batch.
     slots = min(cores + 2, _MAX_SLOTS)
-    answer = partial(_answer, WaitingLine(slots, spare_slots=max(1, min(cores, slots) // 2)))
+    spare_slots = max(1, min(cores, slots) // 2)
+    answer = partial(_answer, WaitingLine(slots, spare_slots, _SECONDS_PER_SLOT * slots))
     return run_job_worker(load, answer, socket_path, lambda model: model.setup, threads=slots)
 
 

@@ -24,6 +24,8 @@ def greedy(
     draft: Sequence[int],
     cancellation: Cancellation,
 ) -> Decoding[Generation]:
+    """If it is cancelled, it returns early. An error's traceback would form a cycle with the
+    batch, and hold the clip's many megabytes until the next garbage collection."""
     never = np.array(suppressed, int)
     never_first = [vocabulary.end, vocabulary.ids["Ġ"]]
     ids: list[int] = []
@@ -39,11 +41,10 @@ def greedy(
             total += float(np.log(softmax(row)[chosen]))
             if chosen != vocabulary.end:
                 ids.append(chosen)
-            if chosen == vocabulary.end or len(ids) >= most:
+            if chosen == vocabulary.end or len(ids) >= most or cancellation.is_cancelled:
                 return Generation(ids, total / (len(ids) + 1), no_speech)
             if at == len(guesses) or chosen != guesses[at]:
                 break
-        cancellation.check()
         cache.length = len(prompt) + len(ids) - 1
         draft, guesses = draft[at:], ()
         if chosen in draft[:_LOOK_AHEAD]:

@@ -28,8 +28,12 @@ class Cancellation:
     def cancel(self) -> None:
         self.run_options.terminate = True
 
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.run_options.terminate)
+
     def check(self) -> None:
-        if self.run_options.terminate:
+        if self.is_cancelled:
             raise Cancelled
 
 

@@ -90,9 +90,11 @@ class _Encoding:
         self._cancellation.check()
         most = min(most, self._network.decoder.max_length - len(prompt))
         cache = Cache(self._audio, len(prompt) + most)
-        return self._network.batcher.run(
+        written = self._network.batcher.run(
             greedy(cache, self._vocabulary, prompt, most, suppressed, draft, self._cancellation)
         )
+        self._cancellation.check()
+        return written
 
     def align(self, task: list[int], ids: list[int]) -> list[int]:
         fed = [*task, self._vocabulary.no_timestamps, *ids]

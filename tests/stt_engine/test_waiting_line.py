@@ -102,3 +102,16 @@ async def test_a_partial_transcript_never_waits_and_gives_way_to_a_clip(bench):
     await settle()
     assert bench.tasks["partial 1"].cancelled()
     assert bench.began == ["partial 1", "clip"]
+
+
+async def test_long_clips_run_with_fewer_beside_them(bench):
+    bench.line = WaitingLine(slots=4, spare_slots=1, max_seconds=25)
+    await bench.add("longest", seconds=30)
+    await bench.add("long 1", "long 2", "long 3", seconds=20)
+    assert bench.began == ["longest"]
+    await bench.finish(after_s=60)
+    await bench.add("short")
+    assert bench.began == ["longest", "long 1"]
+    await bench.finish("long 2")
+    await bench.finish("long 3")
+    assert bench.began == ["longest", "long 1", "short"]

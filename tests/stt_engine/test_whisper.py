@@ -1,6 +1,9 @@
+import gc
 import shutil
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from unittest.mock import DEFAULT, Mock
 
 import ctranslate2
@@ -113,6 +116,26 @@ def test_it_stops_in_the_encoder_or_between_two_tokens(ear, caller_speech, monke
         with pytest.raises(Cancelled):
             read(ear, caller_speech, Hints("en"), cancellation=cancellation)
         assert step.call_count == 1
+
+
+def test_a_cancelled_clip_frees_its_memory_without_a_collection(ear, caller_speech, monkeypatch):
+    batcher, cancellation, caches = ear.network.batcher, Cancellation(), weakref.WeakSet()
+
+    def step(feeds, step=batcher._step):
+        caches.add(feeds[0].cache)
+        cancellation.cancel()
+        return step(feeds)
+
+    monkeypatch.setattr(batcher, "_step", step)
+    gc.disable()
+    try:
+        with suppress(Cancelled):
+            read(ear, caller_speech, Hints("en"), cancellation=cancellation)
+        batcher._thread.submit(int).result()
+        assert cancellation.is_cancelled
+        assert not caches
+    finally:
+        gc.enable()
 
 
 def test_a_tune_is_described_and_not_put_into_words(ear):
