@@ -1,6 +1,7 @@
 """Puts a text before Whisper's task, as what was said earlier."""
 
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +14,11 @@ from stt_engine.interface import TranscriptionError
 _MAX_TOKENS = 216
 # A longer list takes longer to read, and each of its terms has less effect.
 _MAX_TERMS = 16
+# A prompt may change how words are spelled. If the length changes by more than this factor, or less
+# than this share of the letters is kept, Whisper has recited the prompt, or has left out words that
+# it took to have been written already.
+_MAX_GROWTH, _MIN_KEPT = 1.5, 0.6
+_SPARE_LETTERS = 6
 
 
 class Prompter:
@@ -46,6 +52,20 @@ def glossary(terms: Sequence[str], transcript: str) -> str:
     return ", ".join(sorted(terms, key=likeness)[-_MAX_TERMS:]) + "." * bool(terms)
 
 
+def is_respelling(plain: str, guided: str) -> bool:
+    """Whether a transcript that was made with a prompt is of the same words as one without."""
+    before, after = _letters(plain), _letters(guided)
+    fewer, more = sorted((len(before), len(after)))
+    if not fewer or more > _MAX_GROWTH * fewer + _SPARE_LETTERS:
+        return False
+    matches = SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks()
+    return sum(match.size for match in matches) >= _MIN_KEPT * fewer - _SPARE_LETTERS
+
+
 def _letter_pairs(text: str) -> set[tuple[str, str]]:
+    return set(pairwise(_letters(text)))
+
+
+def _letters(text: str) -> str:
     """Spaces do not count, since an unknown word is often written as several known ones."""
-    return set(pairwise(filter(str.isalnum, text.casefold())))
+    return "".join(filter(str.isalnum, text.casefold()))

@@ -26,7 +26,7 @@ from stt_engine.interface import (
 from stt_engine.language import choose_language
 from stt_engine.nn.interface import FRAMES_PER_S, Cancellation, Encoding
 from stt_engine.nn.loader import load_network
-from stt_engine.prompts import Prompter, glossary
+from stt_engine.prompts import Prompter, glossary, is_respelling
 from stt_engine.repeats import RUN, recounted, text_of
 from stt_engine.silence import is_silent
 from stt_engine.windows import windows
@@ -41,10 +41,6 @@ _DOUBTFUL_S, _MIN_LOG_PROBABILITY = 3.0, -1.5
 # Left to itself it writes "[coughs]" for a cough. Its usual settings forbid brackets, and then it
 # makes up words. So for a call's sound of up to this length, it is first left to itself.
 _DESCRIBED_S = 5.0
-# A prompt may change how words are spelled. If the length changes by more than this factor, Whisper
-# has recited the prompt, or has left out words that it took to have been written already.
-_MAX_GUIDED_CHANGE = 1.5
-_SPARE_LETTERS = 6
 
 
 @dataclass(frozen=True)
@@ -135,8 +131,7 @@ class Whisper:
         """The prompt comes second, since with one Whisper would hear its terms in any noise."""
         prompt = f"{hints.prompt} {glossary(hints.vocabulary, plain.text)}"
         guided = self._decode(clip, prompt, plain.tokens)
-        fewer, more = sorted(sum(map(str.isalnum, each.text)) for each in (plain, guided))
-        return guided if fewer and more <= _MAX_GUIDED_CHANGE * fewer + _SPARE_LETTERS else plain
+        return guided if is_respelling(plain.text, guided.text) else plain
 
     def _decode(
         self, clip: _Clip, before: str = "", draft: Sequence[int] = (), *, describes: bool = False
