@@ -21,6 +21,11 @@ _OTHER_PROMPT = ", ".join("0123456789") + "."
 _DIGIT = rf"\b(?:[0-9]|{'|'.join(_NAMES)})\b"
 _SINGLE_DIGITS = re.compile(rf"{_DIGIT}(?:[ ,.-]+{_DIGIT})*", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9](?:[ ,.-]{0,2}[0-9]){5,}")
+# With a decimal mark, a sign or a unit, the digits' places have a meaning that groups would lose.
+_QUANTITY = re.compile(
+    r"(?<![0-9][.,-])\b[0-9]+[.,][0-9]+\b(?![.,-][0-9])"
+    r"|,[0-9]{3}\.[0-9]|\.[0-9]{3},[0-9]|[0-9] ?[%€]"
+)
 _MAX_GROUPS, _MAX_RESTORED = 6, 2
 _PAUSE_FRAMES, _MARGIN_FRAMES = round(0.4 * FRAMES_PER_S), round(0.2 * FRAMES_PER_S)
 # 30 dB, in the units of Whisper's spectrogram.
@@ -35,14 +40,24 @@ def with_groups_checked(
     if len(numbers) != 1 or not 1 < len(groups := _groups(spectrogram)) <= _MAX_GROUPS:
         return text
     prompt = _ENGLISH_PROMPT if language == "en" else _OTHER_PROMPT
-    found = [digits for group in groups if (digits := _single_digits(read(group, prompt)))]
+    readings = [read(group, prompt) for group in groups]
+    found = list(filter(None, map(_single_digits, readings)))
     [number] = numbers
     written, counted = re.sub("[^0-9]", "", number[0]), "".join(found)
     # A "one" or a "2" among the other words is no part of the number.
     has_other_digits = re.search(f"[0-9]|{_DIGIT}", _NUMBER.sub("", text), re.IGNORECASE)
     if counted == written or has_other_digits or not _is_correction(written, counted):
         return text
-    return text[: number.start()] + " ".join(found) + text[number.end() :]
+    before, after = text[: number.start()], text[number.end() :]
+    # A word that only the groups have, such as "oh" or "double", may stand for the missing digits.
+    has_uncounted_words = _count_words(*readings) - len(counted) > _count_words(before, after)
+    if _QUANTITY.search(text) or (len(counted) < len(written) and has_uncounted_words):
+        return text
+    return before + " ".join(found) + after
+
+
+def _count_words(*texts: str) -> int:
+    return len(re.findall(r"\w+", " ".join(texts)))
 
 
 def _groups(spectrogram: Samples) -> list[Samples]:
