@@ -62,8 +62,11 @@ def _is_spelling(text: str, words: Sequence[str], expected: Expectation, lexicon
     if expected.is_dictation and (_CAPITALS.search(text) or _ALPHABET.end(words)):
         return True
     last = words[-2:]
-    if len(last) == 2 and all(_is_letter(word) or word in _ALPHABET for word in last):
+    # One of each is no spelling, as in "a hotel".
+    if len(last) == 2 and (all(map(_is_letter, last)) or all(word in _ALPHABET for word in last)):
         return True
+    if lexicon.closing.end(words):
+        return False
     return any(  # "B as in boy"
         _is_letter(words[at])
         and words[-1].startswith(words[at])

@@ -54,7 +54,8 @@ def asked_for(said: str, lexicon: Lexicon) -> Expectation:
         if is_question and not is_open and lexicon.confirmations.count_in(words):
             return Expectation(Topic.YES_OR_NO)
         reads_back = _count_numerals(sentence) >= _NUMBER_DIGITS or "@" in sentence
-        if (is_question or lexicon.requests.count_in(words)) and not reads_back:
+        asks = is_question or lexicon.requests.count_in(words)
+        if asks and not reads_back and not lexicon.not_requests.count_in(words):
             if digits := _digits_asked_for(words, lexicon):
                 return Expectation(Topic.NUMBER, digits)
             if topics := [topic for topic, terms in _topics(lexicon) if terms.count_in(words)]:

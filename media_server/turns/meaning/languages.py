@@ -26,7 +26,8 @@ ENGLISH = Lexicon(
     closing=Terms(
         """think so, hope so, guess so, like to, love to, have to, all i need, all i want,
         all i have, what i need, what i want, what i mean, check in, log in, sign in, come in,
-        see you then, bye then, that will do, a double, a triple"""
+        see you then, bye then, that will do, a double, a triple, i like it, where am i, who am i,
+        so am i, so do i, neither am i, neither do i, to the er, there you are, here you are"""
     ),
     stalling=Terms(
         """let me think, let me see, let me check, let me look, let me find it, let's see, hold on,
@@ -59,6 +60,10 @@ ENGLISH = Lexicon(
     confirmations=Terms(
         """is that, is this, is it, correct, still, shall i, shall we, should i, should we, would
         you like, do you want, did you, have you, anything else"""
+    ),
+    not_requests=Terms(
+        """can i help, may i help, can we help, can i assist, may i assist, need help, can i
+        address, check your email, check your e mail"""
     ),
     phone=Terms(
         """phone number, telephone, mobile, cell, callback number, contact number, your number,

@@ -91,6 +91,8 @@ class Lexicon:
     # These make a statement ask for something, and a question ask for no more than yes or no.
     requests: Terms = _NONE
     confirmations: Terms = _NONE
+    # A sentence with one of these asks for no dictation, whatever else it mentions.
+    not_requests: Terms = _NONE
     # What a question may ask for. `number` is one of no known length, or a code.
     phone: Terms = _NONE
     card: Terms = _NONE
