@@ -14,7 +14,7 @@ DEFAULT_SIZE = "base"
 
 _SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large(-v\d(-turbo)?)?")
 # One is raised past both whenever the same checkpoint would be converted differently.
-_CT2_CONVERSION, _ONNX_CONVERSION = 2, 3
+_CT2_CONVERSION, _ONNX_CONVERSION = 2, 4
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Closing the connection cancels.
 """
 
 import asyncio
+import ctypes
 import io
 import json
 import os
@@ -94,7 +95,19 @@ def run_transcriber(load: Callable[[], SttModel], socket_path: Path) -> int:
     slots = min(cores + 2, _MAX_SLOTS)
     spare_slots = max(1, min(cores, slots) // 2)
     answer = partial(_answer, WaitingLine(slots, spare_slots, _SECONDS_PER_SLOT * slots))
-    return run_job_worker(load, answer, socket_path, lambda model: model.setup, threads=slots)
+
+    def load_lean() -> SttModel:
+        model = load()
+        _release_free_memory()  # a first start has converted the model
+        return model
+
+    return run_job_worker(load_lean, answer, socket_path, lambda model: model.setup, threads=slots)
+
+
+def _release_free_memory() -> None:
+    """glibc keeps what each thread has freed for that thread, so their peaks would add up."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 async def _answer(
@@ -108,6 +121,8 @@ async def _answer(
     )
 
     def run(window: Pcm) -> Transcription | TranscriptionError:
+        if len(window) > _SECONDS_PER_SLOT * SAMPLE_RATE:
+            _release_free_memory()
         try:
             return model.read(window, options, cancellation)
         except Cancelled:

@@ -1,5 +1,7 @@
 """Finds when each token was said, from where the decoder attended as it wrote it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -8,14 +10,10 @@ from sayline_core.audio.pcm import Samples
 _MEDIAN_WIDTH = 7
 
 
-def token_starts(attention: Samples) -> list[int]:
-    """Takes [heads, tokens, positions], and gives each token's first position on the best path."""
-    shares = attention / attention.sum(axis=2, keepdims=True)
-    # A position counts for the tokens that attend to it more than the others do.
-    contrast = (shares - shares.mean(axis=1, keepdims=True)) / (
-        shares.std(axis=1, keepdims=True) + 1e-9
-    )
-    padded = np.pad(contrast.mean(axis=0), ((0, 0), (_MEDIAN_WIDTH // 2,) * 2), "edge")
+def token_starts(heads: Sequence[Samples]) -> list[int]:
+    """Each head is [tokens, positions]. Gives each token's first position on the best path."""
+    contrast = sum(map(_contrast, heads)) / len(heads)
+    padded = np.pad(contrast, ((0, 0), (_MEDIAN_WIDTH // 2,) * 2), "edge")
     scores = np.median(sliding_window_view(padded, _MEDIAN_WIDTH, axis=1), axis=2)
     # A token's score for the positions from a to b is its sum up to b, less that up to a.
     sums = np.pad(scores, ((0, 0), (1, 0))).cumsum(axis=1)
@@ -27,3 +25,9 @@ def token_starts(attention: Samples) -> list[int]:
     for gain in reversed(gains):
         starts.append(int(gain[: starts[-1] + 1].argmax()))
     return [0, *starts[:0:-1]]
+
+
+def _contrast(head: Samples) -> Samples:
+    """A position counts for the tokens that attend to it more than the others do."""
+    shares = head / head.sum(axis=1, keepdims=True)
+    return np.asarray((shares - shares.mean(axis=0)) / (shares.std(axis=0) + 1e-9))

@@ -12,9 +12,9 @@ from sayline_core.models.sessions import open_session
 
 
 class Audio(NamedTuple):
-    """What the decoder attends to. Each is [layers, keys or values, heads, positions, width]."""
+    """What the decoder attends to. Each layer has [keys or values, heads, positions, width]."""
 
-    clip: Samples
+    clip: Sequence[Samples]
     padding: Samples
 
 
@@ -24,8 +24,10 @@ class Cache:
     def __init__(self, audio: Audio, capacity: int) -> None:
         self.audio = audio
         self.length = 0
-        self.text = np.empty((*audio.clip.shape[:3], capacity, audio.clip.shape[4]), np.float32)
-        # If this is a list, each layer adds its attention to the clip: [heads, tokens, positions].
+        _, heads, _, width = audio.clip[0].shape
+        self.text = np.empty((len(audio.clip), 2, heads, capacity, width), np.float32)
+        # If this is a list, it is given each head's attention to the clip: [tokens, positions].
+        # Only the later half of the layers add theirs, since those follow the audio.
         self.attention: list[Samples] | None = None
 
 
@@ -88,8 +90,8 @@ def _to_audio(cache: Cache, layer: int, projected: Samples) -> Samples:
     queries = projected.reshape(len(projected), len(keys), -1).swapaxes(0, 1)
     weights = softmax(np.concatenate([_scores(queries, keys), _scores(queries, padding_keys)], 2))
     to_clip, to_padding = weights[:, :, : keys.shape[1]], weights[:, :, keys.shape[1] :]
-    if cache.attention is not None:
-        cache.attention.append(to_clip)
+    if cache.attention is not None and layer >= len(cache.text) // 2:
+        cache.attention.extend(to_clip)
     return _as_rows(to_clip @ values + to_padding @ padding_values)
 
 

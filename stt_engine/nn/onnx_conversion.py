@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from sayline_core.audio.pcm import Samples
 from sayline_core.models.graph import Graph
@@ -27,8 +28,10 @@ def convert(source: Source, folder: Path) -> None:
     embedding = source.tensor("decoder.embed_tokens.weight").astype(np.float16)
     np.save(folder / "embedding.npy", embedding)
     np.save(folder / "positions.npy", source.tensor("decoder.embed_positions.weight"))
-    _write_encoder(source, folder / "encoder.onnx")
-    _write_padding(folder, positions=len(source.tensor("encoder.embed_positions.weight")))
+    keys_and_values = _write_encoder(source, folder / "encoder.onnx")
+    _write_padding(
+        folder, keys_and_values, positions=len(source.tensor("encoder.embed_positions.weight"))
+    )
     (folder / "config.json").write_text(json.dumps({"suppress_ids": source.suppress_ids}))
     (folder / "vocabulary.json").write_text(json.dumps(source.tokens))
 
@@ -86,9 +89,12 @@ class _Layers(Graph):
         return self.op("Add", x, self.linear(self.op("Gelu", hidden), f"{layer}.fc2"))
 
 
-def _write_encoder(source: Source, path: Path) -> None:
-    """Each layer attends to the clip, and to the keys and values that are given for the padding."""
-    graph, outputs = _Layers(source, _product_for_many_rows), {}
+def _write_encoder(source: Source, path: Path) -> list[str]:
+    """Each layer attends to the clip, and to the keys and values that are given for the padding.
+
+    Returns the names of the clip's own keys and values. As outputs, they would all be held at once.
+    """
+    graph, keys_and_values = _Layers(source, _product_for_many_rows), []
     positions = source.tensor("encoder.embed_positions.weight")
     x = graph.input("features", [1, source.tensor("encoder.conv1.weight").shape[1], "frames"])
     for stride in (1, 2):
@@ -104,28 +110,37 @@ def _write_encoder(source: Source, path: Path) -> None:
         for kind, tensor in zip(("keys", "values"), own, strict=True):
             padding = graph.input(f"padding_{kind}{index}", [1, "padding", positions.shape[1]])
             joined.append(graph.op("Concat", tensor, padding, axis=1))
-            outputs[f"{kind}{index}"] = tensor
+            keys_and_values.append(tensor)
         attended = graph.op(
             "com.microsoft.MultiHeadAttention", queries, *joined, num_heads=source.encoder.heads
         )
         x = graph.add_feed_forward(graph.add_attention(x, attended, f"{layer}.self_attn"), layer)
     x = graph.norm(x, "encoder.layer_norm")
-    layers = [f"decoder.layers.{index}.encoder_attn" for index in range(source.decoder.layers)]
-    cross = graph.linear(x, *(f"{layer}.{part}_proj" for layer in layers for part in "kv"))
-    heads = source.decoder.heads
-    cross = graph.op("Reshape", cross, [-1, len(layers), 2, heads, positions.shape[1] // heads])
-    graph.save(path, outputs | {"cross": graph.op("Transpose", cross, perm=[1, 2, 3, 0, 4])})
+    heads, outputs = source.decoder.heads, {}
+    for index in range(source.decoder.layers):
+        name = f"decoder.layers.{index}.encoder_attn"
+        cross = graph.linear(x, f"{name}.k_proj", f"{name}.v_proj")
+        cross = graph.op("Reshape", cross, [-1, 2, heads, positions.shape[1] // heads])
+        outputs[f"cross{index}"] = graph.op("Transpose", cross, perm=[1, 2, 0, 3])
+    graph.save(path, outputs)
+    return keys_and_values
 
 
-def _write_padding(folder: Path, positions: int) -> None:
+def _write_padding(folder: Path, keys_and_values: list[str], positions: int) -> None:
     """Keeps the keys and values of a whole window of silence."""
-    encoder = open_session(folder / "encoder.onnx", uses_arena=False)
+    model = onnx.load(folder / "encoder.onnx", load_external_data=False)
+    layers = len(model.graph.output)
+    for name in keys_and_values:
+        model.graph.output.add(name=name)
+    onnx.save(model, path := folder / "padding.onnx")
+    encoder = open_session(path, uses_arena=False)
+    path.unlink()
     features, *paddings = encoder.get_inputs()
     feeds = {each.name: np.zeros((1, 0, each.shape[2]), np.float32) for each in paddings}
     shape = 1, features.shape[1], FRAMES_PER_POSITION * positions
-    *own, cross = encoder.run(None, feeds | {features.name: np.full(shape, _FLOOR, np.float32)})
-    np.save(folder / "encoder_padding.npy", own)
-    np.save(folder / "decoder_padding.npy", cross)
+    outputs = encoder.run(None, feeds | {features.name: np.full(shape, _FLOOR, np.float32)})
+    np.save(folder / "encoder_padding.npy", outputs[layers:])
+    np.save(folder / "decoder_padding.npy", outputs[:layers])
 
 
 def _write_decoder(source: Source, folder: Path) -> None:

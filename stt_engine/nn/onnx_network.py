@@ -27,6 +27,9 @@ _MARGIN = 25
 # again for each token, does as well with this much.
 _DECODER_PADDING = 500
 _MAX_THREADS = 4
+# The memory that a longer clip took is given back. A shorter one's is kept, which saves time.
+_LONG = 500
+_SHRINK_ARENA = "memory.enable_memory_arena_shrinkage", "cpu:0"
 
 
 class OnnxNetwork:
@@ -56,9 +59,11 @@ class OnnxNetwork:
         features = padded(spectrogram, FRAMES_PER_POSITION * length)
         inputs = features, *np.asarray(self._encoder_padding[:, :, length:])
         feeds = dict(zip(self._input_names, inputs, strict=True))
+        if length > _LONG:
+            cancellation.run_options.add_run_config_entry(*_SHRINK_ARENA)
         try:
             with self._encoder_slots:
-                [clip] = self._encoder.run(["cross"], feeds, cancellation.run_options)
+                clip = self._encoder.run(None, feeds, cancellation.run_options)
         finally:
             cancellation.check()  # in place of ONNX Runtime's own error
         padding = np.asarray(self._decoder_padding[..., length : length + _DECODER_PADDING, :])
@@ -99,12 +104,12 @@ class _Encoding:
     def align(self, task: list[int], ids: list[int]) -> list[int]:
         fed = [*task, self._vocabulary.no_timestamps, *ids]
         cache = Cache(self._audio, len(fed))
-        layers: list[Samples] = []
-        cache.attention = layers
+        heads: list[Samples] = []
+        cache.attention = heads
         self._feed(Feed(cache, fed, [0]))
-        # The later half of the layers follows the audio. Each row is for the token after its own.
-        attention = np.concatenate(layers[len(layers) // 2 :])
-        starts = token_starts(attention[:, len(task) :, : self._frames // FRAMES_PER_POSITION])
+        # Each row is for the token after its own.
+        positions = self._frames // FRAMES_PER_POSITION
+        starts = token_starts([head[len(task) :, :positions] for head in heads])
         return [FRAMES_PER_POSITION * start for start in starts[:-1]]
 
     def _feed(self, feed: Feed) -> Samples:
