@@ -29,8 +29,11 @@ from stt_engine.nn.loader import load_network
 from stt_engine.prompts import Prompter, glossary, is_respelling
 from stt_engine.repeats import RUN, recounted, text_of
 from stt_engine.silence import is_silent
-from stt_engine.windows import windows
+from stt_engine.windows import WINDOW_S, windows
 
+# Whisper takes speech at the very start for the end of a sentence that it has written already, and
+# may skip seconds of it. So it is given this much silence first.
+_LEAD_IN_SAMPLES = SAMPLE_RATE // 5
 # Twice what a fast speaker needs. Some scripts take a token for each byte.
 _ENGLISH_TOKENS_PER_S = 10
 _OTHER_TOKENS_PER_S = 40
@@ -84,7 +87,8 @@ class Whisper:
         language, is_established = self._known(hints.language or ""), False
         if is_silent(window):
             return Transcription("")
-        audio = window / np.float32(32768)
+        lead_in = min(_LEAD_IN_SAMPLES, WINDOW_S * SAMPLE_RATE - len(window))
+        audio = np.pad(window, (lead_in, 0)) / np.float32(32768)
         spectrogram = np.asarray(self._extractor(audio, padding=SAMPLE_RATE // 20))
         encoding = self.network.encode(spectrogram, cancellation)
         if not language and self._vocabulary.is_multilingual:
