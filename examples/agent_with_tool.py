@@ -1,6 +1,7 @@
 """The server's agent holds the conversation, and this gives it a clock.
 
 The server needs a chat model that can call tools: `sayline serve --llm-url URL`.
+Several copies may run at once. They share the calls, and take over those of one that stops.
 """
 
 import asyncio
@@ -31,7 +32,8 @@ def local_time(arguments: str) -> str:
 async def answer(call: sayline.Call) -> None:
     instructions = "You tell callers the time anywhere in the world, in one short sentence."
     await call.configure(agent=True, instructions=instructions, tools=[CLOCK])
-    await call.say("Hello! Where would you like the time for?")
+    if not call.greeted:
+        await call.say("Hello! Where would you like the time for?")
     async for event in call:
         if event["type"] == "agent.tool_call":
             await call.tool_result(event["id"], local_time(event["arguments"]))
@@ -39,7 +41,7 @@ async def answer(call: sayline.Call) -> None:
 
 async def main() -> None:
     async with sayline.Client() as client:
-        await client.serve(answer)
+        await client.serve(answer, group="clock")
 
 
 asyncio.run(main())

@@ -7,7 +7,8 @@ import sayline
 
 async def answer(call: sayline.Call) -> None:
     await call.configure(transcripts=True)
-    await call.say("Hello! Say something, and I will say it back.")
+    if not call.greeted:
+        await call.say("Hello! Say something, and I will say it back.")
     async for event in call:
         if event["type"] == "caller.transcript":
             await call.say(f"You said: {event['text']}")
@@ -17,7 +18,7 @@ async def answer(call: sayline.Call) -> None:
 
 async def main() -> None:
     async with sayline.Client() as client:
-        await client.serve(answer)
+        await client.serve(answer, group="bot")
 
 
 asyncio.run(main())

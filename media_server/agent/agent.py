@@ -118,6 +118,9 @@ class Agent:
             return self.enabled and bool(self._awaited_tools or self._interrupted)
         return self.enabled and self._speech_queue.interruptible
 
+    def awaits_tool(self, tool_call_id: str) -> bool:
+        return tool_call_id in self._awaited_tools
+
     def limit(self, limits: ReplyLimits) -> None:
         self._limits, self.replies.max_tokens = limits, MAX_REPLY_TOKENS
         self._prefill.limit = limits.prefills

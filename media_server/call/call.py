@@ -118,6 +118,8 @@ class Call:
         self._ended_at: float | None = None
         # Whether the caller holds a token without `control`. Set it before the call connects.
         self.has_visitor = False
+        # Whether any client has had it say something.
+        self.is_greeted = False
         self._hangup: PendingHangup | None = None
         # The call's last event, if that has to wait for the caller's last words.
         self._last_event: CallEnded | None = None
@@ -158,7 +160,13 @@ class Call:
 
     def say(self, message: Say) -> str:
         self.refuse_if_ending()
-        return self.speech_queue.say(message)
+        speech_id = self.speech_queue.say(message)
+        self.is_greeted |= bool(message.text)
+        return speech_id
+
+    def awaits_tool(self, tool_call_id: str) -> bool:
+        """Whether the agent still waits for that tool call's result."""
+        return self._agent.awaits_tool(tool_call_id)
 
     def handle(self, message: Message, *, visitor: bool = False) -> None:
         if visitor:

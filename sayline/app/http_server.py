@@ -34,6 +34,7 @@ from sayline_core.tasks import background
 from signaling.app import Transports, create_app
 from signaling.auth.access import Access, is_loopback
 from signaling.auth.rate_limits import RateLimiter
+from signaling.calls.groups.registry import GROUPS, NAME_RULE, Groups, is_group_name
 from signaling.calls.ice import IceServers
 from signaling.ops.metrics import REGISTRY
 from signaling.ops.node.routing import Routing
@@ -69,6 +70,7 @@ async def running_server(
         )
         await stack.enter_async_context(background(phrases.run(), "phrase cache"))
         readiness = Readiness(agent_models, process.counters, needs_agent=settings.agent)
+        groups = _groups(settings)
         calls = Calls(
             registry,
             _listener_config(settings, agent_models),
@@ -77,8 +79,9 @@ async def running_server(
             call_limits=CallLimits(settings.max_call_length, settings.idle_timeout),
             home=NodeId(settings.node_name, process.counters),
             phrases=phrases,
-            not_ready=readiness.refusal,
+            not_ready=lambda: readiness.refusal() or groups.refusal(),
         )
+        calls.on_open.append(groups.adopt)
         ports = Ports(_network(settings, process.index))
         carriers = WebhookAuth(
             settings.public_url, settings.twilio_auth_token, settings.carrier_secret
@@ -90,7 +93,9 @@ async def running_server(
         routing = Routing(calls.home, process.sockets) if settings.processes > 1 else None
         access = _access(settings, process)
         app = create_app(calls, registry, transports, access, page_folder(), readiness, routing)
+        app[GROUPS] = groups
         app[REGISTRY].register(readiness)
+        app[REGISTRY].register(groups)
         await stack.enter_async_context(running_monitors(settings, calls, app))
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=2, keepalive_timeout=_IDLE_CONNECTION_S
@@ -113,6 +118,12 @@ async def running_server(
 def _access(settings: Settings, process: ProcessContext) -> Access:
     rates = RateLimiter(settings.max_requests, process.counters)
     return Access(settings.api_key, settings.cors_origin, rates, local_only=not settings.no_auth)
+
+
+def _groups(settings: Settings) -> Groups:
+    if not all(map(is_group_name, settings.require_group)):
+        raise UsageError(f"--require-group {NAME_RULE}.")
+    return Groups(list(dict.fromkeys(settings.require_group)), settings.owner_timeout)
 
 
 def _ice(settings: Settings) -> IceServers:

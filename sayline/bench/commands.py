@@ -101,6 +101,13 @@ def add_benchmarks(benches: Any) -> None:
     fleet.add_argument("--haproxy-config", type=Path, metavar="FILE", help=about)
     fleet.set_defaults(haproxy_config=SHIPPED_HAPROXY_CONFIG)
 
+    about = "what calls lose when their back end is killed"
+    replicas = add("replicas", "replicas.run", ["processes"], about)
+    _add_number(replicas, "--calls", "200", "how many calls to make", (1, 100_000))
+    _add_number(replicas, "--at-once", "10", "how many of them run side by side", (1, 400))
+    about = "stop each replica with SIGSTOP, and let it wake once it has lost its calls"
+    replicas.add_argument("--freeze", action="store_true", help=about)
+
     isolation = add("isolation", "isolation.run", [], "what heavy requests cost a live call")
     _add_number(isolation, "--minutes", "30", "the length of the longest file", (1, 30))
 

@@ -40,6 +40,9 @@ class Call:
 
     def __init__(self, id: str, socket: aiohttp.ClientWebSocketResponse) -> None:
         self.id = id
+        # Whether an earlier back end has had this call and is gone, and whether the call had been
+        # sent a `say` before this one attached. `call.started` sets them.
+        self.resumed = self.greeted = False
         self._socket = socket
         self._events: deque[Event] = deque(maxlen=_MAX_UNREAD_EVENTS)
         self._has_lost_events = False
@@ -93,9 +96,7 @@ class Call:
         return self
 
     async def __anext__(self) -> Event:
-        while not (self._events or self._over):
-            self._news.clear()
-            await self._news.wait()
+        await self._wait_for_news()
         if self._has_lost_events:
             self._has_lost_events = False
             raise Error("slow_reader", "events were not read in time, and the oldest are lost")
@@ -103,6 +104,16 @@ class Call:
             return self._events.popleft()
         assert self._over
         raise StopAsyncIteration if self._over.code in ENDED else self._over
+
+    @property
+    def _is_lost(self) -> bool:
+        """Whether the connection has closed though the call may go on."""
+        return self._over is not None and self._over.code not in ENDED
+
+    async def _wait_for_news(self) -> None:
+        while not (self._events or self._over):
+            self._news.clear()
+            await self._news.wait()
 
     async def _send(self, type: str, **fields: Any) -> None:
         message = json.dumps({"type": type, **fields})
@@ -167,6 +178,8 @@ class Call:
             refusal = Error.from_json(event["error"]) if "error" in event else None
             self._acks.popleft().set_result(refusal)
             return
+        if event["type"] == "call.started":
+            self.resumed, self.greeted = event.get("resumed", False), event.get("greeted", False)
         if event["type"] == "speech.ended" and (speech := self._speeches.pop(event["id"], None)):
             speech._end.set_result(event)
         self._has_lost_events |= len(self._events) == self._events.maxlen
@@ -175,11 +188,11 @@ class Call:
 
 
 @asynccontextmanager
-async def following(id: str, socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[Call]:
-    call = Call(id, socket)
-    reader = asyncio.create_task(call._read(), name=f"{id} reader")
+async def following(call: Call) -> AsyncIterator[asyncio.Task[None]]:
+    """Reads the call's socket, and gives the task that does. It ends when the socket does."""
+    reader = asyncio.create_task(call._read(), name=f"{call.id} reader")
     try:
-        yield call
+        yield reader
     finally:
-        await socket.close()
+        await call._socket.close()
         await reader

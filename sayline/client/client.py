@@ -12,6 +12,7 @@ import aiohttp
 
 from sayline.client.call import TIMEOUT_S, Call, following
 from sayline.client.errors import Error, network_errors, unless_ended
+from sayline.client.owned_call import OwnedCall
 from sayline.client.types import CallEnded, CallStarted, Token
 
 logger = logging.getLogger("sayline.client")
@@ -21,6 +22,7 @@ _DIAL_TIMEOUT_S = 120.0
 _FIRST_PAUSE_S, _MAX_PAUSE_S = 0.25, 8.0
 # What `serve` waits out, once it has reached the server.
 _PASSING = ("connection_failed", "unavailable", "overloaded")
+_ATTACHING = "replay=true&acks=true"
 
 Handler = Callable[[Call], Awaitable[object]]
 
@@ -45,21 +47,28 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._http.close()
 
-    async def serve(self, handler: Handler) -> NoReturn:
+    async def serve(self, handler: Handler, *, group: str | None = None) -> NoReturn:
         """Run `handler` for each call, those that are up included, until cancelled.
 
-        A handler that fails is logged, and harms no other. A lost server is waited for.
+        Back ends that name the same `group` share the calls: each call goes to one of them, and to
+        another if that one is lost. A handler that fails is logged, and harms no other. A lost
+        server is waited for.
         """
+        path = "/v1/events" if group is None else f"/v1/events?group={quote(group, safe='')}"
+        # By the lease, or without a group by the call's id.
         handling: dict[str, asyncio.Task[None]] = {}
-        socket = await self._connect("/v1/events")
+        socket = await self._connect(path)
         try:
             while True:
                 async with socket:
                     async for event in _events_on(socket):
-                        if event["type"] == "call.started":
-                            self._start(handler, event["call_id"], handling)
+                        if event["type"] != "call.started":
+                            continue
+                        if group is not None and "lease" not in event:
+                            raise Error("invalid_request", "the server has no groups", "group")
+                        self._start(handler, event["call_id"], event.get("lease"), handling)
                 logger.warning("Lost the server at %s; waiting for it", self._url)
-                socket = await self._reconnect("/v1/events")
+                socket = await self._reconnect(path)
         finally:
             for task in handling.values():
                 task.cancel()
@@ -75,8 +84,8 @@ class Client:
     @asynccontextmanager
     async def attach(self, call_id: str) -> AsyncIterator[Call]:
         """Follow and control a call. Leaving the block does not end it."""
-        path = f"/v1/calls/{quote(call_id, safe='')}/events?replay=true&acks=true"
-        async with following(call_id, await self._connect(path)) as call:
+        call = Call(call_id, await self._connect(_events_path(call_id, _ATTACHING)))
+        async with following(call):
             yield call
 
     async def dial(self, to: str, *, caller_id: str | None = None) -> str:
@@ -103,25 +112,30 @@ class Client:
         return self._session
 
     def _start(
-        self, handler: Handler, call_id: str, handling: dict[str, asyncio.Task[None]]
+        self,
+        handler: Handler,
+        call_id: str,
+        lease: str | None,
+        handling: dict[str, asyncio.Task[None]],
     ) -> None:
-        if call_id not in handling:
-            handling[call_id] = asyncio.create_task(self._handle(handler, call_id), name=call_id)
-            handling[call_id].add_done_callback(lambda _: handling.pop(call_id))
+        if (key := lease or call_id) not in handling:
+            handling[key] = asyncio.create_task(self._handle(handler, call_id, lease), name=call_id)
+            handling[key].add_done_callback(lambda _: handling.pop(key))
 
-    async def _handle(self, handler: Handler, call_id: str) -> None:
+    async def _handle(self, handler: Handler, call_id: str, lease: str | None) -> None:
         """Lasts as long as the call, so that a reconnection cannot have it handled twice."""
         try:
             with unless_ended():
-                async with self.attach(call_id) as call:
-                    try:
-                        with unless_ended():
-                            await handler(call)
-                    except Exception:
-                        logger.exception("The handler of %s failed", call_id)
-                    with suppress(Error):
-                        async for _ in call:
-                            pass
+                query = f"lease={lease}" if lease else _ATTACHING
+                socket = await self._connect(_events_path(call_id, query))
+                call = (OwnedCall if lease else Call)(call_id, socket)
+                async with following(call) as reader, asyncio.TaskGroup() as tasks:
+                    running = tasks.create_task(_run(handler, call), name=f"{call_id} handler")
+                    await asyncio.wait([reader])
+                    if call._is_lost:
+                        logger.warning("Lost the connection to %s", call_id)
+                        if lease:  # another member is about to run the same handler
+                            running.cancel()
         except Error as error:
             logger.warning("Could not attach to %s: %s", call_id, error)
 
@@ -165,6 +179,25 @@ class Client:
                 if error.code not in _PASSING:
                     raise
             pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+
+
+async def _run(handler: Handler, call: Call) -> None:
+    """Runs the handler, and then reads the call to its end."""
+    await call._wait_for_news()  # which is `call.started`
+    try:
+        with unless_ended():
+            await handler(call)
+    except Exception as error:
+        if error is not call._over:
+            logger.exception("The handler of %s failed", call.id)
+    while not call._over:
+        with suppress(Error):
+            async for _ in call:
+                pass
+
+
+def _events_path(call_id: str, query: str) -> str:
+    return f"/v1/calls/{quote(call_id, safe='')}/events?{query}"
 
 
 async def _events_on(socket: aiohttp.ClientWebSocketResponse) -> AsyncIterator[Any]:

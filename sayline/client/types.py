@@ -9,6 +9,9 @@ class CallStarted(TypedDict):
     call_id: str
     # Only among the events of the whole server.
     transport: NotRequired[str]
+    # Only among the events of one call, and only if true. `Call` has both as attributes.
+    resumed: NotRequired[bool]
+    greeted: NotRequired[bool]
     # Only on a phone line.
     caller_id: NotRequired[str | None]
     called_id: NotRequired[str | None]
@@ -58,11 +61,15 @@ class CallerTurn(TypedDict):
 class CallerWords(TypedDict):
     type: Literal["caller.transcript", "caller.partial"]
     text: str
+    # Only in a group, and only of a transcript. It stays the same if that is delivered again.
+    seq: NotRequired[int]
 
 
 class CallerDigit(TypedDict):
     type: Literal["caller.dtmf"]
     digit: str
+    # Only in a group. It stays the same if the digit is delivered again.
+    seq: NotRequired[int]
 
 
 class AgentText(TypedDict):

@@ -120,6 +120,12 @@ class Settings(EngineSettings):
     idle_timeout: int = _number(
         1800, (0, 10**9), "SECONDS", "or once nothing is said or sent for this long"
     )
+    require_group: tuple[str, ...] = _option(
+        (), values.not_empty, "NAME", "refuse calls while this group has no back end"
+    )
+    owner_timeout: int = _number(
+        30, (1, 86_400), "SECONDS", "end a call that such a group leaves without an owner"
+    )
     rtc_host: str | None = _option(None, values.ip, "IP", "the address for audio, if not --host")
     rtc_port: range | None = _option(
         None,

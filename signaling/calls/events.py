@@ -2,39 +2,51 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
 from aiohttp import WSCloseCode, WSMsgType, web
 from pydantic import BaseModel, Field
 
 from media_server.call.call import Call
-from media_server.call.leg import JsonEvent
-from media_server.call.messages import dump_event, parse_message
 from media_server.call.registry import Calls
-from media_server.transports.websocket.outbox import Outbox
 from sayline_core.errors import ApiError
 from signaling.auth.tokens import TOKEN, is_visitor
+from signaling.calls.attachment import Attachment, EventOutbox, Role
 from signaling.calls.event_hub import CallEventHub
+from signaling.calls.groups import group
+from signaling.calls.groups.registry import GROUPS
 from signaling.http.bodies import read_model
-from signaling.http.errors import describe
 from signaling.http.policy import Policy
-from signaling.http.websockets import websocket_for
+from signaling.http.websockets import is_websocket, websocket_for
 
-# A reader that falls this far behind is dropped. The calls go on.
-_MAX_UNSENT_EVENTS = 1024
-_SEND_TIMEOUT_S = 10.0
 _PING_AFTER_S = 20.0
 # The sockets of one call. They are counted apart, so that a token cannot keep a back end out.
 _MAX_SOCKETS = {"token": 4, "key": 64}
 
 
-class Attachment(BaseModel):
+class CallEventsQuery(BaseModel):
     replay: Literal["true", "false"] = Field(
-        default="false", description="In a young call, start with the events so far."
+        default="false",
+        description="Start with the tool calls that wait, and in a young call with all so far.",
     )
     acks: Literal["true", "false"] = Field(default="false", description="Answer each message.")
+    lease: str | None = Field(
+        default=None, description="Own the call that a group was offered. Implies both others."
+    )
+
+
+class ServerEventsQuery(BaseModel):
+    group: str | None = Field(
+        default=None, description="Join this group, and get only the offers of calls to own."
+    )
+
+
+def ping_after_s(request: web.Request) -> float:
+    """Callers wait while a group's member is frozen, so that must be noticed sooner."""
+    is_member = "group" in request.query or "lease" in request.query
+    return group.PING_AFTER_S if is_member else _PING_AFTER_S
 
 
 def add_event_routes(routes: web.RouteTableDef, calls: Calls) -> None:
@@ -55,47 +67,47 @@ def add_event_routes(routes: web.RouteTableDef, calls: Calls) -> None:
                 del attached[key]
 
     @routes.get("/v1/calls/{id}/events")
-    @Policy(token="own_call", open_in_drain=True, takes=[Attachment], status=101)
+    @Policy(token="own_call", open_in_drain=True, takes=[CallEventsQuery], status=101)
     async def call_events(request: web.Request) -> web.WebSocketResponse:
         """A WebSocket that takes a call's messages and gives its events."""
-        call = calls.find(request.match_info["id"])
-        asked = await read_model(request, Attachment)
-        replay, acks = asked.replay == "true", asked.acks == "true"
-        outbox, visitor = _EventOutbox(), is_visitor(request)
-
-        def pass_on(event: JsonEvent) -> None:
-            outbox.put_event(event)
-            if event["type"] == "call.ended":
-                outbox.finish(WSCloseCode.OK)
-
-        with (
-            counted(call, "token" if TOKEN in request else "key"),
-            call.events.watch(pass_on, visitor=visitor),
-            websocket_for(request, ping_after_s=_PING_AFTER_S) as socket,
-        ):
-            outbox.catch_up(event_hub.opening(call, visitor=visitor) if replay else ())
+        asked = await read_model(request, CallEventsQuery)
+        call, groups = calls.find(request.match_info["id"]), request.app[GROUPS]
+        role, acks = _role(request, asked), asked.acks == "true" or asked.lease is not None
+        with ExitStack() as stack:
+            socket = stack.enter_context(websocket_for(request, ping_after_s=ping_after_s(request)))
+            stack.enter_context(counted(call, "token" if TOKEN in request else "key"))
+            if asked.lease is not None:
+                groups.check_lease(call, asked.lease)
+            _require_upgrade(request)
+            owned = (
+                stack.enter_context(groups.ownership(call, asked.lease)) if asked.lease else None
+            )
+            backlog, replay = event_hub.backlog(call), asked.replay == "true"
+            attachment = Attachment(call, backlog, replay, acks, role, owned)
+            stack.enter_context(attachment.following())
             await socket.prepare(request)
-            async with outbox.writing_to(socket):
+            async with attachment.outbox.writing_to(socket):
                 async for message in socket:
-                    if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
-                        continue
-                    if not acks:
-                        call.receive_from(message.data, visitor=visitor)
-                    elif call.count_message():
-                        outbox.put_event(_acknowledge(call, message.data, visitor=visitor))
-                    await asyncio.sleep(0)  # a burst of messages must not hold up the audio
+                    if message.type in (WSMsgType.TEXT, WSMsgType.BINARY):
+                        attachment.receive(message.data)
+                        await asyncio.sleep(0)  # a burst of messages must not hold up the audio
         return socket
 
     @routes.get("/v1/events")
-    @Policy(open_in_drain=True, process="all", status=101)
+    @Policy(open_in_drain=True, process="all", takes=[ServerEventsQuery], status=101)
     async def server_events(request: web.Request) -> web.WebSocketResponse:
-        """A WebSocket that tells of each call's start and end."""
-        outbox = _EventOutbox()
-        with (
-            event_hub.watch(outbox.put_event) as already_up,
-            websocket_for(request, ping_after_s=_PING_AFTER_S) as socket,
-        ):
-            outbox.catch_up(already_up)
+        """A WebSocket that tells of each call's start and end, or offers calls to a group."""
+        asked = await read_model(request, ServerEventsQuery)
+        outbox, groups = EventOutbox(), request.app[GROUPS]
+        with ExitStack() as stack:
+            socket = stack.enter_context(websocket_for(request, ping_after_s=ping_after_s(request)))
+            if asked.group is None:
+                outbox.catch_up(stack.enter_context(event_hub.watch(outbox.put_event)))
+            else:
+                groups.check_joinable(asked.group)
+                _require_upgrade(request)
+                outbox.limit += calls.limit  # it may be offered every call at once
+                stack.enter_context(groups.membership(asked.group, outbox.put_event))
             await socket.prepare(request)
             async with outbox.writing_to(socket):
                 async for _ in socket:
@@ -105,23 +117,15 @@ def add_event_routes(routes: web.RouteTableDef, calls: Calls) -> None:
         return socket
 
 
-def _acknowledge(call: Call, data: str | bytes, *, visitor: bool) -> JsonEvent:
-    try:
-        call.handle(parse_message(data), visitor=visitor)
-    except ApiError as error:
-        return {"type": "ack", "error": describe(error)}
-    return {"type": "ack"}
+def _role(request: web.Request, asked: CallEventsQuery) -> Role:
+    if TOKEN not in request:
+        return "back_end" if asked.replay == "true" or asked.lease else "client"
+    if asked.lease is not None:
+        raise ApiError("forbidden_for_token", "only a key may own a call for a group", "lease")
+    return "visitor" if is_visitor(request) else "client"
 
 
-class _EventOutbox(Outbox):
-    def __init__(self) -> None:
-        super().__init__(_MAX_UNSENT_EVENTS, lambda _: 1, _SEND_TIMEOUT_S)
-
-    def put_event(self, event: JsonEvent) -> None:
-        self.put(dump_event(event))
-
-    def catch_up(self, events: Iterable[JsonEvent]) -> None:
-        """Events from before the reader came do not count against its limit."""
-        for event in events:
-            self.limit += 1
-            self.put_event(event)
+def _require_upgrade(request: web.Request) -> None:
+    """A client learns why it was refused from a plain request, which must change nothing."""
+    if not is_websocket(request):
+        raise web.HTTPBadRequest(text="this route takes only a WebSocket")

@@ -8,6 +8,7 @@ from aiohttp import web
 from media_server.call.registry import Calls
 from sayline_core.errors import Unavailable
 from signaling.auth.tokens import is_visitor
+from signaling.calls.groups.registry import GROUPS
 from signaling.http.policy import Policy
 from tts_engine.interface import Status, Voices
 
@@ -41,7 +42,7 @@ def add_status_routes(routes: web.RouteTableDef, calls: Calls, models: Models) -
 
     @routes.get("/v1/stats")
     @Policy(open_in_drain=True, log="failures")
-    async def stats(_: web.Request) -> web.Response:
+    async def stats(request: web.Request) -> web.Response:
         """Show how busy the server is."""
         status = await engine_status()
         return web.json_response(
@@ -54,6 +55,7 @@ def add_status_routes(routes: web.RouteTableDef, calls: Calls, models: Models) -
                 "active_calls": calls.on_node,
                 "max_calls": calls.limit,
                 "draining": calls.draining,
+                **request.app[GROUPS].figures(),
             }
         )
 

@@ -102,6 +102,23 @@ async def test_refusals_and_closes_come_through_the_other_process(doors):
         assert (await sideband.receive(20)).data == aiohttp.WSCloseCode.OK
 
 
+async def test_a_group_spans_the_processes_and_a_frozen_member_is_noticed_through_a_relay(doors):
+    async def take(member, http, **options):
+        offer = await next_event(member, "call.started")
+        path = f"/v1/calls/{offer['call_id']}/events?lease={offer['lease']}"
+        socket = await http.ws_connect(path, **options)
+        return socket, await next_event(socket, "call.started")
+
+    # Of each member's two calls, one is in the other process. This one answers no ping.
+    frozen = await doors[0].ws_connect("/v1/events?group=bots", autoping=False)
+    calls = [await socket_call(http) for http in doors]
+    owned = [await take(frozen, doors[0], autoping=False) for _ in calls]
+    assert not any("resumed" in started for _, started in owned)
+    async with doors[1].ws_connect("/v1/events?group=bots") as member, asyncio.timeout(14):
+        resumed = [await take(member, doors[1]) for _ in calls]
+        assert {(e["call_id"], e["resumed"]) for _, e in resumed} == {(id, True) for _, id in calls}
+
+
 async def test_a_token_has_one_call_on_the_node(doors):
     token = (await (await doors[0].post("/v1/tokens")).json())["token"]
     offer = {"protocols": ["sayline"], "headers": bearing(token)}

@@ -17,6 +17,7 @@ from sayline_core.errors import ApiError
 from sayline_core.logs.ids import LOG_IDS
 from sayline_core.tasks import background
 from signaling.calls.dialling import dial_fields
+from signaling.calls.events import ping_after_s
 from signaling.http.bodies import read_bytes
 from signaling.http.connections import is_lost
 from signaling.http.websockets import websocket_for
@@ -25,7 +26,6 @@ from signaling.ops.node.heartbeats import Heartbeats
 _TIMEOUT_S = 10.0
 # A request to dial gets its reply only when the callee answers.
 _DIAL_TIMEOUT_S = 75.0
-_PING_AFTER_S = 20.0
 _CONNECT_AGAIN_S = 0.1
 # These headers are hop-by-hop, or are added by whichever process answers the client.
 _OWN_HEADERS = (
@@ -98,9 +98,10 @@ class Siblings:
             except (aiohttp.ClientError, TimeoutError):
                 raise Unreachable from None
             protocols = [inner.protocol] if inner.protocol else []
+            # The relay itself answers the other process's pings, so it must ping as that would.
             outer = stack.enter_context(
                 websocket_for(
-                    request, protocols=protocols, ping_after_s=_PING_AFTER_S, is_relay=True
+                    request, protocols=protocols, ping_after_s=ping_after_s(request), is_relay=True
                 )
             )
             await outer.prepare(request)

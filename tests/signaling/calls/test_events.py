@@ -4,8 +4,7 @@ import asyncio
 
 from aiohttp import ClientSession, WSCloseCode, WSMsgType
 
-from signaling.calls import event_hub as event_hub
-from signaling.calls import events
+from signaling.calls import attachment, event_hub
 from tests.support.doubles import until
 from tests.support.servers import get, tone_server
 
@@ -50,14 +49,14 @@ async def test_a_shutdown_is_told_before_the_socket_closes():
 
 
 async def test_a_reader_that_falls_behind_is_dropped_and_the_calls_go_on(monkeypatch):
-    monkeypatch.setattr(events, "_MAX_UNSENT_EVENTS", 2)
-    unblocked, send = asyncio.Event(), events._EventOutbox._write
+    monkeypatch.setattr(attachment, "_MAX_UNSENT_EVENTS", 2)
+    unblocked, send = asyncio.Event(), attachment.EventOutbox._write
 
     async def stuck(*arguments):
         await unblocked.wait()
         await send(*arguments)
 
-    monkeypatch.setattr(events._EventOutbox, "_write", stuck)
+    monkeypatch.setattr(attachment.EventOutbox, "_write", stuck)
     async with tone_server() as http:
         calls = [await call_in(http) for _ in range(3)]  # more than the limit, but no fault of its
         async with http.ws_connect("/v1/events") as socket:

@@ -190,4 +190,6 @@ async def test_says_what_it_has(http):
         "active_calls": 0,
         "max_calls": 16,
         "draining": False,
+        "groups": {},
+        "missing_groups": [],
     }

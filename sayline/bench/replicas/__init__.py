@@ -1,0 +1,1 @@
+"""`sayline bench replicas`: calls whose back ends are killed in turn."""
