@@ -1,10 +1,15 @@
 """A call that a group's member owns, and that another member gets if this one is lost."""
 
+import time
+
 import aiohttp
 
 from sayline.client.call import Call
 from sayline.client.errors import ENDED, Error
 from sayline.client.types import Event
+
+# The server gives up on an owner only after twice this long without a message.
+_CONFIRMED_FOR_S = 3.0
 
 
 class OwnedCall(Call):
@@ -20,16 +25,22 @@ class OwnedCall(Call):
         event = await super().__anext__()
         seq = event.get("seq")
         if seq or event["type"] == "agent.tool_call":
-            # A process that wakes from a freeze still reads what its successor has dealt with.
-            # The server's answer proves that there is no successor.
             try:
-                await self._commit()
+                await self._confirm_ownership()
             except BaseException:
                 self._events.appendleft(event)
                 raise
         if isinstance(seq, int):
             self._handled = seq
         return event
+
+    async def _confirm_ownership(self) -> None:
+        """A process that wakes from a freeze still reads what its successor has dealt with."""
+        while True:
+            asked_at = time.monotonic()
+            await self._commit()
+            if time.monotonic() - asked_at < _CONFIRMED_FOR_S:  # or the answer is itself stale
+                return
 
     async def _commit(self) -> None:
         seq = self._handled

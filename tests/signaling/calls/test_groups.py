@@ -11,6 +11,7 @@ import sayline
 from chat_engine.interface import ToolCall
 from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.phone_caller import ring
+from sayline.client import owned_call
 from sayline.settings.options import UsageError
 from signaling.calls import event_hub
 from signaling.calls.backlog import MAX_INPUT_AGE_S, Backlog
@@ -149,7 +150,8 @@ async def test_a_successor_gets_the_input_that_was_not_handled_and_speaks_at_onc
 
 
 async def test_a_frozen_member_loses_its_calls_and_does_not_act_when_it_wakes(monkeypatch):
-    monkeypatch.setattr(group, "PING_AFTER_S", 0.6)
+    monkeypatch.setattr(group, "PING_AFTER_S", 0.8)
+    monkeypatch.setattr(owned_call, "_CONFIRMED_FOR_S", 0.6)
     async with server() as http, phone_call(http), bot(http) as first:
         old = await first.call()
         await old.configure(agent=True)
@@ -157,12 +159,14 @@ async def test_a_frozen_member_loses_its_calls_and_does_not_act_when_it_wakes(mo
             await old.ask("booking")
             await until(lambda: old._events[-1]["type"] == "agent.tool_call")
             (line := old._socket._conn.transport).pause_reading()
+            # The server confirms that it owns the call, but it reads that only when it wakes.
+            reading = asyncio.create_task(next_of(old, "agent.tool_call"))
             new = await second.call()
             assert new.resumed
             await new.tool_result((await next_of(new, "agent.tool_call"))["id"], "Done.")
             line.resume_reading()
             with pytest.raises(sayline.Error, match="connection_failed"):
-                await next_of(old, "agent.tool_call")
+                await reading
             assert await until(lambda: first.cancelled) == [old]
 
 
