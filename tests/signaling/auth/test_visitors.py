@@ -87,14 +87,17 @@ async def test_only_control_shows_tool_calls_and_error_text_live_or_replayed(ser
     await call.send_json({"type": "configure", "agent": True})
     await call.send_json({"type": "ask", "text": "Weather?"})
     await next_event(back_end, "agent.tool_call")
+    while_waiting = await http.ws_connect(f"{path}?replay=true", headers=token)
     server.mind.script = [ChatError("429 for account acct_7")]
     await back_end.send_json({"type": "tool_result", "id": "call_1", "output": "sunny"})
     assert "acct_7" in (await next_event(back_end, "error"))["message"]
     assert ("acct_7" in (await next_event(call, "error"))["message"]) is control
-    for socket in (live, await http.ws_connect(f"{path}?replay=true", headers=token)):
+    once_answered = await http.ws_connect(f"{path}?replay=true", headers=token)
+    for socket in (live, while_waiting, once_answered):
         events = await events_until(socket, "error")
         assert events[-1]["code"] == "reply_failed"
-        assert ("acct_7" in str(events), "weather" in str(events)) == (control, control)
+        assert ("acct_7" in str(events)) is control
+        assert ("weather" in str(events)) is (control and socket is not once_answered)
 
 
 async def test_a_visitor_reads_no_instructions_and_no_engine_error(server, monkeypatch):
