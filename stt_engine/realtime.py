@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -26,6 +27,8 @@ _MIN_ITEM_BYTES = 2 * SAMPLE_RATE * 120 // 1000
 _MAX_APPEND_BYTES = 2 * SAMPLE_RATE
 # These models take `languages` and `keywords`, in place of `language` and terms in the prompt.
 _KEYWORD_MODELS = ("gpt-transcribe", "gpt-live-transcribe")
+# The server refuses the whole session if a keyword has one of these.
+_NOT_IN_KEYWORDS = re.compile(r"[<>\r\n]+")
 _PROMPTLESS_MODELS = ("gpt-realtime-whisper",)
 _MAX_TEXT_CHARS = 32_000
 _MAX_OPEN_ITEMS = 8
@@ -66,7 +69,8 @@ class RealtimeTranscriber(RemoteTranscriber):
         fields: Json
         if self.model.startswith(_KEYWORD_MODELS):
             fields = {"languages": language and [language], "prompt": hints.prompt}
-            fields["keywords"] = list(hints.vocabulary)
+            terms = (_NOT_IN_KEYWORDS.sub(" ", term).strip() for term in hints.vocabulary)
+            fields["keywords"] = list(filter(None, terms))
         else:
             takes_prompt = not self.model.startswith(_PROMPTLESS_MODELS)
             fields = {"language": language, "prompt": takes_prompt and prompt_of(hints)}

@@ -154,6 +154,13 @@ async def test_a_failure_is_reported_and_the_next_turn_works(server, remote, tas
     assert await remote.transcribe(word(500, 3)) == "500"
 
 
+async def test_keywords_lose_the_characters_that_the_server_refuses(server, remote, tasks):
+    stream = remote.stream(Hints(vocabulary=["<Acme>", "two\r\nlines", ">"]), tasks, lambda _: None)
+    stream.add(word(400))
+    await stream.transcript(stream.flush())
+    assert server.sessions[0]["transcription"]["keywords"] == ["Acme", "two lines"]
+
+
 async def test_other_models_get_a_language_and_a_prompt(server, remote):
     remote.model = "whisper-1"
     assert (await remote.read(word(400), "pt-BR", "Before.")).text == " 400"
