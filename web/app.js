@@ -1,15 +1,22 @@
 // Wires the page to a call.
 
 import { Composer } from "./composer.js";
+import { $, enable, onPress, write } from "./dom.js";
+import { edits } from "./edits.js";
 import { Gauges } from "./gauges.js";
-import { Call, request } from "./sayline.js";
+import { Instructions } from "./instructions.js";
+import { Microphone } from "./microphone.js";
+import { Notices } from "./notices.js";
+import { Call } from "./sayline.js";
+import { Server } from "./server.js";
 import { Settings } from "./settings.js";
 import { TalkButton } from "./talk.js";
 import { Transcript } from "./transcript.js";
 
-const RETRY_MS = 1000;
-const TOKEN_PREFIX = "sl_";
-const MAX_VISITOR_CHARS = 4000;
+const MAX_CHARS = { console: 15_000, visitor: 4000 };
+// One button both dials and hangs up, so the second half of a double click must miss it.
+const DOUBLE_CLICK_MS = 500;
+const TYPING_PAUSE_MS = 250;
 const MILD = { mild: true };
 // For each state: what the header says, and what its button does.
 const STATES = {
@@ -22,8 +29,6 @@ const STATES = {
   reconnecting: ["Reconnecting", "Hang up"],
   lost: ["Connection lost", "Reconnect"],
 };
-// A `say` that gets one of these was never queued, so no `speech.ended` will follow.
-const REFUSALS = ["invalid_request", "queue_full", "call_ending"];
 const ENDINGS = {
   lost: "The line went dead.",
   shutdown: "The server has shut down.",
@@ -31,225 +36,306 @@ const ENDINGS = {
   max_duration: "The call reached the server's time limit.",
   replaced: "This link was used to call from somewhere else.",
 };
-const MICROPHONE_TROUBLE = {
-  NotAllowedError: ["Microphone blocked.", "Allow it in the address bar and connect again."],
-  NotFoundError: ["No microphone found.", "Plug one in and connect again."],
-  TypeError: ["No microphone on this page.", "Browsers allow it only on localhost or HTTPS."],
-};
 
-const $ = (id) => document.getElementById(id);
+const linkToken = new URLSearchParams(location.hash.slice(1)).get("token");
+const server = new Server(linkToken, showOffer, showFailure);
+const notices = new Notices();
 const transcript = new Transcript($("transcript"));
 const gauges = new Gauges();
-const composer = new Composer(sendText, applyChoice);
+const composer = new Composer(sendText);
+const instructions = new Instructions(applyChoices);
 const settings = new Settings($("settings"), applySettings);
 const talk = new TalkButton($("talk"), (pressed) => call?.send({ type: "talk", pressed }));
-const linkToken = new URLSearchParams(location.hash.slice(1)).get("token");
-let token = linkToken;
-let state = "waiting";
-let agent = { available: false, control: true };
+// "waiting", "locked", "loading" or "ready".
+let serverState = "waiting";
+// "idle", "connecting", "live", "reconnecting" or "lost".
+let callState = "idle";
+// A link is taken for a visitor's until the server says otherwise.
+let agent = { available: false, control: !linkToken };
 let call = null;
 let microphone = null;
 let audioContext = null;
+// The choices that this call has been sent.
+let configured = {};
+let justPressed = false;
+let typingTimer = null;
 let said = 0;
 
 // Without `control` the page cannot type to speak, so with no agent it only talks and listens.
 const conversing = () => agent.available && ($("converse").checked || !agent.control);
+const pushToTalk = () => agent.control && settings.values.push_to_talk;
 const configure = (fields) => call?.send({ type: "configure", ...fields });
 
-function setState(next = state) {
-  state = next;
-  const shown = state === "idle" && conversing() && !agent.ready ? "loading" : state;
-  document.body.dataset.state = shown;
-  document.body.dataset.mode = conversing() ? "converse" : agent.control ? "speak" : "listen";
-  [$("status").textContent, $("call").textContent] = STATES[shown];
-  $("start").disabled = !["idle", "lost"].includes(shown);
-  $("call").disabled = $("start").disabled && !["live", "reconnecting"].includes(shown);
+function shownState() {
+  if (call || (callState === "lost" && serverState !== "locked")) return callState;
+  if (serverState !== "ready") return serverState;
+  return conversing() && !agent.ready ? "loading" : "idle";
+}
+
+/** What the page says while the transcript is empty. */
+function invitation() {
+  if (callState === "reconnecting") return "Reconnecting";
+  if (callState !== "live") return "Press, and start talking";
+  if (microphone.trouble) return "It cannot hear you";
+  return pushToTalk() ? "Hold the button, and talk" : "Go ahead, it is listening";
+}
+
+function render() {
+  const state = shownState();
+  const [status, action] = STATES[state];
+  const canDial = ["idle", "lost"].includes(state);
+  const canHear = state === "live" && !microphone.trouble;
+  Object.assign(document.body.dataset, {
+    state,
+    view: agent.control ? "console" : "visitor",
+    mode: conversing() ? "converse" : agent.control ? "speak" : "listen",
+  });
+  write($("status"), status);
+  write($("call"), action);
+  write($("invitation"), invitation());
+  $("start").classList.toggle("listening", canHear && !pushToTalk());
+  enable($("start"), canDial && !justPressed);
+  enable($("call"), (canDial || action === "Hang up") && !justPressed);
+  enable($("say"), state === "live");
+  composer.kind = conversing() ? "ask" : "say";
   // A call that has been given a language cannot go back to the default.
-  $("language").options[0].disabled = call !== null && composer.language !== "";
-  $("say").disabled = state !== "live";
-  $("interrupt").disabled = !transcript.busy;
+  $("language").options[0].disabled = "language" in configured;
   $("key-form").hidden = state !== "locked";
-  $("talk").hidden = !settings.values.push_to_talk;
-  talk.enabled = state === "live" && settings.values.push_to_talk && microphone !== null;
+  $("talk").hidden = !pushToTalk();
+  talk.enabled = canHear && pushToTalk();
+  gauges.microphoneTrouble = microphone?.trouble?.[0];
+  renderReply();
+}
+
+function renderReply() {
+  enable($("interrupt"), transcript.busy);
+  gauges.thinking = transcript.awaitsReply;
+}
+
+/** Moves the focus to where the user's next turn is taken. */
+function focusNextTurn() {
+  // A phone's keyboard would hide the conversation.
+  const hasKeyboard = matchMedia("(pointer: fine)").matches;
+  const { mode } = document.body.dataset;
+  if (!$("talk").disabled) $("talk").focus();
+  else if (mode === "speak" || (mode === "converse" && hasKeyboard)) $("text").focus();
+  else $("conversation").focus();
 }
 
 function applySettings() {
-  setState(); // first, so that a release is sent while the server still takes one
+  render(); // first, so that a release is sent while the server still takes one
   configure(settings.values);
 }
 
-function applyChoice(fields) {
-  setState();
-  configure(fields);
+/** Sends what has changed. What is never sent stays as the server, or a back end, has it. */
+function applyChoices() {
+  const choose = (name, value, usual) => {
+    if (!call || value === (configured[name] ?? usual)) return;
+    configured[name] = value;
+    configure({ [name]: value });
+    notices.clear("error");
+    if (name === "instructions") notices.clear("instructions");
+  };
+  if (agent.available) choose("agent", conversing());
+  if (agent.control) {
+    choose("voice", composer.voice, composer.defaultVoice);
+    choose("language", composer.language, "");
+    if (agent.available) choose("instructions", instructions.text, instructions.default);
+  }
+  if (!conversing()) transcript.cancelReply();
+  render();
 }
 
-function applyMode() {
-  composer.kind = conversing() ? "ask" : "say";
-  setState();
-  configure({ agent: conversing() });
+function showOffer(offer) {
+  const wasLocked = shownState() === "locked";
+  if (serverState !== "ready" && !call) {
+    callState = "idle";
+    notices.clear("access", "connection");
+  }
+  serverState = "ready";
+  if (offer.agent.available) notices.clear("models");
+  else if (agent.available && !agent.ready) {
+    const why = "A model failed to load; the server's log says why.";
+    notices.show("models", "No conversation.", why, MILD);
+  }
+  agent = offer.agent;
+  composer.offer(offer.voices);
+  if (agent.control) instructions.offer(agent);
+  gauges.engine = offer.engine;
+  $("modes").hidden = !agent.available;
+  $("demo").hidden = !agent.demo;
+  $("text").maxLength = agent.control ? MAX_CHARS.console : MAX_CHARS.visitor;
+  applyChoices();
+  if (wasLocked) $("call").focus();
 }
 
-function notify(title, text, { mild = false } = {}) {
-  $("notice-title").textContent = title;
-  $("notice-text").textContent = text;
-  $("notice").classList.toggle("mild", mild);
-  $("notice").hidden = false;
-}
-
-async function meetServer() {
-  const get = (path) => request(path, { token });
-  try {
-    const [voices, about] = await Promise.all([get("v1/voices"), get("v1/agent")]);
-    composer.offer(voices);
-    $("notice").hidden = true;
-    state = "idle";
-    showAgent(about);
-  } catch (error) {
-    if (!refused(error)) {
-      setState(error.code === "unavailable" ? "loading" : "waiting");
-      setTimeout(meetServer, RETRY_MS);
+function showFailure({ code, message }) {
+  if (call) return; // a call outlasts its token, and reports its own troubles
+  if (code === "invalid_api_key" || code === "token_expired") {
+    serverState = "locked";
+    notices.clear("connection");
+    if (server.token && server.token === linkToken) {
+      notices.show("access", "This link no longer works.", "Ask for a new one.");
+    } else if (server.token) {
+      notices.show("access", "Wrong key.", "The server did not accept it.");
     }
-    return;
+  } else {
+    serverState = code === "unavailable" ? "loading" : "waiting";
+    if (code === "forbidden_origin") notices.show("access", "Refused.", message);
   }
-  // A token may not read this, and the page can do without.
-  const stats = token?.startsWith(TOKEN_PREFIX) ? null : await get("v1/stats").catch(() => null);
-  $("engine").textContent = stats?.engine ?? "–";
-  $("engine").parentElement.hidden = !stats;
-  while (agent.available && !agent.ready) {
-    await new Promise((resolve) => setTimeout(resolve, RETRY_MS));
-    const about = await get("v1/agent").catch(() => agent);
-    if (about.ready || !about.available) showAgent(about);
-  }
+  render();
 }
 
-function showAgent(about) {
-  if (agent.available && !about.available) {
-    notify("No conversation.", "A model failed to load; the server's log says why.", MILD);
+function showMicrophone() {
+  if (microphone?.trouble) {
+    const [label, advice] = microphone.trouble;
+    const meanwhile = document.body.dataset.mode === "listen" ? "listen" : "type and listen";
+    notices.show("microphone", `${label}.`, `${advice} Until then you can ${meanwhile}.`, MILD);
+  } else {
+    notices.clear("microphone");
   }
-  agent = about;
-  $("modes").hidden = !(agent.available && agent.control);
-  $("demo").hidden = !(agent.demo && agent.control);
-  $("agent").hidden = !agent.control;
-  if (!agent.control) $("text").maxLength = MAX_VISITOR_CHARS;
-  $("model").textContent = agent.model?.split("/").at(-1) ?? "";
-  $("instructions").defaultValue = agent.instructions ?? "";
-  applyMode();
+  render();
 }
 
-/** Whether the server will not have this page, in which case it now says why. */
-function refused({ code, message }) {
-  const badKey = code === "invalid_api_key" || code === "token_expired";
-  if (code === "forbidden_origin") notify("Refused.", message);
-  if (badKey) {
-    setState("locked");
-    if (token && token === linkToken) notify("This link no longer works.", "Ask for a new one.");
-    else if (token) notify("Wrong key.", "The server did not accept it.");
-  }
-  return badKey || code === "forbidden_origin";
+function pressCall() {
+  justPressed = true;
+  setTimeout(() => {
+    justPressed = false;
+    render();
+  }, DOUBLE_CLICK_MS);
+  if (call) call.hangUp();
+  else connect();
 }
 
-async function openMicrophone() {
-  try {
-    return await navigator.mediaDevices.getUserMedia({ audio: { echoCancellation: true } });
-  } catch (error) {
-    const [title, advice] = MICROPHONE_TROUBLE[error.name] ?? ["Microphone failed.", error.message];
-    notify(title, `${advice} Until then you can type and listen.`, MILD);
-    return null;
-  }
-}
-
+/** Nothing is awaited before `call.connect`, since a browser may allow sound only in the click. */
 async function connect() {
-  $("notice").hidden = true;
-  setState("connecting");
-  audioContext = new AudioContext(); // now, while the click still allows sound
-  microphone = await openMicrophone();
-  call = new Call({ token, microphone, onEvent: follow });
-  configure({ word_events: true, ...settings.values });
-  // What is not sent stays as the server, or a back end, has it.
-  if (agent.available) configure({ agent: conversing() });
-  if (composer.hasChosenVoice) configure({ voice: composer.voice });
-  if (composer.language) configure({ language: composer.language });
-  if ($("instructions").value !== $("instructions").defaultValue) $("instructions").onchange();
+  notices.clear("connection");
+  callState = "connecting";
+  audioContext = new AudioContext();
+  microphone = new Microphone(showMicrophone);
+  call = new Call({ token: server.token, microphone: microphone.open(), onEvent: follow });
+  configure({ word_events: true, ...(agent.control && settings.values) });
+  applyChoices();
   try {
     await call.connect();
-    if (!conversing()) $("text").focus(); // else a phone's keyboard would hide the conversation
   } catch (error) {
     tidyUp("idle");
-    if (!refused(error)) notify("Could not connect:", `${error.message}.`);
+    notices.show("connection", "Could not connect:", `${error.message}.`);
   }
 }
 
 function lineGone(next) {
+  callState = next;
   gauges.stop();
-  transcript.abandon("cancelled");
-  setState(next);
+  transcript.abandon();
+  notices.clear("error", "instructions", "transport");
+  render();
 }
 
 function tidyUp(next) {
-  microphone?.getTracks().forEach((track) => track.stop());
+  microphone.close();
   audioContext.close();
   call = microphone = null;
+  configured = {};
+  notices.clear("microphone");
   lineGone(next);
+  server.read();
+}
+
+function begin() {
+  if (callState === "reconnecting") {
+    const loss = conversing() ? " The agent does not remember what came before." : "";
+    transcript.note(`The connection dropped, and is back.${loss}`);
+  } else {
+    transcript.clear();
+  }
+  callState = "live";
+  gauges.start(call, audioContext, microphone.stream);
+  if (agent.control) gauges.pollFigures(call);
+  render();
+  if ([document.body, $("start"), $("call")].includes(document.activeElement)) focusNextTurn();
+  server.read();
+}
+
+function end({ reason, message }) {
+  tidyUp(reason === "hangup" ? "idle" : "lost");
+  if (!transcript.isEmpty) transcript.note("The call has ended.");
+  if (reason === "hangup") return;
+  const why = ENDINGS[reason] ?? `The server ended the call: ${reason}.`;
+  const since = message ? ` Reconnecting failed: ${message}.` : "";
+  notices.show("connection", "Connection lost.", why + since);
 }
 
 function follow(event) {
   transcript.follow(event);
   gauges.follow(event);
+  notices.follow(event);
   switch (event.type) {
     case "call.started":
-      if (state === "reconnecting") {
-        const loss = conversing() ? " The agent does not remember what came before." : "";
-        transcript.note(`The connection dropped, and is back.${loss}`);
-      }
-      gauges.start(call, audioContext, microphone);
-      setState("live");
+      begin();
+      break;
+    case "caller.transcript":
+    case "agent.tool_call":
+      if (conversing()) transcript.awaitReply();
       break;
     case "connection.fallback":
-      notify("Using a WebSocket instead of WebRTC:", `${event.message}.`, MILD);
+      if (!agent.control) break;
+      notices.show("transport", "Using a WebSocket instead of WebRTC:", `${event.message}.`, MILD);
       break;
     case "connection.lost":
       lineGone("reconnecting");
       break;
-    case "error":
-      notify("The server says:", `${event.message}.`);
-      if (REFUSALS.includes(event.code)) transcript.abandon("error", [event.id]);
-      break;
     case "call.ended":
-      tidyUp(event.reason === "hangup" ? "idle" : "lost");
-      if (event.reason !== "hangup") {
-        const why = ENDINGS[event.reason] ?? `The server ended the call: ${event.reason}.`;
-        const since = event.message ? ` Reconnecting failed: ${event.message}.` : "";
-        notify("Connection lost.", why + since);
-      }
+      end(event);
       break;
   }
-  $("interrupt").disabled = !transcript.busy;
+  renderReply();
 }
 
 function sendText(type, text) {
+  notices.clear("error");
   if (type === "ask") {
     transcript.ask(text);
     call.send({ type, text });
   } else {
     const message = { type, id: `page-${++said}`, text, voice: composer.voice };
     transcript.say(message.id, text, message.voice);
-    $("interrupt").disabled = false;
     call.send(message);
   }
+  renderReply();
 }
 
-$("start").onclick = connect;
-$("call").onclick = () => (call ? call.hangUp() : connect());
-$("modes").onchange = applyMode;
-$("instructions").onchange = () => configure({ instructions: $("instructions").value });
-$("interrupt").onclick = () => call.send({ type: "interrupt" });
+function interrupt() {
+  call.send({ type: "interrupt" });
+  transcript.cancelReply();
+  renderReply();
+}
+
+onPress($("start"), pressCall);
+onPress($("call"), pressCall);
+onPress($("interrupt"), () => {
+  interrupt();
+  focusNextTurn();
+});
+$("modes").onchange = () => {
+  edits.set("speak", $("speak").checked);
+  applyChoices();
+};
+// A description is sent only once it is finished, since the server refuses its first word alone.
+for (const id of ["voice", "language", "description", "instructions"]) $(id).onchange = applyChoices;
+$("instructions").addEventListener("input", () => {
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(applyChoices, TYPING_PAUSE_MS);
+});
 $("key-form").onsubmit = (event) => {
   event.preventDefault();
-  token = $("key").value.trim();
-  meetServer();
+  server.token = $("key").value.trim();
+  server.read();
 };
-addEventListener("keydown", (event) => event.key === "Escape" && $("interrupt").click());
+addEventListener("keydown", ({ key }) => key === "Escape" && transcript.busy && interrupt());
 addEventListener("hashchange", () => location.reload());
 addEventListener("pagehide", () => call?.hangUp());
 
-meetServer();
+$(edits.get("speak") ? "speak" : "converse").checked = true;
+render();
+server.watch();

@@ -1,6 +1,8 @@
 // The text box, with the voice, language and tags. It keeps one text to ask, and one to be spoken.
 
-const $ = (id) => document.getElementById(id);
+import { $, isEnabled } from "./dom.js";
+import { edits, keep } from "./edits.js";
+
 const WORDING = {
   ask: { label: "Your message", hint: "Or type a message", button: "Send", rows: 1 },
   say: { label: "What to say", hint: "Type something to say", button: "Say", rows: 3 },
@@ -9,31 +11,40 @@ const WORDING = {
 const LANGUAGES = ["en", "de", "es", "fr", "it", "nl", "pt"];
 
 export class Composer {
-  #kind = "say";
-  #texts = { ask: "" };
+  #kind = null;
+  #offered = null;
 
-  /** `onText` gets "ask" or "say", and the text. `onChoice` gets a new `voice` or `language`. */
-  constructor(onText, onChoice) {
+  /** `onText` gets "ask" or "say", and the text. */
+  constructor(onText) {
     const submit = (event) => {
       event.preventDefault();
       const text = $("text").value.trim();
-      if (!text || $("say").disabled) return;
+      if (!text || !isEnabled($("say"))) return;
       if (this.#kind === "ask") $("text").value = "";
       else $("text").select();
+      this.#keepText();
       onText(this.#kind, text);
     };
     $("composer").onsubmit = submit;
     $("text").onkeydown = (event) => {
       if (event.key === "Enter" && !event.shiftKey && !event.isComposing) submit(event);
     };
-    $("description").oninput = () => ($("voice").disabled = $("description").value.trim() !== "");
-    $("description").onchange = $("voice").onchange = () => onChoice({ voice: this.voice });
+    $("text").oninput = () => this.#keepText();
+    $("voice").oninput = ({ target: { value } }) => {
+      edits.set("voice", value === this.defaultVoice ? undefined : value);
+    };
+    $("description").oninput = () => this.#showVoice();
     $("language").append(...LANGUAGES.map(languageOption));
-    $("language").onchange = () => this.language && onChoice({ language: this.language });
+    keep($("description"));
+    keep($("language"));
   }
 
   get voice() {
-    return $("description").value.trim() || $("voice").value;
+    return this.#description || $("voice").value;
+  }
+
+  get defaultVoice() {
+    return $("voice").options[0]?.value ?? "";
   }
 
   /** Empty for the server's default. */
@@ -41,23 +52,38 @@ export class Composer {
     return $("language").value;
   }
 
-  get hasChosenVoice() {
-    return this.voice !== $("voice").options[0]?.value;
-  }
-
   set kind(kind) {
-    const { label, hint, button, rows } = WORDING[kind];
-    this.#texts[this.#kind] = $("text").value;
+    if (kind === this.#kind) return;
     this.#kind = kind;
-    Object.assign($("text"), { value: this.#texts[kind], placeholder: hint, rows });
+    const { label, hint, button, rows } = WORDING[kind];
+    const value = edits.get(kind) ?? (kind === "say" ? $("text").defaultValue : "");
+    Object.assign($("text"), { value, placeholder: hint, rows });
     $("text").setAttribute("aria-label", label);
     $("say").firstElementChild.textContent = button;
   }
 
+  /** A voice that the user has chosen stays chosen, if the server still has it. */
   offer({ voices, described, tags }) {
-    $("voice").replaceChildren(...voices.map((name) => new Option(name)));
+    const offered = JSON.stringify([voices, described, tags]);
+    if (offered === this.#offered) return; // or an open list would close
+    this.#offered = offered;
+    const option = (name) => new Option(name, name, false, name === edits.get("voice"));
+    $("voice").replaceChildren(...voices.map(option));
     $("tags").replaceChildren(...tags.map(tagButton));
     $("description").hidden = !described;
+    this.#showVoice();
+  }
+
+  get #description() {
+    return $("description").hidden ? "" : $("description").value.trim();
+  }
+
+  #showVoice() {
+    $("voice").disabled = this.#description !== "";
+  }
+
+  #keepText() {
+    edits.set(this.#kind, $("text").value);
   }
 }
 
@@ -73,6 +99,7 @@ function tagButton(tag) {
     const { selectionEnd: at, value } = $("text");
     const gap = /\S$/.test(value.slice(0, at)) ? " " : "";
     $("text").setRangeText(`${gap}${tag} `, at, at, "end");
+    $("text").dispatchEvent(new Event("input"));
     $("text").focus();
   };
   return button;

@@ -13,10 +13,12 @@ class SocketAudio extends AudioWorkletProcessor {
   #level = 0;
   #packet = new Int16Array(PACKET);
   #captured = 0;
+  #isClosed = false;
 
   constructor() {
     super();
     this.port.onmessage = ({ data }) => {
+      this.#isClosed ||= data.type === "close";
       if (data.type === "audio.clear" || this.#queue.length >= MOST_QUEUED) {
         this.#queue = [];
         this.#played = 0;
@@ -27,6 +29,7 @@ class SocketAudio extends AudioWorkletProcessor {
   }
 
   process([[microphone]], [[speaker]]) {
+    if (this.#isClosed) return false;
     for (let index = 0; index < speaker.length; index++) {
       this.#capture(microphone?.[index] ?? 0);
       speaker[index] = this.#level = this.#play() ?? this.#level * DECAY;

@@ -14,6 +14,7 @@ const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [250, 8_000];
 const PROBE_MS = 4_000;
 // A socket that has not taken this much of the microphone's audio is dead.
 const MOST_UNSENT_S = 5;
+const SOCKET_RATES = [24_000, 48_000, 44_100];
 // The ends that nobody chose, and the refusals that no waiting will mend.
 const ACCIDENTS = ["lost", "disconnected", "peer_timeout", "shutdown"];
 const DENIALS = ["invalid_api_key", "token_expired", "forbidden_origin"];
@@ -47,6 +48,7 @@ export class Call {
   #options;
   #line = null;
   #microphone = null;
+  #speaker = null;
   #settings = {};
   #state = "new";
 
@@ -74,10 +76,12 @@ export class Call {
     if (this.#state !== "new") throw new Error("a Call connects once; make another");
     this.#state = "connecting";
     try {
-      const { microphone } = this.#options;
+      const { microphone, transport } = this.#options;
+      this.#speaker = new Speaker(transport);
       const constraints = { audio: { echoCancellation: true } };
-      this.#microphone =
-        microphone === true ? await navigator.mediaDevices.getUserMedia(constraints) : microphone;
+      const opening =
+        microphone === true ? navigator.mediaDevices.getUserMedia(constraints) : microphone;
+      this.#microphone = await opening;
       await this.#dial();
     } catch (error) {
       this.#finish();
@@ -127,7 +131,7 @@ export class Call {
         line.onEvent = (event) => {
           if (event.type === "call.started") resolve(this.#adopt(line, event, news));
         };
-        line.open(this.#microphone || null).catch(reject);
+        line.open(this.#microphone || null, this.#speaker).catch(reject);
       });
     } catch (error) {
       await this.#drop();
@@ -192,6 +196,7 @@ export class Call {
     if (this.#state !== "live") this.#line?.onLost(hungUp());
     this.#state = "ended";
     this.#drop();
+    this.#speaker?.close();
     if (this.#options.microphone === true) this.#microphone?.getTracks().forEach((t) => t.stop());
   }
 
@@ -234,12 +239,57 @@ function pause(ms) {
   });
 }
 
+/**
+ * Where a call's sound comes out: an element for WebRTC, and a context for a WebSocket. Unless a
+ * microphone is open, Safari lets each play only if it was first started in a click. So both are
+ * started before anything is awaited, and serve every connection of the call.
+ */
+class Speaker {
+  element = Object.assign(new Audio(), { autoplay: true });
+  context = null;
+  #closing = new AbortController();
+
+  constructor(transport) {
+    if (transport !== "webrtc") this.context = new AudioContext({ sampleRate: SOCKET_RATES[0] });
+    this.#start();
+    // For a call that was not made in a click, and for sound that the system has suspended.
+    const options = { capture: true, signal: this.#closing.signal };
+    for (const type of ["click", "keydown"]) addEventListener(type, () => this.#start(), options);
+  }
+
+  /** Some browsers take a microphone only at the sound card's own rate. */
+  listenTo(microphone, [sampleRate, ...others] = SOCKET_RATES) {
+    if (this.context.sampleRate !== sampleRate) {
+      this.context.close();
+      this.context = new AudioContext({ sampleRate });
+    }
+    try {
+      return this.context.createMediaStreamSource(microphone);
+    } catch (error) {
+      if (others.length) return this.listenTo(microphone, others);
+      throw error;
+    }
+  }
+
+  close() {
+    this.#closing.abort();
+    this.context?.close();
+    this.context = null;
+  }
+
+  /** A refusal is left for the next click to mend. */
+  #start() {
+    if (this.element.paused) this.element.play().catch(() => {});
+    this.context?.resume().catch(() => {});
+  }
+}
+
 // A line is one connection. It calls its `onEvent` and `onLost`, which the call sets. If it
 // is lost before the call has started, `refusal` says why.
 
 class RtcLine {
   transport = "webrtc";
-  #speaker = new Audio();
+  #element;
   #peer;
   #channel;
   #timer;
@@ -253,13 +303,13 @@ class RtcLine {
     this.#channel.onclose = () => this.onLost();
   }
 
-  async open(microphone) {
+  async open(microphone, speaker) {
     const peer = this.#peer;
     const track = microphone?.getAudioTracks()[0];
     const direction = track ? "sendrecv" : "recvonly";
     const { receiver } = peer.addTransceiver(track ?? "audio", { direction });
-    this.#speaker.autoplay = true;
-    this.voice = this.#speaker.srcObject = new MediaStream([receiver.track]);
+    this.#element = speaker.element;
+    this.voice = this.#element.srcObject = new MediaStream([receiver.track]);
     // No need to wait for candidates: the server learns our address from our own checks.
     const offer = await peer.createOffer();
     await peer.setLocalDescription(offer);
@@ -294,7 +344,7 @@ class RtcLine {
   }
 
   mute() {
-    this.#speaker.srcObject = null;
+    if (this.#element) this.#element.srcObject = null;
   }
 
   close() {
@@ -305,8 +355,9 @@ class RtcLine {
 
 class SocketLine {
   transport = "websocket";
-  #context;
   #source; // kept, or the browser may collect it
+  #node;
+  #isMuted = false;
   #socket;
   // Probes that have failed since the server last sent anything.
   #doubts = 0;
@@ -315,13 +366,14 @@ class SocketLine {
     this.access = access;
   }
 
-  async open(microphone) {
-    const context = this.#listenTo(microphone);
+  async open(microphone, speaker) {
+    this.#source = microphone && speaker.listenTo(microphone);
+    const { context } = speaker;
     if (!context.audioWorklet) throw new Error("audio over a WebSocket needs HTTPS or localhost");
     await context.audioWorklet.addModule(new URL("sayline-worklet.js", import.meta.url));
-    if (!this.#context) return;
+    if (this.#isMuted) return;
     const mono = { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] };
-    const node = new AudioWorkletNode(context, "sayline", mono);
+    const node = (this.#node = new AudioWorkletNode(context, "sayline", mono));
     this.#source?.connect(node);
     node.connect(context.destination);
     this.voice = node.connect(context.createMediaStreamDestination()).stream;
@@ -359,8 +411,10 @@ class SocketLine {
   }
 
   mute() {
-    this.#context?.close();
-    this.#context = null;
+    this.#isMuted = true;
+    this.#source?.disconnect();
+    this.#node?.disconnect();
+    this.#node?.port.postMessage({ type: "close" });
   }
 
   close() {
@@ -371,24 +425,11 @@ class SocketLine {
   async #probe() {
     while (this.#doubts < 2) {
       await pause(PROBE_MS);
-      if (!this.#context) return;
+      if (this.#isMuted) return;
       const options = { ...this.access, signal: AbortSignal.timeout(PROBE_MS) };
       const { code } = await request(`v1/calls/${this.id}`, options).catch((error) => error);
       this.#doubts = ["call_not_found", "connection_failed"].includes(code) ? this.#doubts + 1 : 0;
     }
     this.onLost();
-  }
-
-  /** Some browsers take a microphone only at the sound card's own rate. */
-  #listenTo(microphone, [sampleRate, ...others] = [24_000, 48_000, 44_100]) {
-    this.#context = new AudioContext({ sampleRate });
-    try {
-      this.#source = microphone && this.#context.createMediaStreamSource(microphone);
-      return this.#context;
-    } catch (error) {
-      this.mute();
-      if (others.length) return this.#listenTo(microphone, others);
-      throw error;
-    }
   }
 }

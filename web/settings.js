@@ -1,5 +1,7 @@
 // The form of turn-taking settings. Most controls are named as the fields of `configure` are.
 
+import { keep } from "./edits.js";
+
 const SLIDERS = {
   sensitivity: (value) => `${Math.round(value * 100)}%`,
   end_of_turn_ms: (value) => `${value} ms`,
@@ -13,6 +15,7 @@ export class Settings {
   /** `onChange` is called once a control has settled, and not all the way along a slider. */
   constructor(form, onChange) {
     this.#controls = form.elements;
+    [...form.elements].forEach(keep);
     form.oninput = () => this.#show();
     form.onchange = onChange;
     form.onsubmit = (event) => event.preventDefault();

@@ -1,9 +1,16 @@
 // The status page: a server's calls and workers, fetched once a second. It shows no speech.
 
+import { $, write } from "./dom.js";
 import { request } from "./sayline.js";
 
 const EVERY_MS = 1000;
 const POOR_LOSS = 0.02;
+// The refusals that another key can mend.
+const DENIALS = {
+  invalid_api_key: "That key was refused",
+  token_expired: "That is a token, not a key",
+  forbidden_for_token: "That is a token, not a key",
+};
 
 // Each column gives a cell's text, or that and a tone.
 const WORKER_COLUMNS = {
@@ -23,7 +30,6 @@ const CALL_COLUMNS = {
   Loss: loss,
 };
 
-const $ = (id) => document.getElementById(id);
 // Kept in memory only: it opens the whole server.
 let key = "";
 let workers = [];
@@ -47,9 +53,8 @@ function loss({ packets_received: received, packets_lost: lost }) {
   return [`${(100 * share).toFixed(1)}%`, share >= POOR_LOSS && "trouble"];
 }
 
-// Only what has changed is touched, so that an id can be selected and copied.
-function write(element, text, tone) {
-  if (element.textContent !== String(text)) element.textContent = text;
+function writeInTone(element, text, tone) {
+  write(element, text);
   element.dataset.tone = tone || "";
 }
 
@@ -62,8 +67,10 @@ function fill(table, columns, items) {
   while (body.rows.length > items.length) body.deleteRow(-1);
   items.forEach((item, index) => {
     const row = body.rows[index] ?? body.insertRow();
-    Object.values(columns).forEach((describe, column) => {
-      write(row.cells[column] ?? row.insertCell(), ...[describe(item)].flat());
+    Object.entries(columns).forEach(([title, describe], column) => {
+      const cell = row.cells[column] ?? row.insertCell();
+      cell.dataset.title = title;
+      writeInTone(cell, ...[describe(item)].flat());
     });
   });
 }
@@ -77,8 +84,8 @@ function show(stats, calls) {
   const underruns = calls.reduce((sum, call) => sum + call.underruns, 0);
   showUse("call", stats.active_calls, stats.max_calls);
   showUse("seat", stats.active_requests, stats.max_concurrent);
-  write($("underrun-count"), underruns, underruns && "trouble");
-  write($("engine-name"), stats.engine ?? "Not ready", !stats.engine && "trouble");
+  writeInTone($("underrun-count"), underruns, underruns && "trouble");
+  writeInTone($("engine-name"), stats.engine ?? "Not ready", !stats.engine && "trouble");
   // With every worker down, the server has no list to give.
   workers = stats.engine ? stats.workers : workers.map(({ name }) => ({ name, up: false }));
   fill($("workers"), WORKER_COLUMNS, workers);
@@ -91,8 +98,8 @@ function setState(state, text) {
   write($("status"), text);
 }
 
-async function askForKey() {
-  setState("lost", key ? "That key was refused" : "Waiting for a key");
+async function askForKey(denial) {
+  setState("lost", key ? denial : "Waiting for a key");
   $("key-form").hidden = false;
   $("key").focus();
   await new Promise((resolve) => $("key-form").addEventListener("submit", resolve, { once: true }));
@@ -105,10 +112,11 @@ async function refresh() {
   try {
     const [stats, calls] = await Promise.all(["v1/stats", "v1/calls"].map((path) => request(path, { token: key })));
     show(stats, calls.data);
-    setState("live", "Live");
+    if (stats.draining) setState("draining", "Draining: no new calls");
+    else setState("live", "Live");
   } catch (error) {
-    if (error.code !== "invalid_api_key") return setState("lost", `Not live: ${error.message}`);
-    await askForKey();
+    if (!(error.code in DENIALS)) return setState("lost", `Not live: ${error.message}`);
+    await askForKey(DENIALS[error.code]);
     await refresh();
   }
 }

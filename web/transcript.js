@@ -3,8 +3,10 @@
 import { timingBar } from "./timing.js";
 
 const MOST_LINES = 200;
-// A reader who has scrolled further up than this is left there.
-const FOLLOW_PX = 80;
+// A reader who has scrolled further away than this is left there.
+const FOLLOW_PX = 40;
+// A `say` or an `ask` that gets one of these was not taken, so nothing will come of it.
+const REFUSALS = ["invalid_request", "queue_full", "call_ending", "rate_limited"];
 const LABELS = {
   queued: "Queued",
   speaking: "Speaking",
@@ -20,14 +22,27 @@ export class Transcript {
   #open = new Map();
   // The caller's words so far, in a turn that has not ended.
   #draft = null;
+  // The line that stands for a reply of which nothing has come yet.
+  #pending = null;
+  // Where the list last scrolled itself to.
+  #scrolledTo = 0;
 
   constructor(list) {
     this.#list = list;
+    new ResizeObserver(() => this.#keepInView(() => {})).observe(list);
   }
 
-  /** Whether any utterance has yet to end. */
+  get isEmpty() {
+    return this.#list.children.length === 0;
+  }
+
+  get awaitsReply() {
+    return this.#pending !== null;
+  }
+
+  /** Whether there is anything to interrupt. */
   get busy() {
-    return this.#open.size > 0;
+    return this.#open.size > 0 || this.awaitsReply;
   }
 
   follow(event) {
@@ -38,12 +53,25 @@ export class Transcript {
   say(id, text, voice) {
     this.#write(id, text).facts.push(voice);
     this.#mark(id, "queued");
-    this.#list.scrollTop = this.#list.scrollHeight;
+    this.#scroll();
   }
 
   ask(text) {
     this.#turn(text);
-    this.#list.scrollTop = this.#list.scrollHeight;
+    this.awaitReply();
+    this.#scroll();
+  }
+
+  /** Shows that the agent is thinking, until the next utterance begins. */
+  awaitReply() {
+    this.#keepInView(() => (this.#pending ??= this.#append("thinking")));
+  }
+
+  /** The server says nothing of a reply that is stopped before its first word. */
+  cancelReply() {
+    if (!this.awaitsReply) return;
+    this.#dropPending();
+    this.note("The reply was cancelled.");
   }
 
   /** Something that happened to the call itself. */
@@ -51,13 +79,17 @@ export class Transcript {
     this.#keepInView(() => (this.#append("note").textContent = text));
   }
 
-  /** For utterances whose end the server will never send. */
-  abandon(state, ids = [...this.#open.keys()]) {
+  /** Ends all that is under way, for a connection that will send no more. */
+  abandon() {
     this.#dropDraft();
-    for (const id of ids) {
-      this.#mark(id, state);
-      this.#open.delete(id);
-    }
+    this.#dropPending();
+    for (const id of this.#open.keys()) this.#close(id, "cancelled");
+  }
+
+  clear() {
+    this.abandon();
+    this.#list.replaceChildren();
+    this.#list.style.removeProperty("--longest");
   }
 
   #show({ type, id, text, ...event }) {
@@ -89,21 +121,41 @@ export class Transcript {
         return this.#mark(id, "speaking");
       case "speech.ended":
         this.#caption(id, event.heard_text);
-        this.#mark(id, event.reason, `${(event.played_ms / 1000).toFixed(1)} s played`);
-        return this.#open.delete(id);
+        return this.#close(id, event.reason, `${(event.played_ms / 1000).toFixed(1)} s played`);
+      case "error":
+        if (!REFUSALS.includes(event.code)) return;
+        return id ? this.#close(id, "error") : this.#dropPending();
     }
   }
 
   #keepInView(change) {
-    const list = this.#list;
-    const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < FOLLOW_PX;
+    const isNear = (top) => Math.abs(this.#list.scrollTop - top) < FOLLOW_PX;
+    const isFollowing = isNear(Math.min(this.#scrolledTo, this.#endTop)) || isNear(this.#bestTop);
     change();
-    if (atEnd) list.scrollTop = list.scrollHeight;
+    if (isFollowing) this.#scroll();
+  }
+
+  #scroll() {
+    this.#list.scrollTop = this.#scrolledTo = this.#bestTop;
+  }
+
+  get #endTop() {
+    return this.#list.scrollHeight - this.#list.clientHeight;
+  }
+
+  /** As far down as leaves the word that is being spoken at least halfway down the view. */
+  get #bestTop() {
+    const list = this.#list;
+    const [spoken] = this.#open.values();
+    if (!spoken) return this.#endTop;
+    const { bottom } = spoken.item.querySelector(".heard").getBoundingClientRect();
+    const word = list.scrollTop + bottom - list.getBoundingClientRect().top;
+    return Math.max(0, Math.min(this.#endTop, word - list.clientHeight / 2));
   }
 
   #append(kind) {
     const item = document.getElementById(`${kind}-line`).content.firstElementChild.cloneNode(true);
-    this.#list.append(item);
+    this.#list.insertBefore(item, this.#pending);
     if (this.#list.children.length > MOST_LINES) this.#list.firstChild.remove();
     return item;
   }
@@ -119,9 +171,15 @@ export class Transcript {
     this.#draft = null;
   }
 
+  #dropPending() {
+    this.#pending?.remove();
+    this.#pending = null;
+  }
+
   /** Adds to an utterance's text, and gives it a line if it has none. */
   #write(id, text) {
     if (!this.#open.has(id)) {
+      this.#dropPending();
       this.#open.set(id, { item: this.#append("voice"), text: "", heardText: "", facts: [] });
       this.#mark(id, "queued");
     }
@@ -149,6 +207,11 @@ export class Transcript {
     line.facts = []; // the bar has its own, truer "first audio"
     this.#mark(id, line.item.dataset.state);
     line.item.append(timingBar(timing, this.#list));
+  }
+
+  #close(id, state, fact) {
+    this.#mark(id, state, fact);
+    this.#open.delete(id);
   }
 
   #mark(id, state, fact) {

@@ -2,35 +2,39 @@
 
 import re
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from sayline.app.agent_models import AgentModels
-from tests.support.agent import ScriptedEar, ScriptedResponder
+from tests.support.agent import STALL, ScriptedEar, ScriptedResponder
 from tests.support.browser import (
     browse,
     connect,
     hurry,
     in_background,
     picture,
+    plays_only_what_a_click_started,
     sent,
     wait_for_level,
     without_udp,
 )
+from tests.support.doubles import ToneBackend
 from tests.support.servers import tone_server
+from tts_engine.interface import Voices
 
 QUESTION = "Is <b>this</b> bold?"
 STORY = "No, <img src=x> stays text. " + "And then it goes on and on. " * 40
 
 
 @contextmanager
-def agent_server(script, *, demo=False, **settings):
+def agent_server(script, *, demo=False, model="scripted", backend=None, **settings):
     chat_model = ScriptedResponder(script)
-    chat_model.is_demo = demo
+    chat_model.is_demo, chat_model.model = demo, model
     agent_models = AgentModels(ScriptedEar(QUESTION), chat_model)
-    with in_background(tone_server(None, agent_models, **settings)) as http:
+    with in_background(tone_server(backend, agent_models, **settings)) as http:
         yield str(http._base_url), chat_model
 
 
@@ -43,6 +47,17 @@ def heard_answer(page):
     answer = page.locator("li.voice", has=page.locator(".heard", has_text="No,")).first
     expect(answer).to_be_attached()
     return answer
+
+
+def ask(page, text):
+    page.get_by_label("Your message").fill(text)
+    page.get_by_label("Your message").press("Enter")
+
+
+def obey(prompt):
+    """The script of a chat model that does as the last word of the conversation says."""
+    replies = {"stall": [STALL], "fail": [], "ramble": [STORY]}
+    return replies.get(prompt.messages[-1].text.split()[-1], ["Yes."])
 
 
 def test_one_press_then_a_spoken_turn_and_a_typed_one_that_cuts_its_answer_off(question):
@@ -72,8 +87,7 @@ def test_one_press_then_a_spoken_turn_and_a_typed_one_that_cuts_its_answer_off(q
         expect(answer.locator(".unheard")).to_have_css("text-decoration-line", "line-through")
         page.get_by_role("switch", name="Push to talk").check()
         expect(page.locator("#caller-state")).to_have_text("Silent")
-        page.get_by_label("Your message").fill("Done?")
-        page.get_by_label("Your message").press("Enter")
+        ask(page, "Done?")
         expect(page.locator("li.caller p", has_text="Done?")).to_be_visible()
         expect(page.locator("li[data-state=completed] p")).to_have_text("Yes.")
         expect(page.get_by_label("Your message")).to_be_empty()
@@ -108,7 +122,7 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
         wait_for_level(page, "voice")
         expect(answer).to_contain_text("You talked over it")
         page.get_by_label("Instructions").fill("Be brief.")
-        page.get_by_label("Instructions").blur()
+        page.wait_for_function("() => sent.some((message) => message.instructions)")
 
         page.evaluate("[...lines].at(-1).close()")
         expect(page.locator("li.note")).to_contain_text("The connection dropped, and is back")
@@ -119,4 +133,104 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
         calls = page.request.get(f"{url}/v1/calls", headers=key).json()["data"]
         assert [call["transport"] for call in calls] == ["websocket"]
         assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert plays_only_what_a_click_started(page)
         picture(page, "fallback")
+
+
+def test_a_session_of_edits_mishaps_and_restarts_leaves_nothing_stale():
+    with browse("about:blank") as page:
+        with agent_server(obey, fallback_text="Oh.") as (url, chat_model):
+            page.goto(url)
+            edit_and_reload(page)
+            cancel_a_reply_and_get_over_an_error(page, chat_model)
+            follow_a_long_reply_on_a_phone(page)
+            call_again_and_lose_the_microphone(page)
+        expect(page.get_by_role("status")).to_have_text("Waiting for the server")
+
+        backend = ToneBackend()
+        backend.voices = Voices(["220", "1000"])
+        changes = {"backend": backend, "model": "newer", "instructions": "Be new."}
+        with agent_server(obey, port=urlsplit(url).port, **changes):
+            expect(page.locator("#model")).to_have_text("newer")
+            expect(page.get_by_label("Instructions")).to_have_value("Be new.")
+            expect(page.locator("#voice option")).to_have_text(["220", "1000"])
+            expect(page.locator("#voice")).to_have_value("1000")
+
+
+def edit_and_reload(page):
+    expect(page.get_by_role("status")).to_have_text("Not connected")
+    texts = {"#instructions": "Be brief.", "#text": "stall", "[name=sensitivity]": "0.8"}
+    choices = {"#voice": "1000", "#language": "de"}
+    for control, value in texts.items():
+        page.fill(control, value)
+    for control, value in choices.items():
+        page.select_option(control, value)
+    page.get_by_role("switch", name="Push to talk").check()
+    page.get_by_role("radio", name="Type to speak").check()
+    page.reload()
+    expect(page.get_by_role("radio", name="Type to speak")).to_be_checked()
+    page.get_by_role("radio", name="Conversation").check()
+    for control, value in (texts | choices).items():
+        expect(page.locator(control)).to_have_value(value)
+    connect(page)
+    expect(page.locator("#invitation")).to_have_text("Hold the button, and talk")
+    expect(page.get_by_role("button", name="Hold to talk")).to_be_focused()
+    assert {"voice": "1000"} in sent(page, "configure")
+    page.get_by_role("switch", name="Push to talk").uncheck()
+    expect(page.locator("#invitation")).to_have_text("Go ahead, it is listening")
+
+
+def cancel_a_reply_and_get_over_an_error(page, chat_model):
+    page.get_by_label("Your message").press("Enter")
+    expect(page.locator("li").last).to_contain_text("Thinking")
+    expect(page.locator("#voice-state")).to_have_text("Thinking")
+    picture(page, "thinking")
+    page.get_by_role("button", name="Interrupt").click()
+    expect(page.locator("li").last).to_have_text("The reply was cancelled.")
+    expect(page.get_by_label("Your message")).to_be_focused()
+    assert len(sent(page, "interrupt")) == 1
+
+    ask(page, "fail")
+    expect(page.locator("li[data-state=completed] p")).to_have_text("Oh.")
+    expect(page.get_by_role("alert")).to_contain_text("reply was empty")
+    assert chat_model.prompts[-1].messages[0].text == "Be brief."
+    ask(page, "again")
+    expect(page.locator("li").last).to_contain_text("Yes.")
+    expect(page.get_by_role("alert")).to_be_hidden()
+    page.get_by_role("button", name="Reset").click()
+    assert "friendly" in sent(page, "configure")[-1]["instructions"]
+
+
+def follow_a_long_reply_on_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.get_by_role("switch", name="Push to talk").check()
+    talk = page.get_by_role("button", name="Hold to talk")
+    page.evaluate("scrollTo(0, 0)")
+    expect(talk).to_be_in_viewport(ratio=1)
+    place = talk.bounding_box()
+    ask(page, "ramble")
+    expect(heard_answer(page).locator(".heard")).to_be_in_viewport(ratio=1)
+    assert talk.bounding_box() == place
+    picture(page, "phone")
+
+    # A reader who scrolls back is left there.
+    page.locator("#transcript").evaluate("list => list.scrollTo(0, 0)")
+    expect(heard_answer(page).locator(".heard")).to_contain_text("text. And")
+    assert page.locator("#transcript").evaluate("list => list.scrollTop") == 0
+    page.get_by_role("switch", name="Push to talk").uncheck()
+
+
+def call_again_and_lose_the_microphone(page):
+    page.get_by_role("button", name="Hang up").dblclick(delay=50)
+    expect(page.locator("li").last).to_have_text("The call has ended.")
+    connect(page)
+    assert page.evaluate("microphones.length") == 2
+    expect(page.locator("li")).to_have_count(0)
+    expect(page.locator("#ttfa")).to_have_text("–")
+
+    page.evaluate("microphones[1].dispatchEvent(new Event('ended'))")
+    expect(page.locator("#invitation")).to_have_text("It cannot hear you")
+    expect(page.get_by_role("alert")).to_contain_text("Microphone disconnected")
+    picture(page, "unplugged")
+    page.get_by_role("button", name="Hang up").click()
+    expect(page.get_by_role("alert")).to_be_hidden()

@@ -1,5 +1,6 @@
 """The demo page as a way to type and be spoken to, in real Chromium."""
 
+import json
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ from tests.support.browser import (
     hurry,
     in_background,
     picture,
+    plays_only_what_a_click_started,
     sent,
     wait_for_level,
 )
@@ -37,7 +39,7 @@ def say(page, text=None):
     if text:
         page.get_by_label("What to say").fill(text)
     page.get_by_label("What to say").press("Enter")
-    return page.locator("#transcript li").last
+    return page.locator("li.voice").last
 
 
 def test_listen_then_interrupt_by_talking_on_a_machine_with_only_loopback(request, steady_voices):
@@ -188,10 +190,12 @@ def test_a_denied_microphone_is_explained_and_listening_still_works(server):
     with browse(server.url, microphone=False, viewport={"width": 390, "height": 800}) as page:
         connect(page)
         expect(page.get_by_role("alert")).to_contain_text("Microphone blocked")
+        expect(page.locator("#caller-state")).to_have_text("Microphone blocked")
         line = say(page, "You can still hear me.")
         wait_for_level(page, "voice")
         expect(line).to_contain_text("Heard in full")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert plays_only_what_a_click_started(page)
         picture(page, "denied")
 
 
@@ -203,7 +207,9 @@ def test_a_key_is_asked_for_and_a_lost_connection_is_shown():
             page.get_by_role("button", name="Use key").click()
             if key != "sesame":
                 expect(page.get_by_role("alert")).to_contain_text("Wrong key")
+        expect(page.get_by_role("button", name="Connect")).to_be_focused()
         connect(page)
+        assert "sesame" not in page.evaluate("JSON.stringify([sessionStorage, localStorage])")
         line = say(page)
         expect(line.locator(".heard")).to_contain_text("Let me")
         hurry(page, longest_ms=20_000)
@@ -218,7 +224,7 @@ def test_a_key_is_asked_for_and_a_lost_connection_is_shown():
 
 
 @pytest.mark.parametrize("has_agent", [True, False])
-def test_a_visitor_is_offered_only_what_the_token_allows(has_agent):
+def test_a_visitor_gets_only_the_plain_call_view(has_agent):
     models = AgentModels(ScriptedEar(), ScriptedResponder(["Guten Tag."])) if has_agent else None
     key, failures = {"Authorization": "Bearer sesame"}, []
     with (
@@ -228,10 +234,14 @@ def test_a_visitor_is_offered_only_what_the_token_allows(has_agent):
         url = str(http._base_url).rstrip("/")
         page.on("response", lambda reply: reply.ok or failures.append(reply.url))
         token = page.request.post(f"{url}/v1/tokens", headers=key).json()["token"]
+        # What was edited in this tab before is no part of a visitor's call.
+        edits = {"instructions": "Mine.", "voice": "1000", "language": "de", "push_to_talk": True}
+        page.add_init_script(
+            f"sessionStorage['sayline.edits'] = JSON.stringify({json.dumps(edits)})"
+        )
         page.goto(f"{url}/#token={token}")
         expect(page.get_by_role("status")).to_have_text("Not connected")
         picture(page, f"visitor-idle-{has_agent}")
-        page.get_by_label("Language").select_option("German")
         connect(page, "Start talking")
         if has_agent:
             page.get_by_label("Your message").fill("Hallo?")
@@ -243,9 +253,13 @@ def test_a_visitor_is_offered_only_what_the_token_allows(has_agent):
             said = {"text": "Guten Tag."}
             page.request.post(f"{url}/v1/calls/{call['id']}/say", headers=key, data=said)
         expect(page.locator("li.voice .heard")).to_have_text("Guten Tag.")
-        for part in ("#instructions", "#modes", "#tags", "#notice"):
-            expect(page.locator(part)).to_be_hidden()
-        assert {"language": "de"} in sent(page, "configure")
+        controls = page.locator(":is(button, input, select, textarea, dl):visible")
+        shown = controls.evaluate_all("controls => controls.map((control) => control.id)")
+        assert shown == (
+            ["call", "text", "interrupt", "say"] if has_agent else ["call", "interrupt"]
+        )
+        expect(page.get_by_role("alert")).to_be_hidden()
+        assert sent(page, "configure") == [{"word_events": True}] + [{"agent": True}] * has_agent
         assert failures == []
         picture(page, f"visitor-{has_agent}")
         page.set_viewport_size({"width": 360, "height": 760})

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from playwright.sync_api import expect
 
+from media_server.call.registry import Calls
 from sayline.bench.simulators.webrtc_caller import Loss, dial
 from sayline_core.errors import Unavailable
 from tests.support.browser import browse, in_background, picture
@@ -35,7 +36,14 @@ def test_it_takes_a_key_and_follows_calls_and_workers(monkeypatch):
 
     monkeypatch.setattr(Engine, "status", with_workers)
     with in_background(busy_server()) as (url, speaking, silent), browse(f"{url}/status") as page:
-        for key, state in (("wrong", "That key was refused"), ("key", "Live")):
+        operator = {"Authorization": "Bearer key"}
+        token = page.request.post(f"{url}/v1/tokens", headers=operator).json()["token"]
+        answers = {
+            "wrong": "That key was refused",
+            token: "That is a token, not a key",
+            "key": "Live",
+        }
+        for key, state in answers.items():
             page.get_by_label("This server needs an API key").fill(key)
             page.keyboard.press("Enter")
             expect(page.get_by_role("status")).to_have_text(state)
@@ -52,7 +60,14 @@ def test_it_takes_a_key_and_follows_calls_and_workers(monkeypatch):
         assert "private" not in page.content()
         picture(page, "status")
 
-        page.request.delete(f"{url}/v1/calls/{silent}", headers={"Authorization": "Bearer key"})
+        monkeypatch.setattr(Calls, "draining", True)
+        expect(page.get_by_role("status")).to_have_text("Draining: no new calls")
+        page.set_viewport_size({"width": 360, "height": 1200})
+        for cell in cells(speaking).all():
+            expect(cell).to_be_in_viewport(ratio=0.99)
+        picture(page, "status-phone")
+
+        page.request.delete(f"{url}/v1/calls/{silent}", headers=operator)
         workers.clear()
         expect(cells(silent)).to_have_count(0)
         expect(cells("gpu0").nth(1)).to_have_text("Down")

@@ -16,7 +16,7 @@ from tests.support.audio_files import write_audio
 from tests.support.chromium import LOOPBACK_ONLY, WEBRTC_FLAGS, find_chromium
 
 FLAGS = ["--use-fake-device-for-media-stream", *WEBRTC_FLAGS, LOOPBACK_ONLY]
-# Notes the messages that a page sends, and the connections that it makes.
+# Notes the messages that a page sends, its connections and microphones, and what it plays through.
 WIRETAP = """
     window.sent = [];
     window.lines = new Set();
@@ -28,6 +28,38 @@ WIRETAP = """
             send.call(this, data);
         };
     }
+
+    window.microphones = [];
+    const open = navigator.mediaDevices?.getUserMedia.bind(navigator.mediaDevices);
+    if (open) navigator.mediaDevices.getUserMedia = async (constraints) => {
+        const stream = await open(constraints);
+        microphones.push(stream.getAudioTracks()[0]);
+        return stream;
+    };
+
+    const startedInClick = new WeakSet();
+    for (const [{ prototype }, name] of [[HTMLMediaElement, "play"], [AudioContext, "resume"]]) {
+        const start = prototype[name];
+        prototype[name] = function () {
+            if (window.event?.type === "click" && !lines.size) startedInClick.add(this);
+            return start.call(this);
+        };
+    }
+    window.outputs = [];
+    const source = Object.getOwnPropertyDescriptor(HTMLMediaElement.prototype, "srcObject");
+    Object.defineProperty(HTMLMediaElement.prototype, "srcObject", {
+        ...source,
+        set(stream) {
+            if (stream) outputs.push(startedInClick.has(this));
+            source.set.call(this, stream);
+        },
+    });
+    if (window.AudioWorkletNode) window.AudioWorkletNode = class extends AudioWorkletNode {
+        constructor(context, ...others) {
+            super(context, ...others);
+            outputs.push(startedInClick.has(context));
+        }
+    };
 """
 expect.set_options(timeout=30_000)
 
@@ -115,6 +147,11 @@ def connect(page, button="Connect"):
 
 def sent(page, kind):
     return [message for message in page.evaluate("sent") if message.pop("type") == kind]
+
+
+def plays_only_what_a_click_started(page):
+    """Safari's rule for a page with no microphone, which Chromium does not enforce."""
+    return set(page.evaluate("outputs")) == {True}
 
 
 def hurry(page, longest_ms=5000):
