@@ -93,6 +93,7 @@ function render() {
   write($("status"), status);
   write($("call"), action);
   write($("invitation"), invitation());
+  $("hint").hidden = Boolean(microphone?.trouble);
   $("start").classList.toggle("listening", canHear && !pushToTalk());
   enable($("start"), canDial && !justPressed);
   enable($("call"), (canDial || action === "Hang up") && !justPressed);
@@ -322,7 +323,9 @@ $("modes").onchange = () => {
   applyChoices();
 };
 // A description is sent only once it is finished, since the server refuses its first word alone.
-for (const id of ["voice", "language", "description", "instructions"]) $(id).onchange = applyChoices;
+for (const id of ["voice", "language", "description", "instructions"]) {
+  $(id).onchange = applyChoices;
+}
 $("instructions").addEventListener("input", () => {
   clearTimeout(typingTimer);
   typingTimer = setTimeout(applyChoices, TYPING_PAUSE_MS);

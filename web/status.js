@@ -112,7 +112,7 @@ async function refresh() {
   try {
     const [stats, calls] = await Promise.all(["v1/stats", "v1/calls"].map((path) => request(path, { token: key })));
     show(stats, calls.data);
-    if (stats.draining) setState("draining", "Draining: no new calls");
+    if (stats.draining) setState("draining", "Draining");
     else setState("live", "Live");
   } catch (error) {
     if (!(error.code in DENIALS)) return setState("lost", `Not live: ${error.message}`);

@@ -137,7 +137,7 @@ def test_with_a_token_and_no_udp_it_falls_back_and_then_survives_a_drop(question
         picture(page, "fallback")
 
 
-def test_a_session_of_edits_mishaps_and_restarts_leaves_nothing_stale():
+def test_edits_mishaps_new_calls_and_a_restart_leave_nothing_stale():
     with browse("about:blank") as page:
         with agent_server(obey, fallback_text="Oh.") as (url, chat_model):
             page.goto(url)

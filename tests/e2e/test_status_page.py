@@ -61,7 +61,7 @@ def test_it_takes_a_key_and_follows_calls_and_workers(monkeypatch):
         picture(page, "status")
 
         monkeypatch.setattr(Calls, "draining", True)
-        expect(page.get_by_role("status")).to_have_text("Draining: no new calls")
+        expect(page.get_by_role("status")).to_have_text("Draining")
         page.set_viewport_size({"width": 360, "height": 1200})
         for cell in cells(speaking).all():
             expect(cell).to_be_in_viewport(ratio=0.99)
