@@ -280,3 +280,7 @@ def test_maya1_takes_a_described_voice_and_tags(tiny):
         expect(line).to_have_attribute("data-state", "completed")
         expect(line).to_contain_text("A tired old sailor")
         picture(page, "maya1")
+        page.set_viewport_size({"width": 360, "height": 640})
+        expect(line.locator("p")).to_be_in_viewport(ratio=1)
+        expect(page.locator("#say")).to_be_in_viewport(ratio=1)
+        picture(page, "maya1-phone")
