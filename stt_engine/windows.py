@@ -1,4 +1,4 @@
-"""Whisper hears at most 30 s at a time. Longer audio is cut where it is quietest."""
+"""Whisper hears at most 30 s at a time. Long audio is cut where it is quietest."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ from sayline_core.audio.pcm import Pcm
 from stt_engine.interface import SAMPLE_RATE
 
 WINDOW_S = 30
-_WINDOW = WINDOW_S * SAMPLE_RATE
+# A whole window would take 100 MB more than this, which is a little over a call's longest segment.
+_WINDOW = 21 * SAMPLE_RATE
 # A cut is sought this far back from a window's end, where any speaker has drawn breath.
 _SEARCH = 8 * SAMPLE_RATE
 # Longer than the hush inside a word, before a "p" or a "t".

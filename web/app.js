@@ -34,6 +34,7 @@ const ENDINGS = {
   shutdown: "The server has shut down.",
   idle_timeout: "Nothing was said for too long.",
   max_duration: "The call reached the server's time limit.",
+  owner_timeout: "The service behind this call is not available.",
   replaced: "This link was used to call from somewhere else.",
 };
 

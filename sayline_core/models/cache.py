@@ -1,5 +1,6 @@
 """Keeps the converted form of a checkpoint, so that it is converted only once."""
 
+import ctypes
 import fcntl
 import hashlib
 import json
@@ -24,6 +25,7 @@ def converted(
     try:
         if not folder.is_dir():
             _fill(folder, kind, convert)
+            ctypes.CDLL(None).malloc_trim(0)  # or the worker would keep the conversion's memory
     except OSError as error:
         raise ModelError(
             f"Could not write the converted {kind} to {folder.parent} ({first_line(error)}). "

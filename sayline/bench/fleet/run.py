@@ -55,7 +55,9 @@ async def fill(cluster: Cluster, words: list[str]) -> Figures:
         async with cluster.http.post("/v1/audio/speech", json=one_more) as response:
             refusal = response.status == 504 and (await response.json())["error"]["code"]
     slots = {"seats_used": used, "seats_counted": counted, "one_more": refusal}
-    is_full = (used, counted, refusal) == ([SLOTS] * WORKERS, WORKERS * SLOTS, "deadline_exceeded")
+    # Each node may also be waiting to make one of its fixed phrases.
+    is_counted = 0 <= counted - WORKERS * SLOTS <= len(cluster.nodes)
+    is_full = is_counted and (used, refusal) == ([SLOTS] * WORKERS, "deadline_exceeded")
     return _summary(hearings) | slots | {"as_planned": is_full}
 
 
