@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from chat_engine.interface import ChatError, ChatModel
-from chat_engine.remote import RemoteChatModel
-from chat_engine.worker import WorkerChatModel
+from chat_engine.local.worker import WorkerChatModel
+from chat_engine.remote.model import RemoteChatModel
 from sayline.app.local_models import LocalModel, Role, local_models, running_model
 from sayline.app.worker_address import WorkerAddress
 from sayline.settings.options import Settings, UsageError

@@ -7,16 +7,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from chat_engine import checkpoint as llama_files
-from chat_engine.worker import LocalChatModel, run_chat_model
+from chat_engine.local import checkpoint as llama_files
+from chat_engine.local.worker import LocalChatModel, run_chat_model
 from sayline.app.child import child_command
 from sayline.settings.options import Settings
 from sayline_core.child_config import Config
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.job_worker import JobClient
 from sayline_core.supervisor import Supervisor, supervise_process
-from stt_engine import checkpoint as whisper_files
 from stt_engine import end_of_turn
+from stt_engine.nn import checkpoint as whisper_files
 from stt_engine.worker import SttModel, run_transcriber
 
 Role = Literal["transcriber", "chat model", "turn model"]
@@ -68,14 +68,14 @@ def main(config: Config, socket_path: Path) -> int:
 
     # The imports are here so that the server itself never loads what only the models need.
     def load_whisper() -> SttModel:
-        from stt_engine.whisper import Whisper
+        from stt_engine.whisper.model import Whisper
 
         whisper = Whisper(model.name, Fallbacks.of_worker(socket_path))
         whisper.require(model.language)
         return whisper
 
     def load_llama() -> LocalChatModel:
-        from chat_engine.llama import Llama
+        from chat_engine.local.llama import Llama
 
         return Llama(model.name)
 

@@ -13,10 +13,10 @@ from sayline.bench.conversation.material import Turn, load_turns
 from sayline.bench.conversation.words import digits_in, has_phrase
 from sayline.bench.figures import Figures, listing, save
 from sayline.settings.options import Settings, UsageError
-from stt_engine.checkpoint import DEFAULT_SIZE
+from stt_engine.nn.checkpoint import DEFAULT_SIZE
 from stt_engine.nn.interface import FRAMES_PER_S
 from stt_engine.nn.onnx_network import OnnxNetwork
-from stt_engine.whisper import Whisper
+from stt_engine.whisper.model import Whisper
 from stt_engine.windows import WINDOW_S
 from stt_engine.word_errors import word_error_rate, words
 

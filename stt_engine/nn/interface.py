@@ -54,7 +54,7 @@ class Encoding(Protocol):
     def generate(
         self, prompt: list[int], most: int, suppressed: Sequence[int], draft: Sequence[int]
     ) -> Generation:
-        """Decodes greedily. A `draft` that is near the result saves time, and changes nothing."""
+        """Decodes greedily. A `draft` that is near the result saves time."""
 
     def align(self, task: list[int], ids: list[int]) -> list[int] | None:
         """The frame at which each token begins, if the model can tell."""

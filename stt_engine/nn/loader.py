@@ -6,7 +6,7 @@ import numpy as np
 
 from sayline_core.fallbacks import Fallbacks
 from sayline_core.hub import first_line, reading
-from stt_engine.checkpoint import Checkpoint, ReadyModel
+from stt_engine.nn.checkpoint import Checkpoint, ReadyModel
 from stt_engine.nn.ct2_network import Ct2Network, has_gpu
 from stt_engine.nn.interface import FRAMES_PER_S, Cancellation, Network
 from stt_engine.nn.onnx_network import OnnxNetwork

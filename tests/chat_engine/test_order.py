@@ -5,7 +5,7 @@ from aiohttp import web
 
 from chat_engine.interface import ChatMessage, Prompt
 from chat_engine.order import GO_ON, HOLD_ON, OPENING, in_order, tools_as_text
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from tests.support.chat_server import chat_server, said
 from tests.support.chat_templates import packages
 from tests.support.conversations import (

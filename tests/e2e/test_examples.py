@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from tests.support.agent import ScriptedEar

@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from sayline.app.agent_models import AgentModels
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline_core.logs.setup import JsonLines, TextLines

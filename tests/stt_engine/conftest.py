@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 
 from stt_engine.nn.interface import Generation
-from stt_engine.whisper import Whisper
+from stt_engine.whisper.model import Whisper
 from tests.support.audio import tone
 
 

@@ -8,10 +8,10 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from sayline_core.errors import ModelError
-from stt_engine.checkpoint import find_model
+from stt_engine.nn.checkpoint import find_model
 from stt_engine.nn.ct2_network import Ct2Network
 from stt_engine.nn.interface import Cancellation
-from stt_engine.whisper import Whisper
+from stt_engine.whisper.model import Whisper
 from tests.support.audio import words
 
 

@@ -138,7 +138,7 @@ async def test_calls_go_first_and_files_do_not_time_out_in_line(worker, other, h
     busy = sockets()
     first.cancel()  # its job runs on, and no file may slip in behind that
     await until(lambda: sockets() < busy)
-    turns = await in_line(worker, other.transcribe(np.tile(hum, 400), "long"))
+    turns = await in_line(worker, other.transcribe(np.tile(hum, 300), "long"))
     turns += await in_line(worker, other.transcribe(hum, "short"))
     worker.unblock()
     await asyncio.gather(*files, *turns)

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from chat_engine.interface import ChatMessage, KeepAlive, Prompt
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from tests.support.agent import STALL
 
 # In a script: end the response with no finish, or break the connection.

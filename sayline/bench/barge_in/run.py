@@ -61,6 +61,6 @@ def main(settings: Settings, args: Namespace) -> None:
 
 
 def _load_judge() -> Callable[[Pcm], str]:
-    from stt_engine.whisper import Whisper
+    from stt_engine.whisper.model import Whisper
 
     return partial(Whisper(_JUDGE).transcribe, language="en")

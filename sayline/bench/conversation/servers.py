@@ -19,7 +19,7 @@ from sayline.bench.commands import AGENT_OPTIONS
 from sayline.bench.programs import Program, listening, running_sayline
 from sayline.bench.simulators.chat_server import InstantChat
 from sayline.settings.options import OPTIONS, Settings
-from stt_engine.checkpoint import find_model
+from stt_engine.nn.checkpoint import find_model
 from tts_engine.models.piper.catalog import find_voices
 
 

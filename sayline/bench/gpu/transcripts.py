@@ -15,8 +15,8 @@ from stt_engine.word_errors import word_error_rate
 def run(task: Task) -> None:
     try:
         from sayline_core.audio.resampling import resample
-        from stt_engine.checkpoint import DEFAULT_SIZE
-        from stt_engine.whisper import Whisper
+        from stt_engine.nn.checkpoint import DEFAULT_SIZE
+        from stt_engine.whisper.model import Whisper
 
         if task.stt_model == "none":
             raise ModelError("--stt-model is none")

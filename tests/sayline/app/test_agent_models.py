@@ -8,17 +8,17 @@ import numpy as np
 import psutil
 import pytest
 
-from chat_engine import checkpoint as llama_files
 from chat_engine.interface import ChatError, ChatMessage, Prompt
+from chat_engine.local import checkpoint as llama_files
 from sayline.app.agent_models import connected_agent_models, running_agent_models
 from sayline.app.local_models import LocalModel, local_models
 from sayline.bench.simulators.webrtc_caller import dial
 from sayline.cli.doctor import models as doctor_models
 from sayline.settings.options import Settings, UsageError
 from sayline_core.errors import ModelError
-from stt_engine import checkpoint as whisper_files
 from stt_engine.end_of_turn import FILE
 from stt_engine.interface import TranscriptionError
+from stt_engine.nn import checkpoint as whisper_files
 from tests.support.audio import noise
 from tests.support.chat_server import chat_server, reply, said
 from tests.support.doubles import until
@@ -96,7 +96,7 @@ async def test_a_server_with_no_network_goes_on_without_the_defaults_until_they_
 ):
     # The transcriber is slow to come, and a turn does not wait for it for ever.
     monkeypatch.setattr("media_server.turns.segments.TIMEOUT_S", 0)
-    monkeypatch.setattr("chat_engine.checkpoint.DEFAULT_SIZE", "135M")
+    monkeypatch.setattr("chat_engine.local.checkpoint.DEFAULT_SIZE", "135M")
     monkeypatch.setattr("sayline.app.agent_models._TURN_MODEL_RETRY_S", 0)
     async with (
         running_agent_models(Settings()) as first,

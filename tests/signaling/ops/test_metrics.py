@@ -96,7 +96,8 @@ async def test_it_answers_without_the_engine(fault, monkeypatch):
     async with tone_server() as http:
         assert await value(http, "engine_up") == 1
         if fault == "dies":
-            await (await http.post("/v1/audio/speech", json={"input": "explode now"})).release()
+            async with http.post("/v1/audio/speech", json={"input": "explode now"}):
+                await until(lambda: is_down(http))  # hanging up sooner would cancel the fault
         else:
             monkeypatch.setattr("signaling.ops.metrics._STATUS_TIMEOUT_S", 0.01)
             monkeypatch.setattr(

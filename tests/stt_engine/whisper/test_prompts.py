@@ -1,6 +1,6 @@
 import pytest
 
-from stt_engine.prompts import is_respelling
+from stt_engine.whisper.prompts import is_respelling
 
 ORDER = "I'd like a drip coffee with a bit of sweetener."
 

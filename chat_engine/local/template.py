@@ -10,8 +10,8 @@ from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
-from chat_engine.checkpoint import Checkpoint
 from chat_engine.interface import Role
+from chat_engine.local.checkpoint import Checkpoint
 from sayline_core.hub import read_json, reading
 
 Line = tuple[Role, str]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from chat_engine.interface import ChatError, Finish, Notice
-from chat_engine.schedule import Job, Schedule
+from chat_engine.local.schedule import Job, Schedule
 from sayline_core.job_worker import JobServer
 
 Part = str | Notice | Finish

@@ -6,9 +6,9 @@ from aiohttp import web
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from pydantic import TypeAdapter
 
-from chat_engine.chunks import ReplyReader
 from chat_engine.interface import ChatError, ChatMessage, Finish, KeepAlive, Prompt, Tool, ToolCall
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.chunks import ReplyReader
+from chat_engine.remote.model import RemoteChatModel
 from sayline_core.errors import ModelError
 from tests.support.agent import STALL
 from tests.support.chat_server import (

@@ -10,9 +10,6 @@ from contextvars import Context
 from dataclasses import replace
 from typing import Any, Self
 
-from chat_engine.chunks import ReplyReader
-from chat_engine.dialect import Dialect, Json
-from chat_engine.endpoint import ChatEndpoint
 from chat_engine.interface import (
     ChatError,
     ChatMessage,
@@ -22,6 +19,9 @@ from chat_engine.interface import (
     ReplyPart,
     ToolCall,
 )
+from chat_engine.remote.chunks import ReplyReader
+from chat_engine.remote.dialect import Dialect, Json
+from chat_engine.remote.endpoint import ChatEndpoint
 from sayline_core.errors import EngineError, InvalidRequest, ModelError
 from sayline_core.logs.quotes import without_quotes
 from sayline_core.model_server import KeyRefused, Lost, refusal_behind, retrying

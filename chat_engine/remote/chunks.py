@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from chat_engine.interface import ChatError, Finish, ToolCall
-from chat_engine.surrogates import SurrogateJoiner, well_formed, well_formed_json
-from chat_engine.thoughts import Reasoning, ThoughtFilter
+from chat_engine.remote.surrogates import SurrogateJoiner, well_formed, well_formed_json
+from chat_engine.remote.thoughts import Reasoning, ThoughtFilter
 
 _MAX_TOOL_CALLS = 128
 _MAX_ARGUMENTS = 2**17

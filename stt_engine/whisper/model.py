@@ -12,10 +12,8 @@ from faster_whisper.feature_extractor import FeatureExtractor
 from sayline_core.audio.pcm import Pcm, Samples
 from sayline_core.errors import ModelError
 from sayline_core.fallbacks import Fallbacks
-from stt_engine.checkpoint import find_model
 from stt_engine.client import base_language
 from stt_engine.clips import ClipOptions
-from stt_engine.digit_groups import with_groups_checked
 from stt_engine.interface import (
     SAMPLE_RATE,
     Hints,
@@ -23,12 +21,14 @@ from stt_engine.interface import (
     TranscriptionError,
     describes_noise,
 )
-from stt_engine.language import choose_language
+from stt_engine.nn.checkpoint import find_model
 from stt_engine.nn.interface import FRAMES_PER_S, Cancellation, Encoding
 from stt_engine.nn.loader import load_network
-from stt_engine.prompts import Prompter, glossary, is_respelling
-from stt_engine.repeats import RUN, recounted, text_of
 from stt_engine.silence import is_silent
+from stt_engine.whisper.digit_groups import with_groups_checked
+from stt_engine.whisper.language import choose_language
+from stt_engine.whisper.prompts import Prompter, glossary, is_respelling
+from stt_engine.whisper.repeats import RUN, recounted, text_of
 from stt_engine.windows import WINDOW_S, windows
 
 # Whisper takes speech at the very start for the end of a sentence that it has written already, and

@@ -29,7 +29,7 @@ class Checkpoint:
 
     def converted(self) -> Path:
         def fill(folder: Path) -> None:
-            from chat_engine.conversion import convert
+            from chat_engine.local.conversion import convert
 
             convert(self.config, self.weights, folder)
 

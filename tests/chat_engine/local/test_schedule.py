@@ -1,6 +1,13 @@
 import pytest
 
-from chat_engine.schedule import CHARS_PER_S, FIRST_CHUNK_S, REST_RATIO, URGENT_S, Job, Schedule
+from chat_engine.local.schedule import (
+    CHARS_PER_S,
+    FIRST_CHUNK_S,
+    REST_RATIO,
+    URGENT_S,
+    Job,
+    Schedule,
+)
 
 SENTENCE = "The capital of France is Paris, as it happens."
 

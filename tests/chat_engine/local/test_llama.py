@@ -4,11 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from chat_engine.checkpoint import find_model
 from chat_engine.interface import Notice
-from chat_engine.llama import Llama
-from chat_engine.sampling import has_said_enough, next_token
-from chat_engine.template import (
+from chat_engine.local.checkpoint import find_model
+from chat_engine.local.llama import Llama
+from chat_engine.local.sampling import has_said_enough, next_token
+from chat_engine.local.template import (
     INSTRUCTION_TOKENS,
     MAX_HISTORY_TOKENS,
     MIN_HISTORY_TOKENS,
@@ -57,7 +57,7 @@ def test_writes_what_transformers_does(llama, monkeypatch):
     ours = llama._transformer.step(prompt.input_ids[0].tolist(), length)
     assert np.corrcoef(ours, logits)[0, 1] > 0.995
 
-    monkeypatch.setattr("chat_engine.sampling._REPETITION_PENALTY", 1)
+    monkeypatch.setattr("chat_engine.local.sampling._REPETITION_PENALTY", 1)
     text, finish = reply(llama, TALK, 7)
     assert (text, finish.input_tokens) == (expected, length)
 

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from stt_engine.repeats import MAX_REPEATS, recounted, without_loop
+from stt_engine.whisper.repeats import MAX_REPEATS, recounted, without_loop
 from tests.support.speaking import say
 
 JOHN, LINDA = "en_US-john-medium", "en_US-ljspeech-medium"

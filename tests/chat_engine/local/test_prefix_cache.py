@@ -1,6 +1,6 @@
 import random
 
-from chat_engine.prefix_cache import PrefixCache
+from chat_engine.local.prefix_cache import PrefixCache
 
 
 def test_the_least_recently_used_goes_first_from_its_end():

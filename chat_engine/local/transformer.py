@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from chat_engine.checkpoint import EMBEDDINGS, GRAPH
-from chat_engine.prefix_cache import PrefixCache
-from chat_engine.shape import Shape
+from chat_engine.local.checkpoint import EMBEDDINGS, GRAPH
+from chat_engine.local.prefix_cache import PrefixCache
+from chat_engine.local.shape import Shape
 from sayline_core.models.sessions import open_session
 
 Logits = NDArray[np.float32]

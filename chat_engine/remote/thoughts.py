@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from chat_engine.surrogates import well_formed
+from chat_engine.remote.surrogates import well_formed
 
 _PAIRS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought")}
 _PAIRS["[THINK]"] = "[/THINK]"

@@ -1,7 +1,7 @@
 import pytest
 
 from chat_engine.interface import ChatError, ChatMessage, KeepAlive, Prompt, Tool
-from chat_engine.thoughts import ThoughtFilter
+from chat_engine.remote.thoughts import ThoughtFilter
 from tests.support.chat_server import (
     HELLO,
     Call,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-from chat_engine.checkpoint import EMBEDDINGS, GRAPH
-from chat_engine.shape import CONTEXT_TOKENS, Shape
+from chat_engine.local.checkpoint import EMBEDDINGS, GRAPH
+from chat_engine.local.shape import CONTEXT_TOKENS, Shape
 from sayline_core.errors import ModelError
 from sayline_core.hub import read_json, reading
 from sayline_core.models.graph import Graph

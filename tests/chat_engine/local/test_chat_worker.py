@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from chat_engine.interface import ChatError, ChatMessage, Finish, Notice, Prompt, Tool, ToolCall
-from chat_engine.worker import MAX_PENDING, WorkerChatModel
+from chat_engine.local.worker import MAX_PENDING, WorkerChatModel
 from sayline_core.supervisor import supervise_process
 from sayline_core.tasks import background
 from tests.support.doubles import until
@@ -16,7 +16,7 @@ WORKER = """
 import sys, time
 from pathlib import Path
 from chat_engine.interface import ChatError, Finish, Notice
-from chat_engine.worker import run_chat_model
+from chat_engine.local.worker import run_chat_model
 
 class Parrot:
     threads, read = 1, []

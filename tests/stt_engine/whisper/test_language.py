@@ -1,6 +1,6 @@
 import pytest
 
-from stt_engine.language import choose_language
+from stt_engine.whisper.language import choose_language
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from chat_engine.interface import KeepAlive, Prompt, Tool
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from tests.support.chat_server import said
 from tests.support.chat_templates import OK, byte_model, template_file
 from tests.support.conversations import OUT_OF_TURN, SYSTEM, USER, random_conversation

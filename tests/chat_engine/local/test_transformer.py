@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from chat_engine.conversion import convert
-from chat_engine.shape import Shape
-from chat_engine.transformer import Transformer
+from chat_engine.local.conversion import convert
+from chat_engine.local.shape import Shape
+from chat_engine.local.transformer import Transformer
 from sayline_core.errors import ModelError
 from sayline_core.hub import read_json
 
@@ -77,7 +77,7 @@ def test_its_logits_are_those_of_transformers(original, folder):
 def test_another_sequence_changes_nothing_but_what_must_be_read_again(
     folder, monkeypatch, cache_bytes, steps
 ):
-    monkeypatch.setattr("chat_engine.transformer.CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr("chat_engine.local.transformer.CACHE_BYTES", cache_bytes)
     transformer = load(folder)
     expected, cold_steps = read(transformer, FIRST)
     assert (cold_steps, transformer.has_read(FIRST)) == (3, True)

@@ -18,7 +18,7 @@ import aiohttp
 from aiohttp import web
 
 from chat_engine.interface import ChatError, Finish, Notice, Prompt, ReplyPart, Role
-from chat_engine.stepper import Part, Stepper
+from chat_engine.local.stepper import Part, Stepper
 from sayline_core.job_worker import JobClient, JobServer, run_job_worker
 
 # Each call gives up on its own, at its deadline.

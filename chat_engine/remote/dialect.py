@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from chat_engine.chunks import new_call_id
 from chat_engine.interface import ChatMessage, Prompt, Tool, ToolCall
 from chat_engine.order import in_order, tools_as_text
-from chat_engine.surrogates import well_formed, well_formed_json
+from chat_engine.remote.chunks import new_call_id
+from chat_engine.remote.surrogates import well_formed, well_formed_json
 from sayline_core.errors import ModelError
 
 Json = dict[str, Any]

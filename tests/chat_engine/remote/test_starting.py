@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from chat_engine.interface import ChatError
-from chat_engine.remote import RemoteChatModel
+from chat_engine.remote.model import RemoteChatModel
 from sayline_core.errors import ModelError
 from tests.support.agent import STALL
 from tests.support.chat_server import in_turn, refusal, reply, said, talking_to
@@ -76,7 +76,7 @@ async def test_azures_urls_work_with_or_without_the_route(root, query, key, sent
 
 
 async def test_a_model_that_is_slow_to_load_goes_on_loading_after_the_start(monkeypatch):
-    monkeypatch.setattr("chat_engine.remote._START_WAIT_S", 0)
+    monkeypatch.setattr("chat_engine.remote.model._START_WAIT_S", 0)
     loaded = asyncio.Event()
     async with talking_to([loaded, "OK"]) as (server, chat_model):
         with pytest.raises(ChatError, match="may be loading"):
@@ -115,6 +115,6 @@ async def test_a_model_that_has_just_answered_is_not_warmed(monkeypatch):
         await reply(chat_model)
         await give_up_on_a_reply(server, chat_model)
         assert not trials()
-        monkeypatch.setattr("chat_engine.remote._WARM_S", 0)
+        monkeypatch.setattr("chat_engine.remote.model._WARM_S", 0)
         await give_up_on_a_reply(server, chat_model)
         assert trials()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stt_engine.digit_groups import with_groups_checked
+from stt_engine.whisper.digit_groups import with_groups_checked
 
 THREE_GROUPS = np.tile(np.repeat([1.0, -1.0], 80), (80, 3))
 

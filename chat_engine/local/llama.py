@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from jinja2 import TemplateError
 from tokenizers.decoders import DecodeStream
 
-from chat_engine.checkpoint import find_model
 from chat_engine.interface import ChatError, ChatMessage, Finish, Notice
+from chat_engine.local.checkpoint import find_model
+from chat_engine.local.sampling import MAX_TOKENS, has_said_enough, next_token
+from chat_engine.local.shape import CONTEXT_TOKENS, Shape
+from chat_engine.local.template import INSTRUCTION_TOKENS, Line, Template
+from chat_engine.local.transformer import Transformer
 from chat_engine.order import in_order
-from chat_engine.sampling import MAX_TOKENS, has_said_enough, next_token
-from chat_engine.shape import CONTEXT_TOKENS, Shape
-from chat_engine.template import INSTRUCTION_TOKENS, Line, Template
-from chat_engine.transformer import Transformer
 from sayline_core.hub import first_line, read_json, reading
 
 _MAX_THREADS = 2

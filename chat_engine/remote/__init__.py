@@ -1,0 +1,1 @@
+"""The client of a chat server with OpenAI's API."""

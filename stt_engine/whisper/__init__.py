@@ -1,0 +1,1 @@
+"""The rules by which Whisper is prompted, decoded and corrected."""
