@@ -1,13 +1,13 @@
 """Checks a dictated number a group at a time.
 
-In a long string of digits Whisper drops some, above all where one is repeated across a pause. In
-one group it keeps count, but with so little context it mishears more. So the groups' reading is
-believed only where it restores digits, or changes how often one is repeated.
+In a long string of digits Whisper drops some, above all where one is repeated across a pause, or
+goes on for one more. In one group it keeps count, but with so little context it mishears more. So
+the groups' reading is believed only where it restores digits, or lacks just the last.
 """
 
 import re
 from collections.abc import Callable
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 import numpy as np
 
@@ -78,5 +78,4 @@ def _single_digits(text: str) -> str:
 def _is_correction(written: str, counted: str) -> bool:
     rest = iter(counted)
     restores = all(digit in rest for digit in written)
-    recounts = [digit for digit, _ in groupby(written)] == [digit for digit, _ in groupby(counted)]
-    return abs(len(counted) - len(written)) <= _MAX_RESTORED and (restores or recounts)
+    return (restores and len(counted) <= len(written) + _MAX_RESTORED) or counted == written[:-1]
