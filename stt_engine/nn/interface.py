@@ -24,6 +24,13 @@ class Cancellation:
 
     def __init__(self) -> None:
         self.run_options = RunOptions()
+        self._shrinks_arena = False
+
+    def shrink_arena(self) -> None:
+        """Has the runs give their memory back. ONNX Runtime warns if it is told so twice."""
+        if not self._shrinks_arena:
+            self._shrinks_arena = True
+            self.run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
     def cancel(self) -> None:
         self.run_options.terminate = True

@@ -29,7 +29,6 @@ _DECODER_PADDING = 500
 _MAX_THREADS = 4
 # The memory that a longer clip took is given back. A shorter one's is kept, which saves time.
 _LONG = 500
-_SHRINK_ARENA = "memory.enable_memory_arena_shrinkage", "cpu:0"
 
 
 class OnnxNetwork:
@@ -60,7 +59,7 @@ class OnnxNetwork:
         inputs = features, *np.asarray(self._encoder_padding[:, :, length:])
         feeds = dict(zip(self._input_names, inputs, strict=True))
         if length > _LONG:
-            cancellation.run_options.add_run_config_entry(*_SHRINK_ARENA)
+            cancellation.shrink_arena()
         try:
             with self._encoder_slots:
                 clip = self._encoder.run(None, feeds, cancellation.run_options)
