@@ -79,8 +79,10 @@ def _by_last_words(
 
 def _by_punctuation(text: str, words: Sequence[str], lexicon: Lexicon) -> Ending:
     if text.endswith(QUESTION_MARKS):
-        is_open = lexicon.question_words.start(words_of(sentences_of(text)[-1]))
-        return Ending.QUESTION if is_open else Ending.SENTENCE
+        if not lexicon.question_words.start(sentence := words_of(sentences_of(text)[-1])):
+            return Ending.SENTENCE
+        # Whisper also writes "What?" for a caller who hesitates after their first word.
+        return Ending.QUESTION if len(sentence) > 1 else Ending.UNCLEAR
     if text.endswith(_FULL_STOPS):
         return Ending.FRAGMENT if _LIST.fullmatch(text) else Ending.SENTENCE
     return Ending.FRAGMENT if 1 < len(words) <= _FEW_WORDS else Ending.UNCLEAR

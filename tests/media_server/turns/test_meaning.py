@@ -54,6 +54,7 @@ ENGLISH = {
         (ADDRESS, "10 Hill Road, London N1 9GU."),
     ],
     Ending.UNCLEAR: [
+        "What?",
         *("I ordered a lamp last week", "Well.", "Turn it on.", "Where is it from?", "Room 415."),
         *("Take me to 42 Baker Street.", "Option A.", "I don't know where it is.", "Hi."),
         ("Is it urgent?", "I think it is."),
