@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.pcm import Pcm, quietest_point
 from stt_engine.interface import SAMPLE_RATE
 
 WINDOW_S = 30
@@ -21,8 +19,7 @@ _SHORTEST = 2 * SAMPLE_RATE
 def windows(pcm: Pcm) -> Iterator[Pcm]:
     while len(pcm) > _WINDOW:
         end = min(_WINDOW, len(pcm) - _SHORTEST)
-        energy = np.cumsum(np.square(pcm[end - _SEARCH : end], dtype=np.int64))
-        cut = end - _SEARCH + int(np.argmin(energy[_PAUSE:] - energy[:-_PAUSE])) + _PAUSE // 2
+        cut = end - _SEARCH + quietest_point(pcm[end - _SEARCH : end], _PAUSE)
         yield pcm[:cut]
         pcm = pcm[cut:]
     yield pcm

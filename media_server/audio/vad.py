@@ -1,6 +1,5 @@
 """Voice activity detectors. Each call has its own, since they keep state."""
 
-import os
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -14,9 +13,7 @@ from media_server.audio.silero_graph import for_many_calls
 from media_server.call.leg import CALLER_RATE
 from sayline_core.audio.pcm import Pcm
 from sayline_core.errors import ModelError
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import
-import onnxruntime
+from sayline_core.models.sessions import open_session
 
 _PER_STEP = np.float32(1 / 32768)
 _MAX_AT_ONCE = 32
@@ -73,16 +70,13 @@ class SileroModel:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 3
         self._waiting: list[SileroVad] = []
         try:
             export = onnx.load(path, "protobuf")
             # Silero's own export has one `state`. faster-whisper's has `h` and `c`.
             is_own = "state" in {tensor.name for tensor in export.graph.input}
             graph = path if is_own else for_many_calls(export)
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            self._session = open_session(graph)
             self._rate = {"sr": np.array(CALLER_RATE, np.int64)} if is_own else {}
             # Its own is the more excitable of the two: its 0.85 is the other's 0.5.
             self._exponent = 4.3 if is_own else 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from media_server.call.leg import CALLER_RATE
-from sayline_core.audio.pcm import Pcm
+from sayline_core.audio.pcm import Pcm, quietest_point
 
 _SAMPLES_PER_MS = CALLER_RATE // 1000
 # Longer than the hush inside a word, before a "p" or a "t".
@@ -52,7 +52,6 @@ class AudioHistory:
 
     def until_quietest(self, ms: int, within_ms: int) -> Pcm:
         """The last `ms`, cut off at the quietest moment of the last `within_ms`."""
-        pcm, width = self.last(ms), _QUIET_MS * _SAMPLES_PER_MS
-        energy = np.cumsum(np.square(pcm[-within_ms * _SAMPLES_PER_MS :], dtype=np.int64))
-        quietest = int(np.argmin(energy[width:] - energy[:-width])) + width // 2
-        return pcm[: len(pcm) - len(energy) + quietest]
+        pcm = self.last(ms)
+        end = pcm[-within_ms * _SAMPLES_PER_MS :]
+        return pcm[: len(pcm) - len(end) + quietest_point(end, _QUIET_MS * _SAMPLES_PER_MS)]

@@ -26,10 +26,12 @@ def load_network(model: Checkpoint | ReadyModel, fallbacks: Fallbacks) -> Networ
         except (RuntimeError, ValueError, OSError) as error:  # no room, or no cuBLAS
             advice = "; install Sayline with its extra [cuda]" * ("libcublas" in str(error))
             fallbacks.give_up(_ON_GPU, first_line(error) + advice)
-    is_ready = isinstance(model, ReadyModel)
-    folder = model.folder if isinstance(model, ReadyModel) else model.converted_to_onnx()
-    with reading(folder):
-        network = _tried_out(Ct2Network(folder, on_gpu=False) if is_ready else OnnxNetwork(folder))
+    if isinstance(model, ReadyModel):
+        with reading(model.folder):
+            network = _tried_out(Ct2Network(model.folder, on_gpu=False))
+    else:
+        with reading(folder := model.converted_to_onnx()):
+            network = _tried_out(OnnxNetwork(folder))
     if failure := fallbacks.failed.get(_ON_GPU):
         network.setup += f", as the GPU failed ({failure})"
         logger.warning("Whisper runs on %s", network.setup)
